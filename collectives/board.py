@@ -1,0 +1,130 @@
+"""The shared memory in which a host's workers meet: records, semaphores and staging space.
+
+POSIX semaphores give a barrier its memory ordering on any processor, need no compiler, and cost no
+system call unless the waiter has gone to sleep.
+"""
+
+import ctypes
+import os
+import struct
+import time
+from pathlib import Path
+
+import numpy as np
+
+from collectives.communicator import RECORD_BYTES, departure
+from collectives.segment import Segment, map_segment
+
+STAGE_BYTES = 256 * 1024
+"""Arrays pass through the board in pieces of this size, which stay in a core's cache."""
+
+_SPIN_SECONDS = 0.002
+_LIVENESS_SECONDS = 0.1
+
+# Each rank's part of the board. Records and stages come in pairs and alternate between barriers,
+# so that a rank can fill one while its peers still read the other.
+_LINE = 64
+_PID = 0
+_ARRIVALS = 8
+_RECORDS = _LINE
+_SEMAPHORES = _RECORDS + 2 * RECORD_BYTES
+_STAGES = 4096
+_PART_BYTES = _STAGES + 2 * STAGE_BYTES
+
+_WORD = struct.Struct("q")
+_libc = ctypes.CDLL(None)
+
+
+def create_board(size: int) -> Segment:
+    segment = Segment(size * _PART_BYTES)
+    board = Board(segment.address, size)
+    for rank in range(size):
+        for round_ in range(board.rounds):
+            _libc.sem_init(board.semaphore(rank, round_), 1, 0)
+    return segment
+
+
+class Board:
+    def __init__(self, address: str, size: int) -> None:
+        self.memory = map_segment(address)
+        self.size = size
+        self.rounds = (size - 1).bit_length()
+        self.parts = np.frombuffer(self.memory, np.uint8).reshape(size, _PART_BYTES)
+
+    def semaphore(self, rank: int, round_: int) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.parts[rank].ctypes.data + _SEMAPHORES + round_ * _LINE)
+
+    def register(self, rank: int, pid: int) -> None:
+        """Name the process whose end means that `rank` has left."""
+        _WORD.pack_into(self.memory, rank * _PART_BYTES + _PID, pid)
+
+    def word(self, rank: int, field: int) -> int:
+        return _WORD.unpack_from(self.memory, rank * _PART_BYTES + field)[0]
+
+
+class Seat:
+    """One rank's use of the board."""
+
+    def __init__(self, board: Board, rank: int) -> None:
+        self._board = board
+        self._rank = rank
+        self._arrivals = board.word(rank, _ARRIVALS)
+        # A dissemination barrier: in round k, signal the rank 2**k ahead and hear from one behind.
+        self._rounds = [
+            (board.semaphore((rank + 2**k) % board.size, k), board.semaphore(rank, k))
+            for k in range(board.rounds)
+        ]
+        parts = range(0, board.size * _PART_BYTES, _PART_BYTES)
+        self._records = [
+            [slice(part + start, part + start + RECORD_BYTES) for part in parts]
+            for start in (_RECORDS, _RECORDS + RECORD_BYTES)
+        ]
+        self._stages = [
+            list(board.parts[:, start : start + STAGE_BYTES])
+            for start in (_STAGES, _STAGES + STAGE_BYTES)
+        ]
+        if not board.word(rank, _PID):
+            board.register(rank, os.getpid())
+
+    def stages(self) -> list[np.ndarray]:
+        """Every rank's stage: write your own before the next meeting, and read any after it."""
+        return self._stages[self._arrivals & 1]
+
+    def swap_records(self, record: bytes) -> list[bytes]:
+        memory, places = self._board.memory, self._records[self._arrivals & 1]
+        memory[places[self._rank]] = record
+        self._arrivals += 1
+        _WORD.pack_into(memory, self._rank * _PART_BYTES + _ARRIVALS, self._arrivals)
+        for ahead, own in self._rounds:
+            _libc.sem_post(ahead)
+            if _libc.sem_trywait(own):
+                self._wait(own)
+        return [memory[place] for place in places]
+
+    def _wait(self, semaphore: ctypes.c_void_p) -> None:
+        stop_spinning = time.monotonic() + _SPIN_SECONDS
+        while time.monotonic() < stop_spinning:
+            os.sched_yield()  # the awaited rank may need this very core
+            if not _libc.sem_trywait(semaphore):
+                return
+        while _libc.sem_timedwait(semaphore, _timespec(time.time() + _LIVENESS_SECONDS)):
+            self._require_peers()
+
+    def _require_peers(self) -> None:
+        for rank in range(self._board.size):
+            pid = self._board.word(rank, _PID)
+            # A rank that arrived here and has since finished owes nothing more.
+            if pid and _has_ended(pid) and self._board.word(rank, _ARRIVALS) < self._arrivals:
+                raise departure(rank)
+
+
+def _timespec(moment: float) -> ctypes.Array[ctypes.c_long]:
+    return (ctypes.c_long * 2)(int(moment), int(moment % 1 * 1e9))
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        status = Path(f"/proc/{pid}/stat").read_bytes()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    return status.rpartition(b") ")[2].startswith(b"Z")

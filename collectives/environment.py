@@ -1,0 +1,45 @@
+"""The variables through which a launcher tells a worker where it stands."""
+
+import os
+from dataclasses import dataclass
+
+BACKENDS = ("shm", "mpi")
+
+BACKEND = "DPT_BACKEND"
+RANK = "DPT_RANK"
+SIZE = "DPT_WORLD_SIZE"
+SHM_ADDRESS = "DPT_SHM_ADDRESS"
+
+# An sbatch script has SLURM_NTASKS although it is one process, so srun is known by its step size.
+_MPI_LAUNCHERS = (
+    ("PMI_RANK", "PMI_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+@dataclass(frozen=True)
+class Membership:
+    rank: int
+    size: int
+    shm_address: str | None = None
+    """Where the job's shared memory is, unless an MPI launcher started the job."""
+
+
+def membership() -> Membership | None:
+    """This process's place in its job, or None if no launcher started it. Never communicates."""
+    variables = os.environ
+    if SHM_ADDRESS in variables:
+        return Membership(int(variables[RANK]), int(variables[SIZE]), variables[SHM_ADDRESS])
+    for rank, size in _MPI_LAUNCHERS:
+        if rank in variables and size in variables:
+            return Membership(int(variables[rank]), int(variables[size]))
+    return None
+
+
+def shm_variables(address: str, rank: int, size: int) -> dict[str, str]:
+    return {SHM_ADDRESS: address, RANK: str(rank), SIZE: str(size)}
+
+
+def requested_backend() -> str | None:
+    return os.environ.get(BACKEND) or None

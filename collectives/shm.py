@@ -1,0 +1,98 @@
+"""Collectives between the workers of one host, through shared memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from collectives.board import STAGE_BYTES, Board, Seat, create_board
+from collectives.communicator import REDUCTIONS, CollectiveError, Communicator, cut
+from collectives.segment import Segment, map_segment
+
+_ONE_PASS_BYTES = 16 * 1024
+
+
+class ShmCommunicator(Communicator):
+    backend = "shm"
+    _shares_memory = True
+
+    def __init__(self, address: str, rank: int, size: int) -> None:
+        self.rank = self.local_rank = rank
+        self.size = self.local_size = size
+        self._seat = Seat(Board(address, size), rank)
+
+    def _swap_records(self, record: bytes) -> list[bytes]:
+        return self._seat.swap_records(record)
+
+    def _allocate_shared(self, nbytes: int) -> np.ndarray:
+        segment = Segment(nbytes) if self.rank == 0 else None
+        memory = map_segment(self.broadcast_object(segment.address if segment else ""))
+        self._meet(f"allocate_shared({nbytes})")
+        if segment:
+            segment.close()
+        return np.frombuffer(memory, np.uint8, nbytes)
+
+    def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
+        step = STAGE_BYTES // flat.itemsize
+        for start in range(0, max(len(flat), 1), step):
+            self._reduce_piece(call, flat[start : start + step], REDUCTIONS[op])
+
+    def _reduce_piece(self, call: str, piece: np.ndarray, combine: np.ufunc) -> None:
+        staged = self._stages_like(piece)
+        staged[self.rank][:] = piece
+        self._meet(call)
+        if self.size == 2 or piece.nbytes <= _ONE_PASS_BYTES:
+            _fold(combine, staged, out=piece)
+            return
+        # Each rank combines one share for all, so that its work does not grow with the group.
+        bounds = [len(piece) * rank // self.size for rank in range(self.size + 1)]
+        shares = list(map(slice, bounds, bounds[1:]))
+        mine, results = shares[self.rank], self._stages_like(piece)
+        _fold(combine, [part[mine] for part in staged], out=results[self.rank][mine])
+        self._meet(call)
+        for share, result in zip(shares, results, strict=True):
+            piece[share] = result[share]
+
+    def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
+        for start in range(0, max(len(data), 1), STAGE_BYTES):
+            piece = data[start : start + STAGE_BYTES]
+            stage = self._seat.stages()[root][: len(piece)]
+            if self.rank == root:
+                stage[:] = piece
+            self._meet(call)
+            if self.rank != root:
+                piece[:] = stage
+
+    def _all_gather(
+        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
+    ) -> None:
+        targets = cut(joined, lengths)
+        for start in range(0, max(lengths), STAGE_BYTES):
+            window, stages = slice(start, start + STAGE_BYTES), self._seat.stages()
+            stages[self.rank][: len(mine[window])] = mine[window]
+            self._meet(call)
+            for target, stage in zip(targets, stages, strict=True):
+                target[window] = stage[: len(target[window])]
+
+    def _stages_like(self, piece: np.ndarray) -> list[np.ndarray]:
+        return [stage[: piece.nbytes].view(piece.dtype) for stage in self._seat.stages()]
+
+
+def share_host(group: Communicator) -> ShmCommunicator:
+    """Connect, through shared memory, workers that already reach each other in another way."""
+    if group.local_size != group.size:
+        raise CollectiveError("The shm backend needs all workers on one host; use the mpi backend.")
+    board = create_board(group.size) if group.rank == 0 else None
+    address = group.broadcast_object(board.address if board else "")
+    communicator = ShmCommunicator(address, group.rank, group.size)
+    group.barrier()
+    if board:
+        board.close()
+    return communicator
+
+
+def _fold(combine: np.ufunc, parts: list[np.ndarray], out: np.ndarray) -> None:
+    """Always in rank order, so that every rank rounds alike."""
+    with np.errstate(all="ignore"):
+        combine(parts[0], parts[1], out=out)
+        for part in parts[2:]:
+            combine(out, part, out=out)

@@ -1,0 +1,37 @@
+"""Connects this process to the other workers of its job."""
+
+import functools
+
+from collectives import environment
+from collectives.communicator import CollectiveError, Communicator, LoneCommunicator
+from collectives.mpi import MpiCommunicator
+from collectives.shm import ShmCommunicator, share_host
+
+
+def init(backend: str | None = None) -> Communicator:
+    """The communicator of all workers. Without a launcher its size is 1.
+
+    `backend` is "shm" or "mpi". The default is the launcher's: "shm" under dpt-launch, and "mpi"
+    under `dpt-launch --backend mpi`, mpiexec and srun. Later calls return the same object.
+    """
+    member = environment.membership()
+    started_by_mpi = member is not None and member.shm_address is None
+    backend = backend or environment.requested_backend() or ("mpi" if started_by_mpi else "shm")
+    if backend not in environment.BACKENDS:
+        raise ValueError(f"Unknown backend {backend!r}; choose from {environment.BACKENDS}.")
+    return _connect(backend, member)
+
+
+@functools.cache
+def _connect(backend: str, member: environment.Membership | None) -> Communicator:
+    if member is None or member.size == 1:
+        return LoneCommunicator(backend)
+    if member.shm_address is None:
+        if backend == "mpi":
+            return MpiCommunicator(member.size)
+        return share_host(_connect("mpi", member))
+    if backend == "mpi":
+        raise CollectiveError(
+            "These workers were not started through MPI. Run `dpt-launch --backend mpi`."
+        )
+    return ShmCommunicator(member.shm_address, member.rank, member.size)
