@@ -1,0 +1,43 @@
+"""How many workers to start, and how many threads each may use."""
+
+import os
+from pathlib import Path
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+MOST_WORKERS = 1024
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0))
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        if (cgroups / files[0]).exists():
+            quota, period = " ".join((cgroups / name).read_text() for name in files).split()
+            if quota not in ("max", "-1"):
+                return max(1, min(cores, int(quota) // int(period)))
+    return cores
+
+
+def parse_worker_count(text: str, origin: str) -> int:
+    if not text.strip().isdecimal() or not 1 <= int(text) <= MOST_WORKERS:
+        raise ValueError(
+            f"{origin} must be a whole number of workers from 1 to {MOST_WORKERS}, not {text!r}."
+        )
+    return int(text)
+
+
+def cpu_num() -> int | None:
+    """The worker count that CPU_NUM asks for, if it is set."""
+    text = os.environ.get("CPU_NUM", "")
+    return parse_worker_count(text, "CPU_NUM") if text.strip() else None
+
+
+def threads_per_worker(workers: int) -> int | None:
+    """Each worker's share of the cores, or None if the user has set a thread count."""
+    if any(os.environ.get(name) for name in THREAD_VARIABLES):
+        return None
+    return max(1, usable_cores() // workers)
+
+
+def thread_variables(threads: int | None) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
