@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, the same for eager tensors, traces and static programs."""

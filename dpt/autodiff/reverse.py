@@ -1,0 +1,141 @@
+"""Walks back through how tensors were computed, calling each op's gradient rule.
+
+The rules are ordinary ops, so they run at once in eager code and are recorded everywhere else.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from dpt.ops.casting import detach
+from dpt.ops.creation import ones_like
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Node, Tensor, TensorLike, method
+
+Vertex: TypeAlias = Node | Tensor
+"""A computed tensor's Node, or a leaf tensor."""
+
+
+def vertex_of(x: Tensor) -> Vertex:
+    return x if x._origin is None else x._origin
+
+
+def backpropagate(
+    outputs: Sequence[Tensor],
+    seeds: Sequence[TensorLike | None],
+    wanted: Callable[[Vertex], bool],
+    retain_graph: bool,
+    create_graph: bool = False,
+    barred: Callable[[Vertex], bool] = lambda vertex: False,
+) -> dict[Vertex, Tensor]:
+    """The gradients of the `wanted` vertices that the outputs reach through no barred one."""
+    order = _parents_first(map(vertex_of, outputs), barred)
+    useful: set[Vertex | None] = set()
+    for vertex in order:
+        if wanted(vertex) or (isinstance(vertex, Node) and not useful.isdisjoint(vertex.parents)):
+            useful.add(vertex)
+
+    pending: dict[Vertex, Tensor] = {}
+    found: dict[Vertex, Tensor] = {}
+
+    def contribute(vertex: Vertex, gradient: Tensor) -> None:
+        pending[vertex] = pending[vertex] + gradient if vertex in pending else gradient
+
+    with mode.using(grad_enabled=create_graph):
+        for output, seed in zip(outputs, seeds, strict=True):
+            start = ones_like(output) if seed is None else output._fitted(seed)
+            contribute(vertex_of(output), start)
+        for vertex in reversed(order):
+            if vertex not in useful:
+                continue
+            gradient = pending.pop(vertex)
+            if wanted(vertex):
+                found[vertex] = gradient
+            if isinstance(vertex, Tensor) or useful.isdisjoint(vertex.parents):
+                continue
+            with mode.using(source=vertex.source):
+                saved = _restore(vertex)
+                for position, parent in enumerate(vertex.parents):
+                    if parent is not None and parent in useful:
+                        rule = vertex.op.gradient(position)
+                        assert rule is not None
+                        contribute(parent, rule(gradient, *saved, **vertex.attrs))
+            if not retain_graph:
+                vertex.saved = None
+    return found
+
+
+@method()
+def backward(x: Tensor, grad_tensor: TensorLike | None = None, retain_graph: bool = False) -> None:
+    """Add the gradient of `x`, or of its sum, to the `grad` of each leaf that it depends on."""
+    if x.stop_gradient:
+        raise RuntimeError(
+            "This tensor has no gradient: it depends on nothing trainable, was computed under "
+            "no_grad, or came out of a data_parallel step. Call backward() inside the step."
+        )
+    gradients = backpropagate([x], [grad_tensor], is_trainable_leaf, retain_graph)
+    with mode.using(grad_enabled=False):
+        for leaf, gradient in gradients.items():
+            assert isinstance(leaf, Tensor)
+            so_far = leaf._get("_grad")
+            leaf.grad = gradient if so_far is None else so_far + gradient
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: TensorLike | Sequence[TensorLike | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+) -> list[Tensor | None]:
+    """The gradient of the outputs' sum for each input. No tensor's `grad` changes."""
+    outputs, inputs = _listed(outputs), _listed(inputs)
+    seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    vertices = [vertex_of(x) for x in inputs]
+    retain = create_graph if retain_graph is None else retain_graph
+    found = backpropagate(outputs, seeds, set(vertices).__contains__, retain, create_graph)
+    gradients = [found.get(vertex) for vertex in vertices]
+    for position, gradient in enumerate(gradients):
+        if gradient is None and not allow_unused:
+            raise ValueError(
+                f"The outputs do not depend on input {position}. Set its stop_gradient to False "
+                "before using it, or pass allow_unused=True."
+            )
+    return [g if g is None or create_graph else detach(g) for g in gradients]
+
+
+def is_trainable_leaf(vertex: Vertex) -> bool:
+    return isinstance(vertex, Tensor) and not vertex.stop_gradient
+
+
+def _listed(items: TensorLike) -> list[Tensor]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _parents_first(roots: Iterable[Vertex], barred: Callable[[Vertex], bool]) -> list[Vertex]:
+    order: list[Vertex] = []
+    seen: set[Vertex] = set()
+    stack = [(root, False) for root in roots]
+    while stack:
+        vertex, finished = stack.pop()
+        if finished:
+            order.append(vertex)
+        elif vertex not in seen and not barred(vertex):
+            seen.add(vertex)
+            stack.append((vertex, True))
+            if isinstance(vertex, Node):
+                stack += [(parent, False) for parent in vertex.parents if parent is not None]
+    return order
+
+
+def _restore(node: Node) -> list[Tensor]:
+    """The node's result and inputs, linked to the graph so that gradients can be differentiated."""
+    if node.saved is None:
+        raise RuntimeError(
+            "A backward pass has freed this graph already. Give the first one retain_graph=True."
+        )
+    tensors = [Tensor(data) for data in node.saved]
+    for tensor, origin in zip(tensors, (node, *node.parents), strict=True):
+        tensor._origin, tensor._stop_gradient = origin, origin is None
+    return tensors

@@ -1,0 +1,1 @@
+"""The intermediate representation: op declarations, and programs of single-assignment values."""

@@ -1,0 +1,108 @@
+"""Dimensions: integers, or symbols for sizes that are known only when a program runs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "min": min,
+    "max": max,
+}
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size that a feed binds, or, if it has operands, a function of other sizes."""
+
+    name: str
+    operands: tuple[Dim, ...] = ()
+
+    def __add__(self, other: Dim) -> Dim:
+        return self if other == 0 else derive("+", self, other)
+
+    def __mul__(self, other: Dim) -> Dim:
+        return self if other == 1 else derive("*", self, other)
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self if other == 0 else derive("-", self, other)
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return derive("-", other, self)
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return self if other == 1 else derive("//", self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return derive("//", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        if not self.operands:
+            return self.name
+        left, right = self.operands
+        if self.name.isalpha():
+            return f"{self.name}({left}, {right})"
+        return f"({left} {self.name} {right})"
+
+
+Dim: TypeAlias = int | Symbol
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def derive(function: str, left: Dim, right: Dim) -> Dim:
+    if isinstance(left, Symbol) or isinstance(right, Symbol):
+        return Symbol(function, (left, right))
+    return _FUNCTIONS[function](left, right)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def substitute(item: Any, sizes: Mapping[Symbol, int]) -> Any:
+    """`item` with its symbols replaced, also inside tuples."""
+    if isinstance(item, tuple):
+        return tuple(substitute(part, sizes) for part in item)
+    if not isinstance(item, Symbol):
+        return item
+    if item.operands:
+        return derive(item.name, *substitute(item.operands, sizes))
+    return sizes.get(item, item)
+
+
+def may_equal(left: Dim, right: Dim) -> bool:
+    """A symbol passes here; the check is made again once it is bound."""
+    return left == right or isinstance(left, Symbol) or isinstance(right, Symbol)
+
+
+def with_dim(shape: Shape, axis: int, dim: Dim) -> Shape:
+    return (*shape[:axis], dim, *shape[axis + 1 :])
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's rule. A symbol is taken not to be 1, so that it is never the one stretched."""
+    result = max(shapes, key=len)
+    for shape in shapes:
+        if shape == result:
+            continue
+        for axis, dim in enumerate(shape, len(result) - len(shape)):
+            if dim == 1:
+                continue
+            if result[axis] != 1 and not may_equal(dim, result[axis]):
+                shown = " and ".join(str(list(shape)) for shape in shapes)
+                raise ValueError(f"shapes {shown} do not broadcast together")
+            if result[axis] == 1 or isinstance(dim, int):
+                result = with_dim(result, axis, dim)
+    return result

@@ -1,0 +1,134 @@
+"""The declaration of an op: everything that any part of the engine needs to know about it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from dpt.ir.dims import Shape
+from dpt.ir.placement import Partial
+
+DType: TypeAlias = np.dtype[Any]
+GradientRule: TypeAlias = Callable[..., Any]
+
+REGISTRY: dict[str, Op] = {}
+
+
+class Typed(Protocol):
+    """An array, a value or a Type."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Type(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+class Cut(NamedTuple):
+    """One way to compute an op in independent pieces."""
+
+    inputs: tuple[int | None, ...]
+    """The axis along which each input is cut, or None if every piece needs all of it."""
+    output: int | Partial | None
+    """The axis along which the results join, PARTIAL if they add up, or None if they are equal."""
+
+
+class Linear(enum.Enum):
+    """Which inputs may be sums that are still to be taken."""
+
+    JOINTLY = enum.auto()
+    """All at once: f(a + b, c + d) = f(a, c) + f(b, d)."""
+    IN_EACH = enum.auto()
+    """Any one: f(a + b, c) = f(a, c) + f(b, c), and likewise for the second."""
+    IN_FIRST = enum.auto()
+
+
+class Draw(NamedTuple):
+    """Describes a sample input: uniform between `low` and `high`."""
+
+    shape: tuple[int, ...]
+    low: float = -2
+    high: float = 2
+    kind: type = float
+
+
+class Sample:
+    """Inputs and attributes on which the registry-wide tests try an op."""
+
+    def __init__(self, *inputs: Draw, **attrs: Any) -> None:
+        self.inputs = inputs
+        self.attrs = attrs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """Constructing an Op registers it. Attributes reach every rule as keyword arguments.
+
+    An attribute named `shape` must be the result's shape: in a shard it becomes the shard's.
+    """
+
+    name: str
+    infer: Callable[..., Type] | None = None
+    """(*inputs) -> the result's Type. Raises ValueError for inputs that do not fit."""
+    kernel: Callable[..., Any] | None = None
+    """(xp, *arrays) -> array, where xp is NumPy or a module like it. The reference for the rest."""
+    gradients: Sequence[GradientRule | None] | Callable[[int], GradientRule] = ()
+    """For each input, (g, result, *inputs) -> its gradient, in terms of other ops."""
+    cuts: Callable[..., Iterable[Cut]] | None = None
+    """(result, *inputs) -> the ways to shard it. With none that fits, its inputs are gathered."""
+    linear: Linear | None = None
+    expression: str | None = None
+    """C for one element, in terms of x, y and z. It lets the op fuse with its neighbours."""
+    folds: Op | None = None
+    """For a reduction over `axes`: the elementwise op that combines two elements."""
+    identity: Callable[[DType], Any] | None = None
+    """For a reduction: its result on no elements."""
+    elementwise: bool = False
+    view: bool = False
+    """The kernel returns a view of its first input."""
+    effect: bool = False
+    """It must run even if nothing uses its result."""
+    samples: Sequence[Sample] = ()
+
+    def __post_init__(self) -> None:
+        if REGISTRY.setdefault(self.name, self) is not self:
+            raise ValueError(f"An op named {self.name!r} exists already.")
+
+    def gradient(self, position: int) -> GradientRule | None:
+        if callable(self.gradients):
+            return self.gradients(position)
+        return self.gradients[position] if position < len(self.gradients) else None
+
+    def result_type(self, inputs: Sequence[Typed], attrs: dict[str, Any]) -> Type:
+        assert self.infer is not None, f"{self.name} is given its type by whoever emits it"
+        try:
+            return self.infer(*inputs, **attrs)
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from None
+
+    def evaluate(self, arrays: Sequence[np.ndarray], attrs: dict[str, Any], dtype: DType) -> Any:
+        """Run the array kernel, computing half precision in single."""
+        assert self.kernel is not None, f"{self.name} is carried out by the runtime"
+        if not self.view:
+            arrays = [a.astype(np.float32) if a.dtype.char == "e" else a for a in arrays]
+        with np.errstate(all="ignore"):
+            return np.asarray(self.kernel(np, *arrays, **attrs), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _lookup, (self.name,)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _lookup(name: str) -> Op:
+    return REGISTRY[name]

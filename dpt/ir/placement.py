@@ -1,0 +1,46 @@
+"""Where the elements of a whole-batch value are, once a program is cut into logical shards."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+
+@dataclass(frozen=True)
+class Replicated:
+    """Every shard has all of it."""
+
+    def __repr__(self) -> str:
+        return "Replicated"
+
+
+@dataclass(frozen=True)
+class Partial:
+    """It is the sum of what the shards have."""
+
+    def __repr__(self) -> str:
+        return "Partial"
+
+
+@dataclass(frozen=True)
+class Sharded:
+    """Shard i has `split[i]` consecutive entries along `axis`."""
+
+    axis: int
+    split: tuple[int, ...]
+
+    def span(self, shard: int) -> slice:
+        start = sum(self.split[:shard])
+        return slice(start, start + self.split[shard])
+
+    def __repr__(self) -> str:
+        return f"Sharded({self.axis}, {'+'.join(map(str, self.split))})"
+
+
+Placement: TypeAlias = Replicated | Partial | Sharded
+REPLICATED = Replicated()
+PARTIAL = Partial()
+
+
+def deal(rows: int, shards: int) -> Sharded:
+    """Rows in order, as evenly as they go, with the first shards taking the extra ones."""
+    each, extra = divmod(rows, shards)
+    return Sharded(0, tuple(each + (shard < extra) for shard in range(shards)))

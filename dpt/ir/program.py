@@ -1,0 +1,139 @@
+"""A program: a list of operations, each of which defines new values."""
+
+from __future__ import annotations
+
+import dataclasses
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dpt.ir.dims import Shape, product
+from dpt.ir.op import DType, Op, Typed
+from dpt.ir.placement import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    name: str
+    shape: Shape
+    dtype: DType
+    placement: Placement | None = None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape, in a program whose symbols are bound."""
+        return self.shape  # type: ignore[return-value]
+
+    @property
+    def nbytes(self) -> int:
+        count = product(self.shape)
+        assert isinstance(count, int), f"the size of {self.name} is not bound"
+        return count * self.dtype.itemsize
+
+    def replace(self, **changes: Any) -> Value:
+        """A new value, like this one but for `changes`."""
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        placement = f" {self.placement}" if self.placement else ""
+        return f"{self.name}: {describe(self)}{placement}"
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    op: Op
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    source: str = ""
+    """The user's file and line."""
+
+    @property
+    def output(self) -> Value:
+        (value,) = self.outputs
+        return value
+
+    @property
+    def type(self) -> str:
+        return self.op.name
+
+    def all_attrs(self) -> dict[str, Any]:
+        return dict(self.attrs)
+
+    def replace(self, **changes: Any) -> Operation:
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        arguments = [value.name for value in self.inputs]
+        arguments += [f"{key}={_show(item)}" for key, item in self.attrs.items()]
+        call = f"{self.op.name}({', '.join(arguments)})"
+        return f"{', '.join(map(repr, self.outputs))} = {call}" if self.outputs else call
+
+
+class Program:
+    def __init__(self, operations: Iterable[Operation] = ()) -> None:
+        self.operations = list(operations)
+
+    def __iter__(self) -> Iterator[Operation]:
+        return iter(self.operations)
+
+    def add(
+        self,
+        op: Op,
+        inputs: Sequence[Value] = (),
+        output: Value | None = None,
+        source: str = "",
+        /,
+        **attrs: Any,
+    ) -> Value:
+        """Append an operation. Returns its output, or its input if it has none."""
+        outputs = (output,) if output else ()
+        self.operations.append(Operation(op, tuple(inputs), outputs, attrs, source))
+        return output or inputs[0]
+
+    def of(self, *ops: Op) -> list[Operation]:
+        return [operation for operation in self if operation.op in ops]
+
+    def producers(self) -> dict[Value, Operation]:
+        return {value: operation for operation in self for value in operation.outputs}
+
+    def consumers(self) -> defaultdict[Value, list[Operation]]:
+        """The operations that read each value, in program order and once each."""
+        users = defaultdict(list)
+        for operation in self:
+            for value in dict.fromkeys(operation.inputs):
+                users[value].append(operation)
+        return users
+
+    def verify(self) -> None:
+        """Raise unless each value is defined once, before its use, with the type its op infers."""
+        defined: set[Value] = set()
+        for operation in self:
+            if not defined.issuperset(operation.inputs):
+                raise ValueError(f"`{operation}` uses a value before it is defined")
+            if not defined.isdisjoint(operation.outputs):
+                raise ValueError(f"`{operation}` defines a value again")
+            defined.update(operation.outputs)
+            if operation.op.infer:
+                inferred = operation.op.result_type(operation.inputs, operation.attrs)
+                if inferred != (operation.output.shape, operation.output.dtype):
+                    raise ValueError(f"`{operation}` should give {describe(inferred)}")
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self))
+
+
+def describe(typed: Typed) -> str:
+    return f"{typed.dtype}{list(typed.shape)}"
+
+
+def _show(attribute: object) -> str:
+    if isinstance(attribute, Program):
+        return "{\n" + textwrap.indent(repr(attribute), "    ") + "\n}"
+    if isinstance(attribute, np.ndarray):
+        return str(attribute.tolist()) if attribute.size <= 4 else "..."
+    return str(attribute) if isinstance(attribute, np.dtype) else repr(attribute)

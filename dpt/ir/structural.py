@@ -1,0 +1,30 @@
+"""The ops that are a program's frame, not its arithmetic. The runtime carries them out."""
+
+from dpt.ir.op import Op, Type
+
+FEED = Op("feed")
+"""An input, by `name`. If `rows` is set, its first axis may be a batch."""
+LOAD = Op("load")
+"""The state `name` as it was when the run began."""
+CONSTANT = Op(
+    "constant", lambda value: Type(value.shape, value.dtype), kernel=lambda xp, value: value
+)
+STORE = Op("store", effect=True)
+"""Make the input the state `name` once the run has succeeded. The last store to a name wins."""
+FETCH = Op("fetch", effect=True)
+"""Append the input to the run's results."""
+
+# Changes of placement, which only the partitioner emits.
+ALL_REDUCE = Op("all_reduce")
+"""Partial to Replicated, for a bucket of values."""
+ALL_GATHER = Op("all_gather")
+"""Sharded to Replicated."""
+SHARD = Op("shard", view=True)
+"""Replicated to Sharded."""
+IS_FIRST_SHARD = Op("is_first_shard")
+"""True in one shard. With it a Replicated addend of a Partial sum counts once."""
+
+FUSED = Op("fused")
+"""One loop over `body`: a Program whose feeds and fetches are this op's inputs and outputs."""
+
+COLLECTIVES = (ALL_REDUCE, ALL_GATHER)

@@ -1,0 +1,116 @@
+"""Activation functions."""
+
+import math
+
+from numpy.typing import DTypeLike
+
+from dpt.ops.arithmetic import clip
+from dpt.ops.casting import as_float, cast, detach
+from dpt.ops.families import elementwise
+from dpt.ops.functions import erf, exp, expm1, log, log1p, tanh
+from dpt.ops.logic import where
+from dpt.ops.reductions import max, sum
+from dpt.tensor.dispatch import apply
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+# Primitives, because their gradients need only the result, so the input need not be kept.
+RELU = elementwise(
+    "relu", lambda xp, x: xp.maximum(x, 0), "x < 0 ? 0 : x", lambda g, y, x: where(y > 0, g, 0)
+)
+SIGMOID = elementwise(
+    "sigmoid",
+    lambda xp, x: 1 / (1 + xp.exp(-x)),
+    "1 / (1 + exp(-x))",
+    lambda g, y, x: g * y * (1 - y),
+)
+
+
+def relu(x: TensorLike) -> Tensor:
+    return apply(RELU, as_float(x))
+
+
+@method()
+def sigmoid(x: TensorLike) -> Tensor:
+    return apply(SIGMOID, as_float(x))
+
+
+def relu6(x: TensorLike) -> Tensor:
+    return hardtanh(x, 0.0, 6.0)
+
+
+def leaky_relu(x: TensorLike, negative_slope: float = 0.01) -> Tensor:
+    x = as_float(x)
+    return where(x < 0, x * negative_slope, x)
+
+
+def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
+    x = as_float(x)
+    return where(x > 0, x, alpha * expm1(where(x > 0, 0, x)))
+
+
+def selu(
+    x: TensorLike, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772
+) -> Tensor:
+    return scale * elu(x, alpha)
+
+
+def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
+    x = as_float(x)
+    if approximate:
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+def silu(x: TensorLike) -> Tensor:
+    x = as_float(x)
+    return x * sigmoid(x)
+
+
+def softplus(x: TensorLike, beta: float = 1, threshold: float = 20) -> Tensor:
+    x = as_float(x)
+    is_linear = x * beta > threshold
+    return where(is_linear, x, log1p(exp(where(is_linear, 0, x * beta))) / beta)
+
+
+def log_sigmoid(x: TensorLike) -> Tensor:
+    x = as_float(x)
+    negative = x < 0
+    return where(negative, x, 0) - log1p(exp(where(negative, x, -x)))
+
+
+def mish(x: TensorLike) -> Tensor:
+    return as_float(x) * tanh(softplus(x))
+
+
+def softsign(x: TensorLike) -> Tensor:
+    x = as_float(x)
+    return x / (1 + x.abs())
+
+
+def hardtanh(x: TensorLike, min: float = -1.0, max: float = 1.0) -> Tensor:
+    return clip(as_float(x), min, max)
+
+
+def hardsigmoid(x: TensorLike, slope: float = 0.1666667, offset: float = 0.5) -> Tensor:
+    return clip(as_float(x) * slope + offset, 0.0, 1.0)
+
+
+def hardswish(x: TensorLike) -> Tensor:
+    x = as_float(x)
+    return x * relu6(x + 3) / 6
+
+
+def softmax(x: TensorLike, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
+    weights = exp(shifted(x if dtype is None else cast(x, dtype), axis))
+    return weights / sum(weights, axis, keepdim=True)
+
+
+def log_softmax(x: TensorLike, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
+    scores = shifted(x if dtype is None else cast(x, dtype), axis)
+    return scores - log(sum(exp(scores), axis, keepdim=True))
+
+
+def shifted(x: TensorLike, axis: int) -> Tensor:
+    """Scores with the same softmax, whose exponentials cannot overflow."""
+    x = as_float(x)
+    return x - max(detach(x), axis, keepdim=True)

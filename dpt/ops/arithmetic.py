@@ -1,0 +1,163 @@
+"""Arithmetic with broadcasting."""
+
+from dpt.ir.op import Draw, Linear
+from dpt.ops.casting import clone, promote
+from dpt.ops.families import ANY, POSITIVE, elementwise
+from dpt.ops.logic import where
+from dpt.tensor.dispatch import apply
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+ADD = elementwise(
+    "add", "add", "x + y", lambda g, z, x, y: g, lambda g, z, x, y: g, linear=Linear.JOINTLY
+)
+SUBTRACT = elementwise(
+    "subtract",
+    "subtract",
+    "x - y",
+    lambda g, z, x, y: g,
+    lambda g, z, x, y: -g,
+    linear=Linear.JOINTLY,
+)
+MULTIPLY = elementwise(
+    "multiply",
+    "multiply",
+    "x * y",
+    lambda g, z, x, y: g * y,
+    lambda g, z, x, y: g * x,
+    linear=Linear.IN_EACH,
+)
+DIVIDE = elementwise(
+    "divide",
+    "divide",
+    "x / y",
+    lambda g, z, x, y: g / y,
+    lambda g, z, x, y: -g * z / y,
+    domain=[ANY, POSITIVE],
+    linear=Linear.IN_FIRST,
+)
+POW = elementwise(
+    "pow",
+    "power",
+    "pow(x, y)",
+    lambda g, z, x, y: g * where(y == 0, 0, y * x ** (y - 1)),
+    lambda g, z, x, y: g * z * where(x == 0, 1, x).log(),
+    domain=[POSITIVE, ANY],
+)
+# The comparisons let a NaN on either side through. A tie's gradient goes to y, as in Paddle.
+MAXIMUM = elementwise(
+    "maximum",
+    "maximum",
+    "(x > y) | (x != x) ? x : y",
+    lambda g, z, x, y: where(x > y, g, 0),
+    lambda g, z, x, y: where(x > y, 0, g),
+)
+MINIMUM = elementwise(
+    "minimum",
+    "minimum",
+    "(x < y) | (x != x) ? x : y",
+    lambda g, z, x, y: where(x < y, g, 0),
+    lambda g, z, x, y: where(x < y, 0, g),
+)
+NEGATIVE = elementwise("negative", "negative", "-x", lambda g, y, x: -g, linear=Linear.JOINTLY)
+ABS = elementwise("abs", "abs", "x <= 0 ? 0 - x : x", lambda g, y, x: g * x.sign())
+SIGN = elementwise("sign", "sign", "x > 0 ? 1 : x < 0 ? -1 : x", domain=[ANY])
+
+# These have no C form: C rounds integers the other way, and dividing them by zero kills it.
+FLOOR_DIVIDE = elementwise("floor_divide", "floor_divide", None, domain=[ANY, POSITIVE])
+REMAINDER = elementwise(
+    "remainder",
+    "remainder",
+    None,
+    lambda g, z, x, y: g,
+    lambda g, z, x, y: -g * (x // y),
+    domain=[ANY, POSITIVE],
+)
+INTEGER_POW = elementwise("integer_pow", "power", None, domain=[Draw((), 0, 4, int)] * 2)
+
+
+@method("__add__", reflected="__radd__")
+def add(x: TensorLike, y: TensorLike) -> Tensor:
+    return apply(ADD, *promote(x, y, at_least="i"))
+
+
+@method("__sub__", reflected="__rsub__")
+def subtract(x: TensorLike, y: TensorLike) -> Tensor:
+    return apply(SUBTRACT, *promote(x, y, at_least="i"))
+
+
+@method("__mul__", reflected="__rmul__")
+def multiply(x: TensorLike, y: TensorLike) -> Tensor:
+    x, y = promote(x, y)
+    return x & y if x.dtype.kind == "b" else apply(MULTIPLY, x, y)
+
+
+@method("__truediv__", reflected="__rtruediv__")
+def divide(x: TensorLike, y: TensorLike) -> Tensor:
+    return apply(DIVIDE, *promote(x, y, at_least="f"))
+
+
+@method("__floordiv__", reflected="__rfloordiv__")
+def floor_divide(x: TensorLike, y: TensorLike) -> Tensor:
+    return apply(FLOOR_DIVIDE, *promote(x, y, at_least="i"))
+
+
+@method("__mod__", "mod", reflected="__rmod__")
+def remainder(x: TensorLike, y: TensorLike) -> Tensor:
+    return apply(REMAINDER, *promote(x, y, at_least="i"))
+
+
+@method("__pow__", reflected="__rpow__")
+def pow(x: TensorLike, y: TensorLike) -> Tensor:
+    base, exponent = promote(x, y, at_least="i")
+    if isinstance(y, int | float) and y in (1, 2, 3):  # products vectorise; pow does not
+        return clone(base) if y == 1 else base * base if y == 2 else base * base * base
+    return apply(POW if base.dtype.kind == "f" else INTEGER_POW, base, exponent)
+
+
+@method()
+def maximum(x: TensorLike, y: TensorLike) -> Tensor:
+    return apply(MAXIMUM, *promote(x, y))
+
+
+@method()
+def minimum(x: TensorLike, y: TensorLike) -> Tensor:
+    return apply(MINIMUM, *promote(x, y))
+
+
+@method("__neg__")
+def neg(x: TensorLike) -> Tensor:
+    return apply(NEGATIVE, *promote(x, at_least="i"))
+
+
+@method("__abs__")
+def abs(x: TensorLike) -> Tensor:
+    return apply(ABS, *promote(x, at_least="i"))
+
+
+@method()
+def sign(x: TensorLike) -> Tensor:
+    return apply(SIGN, *promote(x, at_least="i"))
+
+
+@method()
+def square(x: TensorLike) -> Tensor:
+    return pow(x, 2)
+
+
+@method()
+def reciprocal(x: TensorLike) -> Tensor:
+    return divide(1, x)
+
+
+@method()
+def scale(x: TensorLike, scale: TensorLike = 1.0, bias: TensorLike = 0.0) -> Tensor:
+    return multiply(x, scale) + bias
+
+
+@method()
+def clip(x: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+    """The gradient passes only where `x` is strictly between the bounds."""
+    if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
+        raise ValueError(f"clip needs min <= max, but got min={min} and max={max}.")
+    raised = clone(x) if min is None else maximum(x, min)
+    return raised if max is None else minimum(raised, max)

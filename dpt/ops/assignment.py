@@ -1,0 +1,82 @@
+"""Giving an existing tensor new elements. A program sees this as a new version of the variable."""
+
+from collections.abc import Callable
+
+from dpt.ir.dims import may_equal
+from dpt.ir.program import Value
+from dpt.ops.arithmetic import add, divide, multiply, scale, subtract
+from dpt.ops.casting import cast, clone, detach
+from dpt.ops.creation import full_like, to_tensor
+from dpt.ops.shapes import reshape_exactly
+from dpt.tensor.dispatch import as_tensor, overwrite
+from dpt.tensor.mode import mode
+from dpt.tensor.recorder import Recorder
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+
+def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
+    """A copy of `x`: in a new tensor, or in `output`."""
+    if output is None:
+        return clone(x) if isinstance(x, Tensor) else to_tensor(x)
+    source = clone(_fitted(output, x))
+    overwrite(output, source)
+    trained = output.persistable or (output.is_leaf and not output.stop_gradient)
+    captured = mode.recorder is not None and not isinstance(output._data, Value)
+    if not trained and not captured:
+        output._origin, output._stop_gradient = source._origin, source._stop_gradient
+    return output
+
+
+@method()
+def set_value(x: Tensor, value: TensorLike) -> None:
+    """Replace the elements, leaving gradients out of it."""
+    with mode.using(recorder=_recorder_for(x, value)):
+        overwrite(x, _detached_like(x, value))
+
+
+@method()
+def _detached_like(x: Tensor, value: TensorLike) -> Tensor:
+    with mode.using(recorder=_recorder_for(x, value)):
+        return detach(_fitted(x, value))
+
+
+def _recorder_for(*operands: TensorLike) -> Recorder | None:
+    """While a static program is being built, loading weights still happens at once."""
+    recorder = mode.recorder
+    is_recorded = any(isinstance(getattr(x, "_data", None), Value) for x in operands)
+    return recorder if recorder and (recorder.is_step or is_recorded) else None
+
+
+@method()
+def _fitted(target: Tensor, value: TensorLike) -> Tensor:
+    source = as_tensor(value)
+    if source.ndim != target.ndim or not all(map(may_equal, source.dims, target.dims)):
+        raise ValueError(
+            f"Cannot put a value of shape {source.shape} into {target.name!r}, "
+            f"whose shape is {target.shape}."
+        )
+    return reshape_exactly(cast(source, target.dtype), target.dims)
+
+
+def _in_place(name: str, function: Callable[..., Tensor], operator: str | None = None) -> None:
+    def change(x: Tensor, *arguments: TensorLike, **keywords: TensorLike) -> Tensor:
+        return assign(function(x, *arguments, **keywords), x)
+
+    def augmented(x: Tensor, y: TensorLike) -> Tensor:
+        """`p -= step` changes a parameter. For other tensors `x += y` makes a new one."""
+        being_trained = mode.grad_enabled and not x.stop_gradient
+        is_state = x.persistable or (x.is_leaf and not x.stop_gradient)
+        return change(x, y) if is_state and not being_trained else function(x, y)
+
+    setattr(Tensor, name, change)
+    if operator:
+        setattr(Tensor, operator, augmented)
+
+
+_in_place("add_", add, "__iadd__")
+_in_place("subtract_", subtract, "__isub__")
+_in_place("multiply_", multiply, "__imul__")
+_in_place("divide_", divide, "__itruediv__")
+_in_place("scale_", scale)
+_in_place("fill_", full_like)
+_in_place("zero_", lambda x: full_like(x, 0))

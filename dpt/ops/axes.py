@@ -1,0 +1,44 @@
+"""Reads the axis and shape arguments that users pass."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from dpt.ir.dims import Shape, Symbol
+
+Axes: TypeAlias = int | Sequence[int] | None
+ShapeLike: TypeAlias = Any
+"""A sequence of sizes, or one size."""
+
+
+def one_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= operator.index(axis) < ndim:
+        raise ValueError(f"Axis {axis} is out of range for a tensor with {ndim} dimensions.")
+    return operator.index(axis) % ndim
+
+
+def some_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
+    """Sorted and non-negative. None, or an empty list, is all of them."""
+    named = [one_axis(axis, ndim) for axis in _listed(axes)] if axes is not None else []
+    if len(set(named)) < len(named):
+        raise ValueError(f"Axes {axes} name an axis twice.")
+    return tuple(sorted(named) or range(ndim))
+
+
+def as_dims(shape: ShapeLike) -> Shape:
+    return tuple(d if isinstance(d, Symbol) else operator.index(d) for d in _listed(shape))
+
+
+def as_shape(shape: ShapeLike) -> Shape:
+    dims = as_dims(shape)
+    if any(isinstance(dim, int) and dim < 0 for dim in dims):
+        raise ValueError(
+            f"Shape {list(dims)} has a negative size. In a static program, take an unknown size "
+            "from x.dims, not from x.shape."
+        )
+    return dims
+
+
+def _listed(items: Any) -> list[Any]:
+    is_many = isinstance(items, Iterable) and getattr(items, "ndim", None) != 0
+    return list(items) if is_many else [items]

@@ -1,0 +1,98 @@
+"""Changes of type, the rules for mixing types, and the ops that pass a value through unchanged."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dpt.ir.op import Draw, DType, Op, Sample, Type
+from dpt.ops.families import elementwise
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, as_tensor, constant
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Firmness, Tensor, TensorLike, method
+
+CAST = elementwise(
+    "cast",
+    lambda xp, x, dtype: x.astype(dtype),
+    "x",
+    lambda g, result, x, dtype: convert(g, x.dtype),
+    dtype=lambda dtype: dtype,
+    sample_attrs={"dtype": dtypes.float64},
+)
+COPY = elementwise("copy", lambda xp, x: x, "x", lambda g, result, x: g)
+SETTLE = Op(
+    "settle",
+    lambda x: Type(x.shape, x.dtype),
+    lambda xp, x: x,
+    view=True,
+    samples=[Sample(Draw((5, 3)))],
+)
+
+_KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
+
+
+@method("astype")
+def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
+    if x.dtype == dtype and x._firmness == Firmness.TENSOR:
+        return x
+    result = apply(CAST, x, dtype=dtype)
+    result._firmness = Firmness.TENSOR
+    return result
+
+
+@method()
+def clone(x: TensorLike) -> Tensor:
+    """A new tensor with the same elements, through which gradients flow."""
+    return apply(COPY, as_tensor(x))
+
+
+@method()
+def detach(x: TensorLike) -> Tensor:
+    """A new tensor with the same elements, through which no gradient flows."""
+    x = as_tensor(x)
+    return Tensor(mode.recorder.value_of(x) if mode.recorder else x._read(), x._firmness)
+
+
+def settle(x: Tensor) -> Tensor:
+    """`x`, with any sum over workers taken here and not carried into later arithmetic."""
+    return apply(SETTLE, x)
+
+
+def convert(x: Tensor, dtype: DType) -> Tensor:
+    """An implicit cast, which does not make the type any firmer."""
+    return x if x.dtype == dtype else apply(CAST, x, dtype=dtype)
+
+
+def as_float(x: TensorLike) -> Tensor:
+    return promote(x, at_least="f")[0]
+
+
+def promote(*operands: TensorLike, at_least: str = "b") -> list[Tensor]:
+    """The operands as tensors of one type, whose kind is at least "b"ool, "i"nteger or "f"loat.
+
+    Numbers yield to arrays and tensors. So does the float type of an array to that of a tensor,
+    which lets NumPy's float64 feed a float32 model.
+    """
+    items = [x if isinstance(x, bool | int | float) else as_tensor(x) for x in operands]
+    votes = [
+        (x.dtype, x._firmness) if isinstance(x, Tensor) else (np.dtype(type(x)), Firmness.NUMBER)
+        for x in items
+    ]
+    dtype = _elect(votes, _KIND_ORDER[at_least])
+    return [
+        convert(x, dtype) if isinstance(x, Tensor) else constant(x, dtype, Firmness.NUMBER)
+        for x in items
+    ]
+
+
+def _elect(votes: list[tuple[DType, Firmness]], least_kind: int) -> DType:
+    kind = max(least_kind, *(_KIND_ORDER[dtype.kind] for dtype, _ in votes))
+    if all(firmness == Firmness.NUMBER for _, firmness in votes):
+        return (dtypes.bool_, dtypes.int64, dtypes.float64)[kind]
+    voters = [v for v in votes if _KIND_ORDER[v[0].kind] == kind and v[1] > Firmness.NUMBER]
+    if not voters:
+        return (dtypes.bool_, dtypes.int64, dtypes.as_dtype(None))[kind]
+    if kind == _KIND_ORDER["f"]:
+        firmest = max(firmness for _, firmness in voters)
+        voters = [vote for vote in voters if vote[1] == firmest]
+    return np.result_type(*(dtype for dtype, _ in voters))

@@ -1,0 +1,47 @@
+"""Checks on the elements of tensors. In a step they run before any state is written."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
+from dpt.ops.casting import convert
+from dpt.ops.reductions import sum
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply
+from dpt.tensor.tensor import Tensor
+
+
+class DataError(ValueError, IndexError):
+    """The data broke a rule, such as a label that names no class. No state was changed."""
+
+
+def _raise_on_failure(xp: Any, failures: Any, bad: Any, values: Any, message: str) -> Any:
+    if failures:
+        raise DataError(message.format(values[bad][0]))
+    return failures
+
+
+def _cuts(result: Typed, failures: Typed, bad: Typed, values: Typed, **attrs: Any) -> Iterator[Cut]:
+    for axis in range(len(bad.shape)):
+        yield Cut((None, axis, axis), None)
+
+
+REQUIRE = Op(
+    "require",
+    lambda failures, bad, values, message: Type((), failures.dtype),
+    _raise_on_failure,
+    cuts=_cuts,
+    effect=True,
+    samples=[Sample(Draw((), 0, 0), Draw((5,), 0, 1, bool), Draw((5,)), message="{}")],
+)
+
+
+def forbid(bad: Tensor, values: Tensor, message: str, model_dtype: DType) -> None:
+    """Raise if `bad` holds anywhere, with the first such element of `values` in the message's {}.
+
+    Failures are counted in the model's float type, so the count rides in a bucket of its sums.
+    """
+    failures = sum(convert(bad, np.promote_types(model_dtype, dtypes.float32)))
+    apply(REQUIRE, failures, bad, values, message=message)

@@ -1,0 +1,113 @@
+"""Functions that make tensors from nothing, or from Python and NumPy data."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dpt.ir.dims import Dim, Symbol
+from dpt.ir.op import DType, Op, Sample, Type
+from dpt.ops.axes import ShapeLike, as_shape
+from dpt.ops.casting import cast, detach
+from dpt.ops.shapes import broadcast_to, reshape_exactly, unsqueeze
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, as_tensor, constant
+from dpt.tensor.tensor import Firmness, Tensor, TensorLike, method
+
+IOTA = Op(
+    "iota",
+    lambda length: Type((length,), dtypes.int64),
+    lambda xp, length: xp.arange(length),
+    samples=[Sample(length=5)],
+)
+SIZE = Op("size", lambda dim: Type((), dtypes.int64), lambda xp, dim: dim, samples=[Sample(dim=3)])
+
+
+def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool = True) -> Tensor:
+    """A tensor with a copy of `data`. Python floats take the default dtype; arrays keep theirs."""
+    if isinstance(data, Tensor):
+        own = data.dtype if data._firmness or data.dtype.kind != "f" else None
+        tensor = detach(cast(data, dtypes.as_dtype(own if dtype is None else dtype)))
+    else:
+        array = np.asarray(data)
+        typed = array.dtype.kind != "f" or isinstance(data, np.ndarray | np.generic)
+        tensor = constant(array, dtypes.as_dtype(array.dtype if dtype is None and typed else dtype))
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+def size_of(dim: Dim) -> Any:
+    """A dimension as an operand: a Python number, or a tensor that acts like one."""
+    if not isinstance(dim, Symbol):
+        return dim
+    size = apply(SIZE, dim=dim)
+    size._firmness = Firmness.NUMBER
+    return size
+
+
+def positions(dim: Dim, trailing_axes: int = 0) -> Tensor:
+    """0, 1, ..., dim - 1, along an axis that has `trailing_axes` of size 1 after it."""
+    return reshape_exactly(apply(IOTA, length=dim), (dim,) + (1,) * trailing_axes)
+
+
+def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    fill = to_tensor(fill_value, dtypes.as_dtype(dtype))
+    return broadcast_to(reshape_exactly(fill, ()), as_shape(shape))
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    return full(shape, 0, dtype)
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    return full(shape, 1, dtype)
+
+
+def full_like(x: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    x = as_tensor(x)
+    result = full(x.dims, fill_value, x.dtype if dtype is None else dtype)
+    if dtype is None:
+        result._firmness = x._firmness
+    return result
+
+
+def zeros_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    return full_like(x, 0, dtype)
+
+
+@method()
+def _zeros_like(x: Tensor) -> Tensor:
+    return zeros_like(x)
+
+
+def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    return full_like(x, 1, dtype)
+
+
+def arange(
+    start: Any = 0, end: Any = None, step: float = 1, dtype: DTypeLike | None = None
+) -> Tensor:
+    if end is None:
+        start, end = 0, start
+    if step == 0:
+        raise ValueError("arange: step must not be 0.")
+    if isinstance(end, Symbol) and (start, step) == (0, 1):
+        return cast(positions(end), dtype or dtypes.int64)
+    whole = all(isinstance(number, int | np.integer) for number in (start, end, step))
+    count = max(0, math.ceil(float(end - start) / step))
+    return _progression(start, step, count, dtypes.as_dtype(dtype or ("int64" if whole else None)))
+
+
+def linspace(start: float, stop: float, num: int, dtype: DTypeLike | None = None) -> Tensor:
+    return to_tensor(np.linspace(start, stop, num), dtypes.as_dtype(dtype))
+
+
+def eye(num_rows: int, num_columns: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    rows, columns = as_shape([num_rows, num_rows if num_columns is None else num_columns])
+    return cast(unsqueeze(positions(rows), 1) == positions(columns), dtypes.as_dtype(dtype))
+
+
+def _progression(start: float, step: float, count: int, dtype: DType) -> Tensor:
+    exact = dtypes.float64 if isinstance(start + step, float) else dtypes.int64
+    return cast(cast(positions(count), exact) * step + start, dtype)

@@ -1,0 +1,49 @@
+"""Elementary functions of one float."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from dpt.ir.op import Draw, GradientRule
+from dpt.ops.casting import as_float
+from dpt.ops.families import ANY, POSITIVE, elementwise
+from dpt.tensor.dispatch import apply
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+
+def _function(
+    name: str,
+    gradient: GradientRule | None,
+    domain: Draw = ANY,
+    kernel: Callable[..., Any] | None = None,
+) -> Callable[[TensorLike], Tensor]:
+    """A function that NumPy and C both know as `name`."""
+    op = elementwise(name, kernel or name, f"{name}(x)", gradient, domain=[domain])
+
+    def function(x: TensorLike) -> Tensor:
+        return apply(op, as_float(x))
+
+    function.__name__ = function.__qualname__ = name
+    return method()(function)
+
+
+def _erf(xp: Any, x: Any) -> Any:
+    return xp.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+exp = _function("exp", lambda g, y, x: g * y)
+expm1 = _function("expm1", lambda g, y, x: g * (y + 1))
+log = _function("log", lambda g, y, x: g / x, POSITIVE)
+log1p = _function("log1p", lambda g, y, x: g / (1 + x), POSITIVE)
+sqrt = _function("sqrt", lambda g, y, x: g * 0.5 / y, POSITIVE)
+sin = _function("sin", lambda g, y, x: g * x.cos())
+cos = _function("cos", lambda g, y, x: -g * x.sin())
+tanh = _function("tanh", lambda g, y, x: g * (1 - y * y))
+erf = _function("erf", lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), kernel=_erf)
+floor = _function("floor", None)
+ceil = _function("ceil", None)
+
+
+@method()
+def rsqrt(x: TensorLike) -> Tensor:
+    return 1 / sqrt(x)

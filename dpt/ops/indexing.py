@@ -1,0 +1,190 @@
+"""`x[index]` and `x[index] = value`, with NumPy's meaning."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dpt.ir.dims import Dim, broadcast_shapes, may_equal, product
+from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed
+from dpt.ir.placement import PARTIAL
+from dpt.ops.assignment import assign
+from dpt.ops.axes import one_axis
+from dpt.ops.casting import cast, clone, convert
+from dpt.ops.checks import forbid
+from dpt.ops.creation import positions, size_of
+from dpt.ops.logic import where
+from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, unsqueeze
+from dpt.ops.slicing import select, slice_axis
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+
+def _row_cuts(table: Typed, index: Typed) -> Iterator[tuple[int | None, int | None, int]]:
+    """The corresponding axes of a table, of an index into its rows, and of the rows picked."""
+    for axis in range(len(index.shape)):
+        yield None, axis, axis
+    for axis in range(1, len(table.shape)):
+        yield axis, None, axis - 1 + len(index.shape)
+
+
+def _scatter_add(xp: Any, picked: Any, index: Any, rows: int) -> Any:
+    table = xp.zeros((rows, *picked.shape[index.ndim :]), picked.dtype)
+    xp.add.at(table, index, picked)
+    return table
+
+
+def _last_writer(xp: Any, targets: Any, length: int) -> Any:
+    writers = xp.full(length, -1)
+    xp.maximum.at(writers, targets, xp.arange(len(targets)))
+    return writers
+
+
+_ROW = Draw((5, 2), 0, 4, int)
+TAKE = Op(
+    "take",
+    lambda table, index: Type(index.shape + table.shape[1:], table.dtype),
+    lambda xp, table, index: table.take(index, 0),
+    [lambda g, y, table, index: apply(SCATTER_ADD, g, index, rows=table.dims[0])],
+    lambda y, table, index: [Cut((t, i), picked) for t, i, picked in _row_cuts(table, index)],
+    samples=[Sample(Draw((4, 3)), _ROW)],
+)
+SCATTER_ADD: Op = Op(
+    "scatter_add",
+    lambda picked, index, rows: Type((rows, *picked.shape[len(index.shape) :]), picked.dtype),
+    _scatter_add,
+    [lambda g, table, picked, index, rows: apply(TAKE, g, index)],
+    lambda table, picked, index, rows: [
+        Cut((p, i), PARTIAL if t is None else t) for t, i, p in _row_cuts(table, index)
+    ],
+    samples=[Sample(Draw((5, 2, 3)), _ROW, rows=4)],
+)
+LAST_WRITER = Op(
+    "last_writer",
+    lambda targets, length: Type((length,), dtypes.int64),
+    _last_writer,
+    samples=[Sample(Draw((5,), 0, 6, int), length=6)],
+)
+
+
+@method()
+def __getitem__(x: Tensor, index: Any) -> Tensor:
+    entries = _entries(x, index)
+    picks_rows = any(isinstance(entry, Tensor) for entry in entries)
+    result, axis = x, 0
+    indices: dict[int, Tensor] = {}
+    for entry in entries:
+        if entry is None:
+            result = unsqueeze(result, axis)
+        elif isinstance(entry, slice):
+            if not (entry.start is entry.stop is entry.step is None):
+                result = slice_axis(result, axis, entry)
+        elif picks_rows:
+            indices[axis] = as_tensor(entry)
+        else:
+            result = select(result, axis, entry)
+            continue
+        axis += 1
+    if indices:
+        return _pick(result, indices)
+    return clone(x) if result is x else result
+
+
+@method()
+def __setitem__(x: Tensor, index: Any, value: TensorLike) -> None:
+    value = convert(as_tensor(value), x.dtype)
+    if getattr(index, "dtype", None) == dtypes.bool_ and value.ndim == 0:
+        mask = as_tensor(index)  # this case needs no count of the mask, so it can be traced
+        covered = x.dims[: mask.ndim] + (1,) * (x.ndim - mask.ndim)
+        assign(where(reshape_exactly(mask, covered), value, x), x)
+        return
+    length = product(x.dims)
+    targets = reshape_exactly(positions(length), x.dims)[index]
+    if targets.size == 0:
+        return
+    writers = reshape_exactly(apply(LAST_WRITER, flatten(targets), length=length), x.dims)
+    written = apply(TAKE, flatten(broadcast_to(value, targets.dims)), writers.clip(0))
+    assign(where(writers >= 0, written, x), x)
+
+
+@method()
+def index_select(x: TensorLike, index: TensorLike, axis: int = 0) -> Tensor:
+    x = as_tensor(x)
+    return _pick(x, {one_axis(axis, x.ndim): as_tensor(index)})
+
+
+def _entries(x: Tensor, index: Any) -> list[Any]:
+    """The index as None, slices, integers and integer tensors: no Ellipsis and no masks."""
+    given = [_entry(entry) for entry in (index if isinstance(index, tuple) else (index,))]
+    widths = [
+        0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
+        for entry in given
+    ]
+    if sum(widths) > x.ndim or sum(entry is ... for entry in given) > 1:
+        raise IndexError(f"Too many indices for a tensor of shape {x.shape}.")
+    entries: list[Any] = []
+    axis = 0
+    for entry, width in zip(given, widths, strict=True):
+        if entry is ...:
+            width = x.ndim - sum(widths)
+            entries += [slice(None)] * width
+        elif _is_mask(entry):
+            if not width or not all(map(may_equal, entry.shape, x.dims[axis:])):
+                raise IndexError(f"A mask of shape {list(entry.shape)} does not fit {x.shape}.")
+            entries += map(as_tensor, _true_positions(entry))
+        else:
+            entries.append(as_tensor(entry) if isinstance(entry, np.ndarray) else entry)
+        axis += width
+    return entries
+
+
+def _entry(entry: Any) -> Any:
+    if entry is None or entry is ... or isinstance(entry, slice | Tensor | np.ndarray):
+        return entry
+    if isinstance(entry, list | tuple | range | bool):
+        return np.array(entry, None if np.size(entry) else np.int64)
+    return operator.index(entry)
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Tensor | np.ndarray) and entry.dtype == dtypes.bool_
+
+
+def _true_positions(mask: Tensor | np.ndarray) -> tuple[np.ndarray, ...]:
+    if isinstance(mask, Tensor) and mode.recorder:
+        raise TypeError(
+            "Indexing with a boolean tensor gives a shape that depends on the data, so it cannot "
+            "be compiled. Use dpt.where(mask, x, 0), and divide by mask.sum() for a mean."
+        )
+    return np.nonzero(np.asarray(mask))
+
+
+def _pick(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
+    """Index several axes at once, by treating their combinations as the rows of one table."""
+    axes = list(indices)
+    others = [axis for axis in range(x.ndim) if axis not in indices]
+    broadcast_shapes(*(index.dims for index in indices.values()))
+    row = _checked(indices[axes[0]], x.dims[axes[0]], x)
+    for axis in axes[1:]:
+        row = row * size_of(x.dims[axis]) + _checked(indices[axis], x.dims[axis], x)
+    table = x if axes + others == list(range(x.ndim)) else transpose(x, axes + others)
+    table = reshape_exactly(table, (product(table.dims[: len(axes)]), *table.dims[len(axes) :]))
+    picked = apply(TAKE, table, row)
+    if axes[0] == 0 or axes[-1] - axes[0] >= len(axes):
+        return picked
+    # Adjacent indices leave their result where they stood.
+    order = list(range(row.ndim, picked.ndim))
+    return transpose(picked, order[: axes[0]] + list(range(row.ndim)) + order[axes[0] :])
+
+
+def _checked(index: Tensor, size: Dim, x: Tensor) -> Tensor:
+    """Non-negative, and inside the axis even when the check fails, since it may be heard later."""
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"An index must hold integers or booleans, not {index.dtype}.")
+    index, limit = cast(index, dtypes.int64), size_of(size)
+    bad = (index < -limit) | (index >= limit)
+    forbid(bad, index, f"Index {{}} is outside its axis, in a tensor of shape {x.shape}.", x.dtype)
+    return where(bad, 0, where(index < 0, index + limit, index))

@@ -1,0 +1,105 @@
+"""Comparisons, boolean algebra and selection."""
+
+from collections.abc import Callable
+
+from dpt.ops.casting import convert, promote
+from dpt.ops.families import ANY, TRUTH, elementwise
+from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.dtypes import bool_
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+Binary = Callable[[TensorLike, TensorLike], Tensor]
+
+
+def _comparison(name: str, kernel: str, operator: str, special: str) -> Binary:
+    op = elementwise(name, kernel, f"x {operator} y", domain=[ANY, ANY], dtype=bool_)
+
+    def compare(x: TensorLike, y: TensorLike) -> Tensor:
+        if y is None or isinstance(y, str):
+            return NotImplemented
+        return apply(op, *promote(x, y))
+
+    compare.__name__ = compare.__qualname__ = name
+    return method(special)(compare)
+
+
+def _connective(name: str, operator: str, special: str) -> Binary:
+    op = elementwise(name, name, f"x {operator} y", domain=[TRUTH, TRUTH])
+
+    def connect(x: TensorLike, y: TensorLike) -> Tensor:
+        return apply(op, _truth(x), _truth(y))
+
+    def on_masks(x: TensorLike, y: TensorLike) -> Tensor:
+        return connect(_mask(x, operator), _mask(y, operator))
+
+    for side in ("", "r"):
+        setattr(Tensor, f"__{side}{special}__", on_masks)
+    connect.__name__ = connect.__qualname__ = name
+    return method()(connect)
+
+
+equal = _comparison("equal", "equal", "==", "__eq__")
+not_equal = _comparison("not_equal", "not_equal", "!=", "__ne__")
+less_than = _comparison("less_than", "less", "<", "__lt__")
+less_equal = _comparison("less_equal", "less_equal", "<=", "__le__")
+greater_than = _comparison("greater_than", "greater", ">", "__gt__")
+greater_equal = _comparison("greater_equal", "greater_equal", ">=", "__ge__")
+
+logical_and = _connective("logical_and", "&", "and")
+logical_or = _connective("logical_or", "|", "or")
+logical_xor = _connective("logical_xor", "^", "xor")
+
+WHERE = elementwise(
+    "where",
+    "where",
+    "x ? y : z",
+    None,
+    lambda g, result, condition, x, y: condition.where(g, 0),
+    lambda g, result, condition, x, y: condition.where(0, g),
+    domain=[TRUTH, ANY, ANY],
+)
+
+
+@method()
+def where(condition: TensorLike, x: TensorLike, y: TensorLike) -> Tensor:
+    """`x` where the condition holds, and `y` elsewhere."""
+    condition, (x, y) = _truth(condition), promote(x, y)
+    if not (x._firmness or y._firmness) and condition._firmness:
+        x, y, _ = promote(x, y, condition)  # two bare numbers make a tensor of the default type
+    return apply(WHERE, condition, x, y)
+
+
+@method()
+def logical_not(x: TensorLike) -> Tensor:
+    return logical_xor(x, True)
+
+
+@method()
+def __invert__(x: Tensor) -> Tensor:
+    return logical_not(_mask(x, "~"))
+
+
+@method()
+def isnan(x: TensorLike) -> Tensor:
+    return not_equal(x, x)
+
+
+@method()
+def isinf(x: TensorLike) -> Tensor:
+    return equal(x, float("inf")) | equal(x, float("-inf"))
+
+
+@method()
+def isfinite(x: TensorLike) -> Tensor:
+    return less_than(x, float("inf")) & greater_than(x, float("-inf"))
+
+
+def _truth(x: TensorLike) -> Tensor:
+    return convert(as_tensor(x), bool_)
+
+
+def _mask(x: TensorLike, operator: str) -> Tensor:
+    mask = as_tensor(x)
+    if mask.dtype != bool_:
+        raise TypeError(f"`{operator}` takes boolean tensors, not {mask.dtype}.")
+    return mask

@@ -1,0 +1,146 @@
+"""Loss functions. A mean is always over the whole batch."""
+
+import numpy as np
+
+from dpt.ir.dims import Dim, may_equal, with_dim
+from dpt.ir.op import DType
+from dpt.ops.activations import log_softmax
+from dpt.ops.axes import one_axis
+from dpt.ops.casting import as_float, cast, convert, promote
+from dpt.ops.checks import forbid
+from dpt.ops.creation import positions, size_of
+from dpt.ops.functions import log
+from dpt.ops.logic import where
+from dpt.ops.reductions import mean, sum
+from dpt.ops.shapes import reshape_exactly, unsqueeze
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import as_tensor
+from dpt.tensor.tensor import Tensor, TensorLike
+
+
+def cross_entropy(
+    input: TensorLike,
+    label: TensorLike,
+    weight: TensorLike | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+) -> Tensor:
+    """The loss of class scores, or with `use_softmax=False` of class probabilities.
+
+    `label` has the shape of `input`, with the class axis left out or of size 1; with `soft_label`
+    it holds a distribution over the classes. `weight` has one entry per class. A mean divides by
+    the total weight of the labels that are not `ignore_index`, and is 0 if there are none.
+    """
+    _check_reduction(reduction)
+    given, label = as_float(input), as_tensor(label)
+    x = convert(given, np.promote_types(given.dtype, dtypes.float32))
+    axis = one_axis(axis, x.ndim)
+    # The floor keeps a probability that underflowed from making every weight NaN.
+    log_p = log_softmax(x, axis) if use_softmax else log(x.clip(float(np.finfo(x.dtype).tiny)))
+    class_weights = None if weight is None else _class_weights(weight, x, axis)
+
+    if soft_label:
+        _check_label_shape(label, x, x.dims)
+        target = convert(label, x.dtype)
+        losses = -sum(target * where(target == 0, log_p.clip(-1e30), log_p), axis, keepdim=True)
+        if class_weights is None:
+            return convert(_reduced(losses, reduction), given.dtype)
+        weights = sum(target * class_weights, axis, keepdim=True)
+    else:
+        kept = with_dim(x.dims, axis, 1)
+        dropped = x.dims[:axis] + x.dims[axis + 1 :]
+        _check_label_shape(label, x, kept if label.ndim == x.ndim else dropped)
+        classes = _integers(reshape_exactly(label, kept))
+        counted = classes != ignore_index
+        _check_labels(classes, counted, x.dims[axis], x.dtype)
+        chosen = (classes == positions(x.dims[axis], x.ndim - axis - 1)) & counted
+        losses = sum(where(chosen, -log_p, 0), axis, keepdim=True)
+        if class_weights is None:
+            weights = convert(counted, x.dtype)
+        else:
+            weights = sum(where(chosen, class_weights, 0), axis, keepdim=True)
+
+    if class_weights is not None:
+        losses = losses * weights
+    if reduction == "mean":
+        total = sum(weights)
+        result = sum(losses) / where(total == 0, 1, total)
+    elif reduction == "sum":
+        result = sum(losses)
+    else:
+        result = losses if soft_label else reshape_exactly(losses, label.dims)
+    return convert(result, given.dtype)
+
+
+def mse_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
+    return _reduced(_error("mse_loss", input, label) ** 2, reduction)
+
+
+def l1_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
+    return _reduced(_error("l1_loss", input, label).abs(), reduction)
+
+
+def one_hot(x: TensorLike, num_classes: int) -> Tensor:
+    classes = unsqueeze(_integers(as_tensor(x)), -1)
+    _check_labels(classes, True, num_classes, dtypes.as_dtype(None))
+    return cast(classes == positions(num_classes), dtypes.as_dtype(None))
+
+
+def _error(name: str, input: TensorLike, label: TensorLike) -> Tensor:
+    x, y = promote(input, label, at_least="f")
+    error = x - y
+    if min(x.size, y.size) >= 0 and error.size > max(x.size, y.size):
+        raise ValueError(
+            f"{name}: shapes {x.shape} and {y.shape} would compare every row with every other. "
+            "Reshape the label to the input's shape."
+        )
+    return error
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    _check_reduction(reduction)
+    return mean(losses) if reduction == "mean" else sum(losses) if reduction == "sum" else losses
+
+
+def _check_reduction(reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+
+
+def _check_label_shape(label: Tensor, x: Tensor, expected: tuple[Dim, ...]) -> None:
+    if label.ndim != len(expected) or not all(map(may_equal, label.dims, expected)):
+        raise ValueError(
+            f"cross_entropy: an input of shape {x.shape} needs labels of shape {list(expected)}, "
+            f"not {label.shape}."
+        )
+
+
+def _integers(label: Tensor) -> Tensor:
+    if label.dtype.kind == "f":
+        raise TypeError(
+            f"Class labels must be integers, not {label.dtype}. Cast them to int64, or pass "
+            "soft_label=True if they are distributions."
+        )
+    return convert(label, dtypes.int64)
+
+
+def _check_labels(classes: Tensor, counted: Tensor | bool, count: Dim, dtype: DType) -> None:
+    bad = ((classes < 0) | (classes >= size_of(count))) & counted
+    message = (
+        f"Label {{}} is out of range: there are {count} classes, so a label must be from 0 to "
+        f"{count - 1}. Correct the labels, or give the last layer more outputs."
+    )
+    forbid(bad, classes, message, dtype)
+
+
+def _class_weights(weight: TensorLike, x: Tensor, axis: int) -> Tensor:
+    weights = convert(as_tensor(weight), x.dtype)
+    if weights.ndim != 1 or not may_equal(weights.dims[0], x.dims[axis]):
+        raise ValueError(
+            f"cross_entropy: weight needs one entry for each of the {x.dims[axis]} classes, "
+            f"but has shape {weights.shape}."
+        )
+    return reshape_exactly(weights, (x.dims[axis],) + (1,) * (x.ndim - axis - 1))

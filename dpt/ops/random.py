@@ -1,0 +1,132 @@
+"""Counter-based random numbers.
+
+Each draw takes the counter's next value. An element depends only on the seed, on that value and on
+its index in the whole tensor, so it comes out the same in any shard, eager or compiled.
+"""
+
+import math
+import operator
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dpt.ir.dims import Shape, product
+from dpt.ir.op import Draw, DType
+from dpt.ops.axes import ShapeLike, as_shape
+from dpt.ops.casting import cast
+from dpt.ops.creation import positions, size_of, to_tensor
+from dpt.ops.families import elementwise
+from dpt.ops.functions import cos, floor, log, sqrt
+from dpt.ops.shapes import reshape_exactly
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, as_tensor, overwrite
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Tensor, TensorLike
+
+
+def _mix(xp: Any, key: Any, index: Any) -> Any:
+    """Output `index` of the SplitMix64 generator that starts at `key`."""
+    bits = key.view("uint64") + (index.view("uint64") + 1) * 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return (bits ^ (bits >> 31)).view("int64")
+
+
+_WORDS = [Draw((), -(2**62), 2**62, int)] * 2
+MIX = elementwise("mix", _mix, "mix(x, y)", domain=_WORDS)
+RANDOM = elementwise(
+    "random",
+    lambda xp, key, index: (_mix(xp, key, index).view("uint64") >> 11) * 2.0**-53,
+    "(int64_t)(mix(x, y) >> 11) * 0x1p-53",
+    domain=_WORDS,
+    dtype=dtypes.float64,
+)
+
+
+def _word(name: str) -> Tensor:
+    word = Tensor(np.zeros((), np.int64))
+    word._name, word.persistable = name, True
+    return word
+
+
+_seed, _counter = _word("random_seed"), _word("random_counter")
+_shuffles: Counter[int] = Counter()
+
+
+def seed(seed: int) -> None:
+    """Restart all randomness: initial weights, random ops and shuffling. The default seed is 0."""
+    if not -(2**63) <= operator.index(seed) < 2**64:
+        raise ValueError(f"A seed must fit in 64 bits; {seed} does not.")
+    traced = mode.recorder if mode.recorder and mode.recorder.is_step else None
+    with mode.using(recorder=traced):
+        overwrite(_seed, to_tensor(np.uint64(seed % 2**64).astype(np.int64)))
+        overwrite(_counter, to_tensor(0))
+    _shuffles.clear()
+
+
+def shuffled_order(length: int) -> np.ndarray:
+    """The next permutation of `length` items.
+
+    It leaves the counter alone, so the batches stay the same when one rank alone draws samples or
+    goes through a validation set.
+    """
+    _shuffles[length] += 1
+    with mode.using(recorder=None):
+        key = apply(MIX, apply(MIX, _seed, to_tensor(-length)), to_tensor(_shuffles[length]))
+        return np.argsort(apply(MIX, key, positions(length)).numpy())
+
+
+def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Uniform on [0, 1)."""
+    float_type = _float_type(dtype)
+    (unit,) = _draw(as_shape(shape))
+    steps = 2.0 ** (np.finfo(float_type).nmant + 1)  # round down, so that 1 never comes out
+    return cast(floor(unit * steps) / steps, float_type)
+
+
+def uniform(
+    shape: ShapeLike, dtype: DTypeLike | None = None, min: float = -1.0, max: float = 1.0
+) -> Tensor:
+    return rand(shape, dtype) * (max - min) + min
+
+
+def randn(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Standard normal, by the Box-Muller transform."""
+    radius, angle = _draw(as_shape(shape), streams=2)
+    return cast(sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * angle), _float_type(dtype))
+
+
+def normal(mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: ShapeLike | None = None) -> Tensor:
+    """With no shape, that of `mean` and `std`."""
+    return randn((as_tensor(mean) + std).dims if shape is None else shape) * std + mean
+
+
+def randint(
+    low: int = 0, high: int | None = None, shape: ShapeLike = (1,), dtype: DTypeLike | None = None
+) -> Tensor:
+    """Integers from `low` up to, but not including, `high`."""
+    low, high = (0, low) if high is None else (low, high)
+    if not 0 < high - low <= 2**53:
+        raise ValueError(f"randint needs low < high <= low + 2**53, but got {low} and {high}.")
+    (unit,) = _draw(as_shape(shape))
+    return cast(cast(unit * (high - low), dtypes.int64) + low, dtype or dtypes.int64)
+
+
+def _draw(shape: Shape, streams: int = 1) -> list[Tensor]:
+    """Independent float64 tensors, uniform on [0, 1), for one value of the counter."""
+    key = apply(MIX, apply(MIX, _seed, to_tensor(0)), _counter)
+    overwrite(_counter, _counter + 1)
+    index = to_tensor(0)
+    for axis, dim in enumerate(shape):  # axis by axis, so that a shard computes only its own part
+        after = shape[axis + 1 :]
+        index = index + positions(dim, len(after)) * size_of(product(after))
+    index = reshape_exactly(index, shape)
+    return [apply(RANDOM, apply(MIX, key, to_tensor(i)), index) for i in range(streams)]
+
+
+def _float_type(dtype: DTypeLike | None) -> DType:
+    if dtypes.as_dtype(dtype).kind != "f":
+        raise TypeError(f"This distribution gives floats, not {dtype}; see randint.")
+    return dtypes.as_dtype(dtype)

@@ -1,0 +1,193 @@
+"""Ops that combine the elements along axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dpt.ir.dims import Shape, product, with_dim
+from dpt.ir.op import Draw, DType, Linear, Op, Sample, Type
+from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM
+from dpt.ops.axes import Axes, one_axis, some_axes
+from dpt.ops.casting import as_float, cast, convert, detach
+from dpt.ops.creation import size_of
+from dpt.ops.families import cuts_across, reduction
+from dpt.ops.functions import exp, log, sqrt
+from dpt.ops.logic import isfinite, where
+from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+
+def _limits(dtype: DType) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+def _to_extremes(g: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    return where(x == y, g, 0)
+
+
+def _position_of(name: str) -> Op:
+    return Op(
+        name,
+        lambda x, axis: Type(with_dim(x.shape, axis, 1), dtypes.int64),
+        lambda xp, x, axis: getattr(xp, name)(x, axis, keepdims=True),
+        cuts=cuts_across,
+        samples=[Sample(Draw((5, 3)), axis=axis) for axis in (0, 1)],
+    )
+
+
+def _running_sum(xp: Any, x: Any, axis: int, reverse: bool) -> Any:
+    return xp.flip(xp.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+
+
+SUM = reduction(
+    "sum", ADD, lambda dtype: 0, lambda g, y, x, axes: broadcast_to(g, x.dims), additive=True
+)
+MAX = reduction("max", MAXIMUM, lambda dtype: _limits(dtype)[0], _to_extremes)
+MIN = reduction("min", MINIMUM, lambda dtype: _limits(dtype)[1], _to_extremes)
+ARGMAX = _position_of("argmax")
+ARGMIN = _position_of("argmin")
+CUMSUM: Op = Op(
+    "cumsum",
+    lambda x, axis, reverse: Type(x.shape, x.dtype),
+    _running_sum,
+    [lambda g, y, x, axis, reverse: apply(CUMSUM, g, axis=axis, reverse=not reverse)],
+    cuts_across,
+    Linear.JOINTLY,
+    samples=[Sample(Draw((5, 3)), axis=axis, reverse=bool(axis)) for axis in (0, 1)],
+)
+
+
+@method()
+def sum(
+    x: TensorLike, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
+) -> Tensor:
+    """Booleans and integers are summed as int64 unless `dtype` says otherwise."""
+    return _summed(x, dtype, lambda wide: _reduce(SUM, wide, axis, keepdim))
+
+
+@method()
+def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """With no axis, of the flattened tensor."""
+    x = flatten(x) if axis is None else as_tensor(x)
+    along = one_axis(axis or 0, x.ndim)
+    return _summed(x, dtype, lambda wide: apply(CUMSUM, wide, axis=along, reverse=False))
+
+
+@method()
+def mean(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    x = as_float(x)
+    return _summed(x, None, lambda wide: sum(wide, axis, keepdim=keepdim) / _count(x, axis))
+
+
+@method()
+def var(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
+    x = as_float(x)
+
+    def variance(wide: Tensor) -> Tensor:
+        squares = (wide - mean(wide, axis, keepdim=True)) ** 2
+        return sum(squares, axis, keepdim=keepdim) / (_count(x, axis) - int(unbiased))
+
+    return _summed(x, None, variance)
+
+
+@method()
+def std(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
+    return sqrt(var(x, axis, unbiased, keepdim))
+
+
+@method()
+def max(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    """Every element that ties for the largest gets the whole gradient."""
+    return _reduce(MAX, _not_empty("max", x, axis), axis, keepdim)
+
+
+@method()
+def min(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return _reduce(MIN, _not_empty("min", x, axis), axis, keepdim)
+
+
+@method()
+def argmax(
+    x: TensorLike, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64"
+) -> Tensor:
+    """The first position of the largest element; with no axis, in the flattened tensor."""
+    return _locate(ARGMAX, x, axis, keepdim, dtype)
+
+
+@method()
+def argmin(
+    x: TensorLike, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64"
+) -> Tensor:
+    return _locate(ARGMIN, x, axis, keepdim, dtype)
+
+
+@method()
+def any(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return sum(as_tensor(x) != 0, axis, keepdim=keepdim) > 0
+
+
+@method()
+def all(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return sum(as_tensor(x) == 0, axis, keepdim=keepdim) == 0
+
+
+@method()
+def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    x = as_float(x)
+    largest = max(detach(x), axis, keepdim=True)
+    shift = where(isfinite(largest), largest, 0)
+    result = log(sum(exp(x - shift), axis, keepdim=True)) + shift
+    return result if keepdim else _dropping(result, some_axes(axis, x.ndim))
+
+
+@method()
+def _sum_to(x: Tensor, dims: Shape) -> Tensor:
+    """Undo a broadcast from `dims`."""
+    added = x.ndim - len(dims)
+    axes = tuple(a for a in range(x.ndim) if a < added or dims[a - added] == 1 != x.dims[a])
+    return reshape_exactly(apply(SUM, x, axes=axes) if axes else x, dims)
+
+
+def _summed(x: TensorLike, dtype: DTypeLike | None, compute: Callable[[Tensor], Tensor]) -> Tensor:
+    """`compute`, in a type wide enough that the workers' partial sums lose nothing."""
+    x = as_tensor(x) if dtype is None else cast(x, dtype)
+    if x.dtype.kind != "f":
+        result = compute(convert(x, dtypes.int64))
+        return result if dtype is None else convert(result, x.dtype)
+    return convert(compute(convert(x, np.promote_types(x.dtype, dtypes.float32))), x.dtype)
+
+
+def _reduce(op: Op, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
+    axes = some_axes(axis, x.ndim)
+    result = apply(op, x, axes=axes)
+    return result if keepdim else _dropping(result, axes)
+
+
+def _locate(op: Op, x: TensorLike, axis: int | None, keepdim: bool, dtype: DTypeLike) -> Tensor:
+    x = _not_empty(op.name, x, axis)
+    if axis is None:
+        found = reshape_exactly(apply(op, flatten(x), axis=0), (1,) * x.ndim)
+    else:
+        found = apply(op, x, axis=one_axis(axis, x.ndim))
+    return cast(found if keepdim else _dropping(found, some_axes(axis, x.ndim)), dtype)
+
+
+def _dropping(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    return reshape_exactly(x, tuple(dim for a, dim in enumerate(x.dims) if a not in axes))
+
+
+def _count(x: Tensor, axis: Axes) -> Any:
+    return size_of(product(x.dims[a] for a in some_axes(axis, x.ndim)))
+
+
+def _not_empty(name: str, x: TensorLike, axis: Axes) -> Tensor:
+    tensor = as_tensor(x)
+    if 0 in [tensor.dims[a] for a in some_axes(axis, tensor.ndim)]:
+        raise ValueError(f"{name}: a tensor of shape {tensor.shape} has no elements on that axis.")
+    return tensor

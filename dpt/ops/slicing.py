@@ -1,0 +1,165 @@
+"""Cutting tensors along an axis, and joining them."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from dpt.ir.dims import Dim, derive, may_equal, with_dim
+from dpt.ir.op import Draw, GradientRule, Linear, Op, Sample, Type, Typed
+from dpt.ops.axes import as_dims, one_axis
+from dpt.ops.casting import promote
+from dpt.ops.families import cuts_across
+from dpt.ops.shapes import reshape_exactly, unsqueeze
+from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+
+def _window(axis: int, start: int, length: int, step: int) -> tuple[slice, ...]:
+    stop = start + length * step
+    window = slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
+    return (slice(None),) * axis + (window,)
+
+
+def _sliced(x: Typed, axis: int, start: Dim, length: Dim, step: int) -> Type:
+    size, last = x.shape[axis], start + (length - 1) * step
+    for end in (start, last) if length != 0 else ():
+        if isinstance(size, int) and isinstance(end, int) and not 0 <= end < size:
+            raise ValueError(f"position {end} is outside axis {axis} of shape {list(x.shape)}")
+    return Type(with_dim(x.shape, axis, length), x.dtype)
+
+
+def _unslice(xp: Any, x: Any, axis: int, start: int, size: int, step: int) -> Any:
+    padded = xp.zeros(with_dim(x.shape, axis, size), x.dtype)
+    padded[_window(axis, start, x.shape[axis], step)] = x
+    return padded
+
+
+def _joined(*parts: Typed, axis: int) -> Type:
+    others = [with_dim(part.shape, axis, 0) for part in parts]
+    for part, shape in zip(parts, others, strict=True):
+        if len(part.shape) != len(parts[0].shape) or not all(map(may_equal, shape, others[0])):
+            shapes = ", ".join(str(list(part.shape)) for part in parts)
+            raise ValueError(f"shapes {shapes} may differ only on axis {axis}")
+    return Type(with_dim(others[0], axis, sum(part.shape[axis] for part in parts)), parts[0].dtype)
+
+
+def _share_of(position: int) -> GradientRule:
+    def gradient(g: Tensor, result: Tensor, *parts: Tensor, axis: int) -> Tensor:
+        start = sum(part.dims[axis] for part in parts[:position])
+        return narrow(g, axis, start, parts[position].dims[axis])
+
+    return gradient
+
+
+SLICE = Op(
+    "slice",
+    _sliced,
+    lambda xp, x, **window: x[_window(**window)],
+    [lambda g, y, x, axis, length, **at: apply(UNSLICE, g, axis=axis, size=x.dims[axis], **at)],
+    cuts_across,
+    Linear.JOINTLY,
+    view=True,
+    samples=[
+        Sample(Draw((5, 4)), axis=0, start=1, length=3, step=1),
+        Sample(Draw((5, 4)), axis=1, start=3, length=2, step=-2),
+    ],
+)
+UNSLICE: Op = Op(
+    "unslice",
+    lambda x, axis, start, size, step: Type(with_dim(x.shape, axis, size), x.dtype),
+    _unslice,
+    [lambda g, y, x, axis, start, size, step: narrow(g, axis, start, x.dims[axis], step)],
+    cuts_across,
+    samples=[Sample(Draw((5, 2)), axis=1, start=1, size=6, step=2)],
+)
+CONCAT = Op(
+    "concat",
+    _joined,
+    lambda xp, *parts, axis: xp.concatenate(parts, axis),
+    _share_of,
+    cuts_across,
+    Linear.JOINTLY,
+    samples=[
+        Sample(Draw((5, 3)), Draw((2, 3)), axis=0),
+        Sample(Draw((5, 3)), Draw((5, 1)), Draw((5, 2)), axis=1),
+    ],
+)
+
+
+def narrow(x: Tensor, axis: int, start: Dim, length: Dim, step: int = 1) -> Tensor:
+    return apply(SLICE, x, axis=axis, start=start, length=length, step=step)
+
+
+def slice_axis(x: Tensor, axis: int, window: slice) -> Tensor:
+    """Python's slicing, also of an axis whose size is a symbol."""
+    size = x.dims[axis]
+    step = 1 if window.step is None else operator.index(window.step)
+    if step == 0:
+        raise ValueError("A slice's step must not be 0.")
+    lowest, highest = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(index: int | None, default: Dim) -> Dim:
+        if index is None:
+            return default
+        index = operator.index(index)
+        return derive("max", size + index, lowest) if index < 0 else derive("min", index, highest)
+
+    start = bound(window.start, lowest if step > 0 else highest)
+    stop = bound(window.stop, highest if step > 0 else lowest)
+    distance = stop - start if step > 0 else start - stop
+    return narrow(x, axis, start, derive("max", (distance + (abs(step) - 1)) // abs(step), 0), step)
+
+
+def select(x: Tensor, axis: int, index: int) -> Tensor:
+    """One position of an axis, which is dropped."""
+    size = x.dims[axis]
+    if isinstance(size, int) and not -size <= index < size:
+        raise IndexError(f"Index {index} is outside axis {axis} of shape {x.shape}.")
+    picked = narrow(x, axis, size + index if index < 0 else index, 1)
+    return reshape_exactly(picked, x.dims[:axis] + x.dims[axis + 1 :])
+
+
+def concat(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    if not len(x):
+        raise ValueError("concat needs at least one tensor.")
+    parts = promote(*x)
+    return apply(CONCAT, *parts, axis=one_axis(axis, parts[0].ndim))
+
+
+def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    return concat([unsqueeze(part, axis) for part in x], axis)
+
+
+@method()
+def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Into that many equal parts, or parts of those sizes, of which one may be -1."""
+    x = as_tensor(x)
+    axis = one_axis(axis, x.ndim)
+    size = x.dims[axis]
+    if isinstance(num_or_sections, Sequence):
+        sections = as_dims(num_or_sections)
+        rest = size - sum(length for length in sections if length != -1)
+        lengths = [rest if length == -1 else length for length in sections]
+    else:
+        lengths = [size // num_or_sections] * num_or_sections if num_or_sections > 0 else [-1]
+    total = sum(lengths)
+    if not may_equal(total, size) or any(isinstance(n, int) and n < 0 for n in lengths):
+        raise ValueError(f"split: axis {axis} of shape {x.shape} cannot give {num_or_sections}.")
+    x = reshape_exactly(x, with_dim(x.dims, axis, total))  # repeats that check for a symbol
+    starts = itertools.accumulate(lengths, initial=0)
+    return [narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
+
+
+@method()
+def chunk(x: TensorLike, chunks: int, axis: int = 0) -> list[Tensor]:
+    return split(x, chunks, axis)
+
+
+@method()
+def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
+    x = as_tensor(input)
+    axis = one_axis(axis, x.ndim)
+    if x.shape[axis] < 0:
+        raise ValueError(f"unbind: the size of axis {axis} is not known until the program runs.")
+    return [select(x, axis, index) for index in range(x.shape[axis])]

@@ -1,0 +1,58 @@
+"""What calling an op does in this thread: whether it is recorded, and whether for a gradient."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dpt.tensor.recorder import Recorder
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Mode(threading.local):
+    recorder: Recorder | None = None
+    grad_enabled = True
+    source: str | None = None
+    """The line to blame in place of the caller's: a gradient op belongs to its forward op."""
+
+    @contextlib.contextmanager
+    def using(self, **settings: Any) -> Iterator[None]:
+        outer = {name: getattr(self, name) for name in settings}
+        vars(self).update(settings)
+        try:
+            yield
+        finally:
+            vars(self).update(outer)
+
+
+mode = Mode()
+
+
+class no_grad(contextlib.ContextDecorator):
+    """A block, or as `@no_grad()` a function, whose ops are left out of gradients."""
+
+    def __enter__(self) -> None:
+        self._outer, mode.grad_enabled = mode.grad_enabled, False
+
+    def __exit__(self, *exception: object) -> None:
+        mode.grad_enabled = self._outer
+
+    def _recreate_cm(self) -> no_grad:
+        return no_grad()  # a decorated function may call itself
+
+
+def user_line() -> str:
+    """The file and line of the innermost caller outside dpt."""
+    if mode.source:
+        return mode.source
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith((PACKAGE_FOLDER, contextlib.__file__)):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""

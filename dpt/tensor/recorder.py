@@ -1,0 +1,95 @@
+"""Writes the ops that are called into a Program. Static programs and traces both build on this."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dpt.ir.op import Op, Type
+from dpt.ir.program import Program, Value
+from dpt.ir.structural import LOAD, STORE
+from dpt.tensor.mode import user_line
+
+if TYPE_CHECKING:
+    from dpt.tensor.storage import Source
+    from dpt.tensor.tensor import Tensor
+
+FOREIGN_TENSOR = (
+    "belongs to another program, or was computed inside a data_parallel step and kept. "
+    "Return it from the step, or copy it into an existing tensor with set_value."
+)
+
+
+class Recorder(abc.ABC):
+    is_step = False
+    """True if the code being recorded is a step's body, all of which must happen at each run."""
+
+    def __init__(self) -> None:
+        self.program = Program()
+        self.state: dict[str, Tensor] = {}
+        """Tensors from outside the program that it loads or stores, by their names in it."""
+        self.values: set[Value] = set()
+        self.latest: dict[str, Value] = {}
+        """The newest version of each variable."""
+        self.state_names: dict[Tensor, str] = {}
+
+    def record(
+        self,
+        op: Op,
+        inputs: Sequence[Value],
+        attrs: dict[str, Any],
+        result: Type,
+        name: str | None = None,
+    ) -> Value:
+        value = Value(name or self.fresh_name(op.name), *result)
+        self.program.add(op, inputs, value, user_line(), **attrs)
+        self.values.add(value)
+        self.latest[value.name] = value
+        return value
+
+    def fresh_name(self, stem: str) -> str:
+        return f"{stem}_{len(self.values)}"
+
+    def value_of(self, tensor: Tensor) -> Value:
+        data = tensor._data
+        if isinstance(data, Value):
+            if data not in self.values:
+                raise RuntimeError(f"Tensor {data.name!r} {FOREIGN_TENSOR}")
+            return data
+        name = self._state_name(tensor)
+        if name not in self.latest:
+            self.record(LOAD, (), {"name": name}, Type(data.shape, data.dtype), name)
+        return self.latest[name]
+
+    def assign(self, tensor: Tensor, value: Value) -> None:
+        """Make `value` the tensor's next version."""
+        if isinstance(tensor._data, Value):
+            name, tensor._data = tensor.name, value
+        else:
+            name = self._state_name(tensor)
+            self.program.add(STORE, [value], None, user_line(), name=name)
+        self.latest[name] = value
+
+    def read_field(self, tensor: Tensor, field: str) -> Any:
+        """Tensors' gradients and flags pass through here, so that a trace can replay them."""
+        return getattr(tensor, field)
+
+    def write_field(self, tensor: Tensor, field: str, content: Any) -> None:
+        setattr(tensor, field, content)
+
+    @abc.abstractmethod
+    def check_readable(self, tensor: Tensor) -> None:
+        """Raise if Python may not look at the tensor's elements now."""
+
+    @abc.abstractmethod
+    def new_state(self, name: str, kind: Type, initial: Callable[[], Tensor]) -> Source:
+        """Elements that outlive a run, such as a parameter's."""
+
+    def _state_name(self, tensor: Tensor) -> str:
+        if tensor not in self.state_names:
+            name = tensor.name
+            while name in self.state or name in self.latest:
+                name += "'"
+            self.state[name], self.state_names[tensor] = tensor, name
+        return self.state_names[tensor]

@@ -1,0 +1,258 @@
+"""The Tensor class. Its arithmetic is attached by the files that declare the ops."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from dpt import unique_name
+from dpt.ir.dims import Shape, product
+from dpt.ir.op import DType, Op
+from dpt.ir.program import Value
+from dpt.tensor.mode import mode
+from dpt.tensor.recorder import FOREIGN_TENSOR
+from dpt.tensor.scope import Scoped, global_scope
+from dpt.tensor.storage import Source, Storage
+
+F = TypeVar("F", bound=Callable[..., Any])
+TensorLike: TypeAlias = Any
+"""A Tensor, a NumPy array, a number or a nested list of numbers."""
+
+
+class Firmness(enum.IntEnum):
+    """How much say an operand has in a result's float type. The firmest operands decide."""
+
+    NUMBER = 0
+    ARRAY = 1
+    TENSOR = 2
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """How a tensor was computed, kept for its gradient."""
+
+    op: Op
+    attrs: dict[str, Any]
+    saved: tuple[np.ndarray | Value, ...] | None
+    """The result and then the inputs, as they were. None once a backward pass has freed them."""
+    parents: tuple[Node | Tensor | None, ...]
+    """For each input that needs a gradient, its Node, or the tensor itself if it is a leaf."""
+    source: str | None
+
+
+class Tensor:
+    """An array that takes part in gradients. While a program is recorded it stands for a value."""
+
+    __array_priority__ = 100  # so that `array * tensor` is a tensor
+
+    persistable = False
+    """True for state that steps keep, such as parameters."""
+
+    _name: str | None = None
+    _origin: Node | Tensor | None = None
+    _stop_gradient = True
+    _grad: Tensor | None = None
+    _had_grad = False
+
+    def __init__(self, data: Source | Value | np.ndarray, firmness: Firmness = Firmness.TENSOR):
+        """Takes `data` over without a copy. Users call `to_tensor`."""
+        if not hasattr(data, "dtype"):
+            raise TypeError("Make tensors with dpt.to_tensor(data).")
+        self._data: Source | Value = Storage(data) if isinstance(data, np.ndarray) else data
+        self._firmness = firmness
+
+    @property
+    def dims(self) -> Shape:
+        """The shape as ops see it, with a symbol for each size that a feed decides."""
+        return self._data.shape
+
+    @property
+    def shape(self) -> list[int]:
+        return [dim if isinstance(dim, int) else -1 for dim in self.dims]
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> int:
+        count = product(self.dims)
+        return count if isinstance(count, int) else -1
+
+    @property
+    def name(self) -> str:
+        if self._name is None:
+            recorded = self._data.name if isinstance(self._data, Value) else None
+            self._name = recorded or unique_name.generate("tensor")
+        return self._name
+
+    @property
+    def is_leaf(self) -> bool:
+        return self._origin is None
+
+    @property
+    def stop_gradient(self) -> bool:
+        return self._get("_stop_gradient")
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        self._set("_stop_gradient", bool(stop))
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The whole batch's gradient: None before any backward pass, zeros after `clear_grad`."""
+        if self._get("_grad") is None and self._get("_had_grad"):
+            self._set("_grad", self._zeros_like())
+        return self._get("_grad")
+
+    @grad.setter
+    def grad(self, gradient: TensorLike | None) -> None:
+        self._set("_grad", None if gradient is None else self._detached_like(gradient))
+        self._set("_had_grad", gradient is not None)
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        self._set("_grad", None)
+        if not set_to_zero:
+            self._set("_had_grad", False)
+
+    clear_gradient = clear_grad
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the elements."""
+        return np.array(self._read(), order="C")
+
+    def item(self) -> Any:
+        if self.size != 1 and not isinstance(self._data, Value):
+            raise ValueError(f"A tensor of shape {self.shape} is not one number; reduce it first.")
+        return self._read().item()
+
+    def tolist(self) -> Any:
+        return self._read().tolist()
+
+    def _read(self) -> np.ndarray:
+        if mode.recorder:
+            mode.recorder.check_readable(self)
+        if isinstance(self._data, Value):
+            raise RuntimeError(f"Tensor {self.name!r} has no elements: it {FOREIGN_TENSOR}")
+        return self._data.read()
+
+    def _storage(self) -> Storage:
+        """The elements as state that a step can load and store."""
+        assert not isinstance(self._data, Value)
+        if isinstance(self._data, Scoped):
+            return self._data.storage(global_scope())
+        if not isinstance(self._data, Storage):
+            self._data = Storage(self._data.read())
+        return self._data
+
+    def _get(self, field: str) -> Any:
+        return mode.recorder.read_field(self, field) if mode.recorder else getattr(self, field)
+
+    def _set(self, field: str, content: Any) -> None:
+        if mode.recorder:
+            mode.recorder.write_field(self, field, content)
+        else:
+            setattr(self, field, content)
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._read(), dtype, order="C")
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise TypeError("Only an integer tensor of shape [] can stand for an integer.")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.dims or not isinstance(self.dims[0], int):
+            raise TypeError(f"A tensor of shape {self.shape} has no known length.")
+        return self.dims[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        kind = f"shape={self.shape}, dtype={self.dtype}, stop_gradient={self._stop_gradient}"
+        if isinstance(self._data, Value) or mode.recorder:
+            return f"{type(self).__name__}(name={self.name!r}, {kind})"
+        elements = np.array2string(self._read(), separator=", ", prefix=" " * 7)
+        return f"{type(self).__name__}({kind},\n       {elements})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is a leaf with the same elements, and has no gradient yet."""
+        dropped = ("_origin", "_grad", "_had_grad")
+        kept = {key: item for key, item in vars(self).items() if key not in dropped}
+        return {**kept, "_data": self._read()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _data=Storage(state["_data"]))
+
+    if TYPE_CHECKING:  # attached with `method`
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> Tensor: ...
+        def __neg__(self) -> Tensor: ...
+        def __invert__(self) -> Tensor: ...
+        def __eq__(self, other: TensorLike) -> Tensor: ...  # type: ignore[override]
+        def __ne__(self, other: TensorLike) -> Tensor: ...  # type: ignore[override]
+        def _binary(self, other: TensorLike) -> Tensor: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _binary
+        __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = __rpow__ = _binary
+        __matmul__ = __rmatmul__ = __and__ = __or__ = __xor__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
+
+
+class Parameter(Tensor):
+    """A tensor that optimizers train."""
+
+    persistable = True
+    _stop_gradient = False
+    optimize_attr: dict[str, float]
+    regularizer: Callable[[Tensor], Tensor] | None
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "_name": unique_name.generate(f"{state['_name']}_copy")})
+
+
+def method(*aliases: str, reflected: str | None = None) -> Callable[[F], F]:
+    """Make a function a method of Tensor too, under its own name and under `aliases`."""
+
+    def attach(function: F) -> F:
+        for name in (function.__name__, *aliases):
+            setattr(Tensor, name, function)
+        if reflected:
+            setattr(Tensor, reflected, lambda x, y: function(y, x))
+        return function
+
+    return attach
