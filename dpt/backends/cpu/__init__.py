@@ -1,0 +1,1 @@
+"""The CPU: generated C loops and BLAS, run from a flat list of prepared calls."""

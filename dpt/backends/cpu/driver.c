@@ -1,0 +1,182 @@
+/* Runs lists of prepared calls. The structures are mirrored in calls.py.
+
+   A generated kernel sees only dense runs of elements. Shapes, strides, broadcasting and the sum
+   over workers are all dealt with here, a tile at a time, so no size ever needs a new kernel. */
+
+#include <stdint.h>
+#include <string.h>
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
+enum { MOST_AXES = 8, TILE = 1024, TILE_BYTES = TILE * 8 + 64 };
+
+typedef void Body(int64_t count, char **operands);
+typedef void Fold(int64_t rows, int64_t columns, const char *tile, char *target,
+                  int64_t row_stride, int64_t column_stride);
+
+typedef struct {
+    char *data;
+    int64_t itemsize;
+    int64_t is_scalar;
+    int64_t is_float;
+    int64_t addends; /* if above 1, the operand is the sum of so many dense arrays... */
+    int64_t addend_stride; /* ...this many bytes apart: one in each worker's bucket */
+    int64_t strides[MOST_AXES];
+} Operand;
+
+typedef struct {
+    Body *body; /* null for a plain copy */
+    Fold *fold; /* if set, the last output is a reduction */
+    int64_t identity, reduced_count;
+    int64_t flushes_denormals;
+    int64_t axes, shape[MOST_AXES]; /* at least two axes, none empty */
+    int64_t inputs, outputs;
+    Operand *operands;
+} Loop;
+
+typedef struct {
+    void (*function)(const void *);
+    const void *argument;
+} Call;
+
+#define GATHER(T)                                                                     \
+    for (int64_t row = 0; row < rows; row++, source += row_stride) {                  \
+        T *restrict out = (T *)tile + row * columns;                                  \
+        if (column_stride == 0) {                                                     \
+            T element = *(const T *)source;                                           \
+            for (int64_t i = 0; i < columns; i++) out[i] = element;                   \
+        } else if (column_stride == sizeof(T)) {                                      \
+            memcpy(out, source, columns * sizeof(T));                                 \
+        } else {                                                                      \
+            for (int64_t i = 0; i < columns; i++)                                     \
+                out[i] = *(const T *)(source + i * column_stride);                    \
+        }                                                                             \
+    }
+
+static void gather(char *tile, const char *source, int64_t itemsize, int64_t rows, int64_t columns,
+                   int64_t row_stride, int64_t column_stride) {
+    switch (itemsize) {
+    case 1: GATHER(uint8_t) break;
+    case 2: GATHER(uint16_t) break;
+    case 4: GATHER(uint32_t) break;
+    default: GATHER(uint64_t)
+    }
+}
+
+/* Always in rank order, so that every worker rounds alike. */
+#define ADD_UP(T)                                                                     \
+    for (int64_t addend = 1; addend < operand->addends; addend++) {                   \
+        const T *so_far = (const T *)(addend == 1 ? source : tile);                   \
+        const T *next = (const T *)(source + addend * operand->addend_stride);        \
+        _Pragma("omp simd") for (int64_t i = 0; i < count; i++)                       \
+            ((T *)tile)[i] = so_far[i] + next[i];                                     \
+    }
+
+static void add_up(char *tile, const char *source, const Operand *operand, int64_t count) {
+    if (!operand->is_float) ADD_UP(int64_t)
+    else if (operand->itemsize == 4) ADD_UP(float)
+    else ADD_UP(double)
+}
+
+/* Where a dense tile of an input can be read: in place if possible, and otherwise in `spare`. */
+static char *stage(const Operand *operand, char *source, int64_t last_axis, int64_t rows,
+                   int64_t columns, char *spare) {
+    int64_t row_stride = operand->strides[last_axis - 1];
+    int64_t column_stride = operand->strides[last_axis];
+    if (operand->addends > 1) {
+        add_up(spare, source, operand, operand->is_scalar ? 1 : rows * columns);
+        return spare;
+    }
+    int is_dense = column_stride == operand->itemsize &&
+                   (rows == 1 || row_stride == columns * operand->itemsize);
+    if (operand->is_scalar || is_dense) return source;
+    gather(spare, source, operand->itemsize, rows, columns, row_stride, column_stride);
+    return spare;
+}
+
+static void run_plane(const Loop *loop, char **origins) {
+    const int64_t count = loop->inputs + loop->outputs, last = loop->axes - 1;
+    const int64_t all_rows = loop->shape[last - 1], all_columns = loop->shape[last];
+    const int64_t tile_columns = all_columns < TILE ? all_columns : TILE;
+    const int64_t tile_rows = TILE / tile_columns;
+    _Alignas(64) char spare[loop->inputs + 1][TILE_BYTES];
+    char *tiles[count], *sources[count];
+    memset(sources, 0, sizeof sources);
+
+    for (int64_t row = 0; row < all_rows; row += tile_rows) {
+        for (int64_t column = 0; column < all_columns; column += tile_columns) {
+            int64_t rows = all_rows - row < tile_rows ? all_rows - row : tile_rows;
+            int64_t columns = all_columns - column < TILE ? all_columns - column : TILE;
+            for (int64_t k = 0; k < count; k++) {
+                const Operand *operand = &loop->operands[k];
+                char *source = origins[k] + row * operand->strides[last - 1] +
+                               column * operand->strides[last];
+                if (k >= loop->inputs) tiles[k] = source;
+                else if (source != sources[k]) /* a repeated row, such as a bias, is staged once */
+                    tiles[k] = stage(operand, source, last, rows, columns, spare[k]);
+                sources[k] = source;
+            }
+            const Operand *final = &loop->operands[count - 1];
+            if (loop->fold) tiles[count - 1] = spare[loop->inputs];
+            if (loop->body) loop->body(rows * columns, tiles);
+            else if (loop->fold) tiles[1] = tiles[0];
+            else memmove(tiles[1], tiles[0], rows * columns * final->itemsize);
+            if (loop->fold)
+                loop->fold(rows, columns, tiles[count - 1], sources[count - 1],
+                           final->strides[last - 1], final->strides[last]);
+        }
+    }
+}
+
+void dpt_loop(const Loop *loop) {
+    const int64_t count = loop->inputs + loop->outputs;
+    if (loop->fold) {
+        const Operand *reduced = &loop->operands[count - 1];
+        gather(reduced->data, (const char *)&loop->identity, reduced->itemsize, 1,
+               loop->reduced_count, 0, 0);
+    }
+#ifdef __SSE__
+    unsigned control = _mm_getcsr();
+    if (loop->flushes_denormals) _mm_setcsr(control | _MM_FLUSH_ZERO_ON);
+#endif
+    int64_t planes = 1;
+    for (int64_t axis = 0; axis < loop->axes - 2; axis++) planes *= loop->shape[axis];
+    for (int64_t plane = 0; plane < planes; plane++) {
+        char *origins[count];
+        for (int64_t k = 0; k < count; k++) origins[k] = loop->operands[k].data;
+        for (int64_t axis = loop->axes - 3, rest = plane; axis >= 0; axis--) {
+            for (int64_t k = 0; k < count; k++)
+                origins[k] += rest % loop->shape[axis] * loop->operands[k].strides[axis];
+            rest /= loop->shape[axis];
+        }
+        run_plane(loop, origins);
+    }
+#ifdef __SSE__
+    if (loop->flushes_denormals) _mm_setcsr(control);
+#endif
+}
+
+typedef struct {
+    void *gemm; /* cblas_sgemm or cblas_dgemm, with 64-bit integers */
+    int64_t is_double, transpose_a, transpose_b, m, n, k;
+    const void *a; int64_t lda;
+    const void *b; int64_t ldb;
+    void *c; int64_t ldc;
+} Product;
+
+#define GEMM(T)                                                                                   \
+    ((void (*)(int, int, int, int64_t, int64_t, int64_t, T, const void *, int64_t, const void *,  \
+               int64_t, T, void *, int64_t))p->gemm)(                                             \
+        ROW_MAJOR, NO_TRANSPOSE + p->transpose_a, NO_TRANSPOSE + p->transpose_b, p->m, p->n, p->k, \
+        1, p->a, p->lda, p->b, p->ldb, 0, p->c, p->ldc)
+
+void dpt_product(const Product *p) {
+    enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111 };
+    if (p->is_double) GEMM(double);
+    else GEMM(float);
+}
+
+void dpt_run(const Call *calls) {
+    for (; calls->function; calls++) calls->function(calls->argument);
+}

@@ -1,0 +1,62 @@
+"""Builds the driver and generated kernels, and finds their addresses."""
+
+import ctypes
+import functools
+import platform
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from dpt.backends.build import BuildError, build
+from dpt.backends.cpu.codegen import NAME
+
+# Nothing here lets the compiler change a result: replicas must round alike wherever they run.
+_FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-ftree-vectorize",
+    "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
+    "-fopenmp-simd",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fno-strict-aliasing",
+    "-fwrapv",
+)
+
+_addresses: dict[str, int] = {}
+
+
+@functools.cache
+def driver() -> ctypes.CDLL | None:
+    """None, after one warning, where C cannot be compiled."""
+    try:
+        return build(Path(__file__).with_name("driver.c").read_text(), _FLAGS)
+    except BuildError as error:
+        warnings.warn(
+            "dpt is running on NumPy alone, with the same results but more slowly. Install a C "
+            f"compiler, or name one in CC. The cause: {error}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return None
+
+
+def load_kernels(sources: Iterable[str]) -> None:
+    """Build, in one run of the compiler, those that this process does not have yet."""
+    missing = sorted({source for source in sources if source not in _addresses})
+    if not missing:
+        return
+    header = Path(__file__).with_name("elements.h").read_text()
+    functions = [source.replace(NAME, f"kernel{i}") for i, source in enumerate(missing)]
+    library = build("\n".join([header, *functions]), _FLAGS)
+    for i, source in enumerate(missing):
+        _addresses[source] = address_of(library[f"kernel{i}"])
+
+
+def kernel_address(source: str | None) -> int | None:
+    return None if source is None else _addresses[source]
+
+
+def address_of(function: object) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value  # type: ignore[arg-type, return-value]

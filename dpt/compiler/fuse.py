@@ -1,0 +1,93 @@
+"""Merges chains of elementwise ops, and a reduction that ends one, into single loops."""
+
+from dataclasses import dataclass
+
+from dpt.ir.dims import Shape
+from dpt.ir.placement import Sharded
+from dpt.ir.program import Operation, Program, Value
+from dpt.ir.structural import FEED, FETCH, FUSED
+
+MOST_AXES = 8
+_MOST_OPS = 32
+
+
+@dataclass
+class _Loop:
+    position: int
+    extent: object
+    members: list[Operation]
+    """Last first."""
+
+
+def fuse(program: Program) -> Program:
+    """An op sinks into the loop of its first reader, if that runs over the same elements."""
+    consumers = program.consumers()
+    loops: dict[Operation, _Loop] = {}
+    runs_at: dict[Operation, int] = {}
+    for position, operation in reversed(list(enumerate(program))):
+        runs_at[operation] = position
+        if not _fits_a_loop(operation):
+            continue
+        reader = min(consumers[operation.output], key=runs_at.__getitem__)
+        loop, extent = loops.get(reader), _extent(operation)
+        joins = loop and operation.op.elementwise and len(loop.members) < _MOST_OPS
+        if loop is None or not joins or loop.extent != extent:
+            loop = _Loop(position, extent, [])
+        loop.members.append(operation)
+        loops[operation], runs_at[operation] = loop, loop.position
+
+    result = Program()
+    for position, operation in enumerate(program):
+        if operation not in loops:
+            result.operations.append(operation)
+        elif position == (loop := loops[operation]).position:
+            members = loop.members[::-1]
+            escaping = [
+                member.output
+                for member in members
+                if any(loops.get(user) is not loop for user in consumers[member.output])
+            ]
+            result.operations.append(_fused(members, escaping))
+    return result
+
+
+def as_loop(operation: Operation) -> Operation:
+    return _fused([operation], [operation.output]) if _fits_a_loop(operation) else operation
+
+
+def reduction_of(loop: Operation) -> Operation | None:
+    """The reduction that gives a fused op's last output, if there is one."""
+    return next((member for member in loop.attrs["body"] if member.op.folds), None)
+
+
+def domain_of(loop: Operation) -> Shape:
+    """The shape that a fused op runs over, in the whole batch."""
+    reduction = reduction_of(loop)
+    return (
+        reduction.inputs[0].shape if reduction else loop.attrs["body"].of(FETCH)[0].inputs[0].shape
+    )
+
+
+def _fits_a_loop(operation: Operation) -> bool:
+    if not (operation.op.expression or operation.op.folds):
+        return False
+    # C compilers differ too much about half precision; the array kernels handle it.
+    values = (*operation.inputs, *operation.outputs)
+    return all(value.dtype.char != "e" and len(value.shape) <= MOST_AXES for value in values)
+
+
+def _extent(operation: Operation) -> object:
+    value = operation.inputs[0] if operation.op.folds else operation.output
+    return value.shape, value.placement if isinstance(value.placement, Sharded) else None
+
+
+def _fused(members: list[Operation], outputs: list[Value]) -> Operation:
+    inner = {member.output for member in members}
+    inputs = dict.fromkeys(x for member in members for x in member.inputs if x not in inner)
+    body = Program()
+    for value in inputs:
+        body.add(FEED, (), value)
+    body.operations += members
+    for value in outputs:
+        body.add(FETCH, [value])
+    return Operation(FUSED, tuple(inputs), tuple(outputs), {"body": body}, members[-1].source)

@@ -1,0 +1,137 @@
+"""Decides where each value of a shard's program lives. This is the only pass that overwrites."""
+
+import bisect
+from dataclasses import dataclass, field
+
+from dpt.compiler.fuse import reduction_of
+from dpt.compiler.schedule import can_fail
+from dpt.ir.program import Operation, Program, Value
+from dpt.ir.structural import ALL_REDUCE, CONSTANT, FEED, FETCH, FUSED, LOAD, STORE
+from dpt.tensor.storage import ALIGNMENT
+
+
+@dataclass
+class MemoryPlan:
+    """Constants and views need no place of their own."""
+
+    state: dict[Value, str] = field(default_factory=dict)
+    """Values that are the named state itself: loaded from it, or computed straight into it."""
+    bucketed: dict[Value, int] = field(default_factory=dict)
+    """Offsets in the memory that is all-reduced. They are the same in every shard."""
+    totals: dict[Value, int] = field(default_factory=dict)
+    """For the results of an all-reduce, the offsets of what they are the totals of."""
+    scratch: dict[Value, int] = field(default_factory=dict)
+    buckets: dict[Operation, slice] = field(default_factory=dict)
+    bucket_bytes: int = 0
+    scratch_bytes: int = 0
+
+
+def plan_memory(program: Program, reuse: bool) -> MemoryPlan:
+    return _Planner(program, reuse).plan
+
+
+class _Planner:
+    def __init__(self, program: Program, reuse: bool) -> None:
+        self.plan = MemoryPlan()
+        self._reuse = reuse
+        self._owner: dict[Value, Value] = {}
+        """The value whose memory each one is a view of; itself if it has memory of its own."""
+        self._last_use: dict[Value, int] = {}
+        self._find_lifetimes(program)
+        self._fill_buckets(program)
+        self._place_state(program)
+        self._place_scratch(program)
+
+    def _find_lifetimes(self, program: Program) -> None:
+        end = len(program.operations)
+        for position, operation in enumerate(program):
+            for value in operation.inputs:
+                owner = self._owner[value]
+                use = end if operation.op in (FETCH, STORE) else position
+                self._last_use[owner] = max(self._last_use[owner], use)
+            for value in operation.outputs:
+                self._owner[value] = (
+                    self._owner[operation.inputs[0]] if operation.op.view else value
+                )
+                self._last_use[value] = position
+
+    def _fill_buckets(self, program: Program) -> None:
+        plan = self.plan
+        for operation in program.of(ALL_REDUCE):
+            start = plan.bucket_bytes
+            for value, total in zip(operation.inputs, operation.outputs, strict=True):
+                plan.bucketed[self._owner[value]] = plan.totals[total] = plan.bucket_bytes
+                plan.bucket_bytes += _padded(value)
+            plan.buckets[operation] = slice(start, plan.bucket_bytes)
+
+    def _place_state(self, program: Program) -> None:
+        """Write a new version over the old one if the step can no longer fail or need the old."""
+        loaded = {load.attrs["name"]: load.output for load in program.of(LOAD)}
+        self.plan.state = {value: name for name, value in loaded.items()}
+        stored = {store.inputs[0]: store.attrs["name"] for store in program.of(STORE)}
+        commit = max((i for i, operation in enumerate(program) if can_fail(operation)), default=-1)
+        for position, operation in enumerate(program):
+            if position <= commit or not _computes(operation):
+                continue
+            for value in filter(stored.__contains__, operation.outputs):
+                old = loaded.get(stored[value])
+                if (
+                    old is None
+                    or self._last_use[old] < position
+                    or self._can_replace(old, value, operation, position)
+                ):
+                    self.plan.state[value] = stored[value]
+
+    def _place_scratch(self, program: Program) -> None:
+        plan = self.plan
+        live: list[tuple[int, int, Value]] = []  # start, stop and occupant, by address
+
+        def occupy(value: Value, start: int) -> None:
+            plan.scratch[value] = start
+            bisect.insort(live, (start, start + _padded(value), value), key=lambda b: b[:2])
+            plan.scratch_bytes = max(plan.scratch_bytes, start + _padded(value))
+
+        def first_gap(value: Value) -> int:
+            start = 0
+            for taken, stop, _ in live:
+                if taken - start >= _padded(value):
+                    break
+                start = max(start, stop)
+            return start
+
+        for feed in program.of(FEED):  # all are written before the first operation
+            occupy(feed.output, first_gap(feed.output))
+        for position, operation in enumerate(program):
+            if not _computes(operation):
+                continue
+            if self._reuse:
+                live[:] = [block for block in live if self._last_use[block[2]] >= position]
+            spare = [x for x in operation.inputs if self._reuse and x in plan.scratch]
+            for value in operation.outputs:
+                if value in plan.state or value in plan.bucketed:
+                    continue
+                old = next(
+                    (x for x in spare if self._can_replace(x, value, operation, position)), None
+                )
+                if old:
+                    spare.remove(old)
+                occupy(value, plan.scratch[old] if old else first_gap(value))
+
+    def _can_replace(self, old: Value, new: Value, operation: Operation, position: int) -> bool:
+        """A loop reads each element before writing it, so it may overwrite an input it ends."""
+        return (
+            operation.op is FUSED
+            and self._last_use[old] == position
+            and (old.shape, old.dtype) == (new.shape, new.dtype)
+            and [x for x in operation.inputs if self._owner[x] is old] == [old]
+            and not (new is operation.outputs[-1] and reduction_of(operation))
+        )
+
+
+def _computes(operation: Operation) -> bool:
+    """Whether it writes its outputs to memory that it is given."""
+    return not operation.op.view and operation.op not in (FEED, LOAD, CONSTANT, ALL_REDUCE)
+
+
+def _padded(value: Value) -> int:
+    return -(-value.nbytes // ALIGNMENT) * ALIGNMENT

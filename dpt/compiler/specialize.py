@@ -1,0 +1,78 @@
+"""Binds a program's symbols to the sizes of its feeds, and drops what then need not run."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dpt.ir.dims import Symbol, substitute
+from dpt.ir.program import Operation, Program, Value
+from dpt.ir.structural import CONSTANT, STORE
+
+
+def specialize(program: Program, sizes: Mapping[Symbol, int]) -> Program:
+    """Shapes are inferred afresh, so this is where feeds that do not fit together are refused."""
+    result = Program()
+    bound: dict[Value, Value] = {}
+    for operation in program:
+        inputs = tuple(bound[value] for value in operation.inputs)
+        attrs = {key: substitute(item, sizes) for key, item in operation.attrs.items()}
+        for value in operation.outputs:
+            bound[value] = value.replace(shape=substitute(value.shape, sizes))
+        outputs = tuple(bound[value] for value in operation.outputs)
+        specialized = operation.replace(inputs=inputs, outputs=outputs, attrs=attrs)
+        try:
+            _check(operation, specialized)
+        except ValueError as error:
+            raise ValueError(f"{error} (at {operation.source})") from None
+        result.operations.append(specialized)
+    return result
+
+
+def _check(declared: Operation, bound: Operation) -> None:
+    if bound.op.infer is None:
+        return
+    shape = bound.op.result_type(bound.inputs, bound.attrs).shape
+    # The gradient was derived for sizes that are equal, so a symbol may not turn out to stretch.
+    stretched = bound.op.elementwise and any(
+        isinstance(dim, Symbol) and size != full
+        for before, after in zip(declared.inputs, bound.inputs, strict=True)
+        for dim, size, full in zip(before.shape[::-1], after.shape[::-1], shape[::-1], strict=False)
+    )
+    if stretched or shape != bound.output.shape:
+        shapes = " and ".join(str(list(value.shape)) for value in bound.inputs)
+        raise ValueError(f"{bound.op}: shapes {shapes} must agree wherever they were declared -1")
+
+
+def prune(program: Program) -> Program:
+    """Keep only what leads to a fetch, a check or the last store to some state."""
+    kept: list[Operation] = []
+    needed: set[Value] = set()
+    stored: set[str] = set()
+    for operation in reversed(program.operations):
+        if operation.op is STORE:
+            if operation.attrs["name"] in stored:
+                continue
+            stored.add(operation.attrs["name"])
+        if operation.op.effect or not needed.isdisjoint(operation.outputs):
+            kept.append(operation)
+            needed.update(operation.inputs)
+    return Program(reversed(kept))
+
+
+def fold_constants(program: Program) -> Program:
+    """Evaluate scalar arithmetic on constants, and ops with no inputs, once and for all."""
+    result = Program()
+    known: dict[Value, np.ndarray] = {}
+    for operation in program:
+        op = operation.op
+        foldable = op.kernel and not op.effect and all(x in known for x in operation.inputs)
+        if foldable and not (operation.inputs and operation.output.shape):
+            output = operation.output
+            arrays = [known[value] for value in operation.inputs]
+            array = op.evaluate(arrays, operation.attrs, output.dtype)
+            result.add(CONSTANT, (), output, operation.source, value=array)
+            if not output.shape:
+                known[output] = array
+        else:
+            result.operations.append(operation)
+    return prune(result)

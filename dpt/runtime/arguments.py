@@ -1,0 +1,64 @@
+"""Sorts a call's arguments into what is fed at run time and what selects a trace."""
+
+import enum
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from dpt.runtime.feeds import Dealt, Feed, feed_of
+from dpt.runtime.nesting import is_named_tuple
+from dpt.tensor.tensor import Tensor
+
+_BY_VALUE = (bool, int, str, bytes, type(None), range, enum.Enum, np.generic, np.dtype)
+
+
+class Identity:
+    """An argument that selects a trace by being the very same object, such as a model."""
+
+    def __init__(self, item: object) -> None:
+        self.item = item
+
+    def __hash__(self) -> int:
+        return id(self.item)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and other.item is self.item
+
+
+class Arguments:
+    def __init__(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.feeds: list[Feed] = []
+        self.sources: list[Any] = []
+        """The argument behind each feed. They come in the order of `map_leaves`."""
+        self.objects: list[object] = []
+        self.signature = (self._sort(positional), self._sort(keywords) if keywords else None)
+
+    def _sort(self, item: Any) -> tuple[Any, ...] | Identity:
+        kind = type(item)
+        if kind is tuple or kind is list or is_named_tuple(item):
+            return kind, *[self._sort(part) for part in item]
+        if kind is dict or kind is OrderedDict:
+            return kind, *[(key, self._sort(part)) for key, part in item.items()]
+        if not is_fed(item):
+            if isinstance(item, _BY_VALUE):
+                return kind, item
+            self.objects.append(item)
+            return Identity(item)
+        self.sources.append(item)
+        if isinstance(item, Tensor):
+            feed = feed_of(item._data)
+            self.feeds.append(feed)
+            placement = feed.placement if isinstance(feed, Dealt) else None
+            return feed.shape, feed.dtype, item._firmness, item._stop_gradient, placement
+        array = np.asarray(item)
+        self.feeds.append(array)
+        return array.shape, array.dtype, isinstance(item, np.ndarray)
+
+
+def is_fed(item: object) -> bool:
+    """Tensors with a life of their own, such as parameters, are captured and not fed."""
+    if isinstance(item, Tensor):
+        is_fresh = item._stop_gradient or (item._origin is None and item._grad is None)
+        return is_fresh and not item.persistable
+    return isinstance(item, np.ndarray | float | np.floating)

@@ -1,0 +1,82 @@
+"""The kinds of input that a step takes: whole arrays, and batches that arrive in shards."""
+
+import functools
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+import collectives
+from dpt.ir.placement import Sharded
+from dpt.ir.program import describe
+from dpt.tensor.storage import Storage
+
+_SAMPLED_ELEMENTS = 64
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class Dealt:
+    """A batch of which this worker holds its own rows. Outside a step it reads the rest."""
+
+    def __init__(
+        self,
+        own: np.ndarray,
+        placement: Sharded,
+        read: Callable[[], np.ndarray],
+        digest: Callable[[], int],
+    ) -> None:
+        self.own, self.placement, self.read = own, placement, read
+        self.digest = digest
+        """Something that is equal on workers whose rows come from the same whole batch."""
+        self.shape = (sum(placement.split), *own.shape[1:])
+        self.dtype = own.dtype
+
+
+@dataclass
+class Local:
+    """Rows that the user dealt to this worker. Outside a step they are all there is."""
+
+    rows: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.shape, self.dtype = self.rows.shape, self.rows.dtype
+
+    def read(self) -> np.ndarray:
+        return self.rows
+
+    def join(self) -> "Feed":
+        """Learn from the other workers what the whole batch is."""
+        comm = collectives.init()
+        row = describe(np.empty((0, *self.shape[1:]), self.dtype)).replace("[0", "[*")
+        split = tuple(comm._counts(f"a step on local rows of {row}", len(self.rows)))
+        return Dealt(self.rows, Sharded(0, split), self.read, int) if sum(split) else self.rows
+
+
+Feed: TypeAlias = np.ndarray | Dealt
+
+
+def feed_of(source: object) -> Feed:
+    """What a step is given for a tensor's elements."""
+    if isinstance(source, Storage):
+        return source.read()
+    if isinstance(source, Dealt):
+        return source
+    return source.join() if isinstance(source, Local) else source.read()  # type: ignore[attr-defined]
+
+
+def full_digest(array: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def sampled_digest(array: np.ndarray) -> int:
+    """From a few elements, spread so that no row length lines them up."""
+    if array.size <= _SAMPLED_ELEMENTS:
+        return zlib.crc32(array.tobytes())
+    return zlib.crc32(array.flat[_sample_positions(array.size)].tobytes())
+
+
+@functools.lru_cache(maxsize=256)
+def _sample_positions(size: int) -> np.ndarray:
+    return np.sort(np.arange(_SAMPLED_ELEMENTS) * _GOLDEN_RATIO % 1 * size).astype(np.intp)

@@ -1,0 +1,27 @@
+"""Arguments and results may be tuples, lists and dicts of tensors, nested to any depth."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+
+def map_leaves(function: Callable[[Any, str], Any], item: Any, path: str = "") -> Any:
+    """A like structure, with each leaf replaced by `function(leaf, its path)`."""
+    kind = type(item)
+    if kind in (dict, OrderedDict):
+        return kind((key, map_leaves(function, x, f"{path}[{key!r}]")) for key, x in item.items())
+    if kind in (tuple, list) or is_named_tuple(item):
+        parts = [map_leaves(function, x, f"{path}[{i}]") for i, x in enumerate(item)]
+        return kind(*parts) if is_named_tuple(item) else kind(parts)
+    return function(item, path)
+
+
+def is_named_tuple(item: object) -> bool:
+    return isinstance(item, tuple) and hasattr(item, "_fields")
+
+
+def leaves(item: Any) -> dict[str, Any]:
+    """The leaves, by path."""
+    found: dict[str, Any] = {}
+    map_leaves(lambda leaf, path: found.setdefault(path, leaf), item)
+    return found

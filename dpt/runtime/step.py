@@ -1,0 +1,73 @@
+"""A step: a whole-batch program with concrete shapes, and the state that it works on."""
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpt.ir.placement import Sharded
+from dpt.ir.program import Operation, Program, Value, describe
+from dpt.ir.structural import FEED, LOAD, STORE
+from dpt.runtime.feeds import Dealt, Feed, full_digest
+from dpt.tensor.storage import Storage
+
+
+@dataclass(frozen=True)
+class Options:
+    """Choices that change how a step runs, but not its result."""
+
+    bucket_bytes: int = 25 * 2**20
+    reuse_memory: bool = True
+
+
+@dataclass(eq=False)
+class Step:
+    program: Program
+    state: dict[str, Storage]
+    dealt: dict[str, Sharded]
+    """The feeds that arrive in shards."""
+    options: Options
+
+    @functools.cached_property
+    def feed_names(self) -> list[str]:
+        return [feed.attrs["name"] for feed in self.program.of(FEED)]
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(repr([line for line, _ in self.outline()]).encode()).digest()[:8]
+
+    def outline(self) -> list[tuple[str, str]]:
+        """What must be the same on all workers, line by line, each with its place in the source.
+
+        Names are left out: they shift when one worker builds a layer that the others do not.
+        """
+        numbers: dict[Value | str, int] = {name: i for i, name in enumerate(self.state)}
+        lines: list[tuple[str, str]] = []
+        for operation in self.program:
+            numbers |= dict.fromkeys(operation.outputs, len(lines))
+            lines.append((self._outline(operation, numbers), operation.source))
+        return [*lines, (repr(self.options), "")]
+
+    def _outline(self, operation: Operation, numbers: Mapping[Value | str, int]) -> str:
+        attrs = dict(operation.attrs)
+        if operation.op is FEED:
+            attrs["name"] = (attrs["name"] if attrs["rows"] else "", self.dealt.get(attrs["name"]))
+        elif operation.op in (LOAD, STORE):
+            attrs["name"] = numbers[attrs["name"]]
+        for key, item in attrs.items():
+            if isinstance(item, np.ndarray):
+                attrs[key] = item.item() if item.size == 1 else f"checksum {full_digest(item):x}"
+        arguments = [f"#{numbers[value]}" for value in operation.inputs]
+        arguments += [f"{key}={item}" for key, item in attrs.items()]
+        results = "".join(f" -> {describe(value)}" for value in operation.outputs)
+        return f"{operation.op}({', '.join(arguments)}){results}"
+
+
+def state_names(program: Program) -> list[str]:
+    return list(dict.fromkeys(operation.attrs["name"] for operation in program.of(LOAD, STORE)))
+
+
+def placements_of(feeds: Mapping[str, Feed]) -> dict[str, Sharded]:
+    return {name: feed.placement for name, feed in feeds.items() if isinstance(feed, Dealt)}

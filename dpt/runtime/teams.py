@@ -1,0 +1,56 @@
+"""Chooses who runs a step: the launched workers, this process and its helpers, or it alone."""
+
+import functools
+import os
+import threading
+from collections.abc import Mapping
+
+import numpy as np
+
+import collectives
+from collectives import environment
+from dpt.runtime.feeds import Feed
+from dpt.runtime.helpers import HelpedTeam
+from dpt.runtime.step import Step
+from dpt.runtime.team import Team
+from launch import cores
+
+_helped: dict[int, HelpedTeam] = {}
+_one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
+
+
+def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) -> list[np.ndarray]:
+    """`workers` takes the place of CPU_NUM. A launcher overrides both."""
+    with _one_step_at_a_time:
+        return current_team(workers).run(step, feeds)
+
+
+def report(step: Step | None, workers: int | None = None) -> str:
+    """Print, and return, what the step sends between workers."""
+    if step is None:
+        raise RuntimeError("There is nothing to explain yet: run the step once first.")
+    text = current_team(workers).plan(step).report
+    print(text)
+    return text
+
+
+def current_team(workers: int | None = None) -> Team:
+    if _is_launched():
+        return _world()
+    size = workers or cores.cpu_num() or 1
+    if size == 1:
+        return _world()
+    team = _helped.get(size)
+    if team is None or not team.is_open or team.owner != os.getpid():
+        team = _helped[size] = HelpedTeam(size)
+    return team
+
+
+@functools.cache
+def _is_launched() -> bool:
+    return environment.membership() is not None
+
+
+@functools.cache
+def _world() -> Team:
+    return Team(collectives.init())

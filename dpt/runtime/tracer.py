@@ -1,0 +1,84 @@
+"""Records one run of a step's body, leaving every tensor from outside as it was."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dpt.ir.op import Type
+from dpt.ir.program import Value
+from dpt.ir.structural import FEED, FETCH
+from dpt.tensor.mode import mode, user_line
+from dpt.tensor.recorder import Recorder
+from dpt.tensor.storage import Source, Storage
+from dpt.tensor.tensor import Firmness, Tensor
+
+
+class TraceError(RuntimeError, TypeError):
+    """A step's body did something that a compiled step cannot repeat."""
+
+
+def untraceable(what: str, remedy: str) -> TraceError:
+    return TraceError(
+        f"{user_line()}: {what}, but the body of a data_parallel step runs only once, to be "
+        f"compiled. {remedy} Or decorate it with @dpt.data_parallel(trace=False)."
+    )
+
+
+class Tracer(Recorder):
+    is_step = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.observed: dict[tuple[int, str], tuple[Tensor, Any]] = {}
+        """Fields of outside tensors that the body read, as they were when it began."""
+        self.written: dict[tuple[int, str], tuple[Tensor, Any]] = {}
+        """Fields of outside tensors that the body set, as it left them."""
+        self.gradient_feeds: dict[str, Tensor] = {}
+        """Outside tensors whose accumulated gradient is an input."""
+        self._gradients: dict[Tensor, Tensor] = {}
+        self._fetches: dict[Value, int] = {}
+
+    def feed(self, name: str, kind: Type, firmness: Firmness, rows: bool) -> Tensor:
+        value = self.record(FEED, (), {"name": name, "rows": rows}, kind, name)
+        return Tensor(value, firmness)
+
+    def fetch(self, tensor: Tensor) -> int:
+        """Make the tensor a result of the step, and return its position among them."""
+        value = self.value_of(tensor)
+        if value not in self._fetches:
+            self._fetches[value] = len(self._fetches)
+            self.program.add(FETCH, [value], None, user_line())
+        return self._fetches[value]
+
+    def read_field(self, tensor: Tensor, field: str) -> Any:
+        if isinstance(tensor._data, Value):
+            return getattr(tensor, field)
+        key = id(tensor), field
+        if key in self.written:
+            return self.written[key][1]
+        _, content = self.observed.setdefault(key, (tensor, getattr(tensor, field)))
+        return self._gradient_feed(tensor) if isinstance(content, Tensor) else content
+
+    def write_field(self, tensor: Tensor, field: str, content: Any) -> None:
+        if isinstance(tensor._data, Value):
+            setattr(tensor, field, content)
+        else:
+            self.written[id(tensor), field] = tensor, content
+
+    def _gradient_feed(self, tensor: Tensor) -> Tensor:
+        if tensor not in self._gradients:
+            name = self.fresh_name(f"{tensor.name}@GRAD")
+            kind = Type(tensor.dims, tensor.dtype)
+            self._gradients[tensor] = self.feed(name, kind, Firmness.TENSOR, rows=False)
+            self.gradient_feeds[name] = tensor
+            self.written[id(tensor), "_grad"] = tensor, self._gradients[tensor]
+        return self._gradients[tensor]
+
+    def check_readable(self, tensor: Tensor) -> None:
+        raise untraceable(
+            "Python needs the elements of a tensor here",
+            "Choose with dpt.where, and return whatever should be printed or kept.",
+        )
+
+    def new_state(self, name: str, kind: Type, initial: Callable[[], Tensor]) -> Source:
+        with mode.using(recorder=None):
+            return Storage(initial()._read())

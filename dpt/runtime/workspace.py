@@ -1,0 +1,39 @@
+"""Memory that all plans share, since only one runs at a time. It grows to the largest need."""
+
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from dpt.tensor.storage import aligned_empty
+
+_PAGE = 4096
+
+
+class Tenant(Protocol):
+    def evict(self) -> None:
+        """Drop every view of the workspace, which is about to be replaced."""
+
+
+def private_bytes(count: int) -> np.ndarray:
+    return aligned_empty((count,), np.dtype(np.uint8))
+
+
+class Workspace:
+    def __init__(self, allocate: Callable[[int], np.ndarray] = private_bytes, slots: int = 1):
+        self._allocate = allocate
+        self._slots = np.empty((slots, 0), np.uint8)
+        self._tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
+
+    def reserve(self, nbytes: int, tenant: Tenant) -> np.ndarray:
+        """Bytes of shape (slots, at least `nbytes`), valid until the tenant is evicted."""
+        slots, capacity = self._slots.shape
+        if nbytes > capacity:
+            for other in list(self._tenants):
+                other.evict()
+            # Pages cost nothing until they are touched, so growing in big steps is free.
+            capacity = -(-max(nbytes, 2 * capacity) // _PAGE) * _PAGE
+            self._slots = self._allocate(slots * capacity).reshape(slots, capacity)
+        self._tenants.add(tenant)
+        return self._slots

@@ -1,0 +1,16 @@
+"""The environment variables that dpt itself reads. The launcher's are in `launch.cores`."""
+
+import os
+import shlex
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """Where built kernels and downloads are kept."""
+    return Path(os.environ.get("DPT_CACHE_DIR") or platformdirs.user_cache_dir("dpt")).absolute()
+
+
+def c_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or "cc")
