@@ -1,0 +1,5 @@
+"""Public data sets."""
+
+from dpt.dataset import mnist
+
+__all__ = ["mnist"]

@@ -1,0 +1,15 @@
+"""Getting data into steps."""
+
+from dpt.io.datasets import Dataset, Subset, TensorDataset, random_split
+from dpt.io.loader import DataLoader, local
+from dpt.io.readers import DataFeeder
+
+__all__ = [
+    "DataFeeder",
+    "DataLoader",
+    "Dataset",
+    "Subset",
+    "TensorDataset",
+    "local",
+    "random_split",
+]

@@ -1,0 +1,71 @@
+"""Readers: functions that return an iterator of samples, and the feeds made from their batches."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dpt.places import CPUPlace
+from dpt.static.program import Program, default_main_program
+from dpt.tensor.tensor import Tensor
+
+
+def batch(
+    reader: Callable[[], Iterable[Any]] | Iterable[Any], batch_size: int, drop_last: bool = False
+) -> Callable[[], Iterator[list[Any]]]:
+    """A reader of lists of samples, from a reader or a data set."""
+    if operator.index(batch_size) < 1:
+        raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
+
+    def batches() -> Iterator[list[Any]]:
+        samples = iter(reader() if callable(reader) else reader)
+        while group := list(itertools.islice(samples, batch_size)):
+            if len(group) == batch_size or not drop_last:
+                yield group
+
+    return batches
+
+
+class DataFeeder:
+    """Makes the feed of `Executor.run` from samples that have a field for each of `feed_list`."""
+
+    def __init__(
+        self,
+        feed_list: Sequence[Tensor | str],
+        place: CPUPlace | None = None,
+        program: Program | None = None,
+    ) -> None:
+        block = (program or default_main_program()).block(0)
+        self._inputs = [block.var(x) if isinstance(x, str) else x for x in feed_list]
+        self.place = place or CPUPlace()
+
+    def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray]:
+        samples = list(iterable)
+        for sample in samples:
+            if len(sample) != len(self._inputs):
+                names = [x.name for x in self._inputs]
+                raise ValueError(f"A sample has {len(sample)} fields, but the inputs are {names}.")
+        return {
+            x.name: _column(x, [sample[position] for sample in samples])
+            for position, x in enumerate(self._inputs)
+        }
+
+
+def _column(variable: Tensor, fields: list[Any]) -> np.ndarray:
+    """Each field takes the shape of one row, so a bare label fits an input of shape [-1, 1]."""
+    arrays, row = [np.asarray(field) for field in fields], variable.shape[1:]
+    shapes = {array.shape for array in arrays}
+    is_fixed = -1 not in row
+    if len(shapes) > 1 or (is_fixed and any(math.prod(s) != math.prod(row) for s in shapes)):
+        raise ValueError(
+            f"The input {variable.name!r} has rows of shape {row}, but the samples have "
+            f"{sorted(map(list, shapes))}. Check the order of feed_list."
+        )
+    column = np.array(arrays)
+    if is_fixed:
+        column = column.reshape(len(arrays), *row)
+    is_lossless = np.can_cast(column.dtype, variable.dtype, "same_kind") or not column.size
+    return column.astype(variable.dtype) if is_lossless else column

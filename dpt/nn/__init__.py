@@ -1,0 +1,63 @@
+"""Layers."""
+
+from dpt.nn import functional, initializer
+from dpt.nn.containers import LayerList, Sequential
+from dpt.nn.dense import Flatten, Identity, Linear
+from dpt.nn.layer import Layer
+from dpt.nn.stateless import (
+    ELU,
+    GELU,
+    SELU,
+    CrossEntropyLoss,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    L1Loss,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    MSELoss,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    Silu,
+    Softmax,
+    Softplus,
+    Softsign,
+    Swish,
+    Tanh,
+)
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "SELU",
+    "CrossEntropyLoss",
+    "Flatten",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "Identity",
+    "L1Loss",
+    "Layer",
+    "LayerList",
+    "LeakyReLU",
+    "Linear",
+    "LogSigmoid",
+    "LogSoftmax",
+    "MSELoss",
+    "Mish",
+    "ReLU",
+    "ReLU6",
+    "Sequential",
+    "Sigmoid",
+    "Silu",
+    "Softmax",
+    "Softplus",
+    "Softsign",
+    "Swish",
+    "Tanh",
+    "functional",
+    "initializer",
+]

@@ -1,0 +1,77 @@
+"""Layers that hold other layers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from dpt.nn.layer import Layer
+
+
+class _Container(Layer):
+    def __iter__(self) -> Iterator[Layer]:
+        return self.children()
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class Sequential(_Container):
+    """Calls layers in order. Each is given alone, or as a (name, layer) pair."""
+
+    def __init__(self, *layers: Layer | tuple[str, Layer]) -> None:
+        super().__init__()
+        for position, entry in enumerate(layers):
+            named = entry if isinstance(entry, tuple | list) else (str(position), entry)
+            self.add_sublayer(*named)
+
+    def __getitem__(self, key: int | str | slice) -> Any:
+        if isinstance(key, slice):
+            return Sequential(*list(self.named_children())[key])
+        return dict(self.named_children())[key] if isinstance(key, str) else list(self)[key]
+
+    def __setitem__(self, key: int | str, layer: Layer) -> None:
+        names = [name for name, _ in self.named_children()]
+        self.add_sublayer(key if isinstance(key, str) else names[key], layer)
+
+    def forward(self, input: Any) -> Any:
+        for layer in self:
+            input = layer(input)
+        return input
+
+
+class LayerList(_Container):
+    """A list whose layers count as sublayers, as those of a plain list do not."""
+
+    def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
+        super().__init__()
+        self.extend(sublayers or ())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return LayerList(list(self)[index]) if isinstance(index, slice) else list(self)[index]
+
+    def __setitem__(self, index: int, sublayer: Layer) -> None:
+        self.add_sublayer(str(range(len(self))[index]), sublayer)
+
+    def __delitem__(self, index: int | slice) -> None:
+        layers = list(self)
+        del layers[index]
+        self._refill(layers)
+
+    def append(self, sublayer: Layer) -> Self:
+        return self.extend([sublayer])
+
+    def extend(self, sublayers: Iterable[Layer]) -> Self:
+        for position, sublayer in enumerate(list(sublayers), len(self)):
+            self.add_sublayer(str(position), sublayer)
+        return self
+
+    def insert(self, index: int, sublayer: Layer) -> None:
+        layers = list(self)
+        layers.insert(index, sublayer)
+        self._refill(layers)
+
+    def _refill(self, layers: list[Layer]) -> None:
+        for name, _ in list(self.named_children()):
+            delattr(self, name)
+        self.extend(layers)

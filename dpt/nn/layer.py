@@ -1,0 +1,185 @@
+"""The base class of layers."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from numpy.typing import DTypeLike
+
+from dpt import unique_name
+from dpt.nn.initializer import Initializer
+from dpt.nn.parameters import ParamAttr, ParamAttrLike, new_parameter
+from dpt.tensor.tensor import Parameter, Tensor, TensorLike
+
+T = TypeVar("T")
+
+
+class Layer:
+    """Its attributes that are parameters or layers are its parameters and sublayers."""
+
+    training = True
+
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
+        words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", type(self).__name__)
+        self._full_name = unique_name.generate(name_scope or words.lower())
+        self._dtype = dtype
+        self._buffer_is_saved: dict[str, bool] = {}
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self.forward(*inputs, **options)
+
+    def full_name(self) -> str:
+        return self._full_name
+
+    def create_parameter(
+        self,
+        shape: Sequence[int],
+        attr: ParamAttrLike = None,
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+    ) -> Parameter:
+        """A new parameter. It belongs to the layer once it is assigned to an attribute."""
+        stem = f"{self._full_name}.{'b' if is_bias else 'w'}"
+        dtype = self._dtype if dtype is None else dtype
+        return new_parameter(stem, shape, dtype, ParamAttr._of(attr), is_bias, default_initializer)
+
+    def add_parameter(self, name: str, parameter: Parameter) -> Parameter:
+        return self._add(name, parameter, Parameter)
+
+    def add_sublayer(self, name: str, sublayer: Layer) -> Layer:
+        return self._add(name, sublayer, Layer)
+
+    def register_buffer(self, name: str, tensor: Tensor, persistable: bool = True) -> None:
+        """Keep state that is not trained. If `persistable`, it is part of `state_dict`."""
+        self._add(name, tensor, Tensor).persistable = True
+        self._buffer_is_saved[name] = persistable
+
+    def _add(self, name: str, member: T, kind: type) -> T:
+        if not isinstance(member, kind):
+            raise TypeError(f"{name!r} must be a {kind.__name__}, not {type(member).__name__}.")
+        setattr(self, name, member)
+        return member
+
+    def named_children(self) -> Iterator[tuple[str, Layer]]:
+        return ((name, x) for name, x in vars(self).items() if isinstance(x, Layer))
+
+    def children(self) -> Iterator[Layer]:
+        return (child for _, child in self.named_children())
+
+    def named_sublayers(
+        self, prefix: str = "", include_self: bool = False
+    ) -> Iterator[tuple[str, Layer]]:
+        layers = _once_each(self._walk(prefix, ()))
+        return (pair for pair in layers if include_self or pair[1] is not self)
+
+    def sublayers(self, include_self: bool = False) -> list[Layer]:
+        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
+
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """A parameter that is shared appears once, under its first name."""
+        return _once_each(self._tensors(_is_parameter, prefix, include_sublayers))
+
+    def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
+
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return _once_each(self._tensors(_is_buffer, prefix, include_sublayers))
+
+    def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
+
+    def _walk(self, path: str, ancestors: tuple[Layer, ...]) -> Iterator[tuple[str, Layer]]:
+        yield path, self
+        for name, child in self.named_children():
+            if child is not self and child not in ancestors:
+                yield from child._walk(_joined(path, name), (*ancestors, self))
+
+    def _tensors(
+        self, wanted: Callable[[Layer, str], bool], prefix: str = "", include_sublayers: bool = True
+    ) -> Iterator[tuple[str, Any]]:
+        for path, layer in self._walk(prefix, ()) if include_sublayers else [(prefix, self)]:
+            for name, member in vars(layer).items():
+                if isinstance(member, Tensor) and wanted(layer, name):
+                    yield _joined(path, name), member
+
+    def state_dict(self) -> OrderedDict[str, Tensor]:
+        """The parameters and buffers themselves, by path. `copy.deepcopy` gives a snapshot."""
+        return OrderedDict(self._tensors(_is_saved))
+
+    def set_state_dict(self, state_dict: Mapping[str, TensorLike]) -> tuple[list[str], list[str]]:
+        """Returns the missing and the unexpected keys. If any shape is wrong, nothing is set."""
+        own = self.state_dict()
+        missing = [key for key in own if key not in state_dict]
+        unexpected = [key for key in state_dict if key not in own]
+        values = {}
+        for key in own.keys() & state_dict.keys():
+            try:
+                values[key] = own[key]._detached_like(state_dict[key])
+            except ValueError as error:
+                raise ValueError(f"State {key!r} does not fit this layer. {error}") from None
+        for key, value in values.items():
+            own[key].set_value(value)
+        if missing:
+            warnings.warn(f"The state has no value for {missing}.", stacklevel=2)
+        return missing, unexpected
+
+    def train(self) -> Self:
+        return self.apply(lambda layer: setattr(layer, "training", True))
+
+    def eval(self) -> Self:
+        return self.apply(lambda layer: setattr(layer, "training", False))
+
+    def apply(self, fn: Callable[[Layer], object]) -> Self:
+        """Call `fn` on each sublayer, children first, and then on this layer."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters():
+            parameter.clear_grad()
+
+    def extra_repr(self) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        children = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
+        inside = textwrap.indent(children, "  ") + "\n" if children else ""
+        return f"{type(self).__name__}({self.extra_repr()}{inside})"
+
+
+def _is_parameter(layer: Layer, name: str) -> bool:
+    return isinstance(vars(layer)[name], Parameter)
+
+
+def _is_buffer(layer: Layer, name: str) -> bool:
+    return name in layer._buffer_is_saved
+
+
+def _is_saved(layer: Layer, name: str) -> bool:
+    return _is_parameter(layer, name) or layer._buffer_is_saved.get(name, False)
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _once_each(named: Iterator[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+    first: dict[int, tuple[str, T]] = {}
+    for name, member in named:
+        first.setdefault(id(member), (name, member))
+    return iter(first.values())

@@ -1,0 +1,89 @@
+"""Creates parameters, in eager code and in static programs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from numpy.typing import DTypeLike
+
+from dpt import unique_name
+from dpt.ir.op import Type
+from dpt.ir.program import describe
+from dpt.nn.initializer import Constant, Initializer, XavierUniform
+from dpt.ops.axes import as_shape
+from dpt.runtime.tracer import untraceable
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import new_state
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Parameter, Tensor
+
+
+@dataclass
+class ParamAttr:
+    name: str | None = None
+    """Within one static program, parameters of the same name are the same parameter."""
+    initializer: Initializer | None = None
+    learning_rate: float = 1.0
+    """A factor on the optimizer's rate."""
+    regularizer: Callable[[Tensor], Tensor] | None = None
+    """Takes the place of the optimizer's weight decay."""
+    trainable: bool = True
+
+    @staticmethod
+    def _of(attr: ParamAttrLike) -> ParamAttr:
+        if isinstance(attr, ParamAttr):
+            return attr
+        if isinstance(attr, Initializer):
+            return ParamAttr(initializer=attr)
+        if isinstance(attr, str):
+            return ParamAttr(name=attr)
+        if attr is None or attr is True:
+            return ParamAttr()
+        raise TypeError(f"Expected a ParamAttr, an initializer or a name, not {attr!r}.")
+
+
+ParamAttrLike: TypeAlias = ParamAttr | Initializer | str | bool | None
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: DTypeLike | None,
+    name: str | None = None,
+    attr: ParamAttrLike = None,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Parameter:
+    settings = ParamAttr._of(name if attr is None else attr)
+    return new_parameter("parameter", shape, dtype, settings, is_bias, default_initializer)
+
+
+def new_parameter(
+    stem: str,
+    shape: Sequence[int],
+    dtype: DTypeLike | None,
+    attr: ParamAttr,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Parameter:
+    recorder = mode.recorder
+    if recorder and recorder.is_step:
+        raise untraceable("A parameter is created here", "Build layers outside the step.")
+    name = attr.name or unique_name.generate(stem)
+    kind = Type(as_shape(shape), dtypes.as_dtype(dtype))
+    if recorder and isinstance(shared := recorder.state.get(name), Parameter):
+        if (shared.dims, shared.dtype) != kind:
+            raise ValueError(
+                f"{name!r} is {describe(shared._data)}; it cannot be {describe(kind)}."
+            )
+        return shared
+
+    fill = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
+    parameter = new_state(Parameter, name, kind, lambda: fill.values(tuple(shape), kind.dtype))
+    parameter.trainable = attr.trainable
+    parameter.optimize_attr = {"learning_rate": attr.learning_rate}
+    parameter.regularizer = attr.regularizer
+    if recorder:
+        recorder.value_of(parameter)  # so that the program lists it even if it is never used
+    return parameter

@@ -1,0 +1,7 @@
+"""Optimizers. After a step, every worker holds the same weights, bit for bit."""
+
+from dpt.optimizer.adagrad import Adagrad
+from dpt.optimizer.optimizer import Optimizer
+from dpt.optimizer.sgd import SGD, Momentum
+
+__all__ = ["SGD", "Adagrad", "Momentum", "Optimizer"]

@@ -1,0 +1,24 @@
+"""Weight decay, as a term that an optimizer adds to a parameter's gradient."""
+
+from dataclasses import dataclass
+
+from dpt.ops.arithmetic import sign
+from dpt.tensor.tensor import Tensor
+
+__all__ = ["L1Decay", "L2Decay"]
+
+
+@dataclass
+class L2Decay:
+    coeff: float = 0.0
+
+    def __call__(self, parameter: Tensor) -> Tensor:
+        return self.coeff * parameter
+
+
+@dataclass
+class L1Decay:
+    coeff: float = 0.0
+
+    def __call__(self, parameter: Tensor) -> Tensor:
+        return self.coeff * sign(parameter)

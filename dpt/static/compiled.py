@@ -1,0 +1,64 @@
+"""A static program whose runs are compiled steps, shared out among the workers."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from dpt.places import CPUPlace
+from dpt.runtime.data_parallel import MOST_TRACES
+from dpt.runtime.step import Options, Step, placements_of, state_names
+from dpt.runtime.teams import report, run_step
+from dpt.static.program import Program
+from dpt.static.request import Request
+from launch import cores
+
+
+class CompiledProgram:
+    def __init__(self, program: Program) -> None:
+        if not isinstance(program, Program):
+            raise TypeError(f"CompiledProgram takes a Program, not {type(program).__name__}.")
+        self._program = program
+        self._workers: int | None = None
+        self._steps: OrderedDict[Hashable, Step] = OrderedDict()
+
+    def with_data_parallel(
+        self, loss_name: str | None = None, *, places: Sequence[CPUPlace] | None = None
+    ) -> CompiledProgram:
+        """Use one worker for each of `places` and not CPU_NUM. A launcher overrides both.
+
+        The program is partitioned whole, so the loss needs no special treatment; `loss_name` is
+        checked, since a wrong one means that the wrong program was passed.
+        """
+        if loss_name is not None:
+            self._program.block(0).var(loss_name)
+        if places is not None:
+            self._workers = cores.parse_worker_count(str(len(places)), "The length of places")
+        return self
+
+    def explain(self) -> str:
+        """Print, and return, each collective of the latest run with its cause, size and line."""
+        return report(next(reversed(self._steps.values()), None), self._workers)
+
+    def _run(self, request: Request) -> list[np.ndarray]:
+        recorder, dealt = request.recorder, placements_of(request.feeds)
+        inputs = [(name, x.shape, x.dtype, dealt.get(name)) for name, x in request.feeds.items()]
+        key = (len(recorder.program.operations), request.fetches, *inputs)
+        step = self._steps.get(key)
+        if step is None or any(
+            recorder.state[n]._storage() is not s for n, s in step.state.items()
+        ):
+            program = request.program()
+            state = {name: recorder.state[name]._storage() for name in state_names(program)}
+            step = self._steps[key] = Step(program, state, dealt, Options())
+            if len(self._steps) > MOST_TRACES:
+                self._steps.popitem(last=False)
+        self._steps.move_to_end(key)
+        return run_step(step, request.feeds, self._workers)
+
+
+def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
+    """So many places, or as many as CPU_NUM says."""
+    return [CPUPlace()] * (cores.cpu_num() or 1 if device_count is None else device_count)

@@ -1,0 +1,74 @@
+"""Runs static programs."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dpt.ops.random import seed
+from dpt.places import CPUPlace
+from dpt.runtime.feeds import Dealt
+from dpt.runtime.interpreter import interpret
+from dpt.static.compiled import CompiledProgram
+from dpt.static.program import Program, default_main_program
+from dpt.static.request import Request
+from dpt.tensor.scope import Scope, Scoped, global_scope, scope_guard
+from dpt.tensor.tensor import Tensor
+
+_seeded: weakref.WeakKeyDictionary[Program, weakref.WeakSet[Scope]] = weakref.WeakKeyDictionary()
+
+
+class Executor:
+    def __init__(self, place: CPUPlace | None = None) -> None:
+        if place is not None and not isinstance(place, CPUPlace):
+            raise TypeError(f"Executor takes a place, such as dpt.CPUPlace(), not {place!r}.")
+        self.place = place or CPUPlace()
+
+    def run(
+        self,
+        program: Program | CompiledProgram | None = None,
+        feed: Mapping[Any, Any] | None = None,
+        fetch_list: Sequence[Tensor | str] | Tensor | str | None = None,
+        *,
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+    ) -> list[Any]:
+        """Run the program once, and return the fetches. If it fails, no state has changed.
+
+        A Program runs op by op in this process alone. A CompiledProgram is a step of all workers.
+        A program's `random_seed` takes effect at its first run in a scope, or at every run if it
+        has no inputs, as a start-up program has none.
+        """
+        program = program or default_main_program()
+        source = program._program if isinstance(program, CompiledProgram) else program
+        if not isinstance(source, Program):
+            raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}.")
+        fetches = [fetch_list] if isinstance(fetch_list, Tensor | str) else fetch_list or ()
+        with scope_guard(scope or global_scope()):
+            request = Request(source._recorder, {} if feed is None else feed, fetches)
+            if source.random_seed:
+                _apply_seed(source)
+            arrays = (
+                program._run(request) if isinstance(program, CompiledProgram) else _run(request)
+            )
+        return arrays if return_numpy else [Tensor(array) for array in arrays]
+
+
+def _run(request: Request) -> list[np.ndarray]:
+    state = request.recorder.state
+    feeds = {name: x.read() if isinstance(x, Dealt) else x for name, x in request.feeds.items()}
+    fetched, stored = interpret(request.program(), feeds, lambda n: state[n]._storage().read())
+    for name, array in stored.items():
+        if isinstance(data := state[name]._data, Scoped):
+            data.store(global_scope(), array)
+        else:
+            state[name]._storage().write(array)
+    return fetched
+
+
+def _apply_seed(program: Program) -> None:
+    scopes = _seeded.setdefault(program, weakref.WeakSet())
+    if global_scope() not in scopes or not program._recorder.feeds:
+        scopes.add(global_scope())
+        seed(program.random_seed)

@@ -1,0 +1,66 @@
+"""Appends gradient ops to a static program, and names their results `x@GRAD`."""
+
+from collections.abc import Collection, Sequence
+
+from dpt.autodiff.reverse import backpropagate, grad, is_trainable_leaf
+from dpt.static.program import static_recorder
+from dpt.tensor.tensor import Node, Tensor, TensorLike
+
+
+def append_backward(
+    loss: Tensor,
+    parameter_list: Sequence[Tensor | str] | None = None,
+    no_grad_set: Collection[Tensor | str] | None = None,
+) -> list[tuple[Tensor, Tensor]]:
+    """The (parameter, gradient) pairs of all trainable parameters, or of those listed."""
+    recorder = static_recorder("append_backward")
+    recorder.value_of(loss)
+    if loss.stop_gradient:
+        raise ValueError(f"{loss.name!r} depends on nothing trainable, so it has no gradients.")
+    recorder.forward = recorder.forward or recorder.copy()
+    barred = _names(no_grad_set or ())
+
+    def name_of(vertex: Node | Tensor) -> str:
+        return vertex.saved[0].name if isinstance(vertex, Node) else vertex.name  # type: ignore[index, union-attr]
+
+    found = backpropagate(
+        [loss],
+        [None],
+        wanted=lambda vertex: isinstance(vertex, Node) or is_trainable_leaf(vertex),
+        retain_graph=True,
+        barred=lambda vertex: name_of(vertex) in barred,
+    )
+    named = {name_of(vertex): _named(name_of(vertex), g) for vertex, g in found.items()}
+    chosen = None if parameter_list is None else _names(parameter_list)
+    return [
+        (x, named[x.name])
+        for x in recorder.state.values()
+        if x in found and (chosen is None or x.name in chosen)
+    ]
+
+
+def gradients(
+    targets: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    target_gradients: TensorLike | None = None,
+) -> list[Tensor | None]:
+    """The gradient of the targets' sum for each input, or None where there is none."""
+    static_recorder("static.gradients")
+    listed = [inputs] if isinstance(inputs, Tensor) else inputs
+    found = grad(targets, listed, target_gradients, create_graph=True, allow_unused=True)
+    for x, gradient in zip(listed, found, strict=True):
+        if gradient is not None:
+            _named(x.name, gradient)
+    return found
+
+
+def _named(name: str, gradient: Tensor) -> Tensor:
+    recorder = static_recorder("append_backward")
+    variable = Tensor(recorder.value_of(gradient))
+    variable._name = f"{name}@GRAD"
+    recorder.latest[variable.name] = recorder.value_of(gradient)
+    return variable
+
+
+def _names(variables: Collection[Tensor | str]) -> set[str]:
+    return {x if isinstance(x, str) else x.name for x in variables}

@@ -1,0 +1,183 @@
+"""The Program that users build, the default pair of them, and their inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Sequence
+
+from numpy.typing import DTypeLike
+
+from dpt import unique_name
+from dpt.ir import program as ir
+from dpt.ir.dims import Symbol
+from dpt.ir.op import Type
+from dpt.ir.structural import FEED
+from dpt.ops.axes import as_shape
+from dpt.ops.creation import full
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import new_state
+from dpt.tensor.mode import mode
+from dpt.tensor.recorder import Recorder
+from dpt.tensor.scope import Scoped
+from dpt.tensor.storage import Source
+from dpt.tensor.tensor import Parameter, Tensor
+
+
+class StaticRecorder(Recorder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.feeds: dict[str, ir.Value] = {}
+        self.forward: StaticRecorder | None = None
+        """The program as it was before its first backward pass."""
+
+    def check_readable(self, tensor: Tensor) -> None:
+        if isinstance(tensor._data, ir.Value):
+            raise TypeError(
+                f"{tensor.name!r} is a variable of a static program and has no elements yet. "
+                "Fetch it with Executor.run, or choose between values with dpt.where."
+            )
+
+    def new_state(self, name: str, kind: Type, initial: Callable[[], Tensor]) -> Source:
+        startup = default_startup_program()._recorder
+        target = Tensor(Scoped(name, kind.shape, kind.dtype))  # type: ignore[arg-type]
+        target._name = name
+        with mode.using(recorder=startup):
+            startup.assign(target, startup.value_of(initial()))
+        return target._data  # type: ignore[return-value]
+
+    def copy(self) -> StaticRecorder:
+        twin = StaticRecorder()
+        vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
+        twin.program = ir.Program(self.program)
+        return twin
+
+
+class Block:
+    """A view of a program's operations and variables."""
+
+    def __init__(self, recorder: StaticRecorder) -> None:
+        self._recorder = recorder
+
+    @property
+    def ops(self) -> list[ir.Operation]:
+        return list(self._recorder.program)
+
+    def has_var(self, name: str) -> bool:
+        return name in self._recorder.latest
+
+    def var(self, name: str) -> Tensor:
+        if not self.has_var(name):
+            raise ValueError(f"The program has no variable named {name!r}.")
+        if name in self._recorder.state:
+            return self._recorder.state[name]
+        variable = Tensor(self._recorder.latest[name])
+        variable._name = name
+        return variable
+
+    def all_parameters(self) -> list[Parameter]:
+        return [x for x in self._recorder.state.values() if isinstance(x, Parameter)]
+
+
+class Program:
+    """The ops that were called while it was the default main program."""
+
+    def __init__(self) -> None:
+        self._recorder = StaticRecorder()
+        self.random_seed = 0
+        """If not 0, running the program starts as `dpt.seed` would: see `Executor.run`."""
+
+    def block(self, index: int) -> Block:
+        if index != 0:
+            raise IndexError("A program has one block, number 0.")
+        return Block(self._recorder)
+
+    def global_block(self) -> Block:
+        return self.block(0)
+
+    def all_parameters(self) -> list[Parameter]:
+        return self.block(0).all_parameters()
+
+    def list_vars(self) -> list[Tensor]:
+        return [self.block(0).var(name) for name in self._recorder.latest]
+
+    def clone(self, for_test: bool = False) -> Program:
+        """A copy that shares the parameters. For a test, it ends where the backward pass began."""
+        twin = Program()
+        twin._recorder = ((for_test and self._recorder.forward) or self._recorder).copy()
+        twin.random_seed = self.random_seed
+        return twin
+
+    def __repr__(self) -> str:
+        return repr(self._recorder.program)
+
+
+_main, _startup = Program(), Program()
+
+
+def default_main_program() -> Program:
+    return _main
+
+
+def default_startup_program() -> Program:
+    """The program that gives parameters and optimizer state their first values."""
+    return _startup
+
+
+def enable_static() -> None:
+    """From now on, ops are added to the default main program and not run."""
+    mode.recorder = _main._recorder
+
+
+def disable_static() -> None:
+    mode.recorder = None
+
+
+def in_dynamic_mode() -> bool:
+    return not isinstance(mode.recorder, StaticRecorder)
+
+
+@contextlib.contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Make these the default programs inside the block."""
+    outer = _main, _startup
+    _set_defaults(main_program, startup_program or _startup)
+    try:
+        yield
+    finally:
+        _set_defaults(*outer)
+
+
+def _set_defaults(main: Program, startup: Program) -> None:
+    global _main, _startup
+    if not isinstance(main, Program) or not isinstance(startup, Program):
+        raise TypeError("program_guard takes dpt.static.Program objects.")
+    _main, _startup = main, startup
+    if not in_dynamic_mode():
+        enable_static()
+
+
+def static_recorder(caller: str) -> StaticRecorder:
+    if not isinstance(mode.recorder, StaticRecorder):
+        raise RuntimeError(f"{caller} builds a static program; call dpt.enable_static() first.")
+    return mode.recorder
+
+
+def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None) -> Tensor:
+    """An input of the program. A size of -1 or None is taken from each feed."""
+    recorder = static_recorder("static.data")
+    if name in recorder.latest:
+        raise ValueError(f"The program already has a variable named {name!r}.")
+    dims = [Symbol(f"{name}.{axis}") if d in (-1, None) else d for axis, d in enumerate(shape)]
+    kind = Type(as_shape(dims), dtypes.as_dtype(dtype))
+    recorder.feeds[name] = recorder.record(FEED, (), {"name": name, "rows": True}, kind, name)
+    return Tensor(recorder.feeds[name])
+
+
+def create_global_var(
+    shape: Sequence[int], value: float, dtype: DTypeLike, *, name: str | None = None
+) -> Tensor:
+    """A variable that keeps its value from run to run, but is not trained."""
+    kind = Type(as_shape(shape), dtypes.as_dtype(dtype))
+    name = name or unique_name.generate("global_var")
+    return new_state(Tensor, name, kind, lambda: full(shape, value, dtype))

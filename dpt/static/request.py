@@ -1,0 +1,98 @@
+"""Checks the feeds and fetches of one run, and cuts the program down to what they need."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dpt.compiler.specialize import prune, specialize
+from dpt.ir import program as ir
+from dpt.ir.dims import Symbol, may_equal
+from dpt.ir.structural import FEED, FETCH
+from dpt.runtime.feeds import Feed, feed_of
+from dpt.static.program import StaticRecorder
+from dpt.tensor.tensor import Tensor
+
+
+class Request:
+    def __init__(
+        self, recorder: StaticRecorder, feed: Mapping[str | Tensor, Any], fetch_list: Sequence[Any]
+    ) -> None:
+        if not isinstance(feed, Mapping):
+            raise TypeError(
+                f"feed must be a dict from inputs to arrays, not {type(feed).__name__}. "
+                "dpt.io.DataFeeder makes one from a list of samples."
+            )
+        self.recorder = recorder
+        self.feeds: dict[str, Feed] = {
+            key.name if isinstance(key, Tensor) else key: (
+                feed_of(item._data) if isinstance(item, Tensor) else np.asarray(item)
+            )
+            for key, item in feed.items()
+        }
+        self.fetches = tuple(map(self._value, fetch_list))
+
+    def program(self) -> ir.Program:
+        """With concrete shapes, and with only the operations that this run needs."""
+        program = ir.Program(self.recorder.program)
+        sources = {x: operation.source for x, operation in program.producers().items()}
+        for value in self.fetches:
+            program.add(FETCH, [value], None, sources[value])
+        program = prune(program)
+        sizes = self._sizes()
+        for operation in program.of(FEED):
+            if (name := operation.attrs["name"]) not in self.feeds:
+                raise ValueError(
+                    f"The input {name!r} ({ir.describe(operation.output)}) was not fed. "
+                    f"Add it: feed={{{name!r}: array, ...}}."
+                )
+        try:
+            return specialize(program, sizes)
+        except ValueError as error:
+            shapes = ", ".join(f"{name!r} is {list(x.shape)}" for name, x in self.feeds.items())
+            raise ValueError(
+                f"The feeds do not fit the program: {shapes}. Check that they have matching "
+                f"numbers of rows. The op that failed is {error}"
+            ) from None
+
+    def _sizes(self) -> dict[Symbol, int]:
+        sizes = {}
+        for name, array in self.feeds.items():
+            declared = self.recorder.feeds.get(name)
+            if declared is None:
+                raise ValueError(
+                    f"The program has no input named {name!r}. Remove it from the feed, or use one "
+                    f"of its inputs: {list(self.recorder.feeds)}."
+                )
+            shape = [dim if isinstance(dim, int) else -1 for dim in declared.shape]
+            if len(array.shape) != len(shape) or not all(
+                map(may_equal, declared.shape, array.shape)
+            ):
+                raise ValueError(
+                    f"The input {name!r} was declared with shape {shape}, but was fed "
+                    f"{list(array.shape)}. Reshape the array, or declare a size that varies as -1."
+                )
+            if array.dtype.kind not in {"f": "fiub", "b": "b"}.get(declared.dtype.kind, "iub"):
+                raise TypeError(
+                    f"The input {name!r} was declared {declared.dtype}, but was fed {array.dtype}. "
+                    f"If no information is lost, convert it with astype({declared.dtype.name!r})."
+                )
+            for dim, size in zip(declared.shape, array.shape, strict=True):
+                if isinstance(dim, Symbol):
+                    sizes[dim] = size
+        return sizes
+
+    def _value(self, variable: str | Tensor) -> ir.Value:
+        if isinstance(variable, Tensor):
+            return self.recorder.value_of(variable)
+        if not isinstance(variable, str):
+            raise TypeError(f"fetch_list takes variables and names, not {type(variable).__name__}.")
+        if variable in self.recorder.latest:
+            return self.recorder.latest[variable]
+        if variable.endswith("@GRAD"):
+            remedy = " Set stop_gradient = False before using the variable, then append_backward."
+        else:
+            similar = difflib.get_close_matches(variable, self.recorder.latest, 1)
+            remedy = f" Did you mean {similar[0]!r}?" if similar else " print(program) lists them."
+        raise ValueError(f"The program has no variable named {variable!r} to fetch.{remedy}")

@@ -1,0 +1,60 @@
+"""Trains a small network on handwritten digits. Each of these prints the same results:
+
+python examples/mnist.py
+dpt-launch -n 2 examples/mnist.py
+CPU_NUM=2 python examples/mnist.py
+"""
+
+import argparse
+import sys
+
+from tqdm import tqdm
+
+import dpt
+from dpt import nn
+from dpt.nn import functional as F
+
+parser = argparse.ArgumentParser(description="Train a small network on handwritten digits.")
+parser.add_argument("--data", metavar="DIR", help="a folder of IDX files (default: a sample)")
+parser.add_argument("--epochs", type=int, default=5, help="default: %(default)s")
+options = parser.parse_args()
+is_main = dpt.distributed.get_rank() == 0
+
+try:
+    train_set = dpt.dataset.mnist.train(options.data)
+    test_set = dpt.dataset.mnist.test(options.data)
+except (OSError, ValueError) as error:
+    sys.exit(f"error: {error}")
+if is_main:
+    origin = options.data or "the bundled MNIST sample"
+    print(f"Data: {origin}, {len(train_set):,} images to train and {len(test_set):,} to test")
+
+dpt.seed(1)
+model = nn.Sequential(nn.Flatten(), nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
+optimizer = dpt.optimizer.Momentum(0.05, 0.9, parameters=model.parameters())
+
+
+@dpt.data_parallel
+def train_step(images, labels):
+    loss = F.cross_entropy(model(images), labels)
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad()
+    return loss
+
+
+@dpt.data_parallel
+def count_correct(images, labels):
+    return (model(images).argmax(axis=1) == labels).sum()
+
+
+train_loader = dpt.io.DataLoader(train_set, batch_size=64, shuffle=True)
+test_loader = dpt.io.DataLoader(test_set, batch_size=500)
+
+for epoch in range(1, options.epochs + 1):
+    optimizer.set_lr(0.05 * (1 - (epoch - 1) / options.epochs))
+    bar = tqdm(train_loader, f"epoch {epoch}", leave=False, disable=None if is_main else True)
+    loss = sum(float(train_step(x, y)) * len(y) for x, y in bar) / len(train_set)
+    accuracy = sum(int(count_correct(x, y)) for x, y in test_loader) / len(test_set)
+    if is_main:
+        print(f"epoch {epoch}: loss {loss:.4f}, test accuracy {accuracy:.2%}")
