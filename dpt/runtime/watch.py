@@ -105,8 +105,9 @@ class _Search:
         elif isinstance(item, types.ModuleType | type):
             if self._is_users(item):
                 self._look_into_attributes(item, label)
+        elif wrapped := getattr(item, "__dict__", {}).get("__wrapped__"):
+            self.visit(wrapped, label)
         else:
-            self.visit(getattr(item, "__dict__", {}).get("__wrapped__"), label)
             self._look_into_instance(item, label)
 
     def _look_into_instance(self, item: object, label: str) -> None:
@@ -158,14 +159,14 @@ class _Search:
         self.visit(function.__kwdefaults__, f"a default of {function.__name__}")
 
     def _read_code(self, code: types.CodeType) -> set[str]:
-        """Note the names that the code uses. Returns those that may be globals."""
-        names = set(code.co_names)
+        """Note the names that the code uses. Returns those that are globals."""
+        names = set(_globals_of(code))
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):
                 names |= self._read_code(constant)
         if code not in self._codes:
             self._codes.add(code)
-            self.names.update(names, (c for c in code.co_consts if isinstance(c, str)))
+            self.names.update(code.co_names, (c for c in code.co_consts if isinstance(c, str)))
             self._uses.update(_net_loads(code))
         return names
 
@@ -185,6 +186,11 @@ class _Search:
             return False
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         return package in self._own_packages or "-packages/" not in file
+
+
+@functools.lru_cache(maxsize=4096)
+def _globals_of(code: types.CodeType) -> list[str]:
+    return [i.argval for i in dis.get_instructions(code) if i.opname.endswith("_GLOBAL")]
 
 
 @functools.lru_cache(maxsize=4096)

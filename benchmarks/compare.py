@@ -1,0 +1,129 @@
+"""Times a training step of dpt beside its peers, on the same cores.
+
+    python -m venv .venv-peers && .venv-peers/bin/pip install -r benchmarks/requirements.txt
+    python benchmarks/compare.py --peers .venv-peers/bin/python [WORKLOAD...]
+
+All systems stay loaded and take turns in a shuffled order, so drift in the machine's speed hits
+them alike. A ratio is the median, over the rounds, of a system's time over dpt's in that round.
+"""
+
+import argparse
+import json
+import math
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from workloads import WORKLOADS
+
+from launch.cores import THREAD_VARIABLES, usable_cores
+
+HERE = Path(__file__).resolve().parent
+WARM_UP_STEPS = 5
+SETTLE_SECONDS = 0.15  # for the previous system's threads to stop spinning
+
+
+class System:
+    def __init__(self, name: str, command: list[str], **variables: str) -> None:
+        self.name = name
+        self.times: list[float] = []
+        ignored = (*THREAD_VARIABLES, "CPU_NUM")
+        inherited = {key: text for key, text in os.environ.items() if key not in ignored}
+        self._process = subprocess.Popen(
+            command,
+            env={**inherited, "PYTHONPATH": str(HERE), **variables},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, steps: int) -> dict[str, float]:
+        print(steps, file=self._process.stdin, flush=True)
+        answer = self._process.stdout.readline()
+        if not answer:
+            sys.exit(f"{self.name} ended with status {self._process.wait()}")
+        return json.loads(answer)
+
+    def stop(self) -> None:
+        self._process.communicate("0\n")
+
+
+def start_dpt(workload: str, cores: int) -> list[System]:
+    script = [str(HERE / "systems/with_dpt.py"), workload]
+    python, launch = [sys.executable], [sys.executable, "-m", "launch", "-n", str(cores)]
+    return [
+        System(f"dpt, {cores} workers", launch + script),
+        System(f"dpt, {cores} workers, MPI", [*launch, "--backend", "mpi", *script]),
+        System(f"dpt, CPU_NUM={cores}", python + script, CPU_NUM=str(cores)),
+        System("dpt, 1 worker, 1 thread", python + script, **dict.fromkeys(THREAD_VARIABLES, "1")),
+    ]
+
+
+def start_peers(python: str, workload: str, cores: int) -> list[System]:
+    torch = [str(HERE / "systems/with_torch.py"), workload]
+    jax = [python, str(HERE / "systems/with_jax.py"), workload]
+    torchrun = [python, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+    return [
+        System(
+            f"PyTorch DDP, {cores} workers",
+            [*torchrun, f"--nproc-per-node={cores}", *torch],
+            OMP_NUM_THREADS="1",
+            GLOO_SOCKET_IFNAME="lo",
+        ),
+        System(f"PyTorch, {cores} threads", [python, *torch], OMP_NUM_THREADS=str(cores)),
+        System("PyTorch, 1 thread", [python, *torch], OMP_NUM_THREADS="1"),
+        System("JAX, 1 device", jax, JAX_PLATFORMS="cpu"),
+        System(f"JAX, {cores} devices", jax, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(cores)),
+    ]
+
+
+def measure(systems: list[System], rounds: int, seconds: float) -> None:
+    losses = [system.run(WARM_UP_STEPS)["loss"] for system in systems]
+    for system, loss in zip(systems, losses, strict=True):
+        if not math.isclose(loss, losses[0], rel_tol=1e-4):
+            sys.exit(f"{system.name} is not doing the same work: loss {loss}, not {losses[0]}")
+    steps = {s: math.ceil(seconds / s.run(WARM_UP_STEPS)["seconds"]) for s in systems}
+    order = random.Random(0)
+    for _ in range(rounds):
+        for system in order.sample(systems, len(systems)):
+            time.sleep(SETTLE_SECONDS)
+            system.times.append(system.run(steps[system])["seconds"])
+
+
+def report(workload: str, systems: list[System]) -> None:
+    print(f"\n| {workload} | ms a step | time over dpt's | middle half of the rounds |")
+    print("| --- | ---: | ---: | ---: |")
+    for system in systems:
+        ratios = [
+            theirs / ours for theirs, ours in zip(system.times, systems[0].times, strict=True)
+        ]
+        low, median, high = statistics.quantiles(ratios)
+        step = statistics.median(system.times) * 1000
+        print(f"| {system.name} | {step:.3g} | {median:.2f} | {low:.2f} to {high:.2f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Time a training step of dpt beside its peers.")
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
+    parser.add_argument("--peers", metavar="PYTHON", help="an interpreter with PyTorch and JAX")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=0.4, help="each system's turn")
+    options = parser.parse_args()
+    for workload in options.workloads:
+        systems = start_dpt(workload, usable_cores())
+        if options.peers:
+            systems += start_peers(options.peers, workload, usable_cores())
+        try:
+            measure(systems, options.rounds, options.seconds)
+        finally:
+            for system in systems:
+                system.stop()
+        report(workload, systems)
+
+
+if __name__ == "__main__":
+    main()

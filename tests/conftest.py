@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+import dpt
+
+os.environ.pop("CPU_NUM", None)
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    """Each test starts eagerly, in float32, with seed 0 and its own programs, scope and names."""
+    static = dpt.static
+    dpt.seed(0)
+    with (
+        static.program_guard(static.Program(), static.Program()),
+        static.scope_guard(static.Scope()),
+        dpt.unique_name.guard(),
+    ):
+        yield
+    dpt.disable_static()
+    dpt.set_default_dtype("float32")
