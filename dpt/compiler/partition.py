@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpt.compiler.specialize import prune
+from dpt.ir.dims import Shape
 from dpt.ir.op import Cut, Linear
 from dpt.ir.placement import PARTIAL, REPLICATED, Partial, Placement, Sharded, deal
 from dpt.ir.program import Operation, Program, Value
@@ -18,6 +19,8 @@ from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, IS_FIRST_S
 from dpt.ops.casting import SETTLE
 from dpt.ops.logic import WHERE
 from dpt.ops.random import RANDOM
+from dpt.ops.reductions import SUM
+from dpt.ops.shapes import BROADCAST_TO
 from dpt.tensor.dtypes import bool_
 
 _DEEPEST_DEMAND = 100  # beyond this many ops back, slicing the whole value will do
@@ -62,12 +65,13 @@ class _Partitioner:
         self._result = Program()
         self._versions: dict[tuple[Value, Placement], Value] = {}
         self._home: dict[Value, Placement] = {}
-        """The placement in which each value was first computed."""
+        """The placement in which each value is computed, unless another is asked for."""
+        self._summed: dict[tuple[str, Shape], Sharded] = {}
 
     def run(self) -> Program:
         for operation in self._program:
             self._place(operation)
-        return prune(self._result)
+        return _reducing_early(prune(self._result))
 
     def _place(self, operation: Operation) -> None:
         if operation.op is SETTLE:
@@ -82,9 +86,19 @@ class _Partitioner:
         self._emit(operation, layout)
         for value in operation.outputs:
             self._home[value] = layout.output
-            is_source = operation.op is RANDOM or (operation.op is FEED and operation.attrs["rows"])
-            if is_source and layout.output == REPLICATED and value.shape:
-                self._home[value] = self._batches.get(value.sizes[0], REPLICATED)
+            if layout.output == REPLICATED and value.shape:
+                self._home[value] = self._preferred(operation)
+        if operation.op is SUM and isinstance(layout.inputs[0], Sharded):
+            self._summed[operation.source, operation.inputs[0].shape] = layout.inputs[0]
+
+    def _preferred(self, operation: Operation) -> Placement:
+        """Where to continue from a value that can be had whole or in shards at no cost."""
+        op, value = operation.op, operation.output
+        if op is RANDOM or (op is FEED and operation.attrs["rows"]):
+            return self._batches.get(value.sizes[0], REPLICATED)
+        if op is BROADCAST_TO:  # a sum's gradient has the sum's line, and lies as its input did
+            return self._summed.get((operation.source, value.shape), REPLICATED)
+        return REPLICATED
 
     def _emit(self, operation: Operation, layout: Layout, depth: int = 0) -> None:
         inputs = tuple(
@@ -204,6 +218,19 @@ def _follow(operation: Operation, cut: Cut, anchor: Sharded) -> Layout | None:
             return None
         placements.append(Sharded(axis, tuple(size * count // total for count in anchor.split)))
     return Layout(placements[:-1], placements[-1])
+
+
+def _reducing_early(program: Program) -> Program:
+    """Move each all-reduce from where its total is first needed to where its parts are ready."""
+    reducers = {operation.inputs[0]: operation for operation in program.of(ALL_REDUCE)}
+    result = Program()
+    for operation in program:
+        if operation.op is not ALL_REDUCE:
+            result.operations += [
+                operation,
+                *(reducers[x] for x in operation.outputs if x in reducers),
+            ]
+    return result
 
 
 def _cause(user: Operation) -> str:

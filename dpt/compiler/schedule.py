@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from dpt.ir.op import DType
 from dpt.ir.program import Operation, Program, Value
-from dpt.ir.structural import ALL_REDUCE, COLLECTIVES
+from dpt.ir.structural import ALL_REDUCE, COLLECTIVES, FETCH, STORE
 from dpt.ops.checks import REQUIRE
 
 
@@ -14,25 +14,30 @@ def can_fail(operation: Operation) -> bool:
 
 
 def schedule(program: Program, bucket_bytes: int) -> Program:
-    """Each round runs all that it can and then reduces what that produced. A full bucket leaves
-    early. What no collective or check waits for, such as the update, comes last.
-    """
-    urgent: set[Operation] = set()
-    awaited: set[Value] = set()
-    for operation in reversed(program.operations):
-        if can_fail(operation) or not awaited.isdisjoint(operation.outputs):
-            urgent.add(operation)
-            awaited.update(operation.inputs)
+    """Each all-reduce goes in the first round that it can, and a full bucket leaves early.
 
-    rounds: defaultdict[int, list[Operation]] = defaultdict(list)
+    Other ops wait for the round that needs them: a count of labels is then reduced at once, while
+    the workers are still in step, and not between the forward and backward passes. What no
+    collective or check needs, such as the update, comes last.
+    """
+    earliest: dict[Operation, int] = {}
     ready_in: dict[Value, int] = {}
-    for operation in filter(urgent.__contains__, program):
-        round_ = max((ready_in[value] for value in operation.inputs), default=0)
-        rounds[round_].append(operation)
+    for operation in program:
+        round_ = earliest[operation] = max((ready_in[x] for x in operation.inputs), default=0)
         ready_in |= dict.fromkeys(operation.outputs, round_ + (operation.op is ALL_REDUCE))
 
-    ordered = [op for round_ in sorted(rounds) for op in _bucketed(rounds[round_], bucket_bytes)]
-    return Program(ordered + [operation for operation in program if operation not in urgent])
+    last = len(program.operations)
+    rounds: defaultdict[int, list[Operation]] = defaultdict(list)
+    needed_in: defaultdict[Value, int] = defaultdict(lambda: last)
+    for operation in reversed(program.operations):
+        round_ = min((needed_in[value] for value in operation.outputs), default=last)
+        if can_fail(operation):
+            round_ = earliest[operation]
+        elif operation.op in (STORE, FETCH):  # out of the way of the loops that feed them
+            round_ = last + 1
+        rounds[round_].append(operation)
+        needed_in |= {value: min(needed_in[value], round_) for value in operation.inputs}
+    return Program(op for r in sorted(rounds) for op in _bucketed(rounds[r][::-1], bucket_bytes))
 
 
 def _bucketed(operations: list[Operation], bucket_bytes: int) -> list[Operation]:

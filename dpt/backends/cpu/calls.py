@@ -54,10 +54,10 @@ class Summed(NamedTuple):
 SUMMABLE = (np.dtype("float32"), np.dtype("float64"), np.dtype("int64"))
 
 
-def native_call(name: str, argument: ctypes.Structure) -> NativeCall:
+def _driver() -> ctypes.CDLL:
     library = driver()
-    assert library is not None
-    return NativeCall(address_of(library[name]), argument)
+    assert library is not None, "native calls are made only where there is a compiler"
+    return library
 
 
 def loop_call(
@@ -90,7 +90,7 @@ def loop_call(
         len(outputs),
         (_Operand * len(fields))(*fields),
     )
-    return native_call("dpt_loop", loop)
+    return NativeCall(address_of(_driver().dpt_loop), loop)
 
 
 def _fewest_axes(
@@ -109,7 +109,5 @@ def _fewest_axes(
 
 def chain(calls: Sequence[NativeCall]) -> Callable[[], object]:
     """One Python call that makes all of these. The caller keeps them alive."""
-    library = driver()
-    assert library is not None
     words = [word for call in calls for word in (call.function, ctypes.addressof(call.argument))]
-    return functools.partial(library.dpt_run, (c_void_p * (len(words) + 1))(*words))
+    return functools.partial(_driver().dpt_run, (c_void_p * (len(words) + 1))(*words))

@@ -157,26 +157,6 @@ void dpt_loop(const Loop *loop) {
 #endif
 }
 
-typedef struct {
-    void *gemm; /* cblas_sgemm or cblas_dgemm, with 64-bit integers */
-    int64_t is_double, transpose_a, transpose_b, m, n, k;
-    const void *a; int64_t lda;
-    const void *b; int64_t ldb;
-    void *c; int64_t ldc;
-} Product;
-
-#define GEMM(T)                                                                                   \
-    ((void (*)(int, int, int, int64_t, int64_t, int64_t, T, const void *, int64_t, const void *,  \
-               int64_t, T, void *, int64_t))p->gemm)(                                             \
-        ROW_MAJOR, NO_TRANSPOSE + p->transpose_a, NO_TRANSPOSE + p->transpose_b, p->m, p->n, p->k, \
-        1, p->a, p->lda, p->b, p->ldb, 0, p->c, p->ldc)
-
-void dpt_product(const Product *p) {
-    enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111 };
-    if (p->is_double) GEMM(double);
-    else GEMM(float);
-}
-
 void dpt_run(const Call *calls) {
     for (; calls->function; calls++) calls->function(calls->argument);
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dpt.backends.build import BuildError, build
 from dpt.backends.cpu.codegen import NAME
+from dpt.distributed import get_rank
 
 # Nothing here lets the compiler change a result: replicas must round alike wherever they run.
 _FLAGS = (
@@ -27,18 +28,23 @@ _FLAGS = (
 _addresses: dict[str, int] = {}
 
 
+def build_file(name: str, *flags: str) -> ctypes.CDLL:
+    return build(Path(__file__).with_name(name).read_text(), _FLAGS + flags)
+
+
 @functools.cache
 def driver() -> ctypes.CDLL | None:
     """None, after one warning, where C cannot be compiled."""
     try:
-        return build(Path(__file__).with_name("driver.c").read_text(), _FLAGS)
+        return build_file("driver.c")
     except BuildError as error:
-        warnings.warn(
-            "dpt is running on NumPy alone, with the same results but more slowly. Install a C "
-            f"compiler, or name one in CC. The cause: {error}",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+        if get_rank() == 0:
+            warnings.warn(
+                "dpt is running on NumPy alone, with the same results but more slowly. Install a C "
+                f"compiler, or name one in CC. The cause: {error}",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         return None
 
 

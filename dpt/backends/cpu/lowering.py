@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dpt.backends.cpu.blas import product_call
 from dpt.backends.cpu.calls import NativeCall, Summed, chain, loop_call
 from dpt.backends.cpu.codegen import LoopSource, loop_source
 from dpt.backends.cpu.kernels import driver, load_kernels
+from dpt.backends.cpu.products import product_call
 from dpt.compiler.fuse import reduction_of
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED

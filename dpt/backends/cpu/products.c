@@ -1,0 +1,275 @@
+/* Matrix products. BLAS does them, except for two kinds in single precision at which it is slow.
+   Both exceptions are tuned for, and limited to, AVX2. Product is mirrored in products.py. */
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const void *data;
+    int64_t row_stride, column_stride; /* in elements; one of them is 1 */
+} Matrix;
+
+typedef struct {
+    void *gemm; /* cblas_sgemm or cblas_dgemm, with 64-bit integers */
+    int (*blas_threads)(void);
+    int64_t is_double, m, n, k;
+    Matrix a, b;
+    void *c; /* dense, m by n */
+} Product;
+
+#if defined(__AVX2__) && defined(__FMA__) && !defined(__AVX512F__)
+#define HAS_OWN_PRODUCTS
+#include <immintrin.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float Vector __attribute__((vector_size(32), aligned(4)));
+enum { LANES = 8 };
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+INLINE float element(Matrix x, int64_t row, int64_t column) {
+    return ((const float *)x.data)[row * x.row_stride + column * x.column_stride];
+}
+
+INLINE Matrix from(Matrix x, int64_t row, int64_t column) {
+    x.data = (const float *)x.data + row * x.row_stride + column * x.column_stride;
+    return x;
+}
+
+INLINE Matrix transposed(Matrix x) { return (Matrix){x.data, x.column_stride, x.row_stride}; }
+
+/* Small products. With a few dozen rows BLAS spends a third of its time rearranging the operands.
+   Here they are read where they lie, a block of b that fits the first-level cache at a time. */
+
+enum { TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES, BLOCK_ELEMENTS = 4096 };
+
+INLINE void small_tiles(const int rows, Matrix a, const float *b, float *c, int64_t n,
+                        int64_t depth, int is_first, const float *upcoming) {
+    for (int64_t column = 0; column < n; column += TILE_COLUMNS) {
+        Vector sums[TILE_ROWS][2];
+        UNROLLED for (int i = 0; i < rows; i++) {
+            Vector *out = (Vector *)(c + i * n + column);
+            sums[i][0] = is_first ? (Vector){0} : out[0];
+            sums[i][1] = is_first ? (Vector){0} : out[1];
+            __builtin_prefetch(c + (i + rows) * n + column, 1);
+            __builtin_prefetch(upcoming + i * n + column);
+            __builtin_prefetch(from(a, i, depth + column / 4).data);
+        }
+        _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++) {
+            const Vector *right = (const Vector *)(b + k * n + column);
+            UNROLLED for (int i = 0; i < rows; i++) {
+                sums[i][0] += element(a, i, k) * right[0];
+                sums[i][1] += element(a, i, k) * right[1];
+            }
+        }
+        UNROLLED for (int i = 0; i < rows; i++) {
+            Vector *out = (Vector *)(c + i * n + column);
+            out[0] = sums[i][0];
+            out[1] = sums[i][1];
+        }
+    }
+}
+
+static int small_product(const Product *p) {
+    const int64_t m = p->m, n = p->n;
+    if (p->b.column_stride != 1 || n % TILE_COLUMNS || n > 128 || least(m, p->k) > 64) return 0;
+    if (m * n * p->k > 1 << 23 && p->blas_threads() > 1) return 0;
+    const int64_t block = BLOCK_ELEMENTS / n;
+    for (int64_t k = 0; k < p->k; k += block) {
+        const float *b = (const float *)p->b.data + k * n;
+        const int64_t depth = least(block, p->k - k);
+        for (int64_t row = 0, rows; row < m; row += rows) {
+            const Matrix a = from(p->a, row, k);
+            const float *upcoming = b + (block + least(row, block)) * n;
+            float *c = (float *)p->c + row * n;
+            rows = m - row >= 6 && m - row != 8 ? 6 : m - row >= 4 ? 4 : 1;
+            if (rows == 6) small_tiles(6, a, b, c, n, depth, k == 0, upcoming);
+            else if (rows == 4) small_tiles(4, a, b, c, n, depth, k == 0, upcoming);
+            else small_tiles(1, a, b, c, n, depth, k == 0, upcoming);
+        }
+    }
+    return 1;
+}
+
+/* Products with many zeros. About half of what a ReLU gives is zero, and so is half of the gradient
+   that it passes back. Listing the other elements and skipping the rest saves that much arithmetic.
+   Each listed element multiplies one row of a panel of the dense operand, held in the cache. */
+
+enum { VECTORS = 8, PANEL_WIDTH = VECTORS * LANES, PANEL_DEPTH = 112, STRIP_ROWS = 512 };
+enum { SAMPLES = 512, MOST_NONZERO_SAMPLES = SAMPLES * 6 / 10, SMALLEST_SIDE = 256 };
+
+typedef struct {
+    float *values;
+    uint8_t *depths; /* of each value, within its panel */
+    uint8_t *counts; /* of the values for each panel depth and row */
+} Listing;
+
+static int nonzero_samples(Matrix x, int64_t rows, int64_t columns) {
+    int count = 0;
+    for (uint32_t i = 0; i < SAMPLES; i++) /* the golden ratio spreads them over the columns */
+        count += element(x, i * rows / SAMPLES, (i * 2654435769u * (uint64_t)columns) >> 32) != 0;
+    return count;
+}
+
+INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    UNROLLED for (int half = 0; half < LANES; half += 4) {
+        __m256 x[4];
+        UNROLLED for (int i = 0; i < 4; i++)
+            x[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride + half,
+                                      from + i * from_stride + half);
+        __m256 low = _mm256_unpacklo_ps(x[0], x[1]), next_low = _mm256_unpacklo_ps(x[2], x[3]);
+        __m256 high = _mm256_unpackhi_ps(x[0], x[1]), next_high = _mm256_unpackhi_ps(x[2], x[3]);
+        _mm256_storeu_ps(to + (half + 0) * to_stride, _mm256_shuffle_ps(low, next_low, 0x44));
+        _mm256_storeu_ps(to + (half + 1) * to_stride, _mm256_shuffle_ps(low, next_low, 0xEE));
+        _mm256_storeu_ps(to + (half + 2) * to_stride, _mm256_shuffle_ps(high, next_high, 0x44));
+        _mm256_storeu_ps(to + (half + 3) * to_stride, _mm256_shuffle_ps(high, next_high, 0xEE));
+    }
+}
+
+/* Copies a block into rows that are `stride` apart. */
+static void copy_block(float *to, int64_t stride, Matrix x, int64_t rows, int64_t columns) {
+    if (x.column_stride == 1) {
+        for (int64_t row = 0; row < rows; row++)
+            memcpy(to + row * stride, from(x, row, 0).data, columns * sizeof(float));
+        return;
+    }
+    const int64_t square_rows = rows / LANES * LANES, square_columns = columns / LANES * LANES;
+    for (int64_t j = 0; j < square_columns; j += LANES)
+        for (int64_t i = 0; i < square_rows; i += LANES)
+            transpose_square(to + i * stride + j, stride, from(x, i, j).data, x.column_stride);
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = i < square_rows ? square_columns : 0; j < columns; j++)
+            to[i * stride + j] = element(x, i, j);
+}
+
+/* For each set of lanes, their numbers, one to a byte. */
+static uint64_t lanes_of[1 << LANES];
+
+__attribute__((constructor)) static void number_lanes(void) {
+    for (int set = 1; set < 1 << LANES; set++)
+        lanes_of[set] = lanes_of[set & (set - 1)] << 8 | __builtin_ctz(set);
+}
+
+static void list_nonzeros(Matrix x, int64_t rows, int64_t depth, Listing listing) {
+    enum { GROUP = 32 };
+    _Alignas(64) float group[GROUP][PANEL_DEPTH];
+    for (int64_t top = 0; top < depth; top += PANEL_DEPTH) {
+        const int64_t length = least(PANEL_DEPTH, depth - top);
+        if (length < PANEL_DEPTH) memset(group, 0, sizeof group);
+        for (int64_t row = 0; row < rows; row++) {
+            const int64_t members = least(GROUP, rows - row);
+            if (row % GROUP == 0)
+                copy_block(*group, PANEL_DEPTH, from(x, row, top), members, length);
+            int64_t count = 0;
+            for (int64_t k = 0; k < length; k += LANES) {
+                const __m256 values = _mm256_load_ps(&group[row % GROUP][k]);
+                const int set = _mm256_movemask_ps((__m256)(values != 0));
+                const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(lanes_of[set]));
+                const uint64_t depths = lanes_of[set] + k * 0x0101010101010101;
+                _mm256_storeu_ps(listing.values + count, _mm256_permutevar8x32_ps(values, order));
+                memcpy(listing.depths + count, &depths, sizeof depths);
+                count += __builtin_popcount(set);
+            }
+            *listing.counts++ = count;
+            listing.values += count;
+            listing.depths += count;
+        }
+    }
+}
+
+/* Returns whether all of it is finite. Zero times infinity is NaN, so otherwise nothing may be
+   skipped. */
+static int fill_panel(Vector panel[][VECTORS], Matrix x, int64_t depth, int64_t width) {
+    if (width < PANEL_WIDTH) memset(panel, 0, depth * sizeof panel[0]);
+    copy_block((float *)panel, PANEL_WIDTH, x, depth, width);
+    Vector probes[VECTORS] = {0};
+    for (int64_t k = 0; k < depth; k++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) probes[v] += panel[k][v] * 0;
+    for (int v = 1; v < VECTORS; v++) probes[0] += probes[v];
+    return !_mm256_movemask_ps((__m256)(probes[0] != 0));
+}
+
+static Listing add_panel(Vector strip[][VECTORS], int64_t rows, Vector panel[][VECTORS],
+                         Listing listing) {
+    for (int64_t row = 0; row < rows; row++) {
+        Vector sums[VECTORS];
+        UNROLLED for (int v = 0; v < VECTORS; v++) sums[v] = strip[row][v];
+        const int64_t count = *listing.counts++;
+        for (int64_t i = 0; i < count; i++) {
+            const Vector *right = panel[listing.depths[i]];
+            __asm__("" : "+r"(right)); /* one register as the address keeps each load fused */
+            UNROLLED for (int v = 0; v < VECTORS; v++) sums[v] += listing.values[i] * right[v];
+        }
+        listing.values += count;
+        listing.depths += count;
+        UNROLLED for (int v = 0; v < VECTORS; v++) strip[row][v] = sums[v];
+    }
+    return listing;
+}
+
+static void store_strip(Matrix c, Vector strip[][VECTORS], int64_t rows, int64_t width) {
+    const Matrix source = {strip, PANEL_WIDTH, 1};
+    if (c.column_stride == 1) copy_block((float *)c.data, c.row_stride, source, rows, width);
+    else copy_block((float *)c.data, c.column_stride, transposed(source), width, rows);
+}
+
+static int multiply_skipping(Matrix sparse, Matrix dense, Matrix c, int64_t m, int64_t n,
+                             int64_t depth) {
+    static _Alignas(64) Vector strip[STRIP_ROWS][VECTORS], panel[PANEL_DEPTH][VECTORS];
+    static char *memory; /* steps run one at a time, so one listing serves all products */
+    static int64_t capacity;
+    const int64_t needed = STRIP_ROWS * depth + LANES; /* a listing is written a vector at a time */
+    if (capacity < needed) {
+        free(memory);
+        memory = malloc(6 * needed);
+        capacity = memory ? needed : 0;
+        if (!memory) return 0;
+    }
+    const Listing listing = {(float *)memory, (uint8_t *)memory + 4 * capacity,
+                             (uint8_t *)memory + 5 * capacity};
+    for (int64_t row = 0; row < m; row += STRIP_ROWS) {
+        const int64_t rows = least(STRIP_ROWS, m - row);
+        list_nonzeros(from(sparse, row, 0), rows, depth, listing);
+        for (int64_t column = 0; column < n; column += PANEL_WIDTH) {
+            const int64_t width = least(PANEL_WIDTH, n - column);
+            Listing rest = listing;
+            memset(strip, 0, rows * sizeof strip[0]);
+            for (int64_t k = 0; k < depth; k += PANEL_DEPTH) {
+                const int64_t length = least(PANEL_DEPTH, depth - k);
+                if (!fill_panel(panel, from(dense, k, column), length, width)) return 0;
+                rest = add_panel(strip, rows, panel, rest);
+            }
+            store_strip(from(c, row, column), strip, rows, width);
+        }
+    }
+    return 1;
+}
+
+static int sparse_product(const Product *p) {
+    if (least(p->k, least(p->m, p->n)) < SMALLEST_SIDE || p->blas_threads() > 1) return 0;
+    const int in_a = nonzero_samples(p->a, p->m, p->k), in_b = nonzero_samples(p->b, p->k, p->n);
+    if (least(in_a, in_b) > MOST_NONZERO_SAMPLES) return 0;
+    const Matrix c = {p->c, p->n, 1};
+    if (in_a <= in_b) return multiply_skipping(p->a, p->b, c, p->m, p->n, p->k);
+    return multiply_skipping(transposed(p->b), transposed(p->a), transposed(c), p->n, p->m, p->k);
+}
+#endif
+
+enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
+#define ORIENTATION(x) (x.column_stride == 1 ? AS_STORED : TRANSPOSED)
+#define STORED(x) x.data, x.row_stride * x.column_stride
+#define GEMM(T)                                                                                  \
+    ((void (*)(int, int, int, int64_t, int64_t, int64_t, T, const void *, int64_t, const void *, \
+               int64_t, T, void *, int64_t))p->gemm)(ROW_MAJOR, ORIENTATION(p->a),               \
+        ORIENTATION(p->b), p->m, p->n, p->k, 1, STORED(p->a), STORED(p->b), 0, p->c, p->n)
+
+void dpt_product(const Product *p) {
+#ifdef HAS_OWN_PRODUCTS
+    if (!p->is_double && (small_product(p) || sparse_product(p))) return;
+#endif
+    if (p->is_double) GEMM(double);
+    else GEMM(float);
+}

@@ -1,0 +1,61 @@
+"""Matrix products, made from C: in the BLAS that NumPy itself uses, or by products.c."""
+
+import ctypes
+import functools
+import importlib
+from ctypes import c_int64, c_void_p
+
+import numpy as np
+
+from dpt.backends.cpu.calls import NativeCall
+from dpt.backends.cpu.kernels import address_of, build_file
+
+
+class _Matrix(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("row_stride", c_int64), ("column_stride", c_int64))
+
+
+class _Product(ctypes.Structure):
+    _fields_ = (
+        ("gemm", c_void_p),
+        ("blas_threads", c_void_p),
+        *[(name, c_int64) for name in ("is_double", "m", "n", "k")],
+        ("a", _Matrix),
+        ("b", _Matrix),
+        ("c", c_void_p),
+    )
+
+
+def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | None:
+    """None if this product has to go through NumPy."""
+    name = {"f": "cblas_sgemm", "d": "cblas_dgemm"}.get(a.dtype.char)
+    if (
+        not (name and _blas(name))
+        or a.ndim != 2
+        or not all(x.size and x.flags.forc for x in (a, b))
+    ):
+        return None
+    (m, k), n = a.shape, b.shape[1]
+    functions = _blas(name), _blas("openblas_get_num_threads")
+    product = _Product(
+        *functions, a.itemsize == 8, m, n, k, _matrix(a), _matrix(b), out.ctypes.data
+    )
+    return NativeCall(_dpt_product(), product)
+
+
+def _matrix(x: np.ndarray) -> _Matrix:
+    rows, columns = x.shape
+    return _Matrix(x.ctypes.data, *((columns, 1) if x.flags.c_contiguous else (1, rows)))
+
+
+@functools.cache
+def _dpt_product() -> int:
+    return address_of(build_file("products.c", "-ffp-contract=fast").dpt_product)
+
+
+@functools.cache
+def _blas(name: str) -> int | None:
+    """NumPy's wheels name their 64-bit OpenBLAS like this; other builds go through NumPy."""
+    numpy_core = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
+    function = getattr(numpy_core, f"scipy_{name}64_", None)
+    return address_of(function) if function else None

@@ -1,0 +1,60 @@
+"""When the compiler runs, and what happens without one."""
+
+import pytest
+
+from tests import jobs
+
+TRAIN = """
+import sys
+import numpy as np
+import dpt
+
+model = dpt.nn.Sequential(dpt.nn.Linear(6, 16), dpt.nn.Tanh(), dpt.nn.Linear(16, 3))
+optimizer = dpt.optimizer.Momentum(0.1, parameters=model.parameters())
+
+@dpt.data_parallel
+def step(x, y):
+    loss = dpt.nn.functional.cross_entropy(model(x), y)
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad()
+    return loss
+
+rng = np.random.default_rng(0)
+for rows in map(int, sys.argv[1:]):
+    loss = step(rng.normal(size=(rows, 6)), rng.integers(0, 3, rows))
+if dpt.distributed.get_rank() == 0:
+    print(float(loss))
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "train.py").write_text(TRAIN)
+    return tmp_path / "train.py"
+
+
+def test_racing_workers_build_once_and_no_batch_size_builds_again(script, tmp_path):
+    log, compiler = tmp_path / "log", tmp_path / "logging-cc"
+    compiler.write_text(f'#!/bin/sh\necho run >> "{log}"\nexec cc "$@"\n')
+    compiler.chmod(0o755)
+    env = {"CC": str(compiler), "DPT_CACHE_DIR": str(tmp_path / "cache")}
+    jobs.run([script, 8], 3, env=env)
+    builds = len(log.read_text().split())
+    assert builds == len(list(tmp_path.glob("cache/kernels/*.so"))) > 0
+    jobs.run([script, 5, 1, 2, 3, 6, 16, 1000], 3, env=env)
+    assert len(log.read_text().split()) == builds
+
+
+@pytest.mark.parametrize("way", ["shm", "cpu_num"])
+def test_without_a_compiler_there_is_one_warning_and_the_same_result(script, way):
+    expected = float(jobs.run([script, 8, 5, 1, 8]).stdout)
+    job = jobs.run([script, 8, 5, 1, 8], 2, way, env={"CC": "no-such-compiler"})
+    assert float(job.stdout) == pytest.approx(expected, rel=1e-5)
+    assert job.stderr.count("no-such-compiler") == 1
+
+
+def test_an_unusable_cache_folder_costs_only_time(script):
+    job = jobs.run([script, 8], env={"DPT_CACHE_DIR": str(script)})
+    assert job.stdout == jobs.run([script, 8]).stdout
+    assert not job.stderr
