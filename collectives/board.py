@@ -26,10 +26,13 @@ _LIVENESS_SECONDS = 0.1
 _LINE = 64
 _PID = 0
 _ARRIVALS = 8
+_PASSES = 16
 _RECORDS = _LINE
 _SEMAPHORES = _RECORDS + 2 * RECORD_BYTES
 _STAGES = 4096
 _PART_BYTES = _STAGES + 2 * STAGE_BYTES
+
+_RETIRED = -1
 
 _WORD = struct.Struct("q")
 _libc = ctypes.CDLL(None)
@@ -58,6 +61,14 @@ class Board:
         """Name the process whose end means that `rank` has left."""
         _WORD.pack_into(self.memory, rank * _PART_BYTES + _PID, pid)
 
+    def retire(self, rank: int) -> None:
+        """Say that `rank` has left, although its registered process lives on."""
+        self.register(rank, _RETIRED)
+
+    def has_left(self, rank: int) -> bool:
+        pid = self.word(rank, _PID)
+        return pid == _RETIRED or (pid != 0 and _has_ended(pid))
+
     def word(self, rank: int, field: int) -> int:
         return _WORD.unpack_from(self.memory, rank * _PART_BYTES + field)[0]
 
@@ -69,6 +80,8 @@ class Seat:
         self._board = board
         self._rank = rank
         self._arrivals = board.word(rank, _ARRIVALS)
+        self._departed: int | None = None
+        self._pid = os.getpid()
         # A dissemination barrier: in round k, signal the rank 2**k ahead and hear from one behind.
         self._rounds = [
             (board.semaphore((rank + 2**k) % board.size, k), board.semaphore(rank, k))
@@ -86,11 +99,17 @@ class Seat:
         if not board.word(rank, _PID):
             board.register(rank, os.getpid())
 
+    def leave(self) -> None:
+        if os.getpid() == self._pid:  # a forked child inherits exit handlers
+            self._board.retire(self._rank)
+
     def stages(self) -> list[np.ndarray]:
         """Every rank's stage: write your own before the next meeting, and read any after it."""
         return self._stages[self._arrivals & 1]
 
     def swap_records(self, record: bytes) -> list[bytes]:
+        if self._departed is not None:  # the semaphores are out of step for good
+            raise departure(self._departed)
         memory, places = self._board.memory, self._records[self._arrivals & 1]
         memory[places[self._rank]] = record
         self._arrivals += 1
@@ -99,6 +118,7 @@ class Seat:
             _libc.sem_post(ahead)
             if _libc.sem_trywait(own):
                 self._wait(own)
+        _WORD.pack_into(memory, self._rank * _PART_BYTES + _PASSES, self._arrivals)
         return [memory[place] for place in places]
 
     def _wait(self, semaphore: ctypes.c_void_p) -> None:
@@ -111,11 +131,17 @@ class Seat:
             self._require_peers()
 
     def _require_peers(self) -> None:
-        for rank in range(self._board.size):
-            pid = self._board.word(rank, _PID)
-            # A rank that arrived here and has since finished owes nothing more.
-            if pid and _has_ended(pid) and self._board.word(rank, _ARRIVALS) < self._arrivals:
-                raise departure(rank)
+        board = self._board
+        # Arriving is not enough: until a rank has passed the barrier, it owes signals to others.
+        missing = [
+            rank
+            for rank in range(board.size)
+            if board.has_left(rank) and board.word(rank, _PASSES) < self._arrivals
+        ]
+        if missing:
+            # The one that left first is the cause; the rest may have given up on it.
+            self._departed = min(missing, key=lambda rank: board.word(rank, _ARRIVALS))
+            raise departure(self._departed)
 
 
 def _timespec(moment: float) -> ctypes.Array[ctypes.c_long]:

@@ -2,7 +2,9 @@
 
 import abc
 import functools
+import hashlib
 import itertools
+import operator
 import pickle
 import struct
 from collections.abc import Callable, Sequence
@@ -27,6 +29,10 @@ _COUNT = struct.Struct("q")
 
 class CollectiveError(RuntimeError):
     """The workers could not complete a collective: one left, or they made different calls."""
+
+
+class DepartureError(CollectiveError):
+    """A rank has left, so the group is of no further use."""
 
 
 class Communicator(abc.ABC):
@@ -142,6 +148,7 @@ class Communicator(abc.ABC):
         return [_COUNT.unpack(note)[0] for note in self._meet(call, _COUNT.pack(count))]
 
     def _checked(self, root: int) -> int:
+        root = operator.index(root)
         if not 0 <= root < self.size:
             raise ValueError(f"root={root} is not a rank of this job of {self.size}.")
         return root
@@ -179,8 +186,8 @@ def cut(flat: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
     return np.split(flat, list(itertools.accumulate(lengths[:-1])))
 
 
-def departure(rank: int) -> CollectiveError:
-    return CollectiveError(
+def departure(rank: int) -> DepartureError:
+    return DepartureError(
         f"Rank {rank} left the job while others still wait for it. "
         "Every worker must run the same number of steps and collectives."
     )
@@ -188,7 +195,11 @@ def departure(rank: int) -> CollectiveError:
 
 @functools.lru_cache(maxsize=1024)
 def _header(call: str) -> bytes:
-    return call.encode("ascii", "replace")[:CALL_BYTES].ljust(CALL_BYTES)
+    text = call.encode("ascii", "backslashreplace")
+    if len(text) > CALL_BYTES:  # calls that differ only beyond the cut must still differ
+        ending = b"... #" + hashlib.blake2b(text, digest_size=8).hexdigest().encode()
+        text = text[: CALL_BYTES - len(ending)] + ending
+    return text.ljust(CALL_BYTES)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -17,6 +17,9 @@ _MPI_LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 
+PLACE_VARIABLES = (SHM_ADDRESS, *(size for _, size in _MPI_LAUNCHERS))
+"""Without these, a process belongs to no job."""
+
 
 @dataclass(frozen=True)
 class Membership:
@@ -26,8 +29,13 @@ class Membership:
     """Where the job's shared memory is, unless an MPI launcher started the job."""
 
 
+_claimed: Membership | None = None
+
+
 def membership() -> Membership | None:
     """This process's place in its job, or None if no launcher started it. Never communicates."""
+    if _claimed:
+        return _claimed
     variables = os.environ
     if SHM_ADDRESS in variables:
         return Membership(int(variables[RANK]), int(variables[SIZE]), variables[SHM_ADDRESS])
@@ -35,6 +43,14 @@ def membership() -> Membership | None:
         if rank in variables and size in variables:
             return Membership(int(variables[rank]), int(variables[size]))
     return None
+
+
+def claim(member: Membership) -> None:
+    """Keep this place for this process: programs that it starts from now on are not workers."""
+    global _claimed
+    _claimed = member
+    for name in PLACE_VARIABLES:
+        os.environ.pop(name, None)
 
 
 def shm_variables(address: str, rank: int, size: int) -> dict[str, str]:

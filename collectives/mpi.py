@@ -1,6 +1,7 @@
 """Collectives through MPI, for workers that mpiexec or srun started."""
 
 import atexit
+import functools
 import itertools
 import os
 import sys
@@ -11,13 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from collectives.communicator import RECORD_BYTES, CollectiveError, Communicator, cut, departure
+from collectives.communicator import (
+    RECORD_BYTES,
+    REDUCTIONS,
+    CollectiveError,
+    Communicator,
+    DepartureError,
+    cut,
+    departure,
+)
 
 _LEAVING = "exit"
 _SPIN_SECONDS = 0.002
 _LONGEST_NAP_SECONDS = 0.002
 _GRACE_SECONDS = 1.0
 _MOST_ELEMENTS = 2**30  # Open MPI counts in 32 bits
+
+_is_failing = False
+
+
+def abandon_job() -> None:
+    """This process is about to fail: let it exit at once, and its launcher end the other ranks."""
+    global _is_failing
+    _is_failing = True
 
 
 def load_mpi() -> ModuleType:
@@ -52,12 +69,20 @@ class MpiCommunicator(Communicator):
         self.local_rank, self.local_size = host.rank, host.size
         host.Free()
         self._ops = {"sum": mpi.SUM, "prod": mpi.PROD, "max": mpi.MAX, "min": mpi.MIN}
+        # What MPI's own max and min make of a NaN depends on the rank that asks.
+        self._float_ops = self._ops | {
+            op: mpi.Op.Create(functools.partial(_combine, REDUCTIONS[op]), commute=False)
+            for op in ("max", "min")
+        }
+        self._departed: int | None = None
         self._pid = os.getpid()
         self._report_exception = sys.excepthook
         sys.excepthook = self._fail
         atexit.register(self._leave)
 
     def _swap_records(self, record: bytes) -> list[bytes]:
+        if self._departed is not None:  # MPI is finalized, and would abort
+            raise departure(self._departed)
         joined = bytearray(RECORD_BYTES * self.size)
         _await(self._world.Iallgather(record, joined))
         return [bytes(joined[i : i + RECORD_BYTES]) for i in range(0, len(joined), RECORD_BYTES)]
@@ -67,10 +92,12 @@ class MpiCommunicator(Communicator):
         # MPI has no arithmetic on booleans, and half precision is an extension.
         carrier = {"?": np.int32, "e": np.float32}.get(flat.dtype.char)
         numbers = flat.astype(carrier) if carrier else flat
+        operation = (self._float_ops if flat.dtype.kind == "f" else self._ops)[op]
         for piece in _pieces(numbers):
-            _drive(self._world.Iallreduce(self._mpi.IN_PLACE, piece, self._ops[op]))
+            _drive(self._world.Iallreduce(self._mpi.IN_PLACE, piece, operation))
         if carrier:
-            flat[:] = numbers
+            with np.errstate(over="ignore"):
+                flat[:] = numbers
 
     def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
         self._meet(call)
@@ -95,26 +122,32 @@ class MpiCommunicator(Communicator):
     def _mismatch(self, calls: list[str]) -> CollectiveError:
         if _LEAVING not in calls:
             return super()._mismatch(calls)
+        self._departed = calls.index(_LEAVING)
         self._mpi.Finalize()  # together, or mpiexec would end the job with the leaver's status 0
         if calls[self.rank] != _LEAVING:
             time.sleep(_GRACE_SECONDS)  # if that rank failed, its status is the one to end the job
-        return departure(calls.index(_LEAVING))
+        return departure(self._departed)
 
     def _fail(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        """Exit without finalizing, which makes the launcher end the other ranks."""
-        atexit.unregister(self._leave)
+        if not isinstance(error, DepartureError):  # the rank that left waits to give its status
+            abandon_job()
         self._report_exception(kind, error, trace)
 
     def _leave(self) -> None:
-        if os.getpid() != self._pid or self._mpi.Is_finalized():
+        if _is_failing or os.getpid() != self._pid or self._mpi.Is_finalized():
             return
         try:
             self._meet(_LEAVING)
         except CollectiveError:
             return  # the ranks that go on report it
         self._mpi.Finalize()
+
+
+def _combine(combine: np.ufunc, earlier: Any, later: Any, datatype: Any) -> None:
+    result = np.frombuffer(later, datatype.typechar)
+    combine(np.frombuffer(earlier, datatype.typechar), result, out=result)
 
 
 def _pieces(flat: np.ndarray) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """Collectives between the workers of one host, through shared memory."""
 
+import atexit
 from collections.abc import Sequence
 
 import numpy as np
@@ -84,6 +85,8 @@ def share_host(group: Communicator) -> ShmCommunicator:
     board = create_board(group.size) if group.rank == 0 else None
     address = group.broadcast_object(board.address if board else "")
     communicator = ShmCommunicator(address, group.rank, group.size)
+    # At exit this process waits for its peers in `group`, so they would never see it end.
+    atexit.register(communicator._seat.leave)
     group.barrier()
     if board:
         board.close()

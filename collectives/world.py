@@ -19,7 +19,10 @@ def init(backend: str | None = None) -> Communicator:
     backend = backend or environment.requested_backend() or ("mpi" if started_by_mpi else "shm")
     if backend not in environment.BACKENDS:
         raise ValueError(f"Unknown backend {backend!r}; choose from {environment.BACKENDS}.")
-    return _connect(backend, member)
+    communicator = _connect(backend, member)
+    if member is not None and member.size > 1:
+        environment.claim(member)
+    return communicator
 
 
 @functools.cache

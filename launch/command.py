@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from collectives.environment import BACKENDS, requested_backend
+from collectives.environment import BACKEND, BACKENDS, requested_backend
 from launch import cores
 from launch.job import LaunchError, run_job
 
@@ -38,6 +38,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     parser = _parser()
     options = parser.parse_args(arguments)
+    if options.backend not in BACKENDS:  # argparse does not check a default
+        parser.error(f"{BACKEND} must be one of {', '.join(BACKENDS)}, not {options.backend!r}.")
     if options.module:
         program = ["-m", *options.module, *options.script]
     else:
@@ -55,5 +57,5 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         parser.error(str(error))
     try:
         sys.exit(run_job(program, workers, options.backend))
-    except LaunchError as error:
+    except (LaunchError, OSError) as error:
         sys.exit(f"dpt-launch: {error}")

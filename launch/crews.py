@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -14,16 +15,17 @@ from typing import Protocol
 
 from collectives import environment
 from collectives.board import Board, create_board
-from launch import mpi_rank
+from launch import mpi_rank, mpi_worker
 from launch.relay import Relay
 
 _GRACE_SECONDS = 1.0
+_WIND_DOWN_SECONDS = 5.0
 
 Streams = Sequence[Mapping[int, Relay]]
 
 
 class LaunchError(Exception):
-    """The job could not be started."""
+    """The job could not be started, or mpiexec gave up on it."""
 
 
 class Crew(Protocol):
@@ -41,8 +43,11 @@ class ShmCrew:
         self._segment = create_board(self.size)
         self._ended: dict[int, int] = {}
         self._processes: list[subprocess.Popen[bytes]] = []
-        board = Board(self._segment.address, self.size)
+        self._board = Board(self._segment.address, self.size)
         for rank, relays in enumerate(streams):
+            # Workers hear of a departure only from here. If they saw a failed peer end, their own
+            # errors would race with its status and bury its traceback.
+            self._board.register(rank, os.getpid())
             place = environment.shm_variables(self._segment.address, rank, self.size)
             process = subprocess.Popen(
                 [sys.executable, *program],
@@ -52,13 +57,14 @@ class ShmCrew:
                 stderr=relays[2].writer if 2 in relays else None,
                 preexec_fn=mpi_rank.die_with_parent,
             )
-            board.register(rank, process.pid)
             self._processes.append(process)
 
     def statuses(self) -> dict[int, int]:
         for rank, process in enumerate(self._processes):
-            if process.poll() is not None:
-                self._ended.setdefault(rank, process.returncode)
+            if rank not in self._ended and process.poll() is not None:
+                self._ended[rank] = process.returncode
+                if process.returncode == 0:
+                    self._board.retire(rank)
         return self._ended
 
     def stop(self) -> None:
@@ -77,18 +83,18 @@ class MpiCrew:
         self._reports = open(reader, "rb")  # noqa: SIM115 (closed by stop)
         self._chatter = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
         wiring = {
-            "program": list(program),
+            "program": ["-P", mpi_worker.__file__, *program],
             "reports": _address(writer),
             "streams": [
                 {n: _address(relays[n].writer if n in relays else n) for n in (1, 2)}
                 for relays in streams
             ],
-            "terminal": _address(0) if os.isatty(0) else None,
+            "input": _input(),
         }
         self._mpiexec = subprocess.Popen(
             [_find_mpiexec(), "-n", str(self.size), sys.executable, "-P", mpi_rank.__file__],
             env={**variables, mpi_rank.WIRING: json.dumps(wiring)},
-            stdin=subprocess.DEVNULL if wiring["terminal"] else None,
+            stdin=subprocess.DEVNULL if wiring["input"] else None,
             stdout=self._chatter,
             stderr=self._chatter,
             preexec_fn=mpi_rank.die_with_parent,
@@ -102,10 +108,16 @@ class MpiCrew:
         if mpiexec_ended and len(self._ended) < self.size and not any(self._ended.values()):
             self._chatter.seek(0)
             said = self._chatter.read().decode(errors="replace").strip()
-            raise LaunchError(f"mpiexec ended with status {self._mpiexec.returncode}\n{said}")
+            message = f"mpiexec ended with status {self._mpiexec.returncode}"
+            if self._ended:
+                message += f" after rank {list(self._ended)[-1]} left the job"
+            raise LaunchError(f"{message}\n{said}".strip())
         return self._ended
 
     def stop(self) -> None:
+        if list(self._ended.values()) == [0] * self.size:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._mpiexec.wait(_WIND_DOWN_SECONDS)
         _stop([self._mpiexec])
         self._reports.close()
         self._chatter.close()
@@ -121,6 +133,18 @@ def _find_mpiexec() -> str:
 
 def _address(descriptor: int) -> str:
     return f"/proc/{os.getpid()}/fd/{descriptor}"
+
+
+def _input() -> tuple[str, int] | None:
+    """Where rank 0 finds the launcher's input, and the position in it.
+
+    mpiexec aborts if input comes faster than it is read, so it forwards only what cannot be opened
+    a second time, such as a socket.
+    """
+    mode = os.fstat(0).st_mode
+    if stat.S_ISSOCK(mode) or not os.access(_address(0), os.R_OK):
+        return None
+    return _address(0), os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(mode) else 0
 
 
 def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:

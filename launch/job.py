@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.02
 def run_job(program: Sequence[str], workers: int, backend: str) -> int:
     """Run `python *program` on each worker, and return the job's exit status."""
     variables = {
-        **os.environ,
+        **{k: v for k, v in os.environ.items() if k not in environment.PLACE_VARIABLES},
         **cores.thread_variables(cores.threads_per_worker(workers)),
         environment.BACKEND: backend,
         "PYTHONUNBUFFERED": "1",
@@ -33,12 +33,15 @@ def run_job(program: Sequence[str], workers: int, backend: str) -> int:
             signal.signal(number, lambda number, _: signals.append(number))
 
     crew = (MpiCrew if backend == "mpi" else ShmCrew)(program, variables, relays)
+    failure = None
     try:
         failure = _watch(crew, every_relay, signals)
     finally:
         crew.stop()
-        for relay in every_relay:
-            relay.drain()
+        # The failed rank goes last, so that its traceback is the last thing shown.
+        for rank in sorted(range(workers), key=lambda r: failure is not None and r == failure[0]):
+            for relay in relays[rank].values():
+                relay.drain()
     if signals:
         return 128 + signals[0]
     if failure is None:
@@ -58,6 +61,8 @@ def _watch(crew: Crew, relays: list[Relay], signals: list[int]) -> tuple[int, in
             for rank, status in statuses.items():
                 if status:
                     return rank, status
+            for relay in relays:
+                relay.release_overdue()
             if len(statuses) == crew.size:
                 break
     return None

@@ -18,14 +18,24 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def _read_from(address: str, position: int) -> None:
+    # Opening a named pipe would block if its writer has already finished.
+    os.dup2(os.open(address, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), 0)
+    os.set_blocking(0, True)
+    if position:
+        os.lseek(0, position, os.SEEK_SET)
+
+
 def main() -> None:
     die_with_parent()
     wiring = json.loads(os.environ.pop(WIRING))
     rank = int(os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
     for stream, address in wiring["streams"][rank].items():
         os.dup2(os.open(address, os.O_WRONLY | os.O_NOCTTY), int(stream))
-    if rank == 0 and wiring["terminal"]:
-        os.dup2(os.open(wiring["terminal"], os.O_RDONLY | os.O_NOCTTY), 0)
+    if rank:
+        _read_from(os.devnull, 0)
+    elif wiring["input"]:
+        _read_from(*wiring["input"])
 
     if (worker := os.fork()) == 0:
         die_with_parent()
@@ -33,8 +43,8 @@ def main() -> None:
     status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
     with open(wiring["reports"], "w") as reports:
         reports.write(f"{rank} {status}\n")
-    # If this process ended now, mpiexec might kill the others before they have reported.
-    signal.pause()
+    if status:
+        signal.pause()  # the launcher stops the job, as it does without MPI
 
 
 if __name__ == "__main__":

@@ -2,20 +2,27 @@
 
 import contextlib
 import os
-import sys
+import select
+import time
 
 _LONGEST_LINE = 16 * 2**20
+_TRACEBACK = b"Traceback (most recent call last):\n"
+_HOLD_SECONDS = 2.0
 
 
 class Relay:
-    """A pipe from one stream of one worker to the same stream of the launcher."""
+    """A pipe from one stream of one worker to the same stream of the launcher.
+
+    A traceback is held back briefly: if the worker is failing, it belongs after all other output.
+    """
 
     def __init__(self, stream: int, tag: str) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
-        self._target = (sys.stdout if stream == 1 else sys.stderr).buffer
+        self._stream = stream
         self._tag = tag.encode()
-        self._unfinished = bytearray()
+        self._pending = bytearray()
+        self._held_since: float | None = None
 
     def pump(self) -> bool:
         """Pass on the complete lines that are waiting. False if nothing was."""
@@ -23,30 +30,52 @@ class Relay:
             data = os.read(self.reader, 2**16)
         except BlockingIOError:
             return False
-        complete, newline, rest = data.rpartition(b"\n")
-        if newline:
-            self._write(self._unfinished + complete)
-            self._unfinished.clear()
-        self._unfinished += rest
-        if len(self._unfinished) > _LONGEST_LINE:
-            self._end_line()
+        self._pending += data
+        if self._held_since is None and b"\n" in data:
+            start = self._pending.find(_TRACEBACK) if self._stream == 2 else -1
+            if start >= 0:
+                self._held_since = time.monotonic()
+            self._pass_lines(before=start if start >= 0 else None)
+        if len(self._pending) > _LONGEST_LINE:
+            self._pass_lines()
+        if len(self._pending) > _LONGEST_LINE:
+            self._pass_everything()
         return bool(data)
+
+    def release_overdue(self) -> None:
+        """Pass on a traceback that its worker has survived."""
+        if self._held_since is not None and time.monotonic() > self._held_since + _HOLD_SECONDS:
+            self._held_since = None
+            self._pass_lines()
 
     def drain(self) -> None:
         while self.pump():
             pass
-        self._end_line()
+        self._pass_everything()
 
-    def _end_line(self) -> None:
-        if self._unfinished:
-            self._write(self._unfinished)
-            self._unfinished.clear()
+    def _pass_everything(self) -> None:
+        if self._pending and not self._pending.endswith(b"\n"):
+            self._pending += b"\n"
+        self._pass_lines()
 
-    def _write(self, lines: bytearray) -> None:
-        # Training goes on when a reader such as `head` has seen enough.
-        with contextlib.suppress(BrokenPipeError):
-            self._target.write(self._tag + lines.replace(b"\n", b"\n" + self._tag) + b"\n")
-            self._target.flush()
+    def _pass_lines(self, before: int | None = None) -> None:
+        end = self._pending.rfind(b"\n", 0, before)
+        if end >= 0:
+            lines = self._pending[:end].replace(b"\n", b"\n" + self._tag)
+            del self._pending[: end + 1]
+            _write(self._stream, self._tag + lines + b"\n")
+
+
+def _write(stream: int, data: bytes) -> None:
+    # Training goes on when a reader such as `head` has seen enough. Bytes left in the buffer of
+    # sys.stdout would then turn the launcher's status into 120, so this writes directly.
+    rest = memoryview(data)
+    with contextlib.suppress(BrokenPipeError):
+        while rest:
+            try:
+                rest = rest[os.write(stream, rest) :]
+            except BlockingIOError:
+                select.select([], [stream], [])
 
 
 def relays_for(rank: int) -> dict[int, Relay]:

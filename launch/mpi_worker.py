@@ -1,0 +1,67 @@
+"""Runs a worker's program under the mpi backend, as `python` would, and sees how it ends.
+
+An MPI rank waits at exit for its peers. A failing one must not, but exit handlers are not told
+the status. NumPy is not imported here, so that the program can still configure it.
+"""
+
+import os
+import pkgutil
+import runpy
+import sys
+import types
+
+
+def _run(program: list[str]) -> None:
+    if program[0] == "-m":
+        sys.argv[:] = program[1:]
+        _search_first(os.getcwd())
+        runpy.run_module(program[1], run_name="__main__", alter_sys=True)
+        return
+    sys.argv[:] = program
+    path = os.path.abspath(program[0])
+    if pkgutil.get_importer(path):  # a folder or a zip file
+        runpy.run_path(path, run_name="__main__")
+        return
+    # runpy would leave __file__ relative, and withdraw __main__ before exit handlers run.
+    _search_first(os.path.dirname(os.path.realpath(path)))
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = path
+    with open(path, "rb") as script:
+        code = compile(script.read(), path, "exec")
+    exec(code, vars(module))
+
+
+def _search_first(folder: str) -> None:
+    if not os.environ.get("PYTHONSAFEPATH"):
+        sys.path.insert(0, folder)
+
+
+def _succeed() -> None:
+    """Connect if the program never did: peers that are connecting cannot see a rank go."""
+    if "mpi4py.MPI" not in sys.modules:
+        import collectives
+
+        collectives.init("mpi")
+
+
+def _fail() -> None:
+    if mpi := sys.modules.get("collectives.mpi"):
+        mpi.abandon_job()
+
+
+def main() -> None:
+    worker = os.getpid()
+    try:
+        _run(sys.argv[1:])
+    except BaseException as error:
+        if not isinstance(error, SystemExit) or error.code not in (None, 0):
+            _fail()
+        elif os.getpid() == worker:
+            _succeed()
+        raise
+    if os.getpid() == worker:
+        _succeed()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""A rank that leaves ends the job; it never leaves the others waiting."""
+
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from collectives import CollectiveError
+from collectives.board import create_board
+from collectives.shm import ShmCommunicator
+from tests import jobs
+
+SETUPS = [("shm", "shm"), ("mpi", "mpi"), ("mpiexec", "mpi"), ("mpiexec", "shm")]
+
+PROGRAM = """
+import sys, collectives
+comm = collectives.init(sys.argv[1])
+comm.barrier()
+if comm.rank == 1:
+    exec(sys.argv[2])
+try:
+    comm.barrier()
+except collectives.CollectiveError:
+    comm.barrier()  # a second try must fail in the same way
+print("passed")
+"""
+
+
+def run(tmp_path, source, arguments, way, workers=2):
+    script = tmp_path / "program.py"
+    script.write_text(source)
+    return jobs.run([script, *arguments], workers, way, check=False, timeout=30)
+
+
+@pytest.mark.parametrize(("way", "backend"), SETUPS)
+def test_leaving_with_status_0_fails_the_job(way, backend, tmp_path):
+    job = run(tmp_path, PROGRAM, [backend, "sys.exit(0)"], way, workers=3)
+    assert job.returncode == 1
+    assert "Rank 1 left the job" in job.stderr
+    assert "passed" not in job.stdout
+
+
+@pytest.mark.parametrize(("way", "backend"), SETUPS)
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("{}['lost']", 1)])
+def test_a_failure_gives_the_job_its_status(way, backend, ending, status, tmp_path):
+    job = run(tmp_path, PROGRAM, [backend, ending], way)
+    assert job.returncode == status
+    assert ("KeyError: 'lost'" in job.stderr) == (status == 1)
+    assert "passed" not in job.stdout
+
+
+@pytest.mark.parametrize("way", jobs.LAUNCHED)
+def test_leaving_without_exit_handlers(way, tmp_path):
+    job = run(tmp_path, PROGRAM, [way, "import os; os._exit(0)"], way)
+    assert job.returncode == 1
+    assert "rank 1 left the job" in job.stderr.lower()
+
+
+@pytest.mark.parametrize("way", jobs.LAUNCHED)
+def test_leaving_before_connecting(way, tmp_path):
+    source = """
+import collectives
+if collectives.environment.membership().rank == 0:
+    collectives.init().barrier()
+"""
+    job = run(tmp_path, source, [], way)
+    assert job.returncode == 1
+    assert "Rank 1 left the job" in job.stderr
+
+
+@pytest.mark.parametrize(("way", "backend"), SETUPS)
+def test_a_rank_may_work_on_after_the_others_finish(way, backend, tmp_path):
+    source = """
+import sys, time, collectives
+comm = collectives.init(sys.argv[1])
+comm.barrier()
+if comm.rank:
+    sys.exit()
+time.sleep(0.4)
+print("saved")
+"""
+    job = run(tmp_path, source, [backend], way)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "saved\n", "")
+
+
+def test_a_rank_that_dies_inside_a_barrier():
+    """Rank 1 arrives and dies before its second signal, which only rank 3 waits for."""
+    segment = create_board(4)
+    code = (
+        "import os; from collectives import board, shm; board.Seat._wait = lambda *_: os._exit(0);"
+        f"shm.ShmCommunicator({segment.address!r}, 1, 4).barrier()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=jobs.ROOT)
+    peers = [ShmCommunicator(segment.address, rank, 4) for rank in (0, 2, 3)]
+    errors = {}
+
+    def meet(comm):
+        try:
+            comm.barrier()
+        except CollectiveError as error:
+            errors[comm.rank] = str(error)
+
+    threads = [threading.Thread(target=meet, args=[comm], daemon=True) for comm in peers]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(10)
+    segment.close()
+    assert "Rank 1 left" in errors[3]
+
+
+def test_a_launcher_that_mpi_does_not_know_is_refused():
+    variables = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"}
+    program = ["-c", "import collectives; collectives.init()"]
+    job = jobs.run(program, way="cpu_num", env=variables, check=False)
+    assert job.returncode == 1
+    assert "started 4 workers, but MPI sees 1" in job.stderr
+
+
+def test_mpi_is_refused_for_workers_that_it_did_not_start(tmp_path):
+    job = run(tmp_path, PROGRAM, ["mpi", ""], "shm")
+    assert job.returncode == 1
+    assert "dpt-launch --backend mpi" in job.stderr

@@ -1,0 +1,30 @@
+"""One suite for every backend and every way to start it. The cases are in `cases.py`."""
+
+import json
+
+import pytest
+
+from tests import jobs
+from tests.collectives import cases
+
+SETUPS = [
+    *[(way, None, size) for way in jobs.LAUNCHED for size in (1, 2, 3, 4)],
+    ("mpiexec", None, 2),
+    ("mpiexec", "shm", 3),
+    ("cpu_num", None, 2),
+]
+
+
+@pytest.mark.parametrize(("way", "backend", "workers"), SETUPS)
+def test_collectives(way, backend, workers, tmp_path):
+    jobs.run([cases.__file__, *filter(None, [backend])], workers, way, cwd=tmp_path)
+    size = 1 if way == "cpu_num" else workers
+    backend = backend or ("mpi" if way.startswith("mpi") else "shm")
+    reports = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("report-*"))]
+    assert [r["place"] for r in reports] == [[backend, rank, size, rank] for rank in range(size)]
+    faults = [
+        f"{name}, on rank {rank}:\n{fault}"
+        for rank, report in enumerate(reports)
+        for name, fault in report["faults"].items()
+    ]
+    assert not faults, "\n".join(faults)

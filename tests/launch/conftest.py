@@ -1,0 +1,43 @@
+import contextlib
+import os
+import subprocess
+
+import pytest
+
+from tests import jobs
+
+
+@pytest.fixture(params=jobs.LAUNCHED)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    """Writes a program into the working directory. It begins with `rank` set."""
+    monkeypatch.chdir(tmp_path)
+    preamble = """
+import os, signal, sys, time
+rank = int(os.environ.get("DPT_RANK") or os.environ["PMI_RANK"])
+"""
+
+    def write(source):
+        (tmp_path / "program.py").write_text(preamble + source)
+        return "program.py"
+
+    return write
+
+
+@pytest.fixture
+def start():
+    """Starts a launcher without waiting for it, and kills it if the test leaves it running."""
+    with contextlib.ExitStack() as stack:
+
+        def start(program, workers, backend, **options):
+            arguments, _ = jobs.command(program, workers, backend)
+            variables = {**os.environ, "PYTHONPATH": str(jobs.ROOT)}
+            launcher = stack.enter_context(subprocess.Popen(arguments, env=variables, **options))
+            stack.callback(launcher.kill)
+            return launcher
+
+        yield start
