@@ -9,10 +9,16 @@ class CPUPlace:
         return "Place(cpu)"
 
 
-def set_device(device: str) -> CPUPlace:
-    if device != "cpu":
+def place_of(device: CPUPlace | str | None) -> CPUPlace:
+    if not isinstance(device, CPUPlace | str | None):
+        raise TypeError(f"Expected a place, such as dpt.CPUPlace(), not {type(device).__name__}.")
+    if isinstance(device, str) and device != "cpu":
         raise ValueError(f"There is no device {device!r}; this version of dpt runs on 'cpu'.")
     return CPUPlace()
+
+
+def set_device(device: str) -> CPUPlace:
+    return place_of(device)
 
 
 def get_device() -> str:

@@ -13,6 +13,7 @@ from dpt.runtime.step import Options, Step, placements_of, state_names
 from dpt.runtime.teams import report, run_step
 from dpt.static.program import Program
 from dpt.static.request import Request
+from dpt.tensor.scope import global_scope
 from launch import cores
 
 
@@ -45,7 +46,7 @@ class CompiledProgram:
     def _run(self, request: Request) -> list[np.ndarray]:
         recorder, dealt = request.recorder, placements_of(request.feeds)
         inputs = [(name, x.shape, x.dtype, dealt.get(name)) for name, x in request.feeds.items()]
-        key = (len(recorder.program.operations), request.fetches, *inputs)
+        key = (id(global_scope()), len(recorder.program.operations), request.fetches, *inputs)
         step = self._steps.get(key)
         if step is None or any(
             recorder.state[n]._storage() is not s for n, s in step.state.items()

@@ -1,13 +1,13 @@
 """Runs static programs."""
 
+import operator
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dpt.ops.random import seed
-from dpt.places import CPUPlace
+from dpt.places import CPUPlace, place_of
 from dpt.runtime.feeds import Dealt
 from dpt.runtime.interpreter import interpret
 from dpt.static.compiled import CompiledProgram
@@ -20,10 +20,8 @@ _seeded: weakref.WeakKeyDictionary[Program, weakref.WeakSet[Scope]] = weakref.We
 
 
 class Executor:
-    def __init__(self, place: CPUPlace | None = None) -> None:
-        if place is not None and not isinstance(place, CPUPlace):
-            raise TypeError(f"Executor takes a place, such as dpt.CPUPlace(), not {place!r}.")
-        self.place = place or CPUPlace()
+    def __init__(self, place: CPUPlace | str | None = None) -> None:
+        self.place = place_of(place)
 
     def run(
         self,
@@ -49,9 +47,11 @@ class Executor:
             request = Request(source._recorder, {} if feed is None else feed, fetches)
             if source.random_seed:
                 _apply_seed(source)
-            arrays = (
-                program._run(request) if isinstance(program, CompiledProgram) else _run(request)
-            )
+            # A start-up program makes the state that a step could only update.
+            if isinstance(program, CompiledProgram) and not request.recorder.is_startup:
+                arrays = program._run(request)
+            else:
+                arrays = _run(request)
         return arrays if return_numpy else [Tensor(array) for array in arrays]
 
 
@@ -68,7 +68,13 @@ def _run(request: Request) -> list[np.ndarray]:
 
 
 def _apply_seed(program: Program) -> None:
+    """Unlike `dpt.seed`, this does not restart shuffling, which would repeat an epoch's order."""
+    state = program._recorder.state
+    if "random_counter" not in state:  # the program draws nothing
+        return
     scopes = _seeded.setdefault(program, weakref.WeakSet())
     if global_scope() not in scopes or not program._recorder.feeds:
         scopes.add(global_scope())
-        seed(program.random_seed)
+        bits = np.array(operator.index(program.random_seed) % 2**64, np.uint64)
+        state["random_seed"]._storage().write(bits.astype(np.int64))
+        state["random_counter"]._storage().write(np.zeros((), np.int64))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from dpt.autodiff.reverse import backpropagate, grad, is_trainable_leaf
-from dpt.static.program import static_recorder
+from dpt.static.program import alias, static_recorder
 from dpt.tensor.tensor import Node, Tensor, TensorLike
 
 
@@ -17,8 +17,12 @@ def append_backward(
     recorder.value_of(loss)
     if loss.stop_gradient:
         raise ValueError(f"{loss.name!r} depends on nothing trainable, so it has no gradients.")
-    recorder.forward = recorder.forward or recorder.copy()
     barred = _names(no_grad_set or ())
+    chosen = None if parameter_list is None else _names(parameter_list)
+    written = [x for x in (*(parameter_list or ()), *(no_grad_set or ())) if isinstance(x, str)]
+    if unknown := [name for name in written if name not in recorder.latest]:
+        raise ValueError(f"The program has no variables named {unknown}. print(program) lists all.")
+    recorder.forward = recorder.forward or recorder.copy()
 
     def name_of(vertex: Node | Tensor) -> str:
         return vertex.saved[0].name if isinstance(vertex, Node) else vertex.name  # type: ignore[index, union-attr]
@@ -30,8 +34,7 @@ def append_backward(
         retain_graph=True,
         barred=lambda vertex: name_of(vertex) in barred,
     )
-    named = {name_of(vertex): _named(name_of(vertex), g) for vertex, g in found.items()}
-    chosen = None if parameter_list is None else _names(parameter_list)
+    named = {name_of(vertex): alias(g, f"{name_of(vertex)}@GRAD") for vertex, g in found.items()}
     return [
         (x, named[x.name])
         for x in recorder.state.values()
@@ -50,16 +53,8 @@ def gradients(
     found = grad(targets, listed, target_gradients, create_graph=True, allow_unused=True)
     for x, gradient in zip(listed, found, strict=True):
         if gradient is not None:
-            _named(x.name, gradient)
+            alias(gradient, f"{x.name}@GRAD")
     return found
-
-
-def _named(name: str, gradient: Tensor) -> Tensor:
-    recorder = static_recorder("append_backward")
-    variable = Tensor(recorder.value_of(gradient))
-    variable._name = f"{name}@GRAD"
-    recorder.latest[variable.name] = recorder.value_of(gradient)
-    return variable
 
 
 def _names(variables: Collection[Tensor | str]) -> set[str]:

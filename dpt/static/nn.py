@@ -36,6 +36,8 @@ def fc(
     inputs = [x] if isinstance(x, Tensor) else list(x)
     is_list = isinstance(weight_attr, list | tuple)
     attrs: Sequence[ParamAttrLike] = weight_attr if is_list else [weight_attr] * len(inputs)  # type: ignore[assignment, list-item]
+    if len(attrs) != len(inputs) or not inputs:
+        raise ValueError(f"fc: {len(inputs)} inputs do not pair up with {len(attrs)} weight_attr.")
     layer = name or unique_name.generate("fc")
     products = []
     for features, attr in zip(inputs, attrs, strict=True):

@@ -30,6 +30,7 @@ class StaticRecorder(Recorder):
         self.feeds: dict[str, ir.Value] = {}
         self.forward: StaticRecorder | None = None
         """The program as it was before its first backward pass."""
+        self.is_startup = False
 
     def check_readable(self, tensor: Tensor) -> None:
         if isinstance(tensor._data, ir.Value):
@@ -42,8 +43,11 @@ class StaticRecorder(Recorder):
         startup = default_startup_program()._recorder
         target = Tensor(Scoped(name, kind.shape, kind.dtype))  # type: ignore[arg-type]
         target._name = name
-        with mode.using(recorder=startup):
-            startup.assign(target, startup.value_of(initial()))
+        startup.is_startup = True
+        # Programs that share a start-up program share its parameters; the first sets their values.
+        if name not in startup.state or startup.state[name]._data != target._data:
+            with mode.using(recorder=startup):
+                startup.assign(target, startup.value_of(initial()))
         return target._data  # type: ignore[return-value]
 
     def copy(self) -> StaticRecorder:
@@ -85,7 +89,7 @@ class Program:
     def __init__(self) -> None:
         self._recorder = StaticRecorder()
         self.random_seed = 0
-        """If not 0, running the program starts as `dpt.seed` would: see `Executor.run`."""
+        """If not 0, the seed of the program's random ops: see `Executor.run`."""
 
     def block(self, index: int) -> Block:
         if index != 0:
@@ -168,6 +172,8 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None)
     recorder = static_recorder("static.data")
     if name in recorder.latest:
         raise ValueError(f"The program already has a variable named {name!r}.")
+    if any(d is not None and d < -1 for d in shape):
+        raise ValueError(f"The input {name!r} has shape {list(shape)}; a size that varies is -1.")
     dims = [Symbol(f"{name}.{axis}") if d in (-1, None) else d for axis, d in enumerate(shape)]
     kind = Type(as_shape(dims), dtypes.as_dtype(dtype))
     recorder.feeds[name] = recorder.record(FEED, (), {"name": name, "rows": True}, kind, name)
@@ -175,9 +181,25 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None)
 
 
 def create_global_var(
-    shape: Sequence[int], value: float, dtype: DTypeLike, *, name: str | None = None
+    shape: Sequence[int],
+    value: float,
+    dtype: DTypeLike,
+    persistable: bool = False,
+    *,
+    name: str | None = None,
 ) -> Tensor:
-    """A variable that keeps its value from run to run, but is not trained."""
+    """A variable that is not trained. Unless `persistable`, each run starts it at `value`."""
     kind = Type(as_shape(shape), dtypes.as_dtype(dtype))
     name = name or unique_name.generate("global_var")
-    return new_state(Tensor, name, kind, lambda: full(shape, value, dtype))
+    if persistable:
+        return new_state(Tensor, name, kind, lambda: full(shape, value, dtype))
+    return alias(full(shape, value, dtype), name)
+
+
+def alias(x: Tensor, name: str) -> Tensor:
+    """A variable with the value of `x`, which can be fetched as `name`."""
+    recorder = static_recorder(f"Making {name!r}")
+    variable = Tensor(recorder.value_of(x))
+    variable._name = name
+    recorder.latest[name] = recorder.value_of(x)
+    return variable

@@ -12,6 +12,7 @@ from dpt.ir.dims import Symbol, may_equal
 from dpt.ir.structural import FEED, FETCH
 from dpt.runtime.feeds import Feed, feed_of
 from dpt.static.program import StaticRecorder
+from dpt.tensor.scope import Scoped
 from dpt.tensor.tensor import Tensor
 
 
@@ -25,12 +26,10 @@ class Request:
                 "dpt.io.DataFeeder makes one from a list of samples."
             )
         self.recorder = recorder
-        self.feeds: dict[str, Feed] = {
-            key.name if isinstance(key, Tensor) else key: (
-                feed_of(item._data) if isinstance(item, Tensor) else np.asarray(item)
-            )
-            for key, item in feed.items()
-        }
+        self.feeds: dict[str, Feed] = {}
+        for key, item in feed.items():
+            name = key.name if isinstance(key, Tensor) else key
+            self.feeds[name] = self._feed(name, item)
         self.fetches = tuple(map(self._value, fetch_list))
 
     def program(self) -> ir.Program:
@@ -56,15 +55,36 @@ class Request:
                 f"numbers of rows. The op that failed is {error}"
             ) from None
 
+    def _feed(self, name: str, item: Any) -> Feed:
+        """Makes the checks that depend on elements, which a cached step does not vouch for."""
+        declared = self.recorder.feeds.get(name)
+        if declared is None:
+            raise ValueError(
+                f"The program has no input named {name!r}. Remove it from the feed, or use one "
+                f"of its inputs: {list(self.recorder.feeds)}."
+            )
+        is_tensor = isinstance(item, Tensor) and not isinstance(item._data, ir.Value)
+        try:
+            feed = feed_of(item._data) if is_tensor else np.asarray(item)
+        except (TypeError, ValueError, RuntimeError) as error:
+            if is_tensor:
+                raise
+            raise ValueError(f"Feed the input {name!r} a rectangular array. {error}") from None
+        are_integers = feed.dtype.kind in "iu" and declared.dtype.kind in "iu"
+        if are_integers and not np.can_cast(feed.dtype, declared.dtype):
+            # All rows, so that the workers refuse a batch together.
+            numbers = feed if isinstance(feed, np.ndarray) else feed.read()
+            if (lost := numbers[numbers.astype(declared.dtype) != numbers]).size:
+                raise ValueError(
+                    f"The input {name!r} was declared {declared.dtype}, which cannot hold "
+                    f"{lost[0]}. Correct the data, or declare it {feed.dtype}."
+                )
+        return feed
+
     def _sizes(self) -> dict[Symbol, int]:
         sizes = {}
         for name, array in self.feeds.items():
-            declared = self.recorder.feeds.get(name)
-            if declared is None:
-                raise ValueError(
-                    f"The program has no input named {name!r}. Remove it from the feed, or use one "
-                    f"of its inputs: {list(self.recorder.feeds)}."
-                )
+            declared = self.recorder.feeds[name]
             shape = [dim if isinstance(dim, int) else -1 for dim in declared.shape]
             if len(array.shape) != len(shape) or not all(
                 map(may_equal, declared.shape, array.shape)
@@ -85,7 +105,11 @@ class Request:
 
     def _value(self, variable: str | Tensor) -> ir.Value:
         if isinstance(variable, Tensor):
-            return self.recorder.value_of(variable)
+            # A scope knows state by name, so another program's handle stands for this one's.
+            is_shared = isinstance(variable._data, Scoped) and variable.name in self.recorder.state
+            return self.recorder.value_of(
+                self.recorder.state[variable.name] if is_shared else variable
+            )
         if not isinstance(variable, str):
             raise TypeError(f"fetch_list takes variables and names, not {type(variable).__name__}.")
         if variable in self.recorder.latest:
