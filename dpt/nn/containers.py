@@ -23,6 +23,8 @@ class Sequential(_Container):
         super().__init__()
         for position, entry in enumerate(layers):
             named = entry if isinstance(entry, tuple | list) else (str(position), entry)
+            if len(named) != 2 or not isinstance(named[0], str):
+                raise TypeError("Sequential takes layers one by one: write Sequential(*layers).")
             self.add_sublayer(*named)
 
     def __getitem__(self, key: int | str | slice) -> Any:

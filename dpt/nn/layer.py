@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import reprlib
 import textwrap
 import warnings
 from collections import OrderedDict
@@ -35,6 +36,14 @@ class Layer:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.forward(*inputs, **options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise TypeError(
+                f"{name!r} is a parameter, and a {type(value).__name__} in its place would not be "
+                f"trained. To change its elements, call {name}.set_value(...)."
+            )
+        super().__setattr__(name, value)
 
     def full_name(self) -> str:
         return self._full_name
@@ -125,7 +134,7 @@ class Layer:
         missing = [key for key in own if key not in state_dict]
         unexpected = [key for key in state_dict if key not in own]
         values = {}
-        for key in own.keys() & state_dict.keys():
+        for key in (key for key in own if key in state_dict):
             try:
                 values[key] = own[key]._detached_like(state_dict[key])
             except ValueError as error:
@@ -144,9 +153,16 @@ class Layer:
 
     def apply(self, fn: Callable[[Layer], object]) -> Self:
         """Call `fn` on each sublayer, children first, and then on this layer."""
-        for child in self.children():
-            child.apply(fn)
-        fn(self)
+        seen: set[int] = set()
+
+        def visit(layer: Layer) -> None:
+            if id(layer) not in seen:  # a layer may be shared, or refer to its parent
+                seen.add(id(layer))
+                for child in layer.children():
+                    visit(child)
+                fn(layer)
+
+        visit(self)
         return self
 
     def clear_gradients(self) -> None:
@@ -156,6 +172,7 @@ class Layer:
     def extra_repr(self) -> str:
         return ""
 
+    @reprlib.recursive_repr()
     def __repr__(self) -> str:
         children = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
         inside = textwrap.indent(children, "  ") + "\n" if children else ""

@@ -1,7 +1,7 @@
 """Activations and losses as layers. Each takes the options of its function."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 from dpt.nn.layer import Layer
@@ -13,11 +13,13 @@ class _FunctionLayer(Layer):
     _function: ClassVar[Callable[..., Tensor]]
     __signature__: ClassVar[inspect.Signature]
 
-    def __init_subclass__(cls, function: Callable[..., Tensor] | None = None) -> None:
+    def __init_subclass__(
+        cls, function: Callable[..., Tensor] | None = None, without: Collection[str] = ()
+    ) -> None:
         if function is not None:
             signature = inspect.signature(function)
             options = [p for p in signature.parameters.values() if p.default is not p.empty]
-            cls.__signature__ = inspect.Signature(options)
+            cls.__signature__ = inspect.Signature([p for p in options if p.name not in without])
             cls._function = staticmethod(function)
             cls.__doc__ = function.__doc__
 
@@ -30,8 +32,8 @@ class _FunctionLayer(Layer):
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__signature__.parameters}
 
-    def forward(self, *inputs: TensorLike) -> Tensor:
-        return type(self)._function(*inputs, **self._options())
+    def forward(self, *inputs: TensorLike, **named: TensorLike) -> Tensor:
+        return type(self)._function(*inputs, **named, **self._options())
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={option!r}" for name, option in self._options().items())
@@ -82,16 +84,18 @@ class Softsign(_FunctionLayer, function=activations.softsign): ...
 class Hardtanh(_FunctionLayer, function=activations.hardtanh): ...
 
 
-class Hardsigmoid(_FunctionLayer, function=activations.hardsigmoid): ...
+class Hardsigmoid(
+    _FunctionLayer, function=activations.hardsigmoid, without=("slope", "offset")
+): ...
 
 
 class Hardswish(_FunctionLayer, function=activations.hardswish): ...
 
 
-class Softmax(_FunctionLayer, function=activations.softmax): ...
+class Softmax(_FunctionLayer, function=activations.softmax, without=("dtype",)): ...
 
 
-class LogSoftmax(_FunctionLayer, function=activations.log_softmax): ...
+class LogSoftmax(_FunctionLayer, function=activations.log_softmax, without=("dtype",)): ...
 
 
 class CrossEntropyLoss(_FunctionLayer, function=losses.cross_entropy): ...

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dpt.ops.functions import sqrt
-from dpt.optimizer.optimizer import Optimizer, WeightDecay
+from dpt.optimizer.optimizer import Optimizer, WeightDecay, non_negative
 from dpt.tensor.dispatch import overwrite
 from dpt.tensor.tensor import Tensor
 
@@ -18,8 +18,9 @@ class Adagrad(Optimizer):
         *,
         initial_accumulator_value: float = 0.0,
     ) -> None:
+        self._epsilon = non_negative("epsilon", epsilon)
+        self._initial = non_negative("initial_accumulator_value", initial_accumulator_value)
         super().__init__(learning_rate, parameters, weight_decay)
-        self._epsilon, self._initial = float(epsilon), initial_accumulator_value
 
     def _change(self, parameter: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
         moment = self._slot(parameter, "moment", self._initial)

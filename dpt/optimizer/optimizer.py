@@ -32,7 +32,7 @@ class Optimizer(abc.ABC):
     ) -> None:
         self._parameters = _checked(parameters)
         self._decay = _decay_of(weight_decay)
-        self._slots: dict[tuple[int, str], Tensor] = {}
+        self._slots: dict[tuple[Tensor, str], Tensor] = {}
         # A tensor, so that a compiled step reads it at each run.
         self._rate = Tensor(np.array(_rate_of(learning_rate)), Firmness.NUMBER)
         self._rate._name, self._rate.persistable = unique_name.generate("learning_rate"), True
@@ -43,21 +43,21 @@ class Optimizer(abc.ABC):
 
     def _slot(self, parameter: Tensor, name: str, initial: float = 0.0) -> Tensor:
         """State with the parameter's shape, in at least single precision."""
-        if (id(parameter), name) not in self._slots:
+        if (parameter, name) not in self._slots:
             kind = Type(parameter.dims, np.promote_types(parameter.dtype, dtypes.float32))
-            self._slots[id(parameter), name] = new_state(
+            self._slots[parameter, name] = new_state(
                 Tensor,
                 unique_name.generate(f"{parameter.name}_{name}"),
                 kind,
                 lambda: full(kind.shape, initial, kind.dtype),
             )
-        return self._slots[id(parameter), name]
+        return self._slots[parameter, name]
 
     def step(self) -> None:
         """Update each trainable parameter that has a gradient."""
         if self._parameters is None or not in_dynamic_mode():
             raise RuntimeError("In a static program, call minimize(loss) and not step().")
-        self._apply(self._gradients())
+        self._apply(_gradients(self._parameters))
 
     def minimize(
         self,
@@ -71,12 +71,12 @@ class Optimizer(abc.ABC):
         In a static program this appends the ops that do so. Returns None and the (parameter,
         gradient) pairs.
         """
-        chosen = self._parameters if parameters is None else parameters
+        chosen = self._parameters if parameters is None else list(parameters)
         if in_dynamic_mode():
             if all(x._get("_grad") is None for x in chosen or ()):
                 loss.backward()
-            wanted = set(chosen or ()) - set(no_grad_set or ())
-            pairs = [pair for pair in self._gradients() if pair[0] in wanted]
+            barred = set(no_grad_set or ())
+            pairs = _gradients(x for x in chosen or () if x not in barred)
             self._apply(pairs)
         else:
             with program_guard(default_main_program(), startup_program):
@@ -96,10 +96,6 @@ class Optimizer(abc.ABC):
         with mode.using(recorder=mode.recorder if in_dynamic_mode() else None):
             self._rate.set_value(value if isinstance(value, Tensor) else _rate_of(value))
 
-    def _gradients(self) -> list[tuple[Tensor, Tensor]]:
-        trainable = (x for x in self._parameters or () if not x.stop_gradient)
-        return [(x, gradient) for x in trainable if (gradient := x.grad) is not None]
-
     @no_grad()
     def _apply(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
         for parameter, gradient in pairs:
@@ -110,6 +106,11 @@ class Optimizer(abc.ABC):
             rate = self._rate if factor == 1 else self._rate * factor
             updated = parameter - self._change(parameter, gradient, rate)
             overwrite(parameter, convert(updated, parameter.dtype))
+
+
+def _gradients(parameters: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    trainable = (x for x in dict.fromkeys(parameters) if not x.stop_gradient)
+    return [(x, gradient) for x in trainable if (gradient := x.grad) is not None]
 
 
 def _checked(parameters: Iterable[Tensor] | None) -> list[Tensor] | None:
@@ -131,10 +132,21 @@ def _checked(parameters: Iterable[Tensor] | None) -> list[Tensor] | None:
 
 
 def _decay_of(decay: WeightDecay) -> Callable[[Tensor], Tensor] | None:
-    return decay if callable(decay) else L2Decay(decay) if decay else None
+    if decay is None or callable(decay):
+        return decay
+    return L2Decay(non_negative("weight_decay", decay)) if decay else None
 
 
 def _rate_of(number: float) -> float:
+    return non_negative("The learning rate", number)
+
+
+def non_negative(name: str, number: float) -> float:
+    if not hasattr(number, "__float__"):
+        raise TypeError(
+            f"{name} must be a number, not {type(number).__name__}. "
+            "Pass the parameters by keyword: parameters=model.parameters()."
+        )
     if not 0 <= float(number) < math.inf:
-        raise ValueError(f"The learning rate must be finite and not negative, but is {number}.")
+        raise ValueError(f"{name} must be finite and not negative, but is {number}.")
     return float(number)

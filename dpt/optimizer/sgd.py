@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dpt.optimizer.optimizer import Optimizer, WeightDecay
+from dpt.optimizer.optimizer import Optimizer, WeightDecay, non_negative
 from dpt.tensor.dispatch import overwrite
 from dpt.tensor.tensor import Tensor
 
@@ -29,8 +29,8 @@ class Momentum(Optimizer):
         use_nesterov: bool = False,
         weight_decay: WeightDecay = None,
     ) -> None:
+        self._momentum, self._use_nesterov = non_negative("momentum", momentum), use_nesterov
         super().__init__(learning_rate, parameters, weight_decay)
-        self._momentum, self._use_nesterov = float(momentum), use_nesterov
 
     def _change(self, parameter: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
         velocity = self._slot(parameter, "velocity")

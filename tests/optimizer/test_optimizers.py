@@ -1,0 +1,115 @@
+import copy
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import dpt
+from dpt.optimizer import SGD, Adagrad, Momentum
+from tests.optimizer import cases
+
+PADDLE = json.loads(Path(__file__).with_name("paddle_weights.json").read_text())
+
+
+def static(case, wrap):
+    dpt.enable_static()
+    layer, optimizer = cases.build(dpt, case)
+    optimizer.minimize(cases.loss_of(layer, dpt.static.data("x", [-1, 2])))
+    executor, program = dpt.static.Executor(), wrap(dpt.static.default_main_program())
+    executor.run(dpt.static.default_startup_program())
+    for x in cases.BATCHES:
+        executor.run(program, {"x": x})
+    return cases.flat(layer)
+
+
+WAYS = {
+    "eager": lambda case: cases.eager(dpt, case),
+    "decorated": lambda case: cases.eager(dpt, case, dpt.data_parallel),
+    "static": lambda case: static(case, lambda program: program),
+    "compiled": lambda case: static(case, dpt.static.CompiledProgram),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("case", cases.CASES)
+def test_weights_match_paddle(case, way, monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "2")
+    assert_allclose(WAYS[way](case), PADDLE[case], rtol=1e-5)
+
+
+def one():
+    return dpt.to_tensor([1.0], stop_gradient=False)
+
+
+@pytest.mark.parametrize("decorate", [lambda step: step, dpt.data_parallel])
+def test_a_new_rate_takes_effect(decorate):
+    w = one()
+    optimizer = SGD(0.5, [w, w])
+
+    @decorate
+    def step(x):
+        optimizer.minimize((w * x).sum())
+        optimizer.clear_grad()
+
+    step(np.ones(1))
+    optimizer.set_lr(0.125)
+    step(np.ones(1))
+    assert (w.item(), optimizer.get_lr()) == (0.375, 0.125)
+
+
+def test_a_new_rate_takes_effect_in_a_static_program():
+    dpt.enable_static()
+    w = dpt.static.create_parameter([1], "float32", is_bias=True)
+    optimizer = SGD(0.5)
+    optimizer.minimize(w.sum())
+    executor = dpt.static.Executor()
+    executor.run(dpt.static.default_startup_program())
+    executor.run()
+    optimizer.set_lr(0.125)
+    assert executor.run(fetch_list=[w]) == [-0.625]
+
+
+@pytest.mark.parametrize(("set_to_zero", "expected"), [(True, -0.5), (False, 0)])
+def test_momentum_coasts_on_a_zeroed_gradient(set_to_zero, expected):
+    w = one()
+    optimizer = Momentum(1, 0.5, [w])
+    w.sum().backward()
+    optimizer.step()
+    optimizer.clear_grad(set_to_zero)
+    optimizer.step()
+    assert w.item() == expected
+
+
+def test_minimize_updates_the_parameters_that_it_is_given():
+    a, b, c = one(), one(), one()
+    SGD(1, [a]).minimize((a + b + c).sum(), parameters=[b, c], no_grad_set={c})
+    assert [a.item(), b.item(), c.item()] == [1, 0, 1]
+
+
+def test_a_deep_copy_keeps_its_momentum():
+    w = one()
+    optimizer = Momentum(1, 0.5, [w])
+    optimizer.minimize(w.sum())
+    twin, twins_optimizer = copy.deepcopy((w, optimizer))
+    twins_optimizer.minimize(twin.sum())
+    assert (w.item(), twin.item()) == (0, -1.5)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda w: SGD(0.1), "needs parameters="),
+        (lambda w: SGD(0.1, []), "non-empty"),
+        (lambda w: SGD(0.1, w), "list of tensors"),
+        (lambda w: SGD(0.1, [w * 2]), "leaf tensors"),
+        (lambda w: SGD(float("nan"), [w]), "learning rate must be finite"),
+        (lambda w: SGD(0.1, [w], -1), "weight_decay must be"),
+        (lambda w: Momentum(0.1, [w]), "momentum must be a number.*parameters="),
+        (lambda w: Adagrad(0.1, -1, [w]), "epsilon must be"),
+    ],
+)
+def test_bad_settings(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make(one())
