@@ -18,6 +18,8 @@ parser = argparse.ArgumentParser(description="Train a small network on handwritt
 parser.add_argument("--data", metavar="DIR", help="a folder of IDX files (default: a sample)")
 parser.add_argument("--epochs", type=int, default=5, help="default: %(default)s")
 options = parser.parse_args()
+if options.epochs < 1:
+    parser.error("--epochs must be at least 1")
 is_main = dpt.distributed.get_rank() == 0
 
 try:
@@ -25,8 +27,11 @@ try:
     test_set = dpt.dataset.mnist.test(options.data)
 except (OSError, ValueError) as error:
     sys.exit(f"error: {error}")
+for split in (train_set, test_set):
+    if not len(split) or split[0][0].shape != (1, 28, 28):
+        sys.exit(f"error: {options.data} must hold images of 28 x 28 pixels")
 if is_main:
-    origin = options.data or "the bundled MNIST sample"
+    origin = "the bundled MNIST sample" if options.data is None else options.data
     print(f"Data: {origin}, {len(train_set):,} images to train and {len(test_set):,} to test")
 
 dpt.seed(1)

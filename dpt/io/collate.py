@@ -19,6 +19,9 @@ def collate(samples: Sequence[Any]) -> Any:
     """One sample's structure, with an array of all samples in each field. Text stays a list."""
     first = samples[0]
     if isinstance(first, Mapping):
+        for sample in samples:
+            if sample.keys() != first.keys():
+                raise ValueError(f"Samples need the same keys, not {[*first]} and {[*sample]}.")
         return {key: collate([sample[key] for sample in samples]) for key in first}
     if isinstance(first, tuple | list):
         if any(len(sample) != len(first) for sample in samples):

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +21,16 @@ from dpt.tensor.tensor import Firmness, Tensor, TensorLike
 
 @dataclass
 class _Audit:
-    """How many rows all workers read and compare, to be sure that they have the same data set."""
+    """Rows that all workers read and compare once, to be sure that they have the same data set.
+
+    Only steps use an audit up, so a worker that goes through the loader alone stays in step.
+    """
 
     rows: int
-    """The whole first batch that a step uses, then one row an epoch."""
+
+    def take(self) -> int:
+        rows, self.rows = self.rows, 0
+        return rows
 
 
 class DataLoader:
@@ -53,18 +59,18 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         length, size = len(self.dataset), self.batch_size
         order = shuffled_order(length) if self.shuffle else np.arange(length)
-        self._audit.rows = self._audit.rows or 1
+        audits = self._audit, _Audit(1)  # the loader's whole first batch, then one row an epoch
         rank, workers = get_rank(), get_world_size()
         for number in range(len(self)):
-            batch = _Batch(self.dataset, order[number * size : (number + 1) * size], self._audit)
+            batch = _Batch(self.dataset, order[number * size : (number + 1) * size], audits)
             yield batch.whole_tensors() if workers == 1 else batch.dealt_tensors(rank, workers)
 
     __call__ = __iter__
 
 
 class _Batch:
-    def __init__(self, dataset: Dataset, indices: np.ndarray, audit: _Audit) -> None:
-        self._dataset, self._indices, self._audit = dataset, indices, audit
+    def __init__(self, dataset: Dataset, indices: np.ndarray, audits: Sequence[_Audit]) -> None:
+        self._dataset, self._indices, self._audits = dataset, indices, audits
 
     @functools.cached_property
     def _whole(self) -> Any:
@@ -97,8 +103,7 @@ class _Batch:
     @functools.cached_property
     def _checksum(self) -> int:
         arrays = [self._indices]
-        rows, self._audit.rows = self._audit.rows, 0
-        if rows:
+        if rows := max(audit.take() for audit in self._audits):
             arrays += leaves(read_batch(self._dataset, self._indices[:rows])).values()
         return hash((len(self._dataset), *map(full_digest, arrays)))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpt.places import CPUPlace
+from dpt.places import CPUPlace, place_of
 from dpt.static.program import Program, default_main_program
 from dpt.tensor.tensor import Tensor
 
@@ -35,12 +35,12 @@ class DataFeeder:
     def __init__(
         self,
         feed_list: Sequence[Tensor | str],
-        place: CPUPlace | None = None,
+        place: CPUPlace | str | None = None,
         program: Program | None = None,
     ) -> None:
         block = (program or default_main_program()).block(0)
         self._inputs = [block.var(x) if isinstance(x, str) else x for x in feed_list]
-        self.place = place or CPUPlace()
+        self.place = place_of(place)
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray]:
         samples = list(iterable)
@@ -67,5 +67,9 @@ def _column(variable: Tensor, fields: list[Any]) -> np.ndarray:
     column = np.array(arrays)
     if is_fixed:
         column = column.reshape(len(arrays), *row)
-    is_lossless = np.can_cast(column.dtype, variable.dtype, "same_kind") or not column.size
-    return column.astype(variable.dtype) if is_lossless else column
+    # What would be mangled is left for the executor to refuse.
+    if column.dtype.kind not in "biuf":
+        return column
+    with np.errstate(invalid="ignore"):
+        converted = column.astype(variable.dtype)
+    return converted if variable.dtype.kind == "f" or (converted == column).all() else column
