@@ -92,6 +92,10 @@ def grad(
     """The gradient of the outputs' sum for each input. No tensor's `grad` changes."""
     outputs, inputs = _listed(outputs), _listed(inputs)
     seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    if not all(isinstance(x, Tensor) for x in (*outputs, *inputs)):
+        raise TypeError("grad takes tensors. Make one with to_tensor(data, stop_gradient=False).")
+    if len(seeds) != len(outputs):
+        raise ValueError(f"grad got {len(seeds)} grad_outputs for {len(outputs)} outputs.")
     vertices = [vertex_of(x) for x in inputs]
     retain = create_graph if retain_graph is None else retain_graph
     found = backpropagate(outputs, seeds, set(vertices).__contains__, retain, create_graph)

@@ -87,6 +87,10 @@ def may_equal(left: Dim, right: Dim) -> bool:
     return left == right or isinstance(left, Symbol) or isinstance(right, Symbol)
 
 
+def same_shape(left: Shape, right: Shape) -> bool:
+    return len(left) == len(right) and all(map(may_equal, left, right))
+
+
 def with_dim(shape: Shape, axis: int, dim: Dim) -> Shape:
     return (*shape[:axis], dim, *shape[axis + 1 :])
 

@@ -5,7 +5,7 @@ import math
 from numpy.typing import DTypeLike
 
 from dpt.ops.arithmetic import clip
-from dpt.ops.casting import as_float, cast, detach
+from dpt.ops.casting import as_float, coerce, convert, detach, widened
 from dpt.ops.families import elementwise
 from dpt.ops.functions import erf, exp, expm1, log, log1p, tanh
 from dpt.ops.logic import where
@@ -57,7 +57,9 @@ def selu(
 def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     x = as_float(x)
     if approximate:
-        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        wide = widened(x)
+        gate = tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))
+        return convert(0.5 * wide * (1 + gate), x.dtype)
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
@@ -97,20 +99,22 @@ def hardsigmoid(x: TensorLike, slope: float = 0.1666667, offset: float = 0.5) ->
 
 def hardswish(x: TensorLike) -> Tensor:
     x = as_float(x)
-    return x * relu6(x + 3) / 6
+    return x * (relu6(x + 3) / 6)
 
 
 def softmax(x: TensorLike, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
-    weights = exp(shifted(x if dtype is None else cast(x, dtype), axis))
-    return weights / sum(weights, axis, keepdim=True)
+    x = as_float(x if dtype is None else coerce(x, dtype))
+    weights = exp(_shifted(x, axis))
+    return convert(weights / sum(weights, axis, keepdim=True), x.dtype)
 
 
 def log_softmax(x: TensorLike, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
-    scores = shifted(x if dtype is None else cast(x, dtype), axis)
-    return scores - log(sum(exp(scores), axis, keepdim=True))
+    x = as_float(x if dtype is None else coerce(x, dtype))
+    scores = _shifted(x, axis)
+    return convert(scores - log(sum(exp(scores), axis, keepdim=True)), x.dtype)
 
 
-def shifted(x: TensorLike, axis: int) -> Tensor:
+def _shifted(x: Tensor, axis: int) -> Tensor:
     """Scores with the same softmax, whose exponentials cannot overflow."""
-    x = as_float(x)
+    x = widened(x)
     return x - max(detach(x), axis, keepdim=True)

@@ -1,11 +1,13 @@
 """Arithmetic with broadcasting."""
 
-from dpt.ir.op import Draw, Linear
-from dpt.ops.casting import clone, promote
-from dpt.ops.families import ANY, POSITIVE, elementwise
+import numpy as np
+
+from dpt.ir.op import Draw, Linear, Op
+from dpt.ops.casting import clone, convert, promote, widened
+from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.ops.logic import where
 from dpt.tensor.dispatch import apply
-from dpt.tensor.tensor import Tensor, TensorLike, method
+from dpt.tensor.tensor import Firmness, Tensor, TensorLike, method
 
 ADD = elementwise(
     "add", "add", "x + y", lambda g, z, x, y: g, lambda g, z, x, y: g, linear=Linear.JOINTLY
@@ -60,7 +62,7 @@ MINIMUM = elementwise(
 )
 NEGATIVE = elementwise("negative", "negative", "-x", lambda g, y, x: -g, linear=Linear.JOINTLY)
 ABS = elementwise("abs", "abs", "x <= 0 ? 0 - x : x", lambda g, y, x: g * x.sign())
-SIGN = elementwise("sign", "sign", "x > 0 ? 1 : x < 0 ? -1 : x", domain=[ANY])
+SIGN = elementwise("sign", "sign", "x > 0 ? 1 : x < 0 ? -1 : x", flat)
 
 # These have no C form: C rounds integers the other way, and dividing them by zero kills it.
 FLOOR_DIVIDE = elementwise("floor_divide", "floor_divide", None, domain=[ANY, POSITIVE])
@@ -75,25 +77,39 @@ REMAINDER = elementwise(
 INTEGER_POW = elementwise("integer_pow", "power", None, domain=[Draw((), 0, 4, int)] * 2)
 
 
+def _combine(op: Op, x: TensorLike, y: TensorLike, at_least: str) -> Tensor:
+    left, right = promote(x, y, at_least=at_least)
+    if left.dtype.kind == "b":  # only a product stays boolean
+        return left & right
+    if left.dtype.char == "e" and (_is_number(x) or _is_number(y)):
+        # The number may lie outside half precision even though the result does not.
+        wide = promote(x, widened(right)) if _is_number(x) else promote(widened(left), y)
+        return convert(apply(op, *wide), left.dtype)
+    return apply(op, left, right)
+
+
+def _is_number(x: TensorLike) -> bool:
+    return x._firmness == Firmness.NUMBER if isinstance(x, Tensor) else np.isscalar(x)
+
+
 @method("__add__", reflected="__radd__")
 def add(x: TensorLike, y: TensorLike) -> Tensor:
-    return apply(ADD, *promote(x, y, at_least="i"))
+    return _combine(ADD, x, y, at_least="i")
 
 
 @method("__sub__", reflected="__rsub__")
 def subtract(x: TensorLike, y: TensorLike) -> Tensor:
-    return apply(SUBTRACT, *promote(x, y, at_least="i"))
+    return _combine(SUBTRACT, x, y, at_least="i")
 
 
 @method("__mul__", reflected="__rmul__")
 def multiply(x: TensorLike, y: TensorLike) -> Tensor:
-    x, y = promote(x, y)
-    return x & y if x.dtype.kind == "b" else apply(MULTIPLY, x, y)
+    return _combine(MULTIPLY, x, y, at_least="b")
 
 
 @method("__truediv__", reflected="__rtruediv__")
 def divide(x: TensorLike, y: TensorLike) -> Tensor:
-    return apply(DIVIDE, *promote(x, y, at_least="f"))
+    return _combine(DIVIDE, x, y, at_least="f")
 
 
 @method("__floordiv__", reflected="__rfloordiv__")
@@ -151,6 +167,12 @@ def reciprocal(x: TensorLike) -> Tensor:
 
 @method()
 def scale(x: TensorLike, scale: TensorLike = 1.0, bias: TensorLike = 0.0) -> Tensor:
+    """Integers stay integers unless `scale` or `bias` has a fraction."""
+    (x,) = promote(x, at_least="i")
+    if x.dtype.kind != "f":
+        scale, bias = (
+            int(n) if isinstance(n, float) and n.is_integer() else n for n in (scale, bias)
+        )
     return multiply(x, scale) + bias
 
 

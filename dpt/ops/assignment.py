@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from dpt.ir.dims import may_equal
+from dpt.ir.dims import same_shape
 from dpt.ir.program import Value
 from dpt.ops.arithmetic import add, divide, multiply, scale, subtract
-from dpt.ops.casting import cast, clone, detach
+from dpt.ops.casting import clone, coerce, detach
 from dpt.ops.creation import full_like, to_tensor
 from dpt.ops.shapes import reshape_exactly
 from dpt.tensor.dispatch import as_tensor, overwrite
@@ -20,9 +20,11 @@ def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
         return clone(x) if isinstance(x, Tensor) else to_tensor(x)
     source = clone(_fitted(output, x))
     overwrite(output, source)
-    trained = output.persistable or (output.is_leaf and not output.stop_gradient)
-    captured = mode.recorder is not None and not isinstance(output._data, Value)
-    if not trained and not captured:
+    if _is_state(output):
+        return output
+    if mode.recorder and not isinstance(output._data, Value):
+        mode.recorder.origins[output] = source._origin
+    else:
         output._origin, output._stop_gradient = source._origin, source._stop_gradient
     return output
 
@@ -40,6 +42,10 @@ def _detached_like(x: Tensor, value: TensorLike) -> Tensor:
         return detach(_fitted(x, value))
 
 
+def _is_state(x: Tensor) -> bool:
+    return x.persistable or (x.is_leaf and not x.stop_gradient)
+
+
 def _recorder_for(*operands: TensorLike) -> Recorder | None:
     """While a static program is being built, loading weights still happens at once."""
     recorder = mode.recorder
@@ -50,23 +56,37 @@ def _recorder_for(*operands: TensorLike) -> Recorder | None:
 @method()
 def _fitted(target: Tensor, value: TensorLike) -> Tensor:
     source = as_tensor(value)
-    if source.ndim != target.ndim or not all(map(may_equal, source.dims, target.dims)):
+    if not same_shape(source.dims, target.dims):
         raise ValueError(
             f"Cannot put a value of shape {source.shape} into {target.name!r}, "
             f"whose shape is {target.shape}."
         )
-    return reshape_exactly(cast(source, target.dtype), target.dims)
+    return reshape_exactly(coerce(source, target.dtype), target.dims)
+
+
+def check_in_place(target: Tensor, *operands: TensorLike) -> None:
+    """A trainable leaf stays a leaf, so the gradient of what is put into it would be lost."""
+    if not mode.grad_enabled or not target.is_leaf or target.stop_gradient:
+        return
+    if any(isinstance(x, Tensor) and not x.stop_gradient for x in operands):
+        raise ValueError(
+            f"{target.name!r} is a trainable leaf, so no gradient can flow through a change to it "
+            "in place. Change a clone() of it, or do this under dpt.no_grad()."
+        )
 
 
 def _in_place(name: str, function: Callable[..., Tensor], operator: str | None = None) -> None:
     def change(x: Tensor, *arguments: TensorLike, **keywords: TensorLike) -> Tensor:
-        return assign(function(x, *arguments, **keywords), x)
+        check_in_place(x, *arguments, *keywords.values())
+        result = function(x, *arguments, **keywords)
+        if result.dtype.kind == "f" != x.dtype.kind:
+            raise TypeError(f"{name} gives floats, which a {x.dtype} tensor cannot hold. Cast it.")
+        return assign(result, x)
 
     def augmented(x: Tensor, y: TensorLike) -> Tensor:
         """`p -= step` changes a parameter. For other tensors `x += y` makes a new one."""
         being_trained = mode.grad_enabled and not x.stop_gradient
-        is_state = x.persistable or (x.is_leaf and not x.stop_gradient)
-        return change(x, y) if is_state and not being_trained else function(x, y)
+        return change(x, y) if _is_state(x) and not being_trained else function(x, y)
 
     setattr(Tensor, name, change)
     if operator:

@@ -19,14 +19,16 @@ def one_axis(axis: int, ndim: int) -> int:
 
 def some_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     """Sorted and non-negative. None, or an empty list, is all of them."""
-    named = [one_axis(axis, ndim) for axis in _listed(axes)] if axes is not None else []
+    if not ndim:  # as in Paddle, one number may be taken along axis 0 or -1
+        return some_axes(axes, 1)[:0]
+    named = [one_axis(axis, ndim) for axis in listed(axes)] if axes is not None else []
     if len(set(named)) < len(named):
         raise ValueError(f"Axes {axes} name an axis twice.")
     return tuple(sorted(named) or range(ndim))
 
 
 def as_dims(shape: ShapeLike) -> Shape:
-    return tuple(d if isinstance(d, Symbol) else operator.index(d) for d in _listed(shape))
+    return tuple(d if isinstance(d, Symbol) else operator.index(d) for d in listed(shape))
 
 
 def as_shape(shape: ShapeLike) -> Shape:
@@ -39,6 +41,6 @@ def as_shape(shape: ShapeLike) -> Shape:
     return dims
 
 
-def _listed(items: Any) -> list[Any]:
+def listed(items: Any) -> list[Any]:
     is_many = isinstance(items, Iterable) and getattr(items, "ndim", None) != 0
     return list(items) if is_many else [items]

@@ -32,6 +32,13 @@ _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 @method("astype")
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    """A new tensor, even if `x` has that type already."""
+    result = coerce(x, dtype)
+    return clone(x) if result is x else result
+
+
+def coerce(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    """An explicit cast that may return `x` itself."""
     x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
     if x.dtype == dtype and x._firmness == Firmness.TENSOR:
         return x
@@ -58,6 +65,11 @@ def settle(x: Tensor) -> Tensor:
     return apply(SETTLE, x)
 
 
+def widened(x: Tensor) -> Tensor:
+    """In at least single precision, for a calculation whose steps could overflow half."""
+    return convert(x, np.promote_types(x.dtype, dtypes.float32))
+
+
 def convert(x: Tensor, dtype: DType) -> Tensor:
     """An implicit cast, which does not make the type any firmer."""
     return x if x.dtype == dtype else apply(CAST, x, dtype=dtype)
@@ -79,10 +91,16 @@ def promote(*operands: TensorLike, at_least: str = "b") -> list[Tensor]:
         for x in items
     ]
     dtype = _elect(votes, _KIND_ORDER[at_least])
-    return [
+    promoted = [
         convert(x, dtype) if isinstance(x, Tensor) else constant(x, dtype, Firmness.NUMBER)
         for x in items
     ]
+    # A mask or an integer tensor had no say in the float type, so it does not make it firmer.
+    if firmest := max((firmness for own, firmness in votes if own.kind == "f"), default=None):
+        for x, (own, firmness) in zip(promoted, votes, strict=True):
+            if own.kind != "f":
+                x._firmness = min(firmness, firmest)
+    return promoted
 
 
 def _elect(votes: list[tuple[DType, Firmness]], least_kind: int) -> DType:

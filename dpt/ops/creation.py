@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from dpt.ir.dims import Dim, Symbol
 from dpt.ir.op import DType, Op, Sample, Type
 from dpt.ops.axes import ShapeLike, as_shape
-from dpt.ops.casting import cast, detach
+from dpt.ops.casting import coerce, detach
 from dpt.ops.shapes import broadcast_to, reshape_exactly, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor, constant
@@ -28,7 +28,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool 
     """A tensor with a copy of `data`. Python floats take the default dtype; arrays keep theirs."""
     if isinstance(data, Tensor):
         own = data.dtype if data._firmness or data.dtype.kind != "f" else None
-        tensor = detach(cast(data, dtypes.as_dtype(own if dtype is None else dtype)))
+        tensor = detach(coerce(data, dtypes.as_dtype(own if dtype is None else dtype)))
     else:
         array = np.asarray(data)
         typed = array.dtype.kind != "f" or isinstance(data, np.ndarray | np.generic)
@@ -86,16 +86,20 @@ def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
 
 
 def arange(
-    start: Any = 0, end: Any = None, step: float = 1, dtype: DTypeLike | None = None
+    start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None
 ) -> Tensor:
     if end is None:
         start, end = 0, start
+    start, end, step = (
+        n.item() if isinstance(n, Tensor | np.generic | np.ndarray) else n
+        for n in (start, end, step)
+    )
     if step == 0:
         raise ValueError("arange: step must not be 0.")
     if isinstance(end, Symbol) and (start, step) == (0, 1):
-        return cast(positions(end), dtype or dtypes.int64)
-    whole = all(isinstance(number, int | np.integer) for number in (start, end, step))
-    count = max(0, math.ceil(float(end - start) / step))
+        return coerce(positions(end), dtype or dtypes.int64)
+    whole = all(isinstance(number, int) for number in (start, end, step))
+    count = len(range(start, end, step)) if whole else max(0, math.ceil((end - start) / step))
     return _progression(start, step, count, dtypes.as_dtype(dtype or ("int64" if whole else None)))
 
 
@@ -105,9 +109,9 @@ def linspace(start: float, stop: float, num: int, dtype: DTypeLike | None = None
 
 def eye(num_rows: int, num_columns: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     rows, columns = as_shape([num_rows, num_rows if num_columns is None else num_columns])
-    return cast(unsqueeze(positions(rows), 1) == positions(columns), dtypes.as_dtype(dtype))
+    return coerce(unsqueeze(positions(rows), 1) == positions(columns), dtypes.as_dtype(dtype))
 
 
 def _progression(start: float, step: float, count: int, dtype: DType) -> Tensor:
     exact = dtypes.float64 if isinstance(start + step, float) else dtypes.int64
-    return cast(cast(positions(count), exact) * step + start, dtype)
+    return coerce(coerce(positions(count), exact) * step + start, dtype)

@@ -64,6 +64,11 @@ def elementwise(
     )
 
 
+def flat(g: Tensor, result: Tensor, x: Tensor) -> Tensor:
+    """The gradient of a step function: zeros, so that its input still counts as used."""
+    return g._zeros_like()
+
+
 def reduction(
     name: str,
     folds: Op,

@@ -6,14 +6,14 @@ from typing import Any
 
 from dpt.ir.op import Draw, GradientRule
 from dpt.ops.casting import as_float
-from dpt.ops.families import ANY, POSITIVE, elementwise
+from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 
 def _function(
     name: str,
-    gradient: GradientRule | None,
+    gradient: GradientRule,
     domain: Draw = ANY,
     kernel: Callable[..., Any] | None = None,
 ) -> Callable[[TensorLike], Tensor]:
@@ -40,8 +40,8 @@ sin = _function("sin", lambda g, y, x: g * x.cos())
 cos = _function("cos", lambda g, y, x: -g * x.sin())
 tanh = _function("tanh", lambda g, y, x: g * (1 - y * y))
 erf = _function("erf", lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), kernel=_erf)
-floor = _function("floor", None)
-ceil = _function("ceil", None)
+floor = _function("floor", flat)
+ceil = _function("ceil", flat)
 
 
 @method()

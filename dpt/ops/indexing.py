@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import Dim, broadcast_shapes, may_equal, product
+from dpt.ir.dims import Dim, broadcast_shapes, product, same_shape
 from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
-from dpt.ops.assignment import assign
+from dpt.ops.assignment import assign, check_in_place
 from dpt.ops.axes import one_axis
-from dpt.ops.casting import cast, clone, convert
+from dpt.ops.casting import clone, coerce, convert
 from dpt.ops.checks import forbid
 from dpt.ops.creation import positions, size_of
 from dpt.ops.logic import where
-from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, unsqueeze
+from dpt.ops.shapes import BROADCAST_TO, flatten, reshape_exactly, transpose, unsqueeze
 from dpt.ops.slicing import select, slice_axis
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
@@ -89,31 +89,36 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
             continue
         axis += 1
     if indices:
-        return _pick(result, indices)
+        return _pick(result, indices, _are_adjacent(index))
     return clone(x) if result is x else result
 
 
 @method()
 def __setitem__(x: Tensor, index: Any, value: TensorLike) -> None:
+    check_in_place(x, value)
     value = convert(as_tensor(value), x.dtype)
     if getattr(index, "dtype", None) == dtypes.bool_ and value.ndim == 0:
         mask = as_tensor(index)  # this case needs no count of the mask, so it can be traced
+        _check_mask(mask, x, 0)
         covered = x.dims[: mask.ndim] + (1,) * (x.ndim - mask.ndim)
         assign(where(reshape_exactly(mask, covered), value, x), x)
         return
     length = product(x.dims)
     targets = reshape_exactly(positions(length), x.dims)[index]
+    while value.ndim > targets.ndim and value.dims[0] == 1:
+        value = reshape_exactly(value, value.dims[1:])
+    value = apply(BROADCAST_TO, value, shape=targets.dims)
     if targets.size == 0:
         return
     writers = reshape_exactly(apply(LAST_WRITER, flatten(targets), length=length), x.dims)
-    written = apply(TAKE, flatten(broadcast_to(value, targets.dims)), writers.clip(0))
+    written = apply(TAKE, flatten(value), writers.clip(0))
     assign(where(writers >= 0, written, x), x)
 
 
 @method()
 def index_select(x: TensorLike, index: TensorLike, axis: int = 0) -> Tensor:
     x = as_tensor(x)
-    return _pick(x, {one_axis(axis, x.ndim): as_tensor(index)})
+    return _pick(x, {one_axis(axis, x.ndim): as_tensor(index)}, adjacent=True)
 
 
 def _entries(x: Tensor, index: Any) -> list[Any]:
@@ -132,13 +137,24 @@ def _entries(x: Tensor, index: Any) -> list[Any]:
             width = x.ndim - sum(widths)
             entries += [slice(None)] * width
         elif _is_mask(entry):
-            if not width or not all(map(may_equal, entry.shape, x.dims[axis:])):
-                raise IndexError(f"A mask of shape {list(entry.shape)} does not fit {x.shape}.")
+            if not width:
+                raise IndexError("One boolean is not an index. Use None to add an axis.")
+            _check_mask(entry, x, axis)
             entries += map(as_tensor, _true_positions(entry))
         else:
             entries.append(as_tensor(entry) if isinstance(entry, np.ndarray) else entry)
         axis += width
     return entries
+
+
+def _are_adjacent(index: Any) -> bool:
+    """Whether nothing stands between the arrays and integers, not even an empty Ellipsis."""
+    picks = [
+        position
+        for position, entry in enumerate(index if isinstance(index, tuple) else (index,))
+        if not (entry is None or entry is ... or isinstance(entry, slice))
+    ]
+    return picks[-1] - picks[0] < len(picks)
 
 
 def _entry(entry: Any) -> Any:
@@ -153,6 +169,12 @@ def _is_mask(entry: Any) -> bool:
     return isinstance(entry, Tensor | np.ndarray) and entry.dtype == dtypes.bool_
 
 
+def _check_mask(mask: Tensor | np.ndarray, x: Tensor, axis: int) -> None:
+    dims = mask.dims if isinstance(mask, Tensor) else mask.shape
+    if not same_shape(dims, x.dims[axis : axis + mask.ndim]):
+        raise IndexError(f"A mask of shape {list(mask.shape)} does not fit {x.shape}.")
+
+
 def _true_positions(mask: Tensor | np.ndarray) -> tuple[np.ndarray, ...]:
     if isinstance(mask, Tensor) and mode.recorder:
         raise TypeError(
@@ -162,7 +184,7 @@ def _true_positions(mask: Tensor | np.ndarray) -> tuple[np.ndarray, ...]:
     return np.nonzero(np.asarray(mask))
 
 
-def _pick(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
+def _pick(x: Tensor, indices: dict[int, Tensor], adjacent: bool) -> Tensor:
     """Index several axes at once, by treating their combinations as the rows of one table."""
     axes = list(indices)
     others = [axis for axis in range(x.ndim) if axis not in indices]
@@ -173,7 +195,7 @@ def _pick(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
     table = x if axes + others == list(range(x.ndim)) else transpose(x, axes + others)
     table = reshape_exactly(table, (product(table.dims[: len(axes)]), *table.dims[len(axes) :]))
     picked = apply(TAKE, table, row)
-    if axes[0] == 0 or axes[-1] - axes[0] >= len(axes):
+    if axes[0] == 0 or not adjacent:
         return picked
     # Adjacent indices leave their result where they stood.
     order = list(range(row.ndim, picked.ndim))
@@ -184,7 +206,7 @@ def _checked(index: Tensor, size: Dim, x: Tensor) -> Tensor:
     """Non-negative, and inside the axis even when the check fails, since it may be heard later."""
     if index.dtype.kind not in "iu":
         raise TypeError(f"An index must hold integers or booleans, not {index.dtype}.")
-    index, limit = cast(index, dtypes.int64), size_of(size)
+    index, limit = coerce(index, dtypes.int64), size_of(size)
     bad = (index < -limit) | (index >= limit)
     forbid(bad, index, f"Index {{}} is outside its axis, in a tensor of shape {x.shape}.", x.dtype)
     return where(bad, 0, where(index < 0, index + limit, index))

@@ -15,12 +15,15 @@ def _comparison(name: str, kernel: str, operator: str, special: str) -> Binary:
     op = elementwise(name, kernel, f"x {operator} y", domain=[ANY, ANY], dtype=bool_)
 
     def compare(x: TensorLike, y: TensorLike) -> Tensor:
-        if y is None or isinstance(y, str):
-            return NotImplemented
         return apply(op, *promote(x, y))
 
+    def on_numbers(x: Tensor, y: object) -> Tensor:
+        is_numeric = isinstance(y, int | float | list | tuple) or hasattr(y, "__array__")
+        return compare(x, y) if is_numeric else NotImplemented
+
+    setattr(Tensor, special, on_numbers)
     compare.__name__ = compare.__qualname__ = name
-    return method(special)(compare)
+    return method()(compare)
 
 
 def _connective(name: str, operator: str, special: str) -> Binary:

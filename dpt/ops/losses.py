@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from dpt.ir.dims import Dim, may_equal, with_dim
+from dpt.ir.dims import Dim, may_equal, same_shape, with_dim
 from dpt.ir.op import DType
 from dpt.ops.activations import log_softmax
 from dpt.ops.axes import one_axis
-from dpt.ops.casting import as_float, cast, convert, promote
+from dpt.ops.casting import as_float, coerce, convert, promote, widened
 from dpt.ops.checks import forbid
 from dpt.ops.creation import positions, size_of
 from dpt.ops.functions import log
@@ -36,7 +36,7 @@ def cross_entropy(
     """
     _check_reduction(reduction)
     given, label = as_float(input), as_tensor(label)
-    x = convert(given, np.promote_types(given.dtype, dtypes.float32))
+    x = widened(given)
     axis = one_axis(axis, x.ndim)
     # The floor keeps a probability that underflowed from making every weight NaN.
     log_p = log_softmax(x, axis) if use_softmax else log(x.clip(float(np.finfo(x.dtype).tiny)))
@@ -86,18 +86,23 @@ def l1_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Te
 def one_hot(x: TensorLike, num_classes: int) -> Tensor:
     classes = unsqueeze(_integers(as_tensor(x)), -1)
     _check_labels(classes, True, num_classes, dtypes.as_dtype(None))
-    return cast(classes == positions(num_classes), dtypes.as_dtype(None))
+    return coerce(classes == positions(num_classes), dtypes.as_dtype(None))
 
 
 def _error(name: str, input: TensorLike, label: TensorLike) -> Tensor:
     x, y = promote(input, label, at_least="f")
     error = x - y
-    if min(x.size, y.size) >= 0 and error.size > max(x.size, y.size):
+    if _is_stretched(x, error) and _is_stretched(y, error):
         raise ValueError(
             f"{name}: shapes {x.shape} and {y.shape} would compare every row with every other. "
             "Reshape the label to the input's shape."
         )
     return error
+
+
+def _is_stretched(x: Tensor, result: Tensor) -> bool:
+    own = (1,) * (result.ndim - x.ndim) + x.dims
+    return any(dim == 1 != full for dim, full in zip(own, result.dims, strict=True))
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
@@ -111,7 +116,7 @@ def _check_reduction(reduction: str) -> None:
 
 
 def _check_label_shape(label: Tensor, x: Tensor, expected: tuple[Dim, ...]) -> None:
-    if label.ndim != len(expected) or not all(map(may_equal, label.dims, expected)):
+    if not same_shape(label.dims, expected):
         raise ValueError(
             f"cross_entropy: an input of shape {x.shape} needs labels of shape {list(expected)}, "
             f"not {label.shape}."

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from dpt.ir.dims import Shape, product
 from dpt.ir.op import Draw, DType
 from dpt.ops.axes import ShapeLike, as_shape
-from dpt.ops.casting import cast
+from dpt.ops.casting import coerce, convert, widened
 from dpt.ops.creation import positions, size_of, to_tensor
 from dpt.ops.families import elementwise
 from dpt.ops.functions import cos, floor, log, sqrt
@@ -83,19 +83,21 @@ def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     float_type = _float_type(dtype)
     (unit,) = _draw(as_shape(shape))
     steps = 2.0 ** (np.finfo(float_type).nmant + 1)  # round down, so that 1 never comes out
-    return cast(floor(unit * steps) / steps, float_type)
+    return coerce(floor(unit * steps) / steps, float_type)
 
 
 def uniform(
     shape: ShapeLike, dtype: DTypeLike | None = None, min: float = -1.0, max: float = 1.0
 ) -> Tensor:
-    return rand(shape, dtype) * (max - min) + min
+    unit = rand(shape, dtype)
+    return convert(widened(unit) * (max - min) + min, unit.dtype)
 
 
 def randn(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Standard normal, by the Box-Muller transform."""
+    float_type = _float_type(dtype)
     radius, angle = _draw(as_shape(shape), streams=2)
-    return cast(sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * angle), _float_type(dtype))
+    return coerce(sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * angle), float_type)
 
 
 def normal(mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: ShapeLike | None = None) -> Tensor:
@@ -107,11 +109,16 @@ def randint(
     low: int = 0, high: int | None = None, shape: ShapeLike = (1,), dtype: DTypeLike | None = None
 ) -> Tensor:
     """Integers from `low` up to, but not including, `high`."""
-    low, high = (0, low) if high is None else (low, high)
+    low, high = map(operator.index, (0, low) if high is None else (low, high))
     if not 0 < high - low <= 2**53:
         raise ValueError(f"randint needs low < high <= low + 2**53, but got {low} and {high}.")
+    kind = dtypes.as_dtype(dtype or dtypes.int64)
+    if kind.kind not in "iu" or low < np.iinfo(kind).min or high - 1 > np.iinfo(kind).max:
+        raise ValueError(
+            f"randint needs an integer dtype that holds {low} to {high - 1}, not {kind}."
+        )
     (unit,) = _draw(as_shape(shape))
-    return cast(cast(unit * (high - low), dtypes.int64) + low, dtype or dtypes.int64)
+    return coerce(coerce(unit * (high - low), dtypes.int64) + low, kind)
 
 
 def _draw(shape: Shape, streams: int = 1) -> list[Tensor]:

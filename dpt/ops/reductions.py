@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from dpt.ir.dims import Shape, product, with_dim
 from dpt.ir.op import Draw, DType, Linear, Op, Sample, Type
-from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM
+from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM, maximum
 from dpt.ops.axes import Axes, one_axis, some_axes
-from dpt.ops.casting import as_float, cast, convert, detach
+from dpt.ops.casting import as_float, coerce, convert, detach, widened
 from dpt.ops.creation import size_of
 from dpt.ops.families import cuts_across, reduction
 from dpt.ops.functions import exp, log, sqrt
@@ -74,9 +74,13 @@ def sum(
 @method()
 def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """With no axis, of the flattened tensor."""
-    x = flatten(x) if axis is None else as_tensor(x)
-    along = one_axis(axis or 0, x.ndim)
-    return _summed(x, dtype, lambda wide: apply(CUMSUM, wide, axis=along, reverse=False))
+    x = as_tensor(x)
+    line = flatten(x) if axis is None or not x.ndim else x
+    along = one_axis(axis or 0, line.ndim)
+    if dtype is None and x.dtype == dtypes.int32:  # Paddle widens it in `sum` only
+        dtype = x.dtype
+    result = _summed(line, dtype, lambda wide: apply(CUMSUM, wide, axis=along, reverse=False))
+    return result if axis is None else reshape_exactly(result, x.dims)
 
 
 @method()
@@ -87,18 +91,20 @@ def mean(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
 
 @method()
 def var(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
+    """The variance of one element is 0, even if `unbiased`."""
     x = as_float(x)
 
     def variance(wide: Tensor) -> Tensor:
         squares = (wide - mean(wide, axis, keepdim=True)) ** 2
-        return sum(squares, axis, keepdim=keepdim) / (_count(x, axis) - int(unbiased))
+        count = maximum(_count(x, axis) - 1, 1) if unbiased else _count(x, axis)
+        return sum(squares, axis, keepdim=keepdim) / count
 
     return _summed(x, None, variance)
 
 
 @method()
 def std(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
-    return sqrt(var(x, axis, unbiased, keepdim))
+    return _summed(as_float(x), None, lambda wide: sqrt(var(wide, axis, unbiased, keepdim)))
 
 
 @method()
@@ -142,7 +148,7 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor
     x = as_float(x)
     largest = max(detach(x), axis, keepdim=True)
     shift = where(isfinite(largest), largest, 0)
-    result = log(sum(exp(x - shift), axis, keepdim=True)) + shift
+    result = convert(log(sum(exp(widened(x) - shift), axis, keepdim=True)) + shift, x.dtype)
     return result if keepdim else _dropping(result, some_axes(axis, x.ndim))
 
 
@@ -156,11 +162,11 @@ def _sum_to(x: Tensor, dims: Shape) -> Tensor:
 
 def _summed(x: TensorLike, dtype: DTypeLike | None, compute: Callable[[Tensor], Tensor]) -> Tensor:
     """`compute`, in a type wide enough that the workers' partial sums lose nothing."""
-    x = as_tensor(x) if dtype is None else cast(x, dtype)
+    x = as_tensor(x) if dtype is None else coerce(x, dtype)
     if x.dtype.kind != "f":
         result = compute(convert(x, dtypes.int64))
         return result if dtype is None else convert(result, x.dtype)
-    return convert(compute(convert(x, np.promote_types(x.dtype, dtypes.float32))), x.dtype)
+    return convert(compute(widened(x)), x.dtype)
 
 
 def _reduce(op: Op, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
@@ -171,11 +177,11 @@ def _reduce(op: Op, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
 
 def _locate(op: Op, x: TensorLike, axis: int | None, keepdim: bool, dtype: DTypeLike) -> Tensor:
     x = _not_empty(op.name, x, axis)
-    if axis is None:
+    if axis is None or not x.ndim:
         found = reshape_exactly(apply(op, flatten(x), axis=0), (1,) * x.ndim)
     else:
         found = apply(op, x, axis=one_axis(axis, x.ndim))
-    return cast(found if keepdim else _dropping(found, some_axes(axis, x.ndim)), dtype)
+    return coerce(found if keepdim else _dropping(found, some_axes(axis, x.ndim)), dtype)
 
 
 def _dropping(x: Tensor, axes: tuple[int, ...]) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from dpt.ir.dims import Dim, Shape, Symbol, may_equal, product, with_dim
 from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
-from dpt.ops.axes import Axes, ShapeLike, as_dims, as_shape, one_axis, some_axes
+from dpt.ops.axes import Axes, ShapeLike, as_dims, as_shape, listed, one_axis, some_axes
 from dpt.ops.families import broadcast_cuts
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
@@ -121,7 +121,7 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
 def unsqueeze(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
     x = as_tensor(x)
     dims = list(x.dims)
-    for position in axis if isinstance(axis, Sequence) else [axis]:
+    for position in listed(axis):
         dims.insert(one_axis(position, len(dims) + 1), 1)
     return apply(RESHAPE, x, shape=tuple(dims))
 
@@ -136,13 +136,19 @@ def transpose(x: TensorLike, perm: Sequence[int]) -> Tensor:
 
 
 @method()
-def t(x: TensorLike) -> Tensor:
-    """`x` with its axes reversed."""
-    x = as_tensor(x)
+def t(input: TensorLike) -> Tensor:
+    """The transpose of a matrix. A vector or a number is unchanged."""
+    x = as_tensor(input)
+    if x.ndim > 2:
+        raise ValueError(f"t takes at most 2 dimensions, not shape {x.shape}. Use transpose.")
+    return _reversed_axes(x)
+
+
+def _reversed_axes(x: Tensor) -> Tensor:
     return transpose(x, range(x.ndim)[::-1])
 
 
-Tensor.T = property(t)  # type: ignore[attr-defined]
+Tensor.T = property(_reversed_axes)  # type: ignore[attr-defined]
 
 
 @method("expand")

@@ -5,7 +5,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from dpt.ir.dims import Dim, derive, may_equal, with_dim
+import numpy as np
+
+from dpt.ir.dims import Dim, derive, may_equal, same_shape, with_dim
 from dpt.ir.op import Draw, GradientRule, Linear, Op, Sample, Type, Typed
 from dpt.ops.axes import as_dims, one_axis
 from dpt.ops.casting import promote
@@ -38,7 +40,7 @@ def _unslice(xp: Any, x: Any, axis: int, start: int, size: int, step: int) -> An
 def _joined(*parts: Typed, axis: int) -> Type:
     others = [with_dim(part.shape, axis, 0) for part in parts]
     for part, shape in zip(parts, others, strict=True):
-        if len(part.shape) != len(parts[0].shape) or not all(map(may_equal, shape, others[0])):
+        if len(part.shape) != len(parts[0].shape) or not same_shape(shape, others[0]):
             shapes = ", ".join(str(list(part.shape)) for part in parts)
             raise ValueError(f"shapes {shapes} may differ only on axis {axis}")
     return Type(with_dim(others[0], axis, sum(part.shape[axis] for part in parts)), parts[0].dtype)
@@ -128,6 +130,9 @@ def concat(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
 
 
 def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    shapes = [part.dims if isinstance(part, Tensor) else np.shape(part) for part in x]
+    if not shapes or not all(same_shape(shape, shapes[0]) for shape in shapes):
+        raise ValueError(f"stack needs tensors of one shape, but got {[list(s) for s in shapes]}.")
     return concat([unsqueeze(part, axis) for part in x], axis)
 
 
@@ -137,7 +142,7 @@ def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0) ->
     x = as_tensor(x)
     axis = one_axis(axis, x.ndim)
     size = x.dims[axis]
-    if isinstance(num_or_sections, Sequence):
+    if isinstance(num_or_sections, Sequence) or np.ndim(num_or_sections):
         sections = as_dims(num_or_sections)
         rest = size - sum(length for length in sections if length != -1)
         lengths = [rest if length == -1 else length for length in sections]

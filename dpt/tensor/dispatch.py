@@ -26,7 +26,7 @@ def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
         data = recorder.record(op, operands, attrs, kind)
     else:
         data = op.evaluate(operands, attrs, kind.dtype)
-    result = Tensor(data, max([x._firmness for x in inputs], default=Firmness.TENSOR))
+    result = Tensor(data, _firmness(inputs, kind.dtype))
 
     if mode.grad_enabled and op.gradients and kind.dtype.kind == "f":
         parents = tuple(
@@ -39,7 +39,15 @@ def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
     return result
 
 
+def _firmness(inputs: tuple[Tensor, ...], dtype: DType) -> Firmness:
+    """An index or a condition has no say in the type of the floats that it picks."""
+    floats = [x._firmness for x in inputs if x.dtype.kind == "f" == dtype.kind]
+    return max(floats, default=None) or max([x._firmness for x in inputs], default=Firmness.TENSOR)
+
+
 def _parent(x: Tensor) -> Node | Tensor | None:
+    if mode.recorder and x in mode.recorder.origins:
+        return mode.recorder.origins[x]
     if x.dtype.kind != "f" or x.stop_gradient:
         return None
     return x if x._origin is None else x._origin

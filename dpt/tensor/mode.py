@@ -38,14 +38,18 @@ mode = Mode()
 class no_grad(contextlib.ContextDecorator):
     """A block, or as `@no_grad()` a function, whose ops are left out of gradients."""
 
+    def __init__(self) -> None:
+        self._outer: list[bool] = []
+
     def __enter__(self) -> None:
-        self._outer, mode.grad_enabled = mode.grad_enabled, False
+        self._outer.append(mode.grad_enabled)
+        mode.grad_enabled = False
 
     def __exit__(self, *exception: object) -> None:
-        mode.grad_enabled = self._outer
+        mode.grad_enabled = self._outer.pop()
 
     def _recreate_cm(self) -> no_grad:
-        return no_grad()  # a decorated function may call itself
+        return no_grad()  # a decorated function may run in several threads
 
 
 def user_line() -> str:

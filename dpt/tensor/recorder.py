@@ -13,7 +13,7 @@ from dpt.tensor.mode import user_line
 
 if TYPE_CHECKING:
     from dpt.tensor.storage import Source
-    from dpt.tensor.tensor import Tensor
+    from dpt.tensor.tensor import Node, Tensor
 
 FOREIGN_TENSOR = (
     "belongs to another program, or was computed inside a data_parallel step and kept. "
@@ -33,6 +33,8 @@ class Recorder(abc.ABC):
         self.latest: dict[str, Value] = {}
         """The newest version of each variable."""
         self.state_names: dict[Tensor, str] = {}
+        self.origins: dict[Tensor, Node | Tensor | None] = {}
+        """How the newest version of an outside tensor was computed. It must not outlive a run."""
 
     def record(
         self,

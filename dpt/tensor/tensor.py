@@ -105,6 +105,8 @@ class Tensor:
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
         self._set("_stop_gradient", bool(stop))
+        if stop and mode.recorder:
+            mode.recorder.origins.pop(self, None)
 
     @property
     def grad(self) -> Tensor | None:
