@@ -13,8 +13,11 @@ from typing import Any, Self, TypeVar
 from numpy.typing import DTypeLike
 
 from dpt import unique_name
+from dpt.ir.program import Value
+from dpt.nn.buffers import as_buffer
 from dpt.nn.initializer import Initializer
 from dpt.nn.parameters import ParamAttr, ParamAttrLike, new_parameter
+from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 T = TypeVar("T")
@@ -43,6 +46,13 @@ class Layer:
                 f"{name!r} is a parameter, and a {type(value).__name__} in its place would not be "
                 f"trained. To change its elements, call {name}.set_value(...)."
             )
+        is_recorded = isinstance(value, Tensor) and isinstance(value._data, Value)
+        is_static = is_recorded and not (mode.recorder and mode.recorder.is_step)
+        if is_static and name in vars(self).get("_buffer_is_saved", ()):
+            raise TypeError(
+                f"{name!r} is a buffer, and later runs of the program would not see a variable "
+                f"put in its place. Call {name}.set_value(...)."
+            )
         super().__setattr__(name, value)
 
     def full_name(self) -> str:
@@ -69,7 +79,9 @@ class Layer:
 
     def register_buffer(self, name: str, tensor: Tensor, persistable: bool = True) -> None:
         """Keep state that is not trained. If `persistable`, it is part of `state_dict`."""
-        self._add(name, tensor, Tensor).persistable = True
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"The buffer {name!r} must be a Tensor; make one with dpt.to_tensor.")
+        setattr(self, name, as_buffer(f"{self._full_name}.{name}", tensor))
         self._buffer_is_saved[name] = persistable
 
     def _add(self, name: str, member: T, kind: type) -> T:

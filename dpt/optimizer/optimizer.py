@@ -79,7 +79,8 @@ class Optimizer(abc.ABC):
             pairs = _gradients(x for x in chosen or () if x not in barred)
             self._apply(pairs)
         else:
-            with program_guard(default_main_program(), startup_program):
+            main = default_main_program()
+            with program_guard(main, startup_program), main._recorder.training():
                 pairs = append_backward(loss, chosen, no_grad_set)
                 self._apply(pairs)
         return None, pairs

@@ -22,18 +22,18 @@ def append_backward(
     written = [x for x in (*(parameter_list or ()), *(no_grad_set or ())) if isinstance(x, str)]
     if unknown := [name for name in written if name not in recorder.latest]:
         raise ValueError(f"The program has no variables named {unknown}. print(program) lists all.")
-    recorder.forward = recorder.forward or recorder.copy()
 
     def name_of(vertex: Node | Tensor) -> str:
         return vertex.saved[0].name if isinstance(vertex, Node) else vertex.name  # type: ignore[index, union-attr]
 
-    found = backpropagate(
-        [loss],
-        [None],
-        wanted=lambda vertex: isinstance(vertex, Node) or is_trainable_leaf(vertex),
-        retain_graph=True,
-        barred=lambda vertex: name_of(vertex) in barred,
-    )
+    with recorder.training():
+        found = backpropagate(
+            [loss],
+            [None],
+            wanted=lambda vertex: isinstance(vertex, Node) or is_trainable_leaf(vertex),
+            retain_graph=True,
+            barred=lambda vertex: vertex in recorder.stopped or name_of(vertex) in barred,
+        )
     named = {name_of(vertex): alias(g, f"{name_of(vertex)}@GRAD") for vertex, g in found.items()}
     return [
         (x, named[x.name])

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from numpy.typing import DTypeLike
 
@@ -15,46 +14,11 @@ from dpt.ir.op import Type
 from dpt.ir.structural import FEED
 from dpt.ops.axes import as_shape
 from dpt.ops.creation import full
+from dpt.static.recorder import StaticRecorder
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import new_state
 from dpt.tensor.mode import mode
-from dpt.tensor.recorder import Recorder
-from dpt.tensor.scope import Scoped
-from dpt.tensor.storage import Source
 from dpt.tensor.tensor import Parameter, Tensor
-
-
-class StaticRecorder(Recorder):
-    def __init__(self) -> None:
-        super().__init__()
-        self.feeds: dict[str, ir.Value] = {}
-        self.forward: StaticRecorder | None = None
-        """The program as it was before its first backward pass."""
-        self.is_startup = False
-
-    def check_readable(self, tensor: Tensor) -> None:
-        if isinstance(tensor._data, ir.Value):
-            raise TypeError(
-                f"{tensor.name!r} is a variable of a static program and has no elements yet. "
-                "Fetch it with Executor.run, or choose between values with dpt.where."
-            )
-
-    def new_state(self, name: str, kind: Type, initial: Callable[[], Tensor]) -> Source:
-        startup = default_startup_program()._recorder
-        target = Tensor(Scoped(name, kind.shape, kind.dtype))  # type: ignore[arg-type]
-        target._name = name
-        startup.is_startup = True
-        # Programs that share a start-up program share its parameters; the first sets their values.
-        if name not in startup.state or startup.state[name]._data != target._data:
-            with mode.using(recorder=startup):
-                startup.assign(target, startup.value_of(initial()))
-        return target._data  # type: ignore[return-value]
-
-    def copy(self) -> StaticRecorder:
-        twin = StaticRecorder()
-        vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
-        twin.program = ir.Program(self.program)
-        return twin
 
 
 class Block:
@@ -87,7 +51,7 @@ class Program:
     """The ops that were called while it was the default main program."""
 
     def __init__(self) -> None:
-        self._recorder = StaticRecorder()
+        self._recorder: StaticRecorder = StaticRecorder(lambda: _startup._recorder)
         self.random_seed = 0
         """If not 0, the seed of the program's random ops: see `Executor.run`."""
 
@@ -106,9 +70,9 @@ class Program:
         return [self.block(0).var(name) for name in self._recorder.latest]
 
     def clone(self, for_test: bool = False) -> Program:
-        """A copy that shares the parameters. For a test, it ends where the backward pass began."""
+        """A copy that shares the parameters. For a test, it has no gradients and no updates."""
         twin = Program()
-        twin._recorder = ((for_test and self._recorder.forward) or self._recorder).copy()
+        twin._recorder = self._recorder.without_training() if for_test else self._recorder.copy()
         twin.random_seed = self.random_seed
         return twin
 
@@ -116,7 +80,8 @@ class Program:
         return repr(self._recorder.program)
 
 
-_main, _startup = Program(), Program()
+_main: Program = Program()
+_startup: Program = Program()
 
 
 def default_main_program() -> Program:

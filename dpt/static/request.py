@@ -11,7 +11,7 @@ from dpt.ir import program as ir
 from dpt.ir.dims import Symbol, may_equal
 from dpt.ir.structural import FEED, FETCH
 from dpt.runtime.feeds import Feed, feed_of
-from dpt.static.program import StaticRecorder
+from dpt.static.recorder import StaticRecorder
 from dpt.tensor.scope import Scoped
 from dpt.tensor.tensor import Tensor
 

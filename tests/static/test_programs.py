@@ -105,6 +105,47 @@ def test_a_test_clone_shares_weights_and_does_not_train(runner, start):
     assert_allclose(losses, [5, 5, 5, 5 - 0.5 * (2**2 + 3**2 + 1)], rtol=1e-6)
 
 
+def test_a_test_clone_keeps_ops_that_came_after_minimize(runner, start):
+    w = static.create_parameter([], "float32", attr=Constant(2))
+    total = static.data("x", [-1, 2]).sum()
+    _, ((_, gradient),) = dpt.optimizer.Momentum(1).minimize(total * w)
+    later, norm = total + w, gradient.abs()
+    test = runner(static.default_main_program().clone(for_test=True))
+    start()
+    assert test({"x": X}, [later, w]) == test({"x": X}, [later, w.name]) == [17, 2]
+    assert runner()({"x": X}, [later, norm]) == [2, 15]
+    with pytest.raises(RuntimeError, match="another program"):
+        test({"x": X}, [norm])
+
+
+def test_stop_gradient_holds_for_earlier_uses():
+    hidden = static.nn.fc(static.data("x", [-1, 2]), 2)
+    loss = static.nn.fc(hidden, 1).mean()
+    hidden.stop_gradient = True
+    assert [p.name for p, _ in static.append_backward(loss)] == ["fc_1.w_0", "fc_1.b_0"]
+
+
+def test_an_op_does_not_take_an_inputs_name():
+    assert dpt.tanh(static.data("tanh_1", [2])).name != "tanh_1"
+
+
+def test_a_layers_buffer_lasts_from_run_to_run(runner, start):
+    layer, x = dpt.nn.Layer(), static.data("x", [-1, 2])
+    layer.register_buffer("seen", dpt.ones([]) * 2)
+    layer.seen += x.sum()
+    with pytest.raises(TypeError, match=r"seen\.set_value"):
+        layer.seen = layer.seen + 1
+    with pytest.raises(ValueError, match="must start from constants"):
+        layer.register_buffer("other", x.sum())
+    assert not hasattr(layer, "other")
+    start()
+    run = runner()
+    run({"x": X}), run({"x": X})
+    assert layer.state_dict()["seen"].item() == 32
+    start()
+    assert layer.seen.item() == 2
+
+
 def test_a_clone_grows_apart():
     x = static.data("x", [2])
     main = static.default_main_program()

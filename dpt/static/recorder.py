@@ -1,0 +1,99 @@
+"""Records a static program, and remembers which of its ops are there only to train."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dpt.ir.op import Type
+from dpt.ir.program import Operation, Program, Value
+from dpt.ir.structural import LOAD, STORE
+from dpt.tensor.mode import mode
+from dpt.tensor.recorder import Recorder
+from dpt.tensor.scope import Scoped
+from dpt.tensor.storage import Source
+from dpt.tensor.tensor import Node, Tensor
+
+
+class StaticRecorder(Recorder):
+    def __init__(self, startup: Callable[[], StaticRecorder]) -> None:
+        super().__init__()
+        self._startup = startup
+        self._training: set[Operation] = set()
+        self.is_startup = False
+        self.feeds: dict[str, Value] = {}
+        self.stopped: set[Node] = set()
+        """Results with `stop_gradient` set, which also holds for the ops that used them before."""
+
+    def fresh_name(self, stem: str) -> str:
+        name = super().fresh_name(stem)
+        while name in self.latest:
+            name += "_"
+        return name
+
+    def value_of(self, tensor: Tensor) -> Value:
+        if isinstance(tensor._data, Value) and tensor._data not in self.values:
+            raise RuntimeError(
+                f"{tensor.name!r} belongs to another program. Use it under the program_guard that "
+                "it was built in, and clone a program only once it has all that you will fetch."
+            )
+        return super().value_of(tensor)
+
+    def write_field(self, tensor: Tensor, field: str, content: Any) -> None:
+        super().write_field(tensor, field, content)
+        if field == "_stop_gradient" and isinstance(tensor._origin, Node):
+            (self.stopped.add if content else self.stopped.discard)(tensor._origin)
+
+    def check_readable(self, tensor: Tensor) -> None:
+        if isinstance(tensor._data, Value):
+            raise TypeError(
+                f"{tensor.name!r} is a variable of a static program and has no elements yet. "
+                "Fetch it with Executor.run, or choose between values with dpt.where."
+            )
+
+    def new_state(self, name: str, kind: Type, initial: Callable[[], Tensor]) -> Source:
+        startup = self._startup()
+        target = Tensor(Scoped(name, kind.shape, kind.dtype))  # type: ignore[arg-type]
+        target._name = name
+        startup.is_startup = True
+        # Programs that share a start-up program share its parameters; the first sets their values.
+        if name not in startup.state or startup.state[name]._data != target._data:
+            with mode.using(recorder=startup):
+                startup.assign(target, startup.value_of(initial()))
+        return target._data  # type: ignore[return-value]
+
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        """The ops recorded inside the block are gradients or updates."""
+        first = len(self.program.operations)
+        try:
+            yield
+        finally:
+            self._training.update(self.program.operations[first:])
+
+    def copy(self) -> StaticRecorder:
+        twin = StaticRecorder(self._startup)
+        vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
+        twin.program = Program(self.program)
+        return twin
+
+    def without_training(self) -> StaticRecorder:
+        """A copy that lacks gradients, updates and whatever needs a gradient."""
+        twin = self.copy()
+        twin.program, twin.values = Program(), set()
+        current: dict[str, Value] = {}
+        before_update: dict[Value, Value] = {}
+        for operation in self.program:
+            inputs = tuple(before_update.get(x, x) for x in operation.inputs)
+            is_training = operation in self._training and operation.op is not LOAD
+            if not is_training and twin.values.issuperset(inputs):
+                twin.program.operations.append(operation.replace(inputs=inputs))
+                twin.values.update(operation.outputs)
+                if operation.op in (LOAD, STORE):
+                    (current[operation.attrs["name"]],) = operation.outputs or inputs
+            elif is_training and operation.op is STORE:
+                before_update[operation.inputs[0]] = current[operation.attrs["name"]]
+        twin.latest = {name: x for name, x in self.latest.items() if x in twin.values} | current
+        return twin
