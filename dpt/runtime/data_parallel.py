@@ -41,7 +41,7 @@ class DataParallel:
         arguments = Arguments(positional, keywords)
         signature = arguments.signature, mode.grad_enabled, dtypes.as_dtype(None)
         for trace in self._traces.get(signature, ()):
-            if trace.is_current():
+            if trace.guards.hold():
                 self._by_age.move_to_end(trace)
                 break
         else:
@@ -76,12 +76,13 @@ class DataParallel:
             return
         self._traced_at = None
         if signature in self._traces:
-            changed = self._traces[signature][0].what_changed()
+            changed = self._traces[signature][0].guards.what_changed()
             cause = f"{changed} keeps changing. Pass it as a float or array argument."
         else:
             cause = (
-                "its arguments keep changing in shape or in a Python value, such as an int. Pad to "
-                "a few lengths, and pass numbers that vary as floats or arrays."
+                "its arguments keep changing in shape or in a Python value, such as an int or an "
+                "object. Pad to a few lengths, pass numbers that vary as floats or arrays, and "
+                "group arrays in tuples or plain dicts."
             )
         name = getattr(self, "__name__", "A step")
         warnings.warn(f"{name} is retraced often, because {cause}", RetraceWarning, stacklevel=3)

@@ -1,5 +1,7 @@
 """Arguments and results may be tuples, lists and dicts of tensors, nested to any depth."""
 
+import dataclasses
+import types
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -25,3 +27,12 @@ def leaves(item: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     map_leaves(lambda leaf, path: found.setdefault(path, leaf), item)
     return found
+
+
+def fields_of(item: object) -> dict[Any, Any]:
+    """The parts of a leaf that is a dataclass, a namespace or a special kind of dict."""
+    if isinstance(item, dict):
+        return dict(item)
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+    return dict(vars(item)) if isinstance(item, types.SimpleNamespace) else {}

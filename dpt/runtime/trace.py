@@ -1,8 +1,8 @@
 """A traced call: its Step, when it may be replayed, and what a replay has to leave behind."""
 
+import copy
 import functools
 import inspect
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +11,17 @@ import numpy as np
 
 from dpt.compiler.specialize import prune
 from dpt.ir.op import Type
-from dpt.ir.program import Value
+from dpt.ir.program import Program, Value
+from dpt.ir.structural import CONSTANT, STORE
 from dpt.runtime.arguments import Arguments, is_fed
-from dpt.runtime.feeds import Feed
-from dpt.runtime.nesting import map_leaves
+from dpt.runtime.feeds import Feed, full_digest
+from dpt.runtime.guards import Guards, Place, same
+from dpt.runtime.nesting import fields_of, leaves, map_leaves
 from dpt.runtime.step import Options, Step, placements_of, state_names
 from dpt.runtime.teams import run_step
 from dpt.runtime.tracer import TraceError, Tracer
-from dpt.runtime.watch import Place, find_places, same
+from dpt.runtime.usage import Access
+from dpt.runtime.watch import find_places
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import overwrite
 from dpt.tensor.mode import mode
@@ -33,6 +36,21 @@ class _Result:
     firmness: Firmness
 
 
+@dataclass(frozen=True)
+class _Record:
+    """Stands for a dataclass, a namespace or a special kind of dict that holds results."""
+
+    shell: Any
+    fields: dict[Any, Any]
+
+    def filled(self, resolve: Callable[[Any, str], Any]) -> Any:
+        record = copy.copy(self.shell)
+        put = record.__setitem__ if isinstance(record, dict) else object.__setattr__.__get__(record)
+        for key, part in map_leaves(resolve, self.fields).items():
+            put(key, part)
+        return record
+
+
 class Trace:
     def __init__(
         self,
@@ -41,15 +59,15 @@ class Trace:
         arguments: Arguments,
         options: Options,
     ) -> None:
-        self._labels: list[str] = []
-        self._readers: list[Callable[[], Any]] = []
-        self._expected: list[Any] = []
+        self.guards = Guards()
         self._effects: list[tuple[Callable[[Any], None], Any]] = []
         """Setters, with what the body passed them: a Python value or a _Result."""
         self._argument_effects: list[tuple[int, Callable[[Tensor, Tensor], None], _Result]] = []
         self._feed_names: list[str] = []
 
-        places = find_places(function, arguments.objects)
+        objects = arguments.objects
+        has_self = bool(objects and call[0]) and objects[0] is call[0][0]
+        places = find_places(function, objects[0] if has_self else None, objects[has_self:])
         before = [place.read() for place in places]
         tracer = Tracer()
         with mode.using(recorder=tracer, source=_first_line(function)):
@@ -61,22 +79,24 @@ class Trace:
 
         self._gradient_feeds = tracer.gradient_feeds
         program = prune(tracer.program)
+        self._guard_large_arrays(places, program)
         state = {name: tracer.state[name]._storage() for name in state_names(program)}
+        stored = {tracer.state[store.attrs["name"]] for store in program.of(STORE)}
+        self._captured = {x: x in stored for x in tracer.state.values() if not x.persistable}
+        """Captured tensors that could be passed as arguments too, and whether each is written."""
+        self._written = {i for i, change, _ in self._argument_effects if change is overwrite}
+        self._overwrites = bool(self._written) or any(self._captured.values())
         self.step = Step(program, state, placements_of(self._feeds(arguments)), options)
 
-    def is_current(self) -> bool:
-        now = list(map(operator.call, self._readers))
-        return all(map(operator.is_, self._expected, now)) or all(map(same, self._expected, now))
-
-    def what_changed(self) -> str:
-        guards = zip(self._labels, self._readers, self._expected, strict=True)
-        return next(label for label, read, expected in guards if not same(expected, read()))
-
     def run(self, arguments: Arguments) -> Any:
+        if self._overwrites:
+            self._require_distinct(arguments)
         arrays = run_step(self.step, self._feeds(arguments))
 
         def resolve(item: Any, path: str = "") -> Any:
-            return Tensor(arrays[item.position], item.firmness) if type(item) is _Result else item
+            if type(item) is _Result:
+                return Tensor(arrays[item.position], item.firmness)
+            return item.filled(resolve) if type(item) is _Record else item
 
         for write, content in self._effects:
             write(resolve(content))
@@ -85,6 +105,19 @@ class Trace:
         if type(self._returned) is _Result:
             return resolve(self._returned)
         return map_leaves(resolve, self._returned)
+
+    def _require_distinct(self, arguments: Arguments) -> None:
+        """The step has a copy of each argument, which would miss a write under another name."""
+        is_written = {id(tensor): written for tensor, written in self._captured.items()}
+        for position, source in enumerate(arguments.sources):
+            written = position in self._written
+            if id(source) in is_written and (written or is_written[id(source)]):
+                raise ValueError(
+                    f"The step overwrites the tensor passed as {self._feed_names[position]!r} and "
+                    "also reaches it under another name. Pass its clone(), or use one name."
+                )
+            if isinstance(source, Tensor):
+                is_written[id(source)] = written
 
     def _feeds(self, arguments: Arguments) -> dict[str, Feed]:
         feeds = dict(zip(self._feed_names, arguments.feeds, strict=True))
@@ -114,7 +147,11 @@ class Trace:
             return tensor
 
         def result(item: Any, path: str = "") -> Any:
-            return _Result(tracer.fetch(item), item._firmness) if isinstance(item, Tensor) else item
+            if isinstance(item, Tensor):
+                return _Result(tracer.fetch(item), item._firmness)
+            fields = map_leaves(result, fields_of(item))
+            has_results = any(type(x) in (_Result, _Record) for x in leaves(fields).values())
+            return _Record(item, fields) if has_results else item
 
         positional, keywords = call
         names = _parameter_names(function, len(positional))
@@ -135,31 +172,50 @@ class Trace:
 
     def _guard_place(self, tracer: Tracer, place: Place, before: Any) -> None:
         after = place.read()
-        if not same(before, after):  # the body itself changed it
-            if isinstance(after, Tensor) and isinstance(after._data, Value):
-                if isinstance(before, Tensor) and before in tracer.state_names:
-                    place.write(before)  # type: ignore[misc]
-                    raise TraceError(
-                        f"The step rebinds {place.label} to a tensor that it computed, which later "
-                        f"calls would not see. Write {place.label}.set_value(...) instead."
-                    )
-                return
-            if place.write is None or not (place.is_used or isinstance(after, bool)):
-                return  # bookkeeping, such as a log of calls, which happens only while tracing
-            self._effects.append((place.write, after))
-        self._guard(place.label, place.read, before)
+        if place.is_generator:
+            if before != after:  # each call needs draws of its own, so this trace serves only one
+                self.guards.add(f"the draw from {place.label}", object, None)
+        elif same(before, after):
+            if place.access is not Access.BUMP:
+                self.guards.add(place.label, place.read, before)
+        elif _is_traced(after):
+            was_input = isinstance(before, Tensor) and before in tracer.state_names
+            if was_input or place.access is Access.BUMP:
+                assert place.write is not None
+                place.write(before)
+                raise TraceError(
+                    f"The step rebinds {place.label} to a tensor that it computed, which later "
+                    f"calls would not see. Keep a tensor there and write {place.label}"
+                    ".set_value(...), or return the value."
+                )
+            if place.access is Access.READ and not _is_traced(before):
+                # The next call is traced again, and fails if it wants what this one left there.
+                self.guards.add(place.label, place.read, before)
+        elif place.is_cache:
+            self.guards.add(place.label, place.read, after)
+        elif place.access is not Access.BUMP:  # a count that nothing reads counts only traces
+            self.guards.add(place.label, place.read, before)
+            if place.write:
+                self._effects.append((place.write, after))
+
+    def _guard_large_arrays(self, places: list[Place], program: Program) -> None:
+        """Compare in full those that became constants: the step reads that much anyway."""
+        sizes = {np.size(constant.attrs["value"]) for constant in program.of(CONSTANT)}
+        for place in places:
+            if place.sampled is not None and place.sampled.size in sizes:
+                read = functools.partial(full_digest, place.sampled)
+                self.guards.add(place.label, read, read())
 
     def _guard_field(self, tensor: Tensor, field: str, content: Any) -> None:
         label = f"{field.lstrip('_')} of {tensor.name}"
         if isinstance(content, Tensor):
-            self._guard(label, lambda: tensor._grad is not None, True)
+            self.guards.add(label, lambda: tensor._grad is not None, True)
         else:
-            self._guard(label, functools.partial(getattr, tensor, field), content)
+            self.guards.add(label, functools.partial(getattr, tensor, field), content)
 
-    def _guard(self, label: str, read: Callable[[], Any], expected: Any) -> None:
-        self._labels.append(label)
-        self._readers.append(read)
-        self._expected.append(expected)
+
+def _is_traced(item: object) -> bool:
+    return isinstance(item, Tensor) and isinstance(item._data, Value)
 
 
 def _firmness_of(item: object) -> Firmness:

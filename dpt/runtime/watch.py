@@ -1,224 +1,318 @@
-"""Finds the Python values that a function can see, so that a trace of it never goes stale.
+"""Finds the Python values that a function depends on, so that a trace of it never goes stale.
 
-The search follows globals, closures, containers and those attributes that the code names. It runs
-once per trace; each later call only reads the places that it found.
+The search follows the paths that the code spells out, such as `self.options["rate"]`, and watches
+each link. What lies at a path's end has escaped: any code may get hold of it. So an escaped
+container is watched whole, and the loose paths, whose start is unknown, are tried on every escaped
+object. The search runs once per trace; each later call only reads the places that it found.
 """
 
-import argparse
-import dis
-import functools
-import operator
+import builtins
+import inspect
 import sys
 import types
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dpt.runtime.feeds import full_digest, sampled_digest
+from dpt.runtime.guards import PLAIN, Place, same
+from dpt.runtime.members import (
+    MISSING,
+    assign,
+    attribute_of,
+    code_behind,
+    contents_of,
+    element_of,
+    generator_of,
+    generator_state,
+    is_part,
+    package_of,
+    wrapped_by,
+)
+from dpt.runtime.usage import Access, Key, Path, Use, uses_of
 from dpt.tensor.tensor import Tensor
 
-_MISSING = object()
 _LARGEST_ARRAY_READ_WHOLE = 2**18
 _OPAQUE_PACKAGES = {*sys.stdlib_module_names, "numpy"} - {"__main__"}
-_NUMBERS = (bool, int, float, complex, str, bytes, np.generic)
+_MAPPINGS = (dict, UserDict, ChainMap, types.MappingProxyType)
+_COLLECTIONS = (list, set, deque, UserList)
+_ONLY_ADDS = ("append", "extend", "add")
+_REFLECTION = {"getattr", "hasattr", "vars", "asdict", "astuple", "attrgetter", "__dict__"}
+_NOT_OPERATORS = {"__init__", "__post_init__", "__repr__", "__eq__", "__hash__", "__setattr__"}
 
 
-@dataclass
-class Place:
-    label: str
-    read: Callable[[], Any]
-    write: Callable[[Any], None] | None = None
-    """None for the contents of a container or array, of which `read` gives a summary."""
-    is_used: bool = True
-    """False if the code loads it only to store it again, as with a count of calls."""
-
-
-def same(before: Any, now: Any) -> bool:
-    if before is now:
-        return True
-    if type(before) is not type(now):
-        return False
-    if isinstance(now, tuple):
-        return len(before) == len(now) and (
-            all(map(operator.is_, before, now)) or all(map(same, before, now))
-        )
-    return isinstance(now, _NUMBERS) and bool(before == now)
-
-
-def find_places(function: Callable[..., Any], arguments: Iterable[object]) -> list[Place]:
-    search = _Search(function)
-    known = -1
-    while known != len(search.names):  # code found late may name attributes of objects found early
-        known = len(search.names)
-        search.restart()
-        search.visit(function, "the function")
-        for argument in arguments:
-            search.visit(argument, f"the {type(argument).__name__} argument")
-        search.finish()
-    return search.places
+def find_places(
+    function: Callable[..., Any], first: object, others: Iterable[object]
+) -> list[Place]:
+    """`first` is the first argument, such as `self`, or None. `others` are the other objects."""
+    search = _Search(package_of(function))
+    search.call(function, first, "")
+    for argument in others:
+        search.escape(argument, f"the {type(argument).__name__} argument")
+    search.finish()
+    return list(search.places.values())
 
 
 class _Search:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.names = {"__call__", "__getitem__", "__iter__", "__getattr__"}
-        self._own_packages = {_package_of(function)}
-        self._codes: set[types.CodeType] = set()
-        self._uses: Counter[str] = Counter()
-        """For each name, how many more times the code loads it than stores it."""
-        self.restart()
-
-    def restart(self) -> None:
-        self.places: list[Place] = []
-        self._seen: dict[object, object] = {}
-        self._queue: list[tuple[Any, str]] = []
-
-    def visit(self, item: Any, label: str) -> None:
-        if not isinstance(item, (*_NUMBERS, Tensor)) and id(item) not in self._seen:
-            self._seen[id(item)] = item
-            self._queue.append((item, label))
+    def __init__(self, package: str) -> None:
+        self.places: dict[Hashable, Place] = {}
+        self._own_packages = {package}
+        self._seen: dict[Hashable, object] = {}
+        self._pending: deque[Callable[[], None]] = deque()
+        self._escaped: list[tuple[object, str]] = []
+        self._loose: dict[tuple[Path, Access], None] = {}
+        self._reflects = False
+        """Whether the code may reach attributes that it does not name."""
 
     def finish(self) -> None:
-        for item, label in self._queue:
-            self._look_into(item, label)
+        while self._pending:
+            self._pending.popleft()()
 
-    def _look_into(self, item: Any, label: str) -> None:
+    def _is_new(self, purpose: str, *items: object) -> bool:
+        key = purpose, *map(id, items)
+        is_new = key not in self._seen
+        self._seen[key] = items  # kept alive, so that the ids stay theirs
+        return is_new
+
+    def escape(self, item: object, label: str, is_cache: bool = False) -> None:
+        is_inert = item is MISSING or isinstance(item, (*PLAIN, Tensor))
+        if not is_inert and self._is_new("escape", item):
+            self._pending.append(partial(self._look_into, item, label, is_cache))
+
+    def _look_into(self, item: Any, label: str, is_cache: bool) -> None:
         if isinstance(item, np.ndarray) and not item.dtype.hasobject:
-            digest = full_digest if item.nbytes <= _LARGEST_ARRAY_READ_WHOLE else sampled_digest
-            self.places.append(Place(label, functools.partial(digest, item)))
-        elif isinstance(item, dict):
-            self.places.append(Place(label, lambda: (*item, *item.values())))
+            is_large = item.nbytes > _LARGEST_ARRAY_READ_WHOLE
+            read = partial(sampled_digest if is_large else full_digest, item)
+            self.places[id(item)] = Place(label, read, sampled=item if is_large else None)
+        elif isinstance(item, _MAPPINGS):
+            self.places[id(item)] = Place(label, lambda: (*item, *item.values()), is_cache=is_cache)
             for key, part in item.items():
-                self.visit(part, f"{label}[{key!r}]")
-        elif isinstance(item, list | tuple | set):
+                self.escape(part, f"{label}[{key!r}]")
+        elif isinstance(item, (*_COLLECTIONS, tuple)):
             if not isinstance(item, tuple):
-                self.places.append(Place(label, functools.partial(tuple, item)))
+                self.places[id(item)] = Place(label, partial(tuple, item), is_cache=is_cache)
             for position, part in enumerate(item):
-                self.visit(part, f"{label}[{position}]")
-        elif isinstance(item, types.FunctionType):
-            self._look_into_function(item)
-        elif isinstance(item, types.MethodType | functools.partial | property | staticmethod):
-            for name in ("__func__", "__self__", "func", "args", "keywords", "fget"):
-                self.visit(getattr(item, name, None), label)
+                self.escape(part, f"{label}[{position}]")
+                if is_cache and hasattr(part, "optimize_attr"):  # an optimizer's parameter
+                    rate = Key("learning_rate")
+                    self._follow(
+                        part.optimize_attr, f"{part.name}.optimize_attr", (rate,), Access.READ
+                    )
+                    self._follow_attribute(part, part.name, "regularizer", (), Access.READ)
+        elif generator := generator_of(item):
+            state = partial(generator_state, generator)
+            self.places[id(generator)] = Place(label, state, is_generator=True)
+        elif isinstance(item, types.BuiltinMethodType):
+            self.escape(item.__self__, label)
+        elif isinstance(item, partial):
+            self.escape((item.func, item.args, item.keywords), label)
+        if isinstance(item, types.FunctionType | types.MethodType) or wrapped_by(item):
+            self.call(item, None, label)
         elif isinstance(item, types.ModuleType | type):
             if self._is_users(item):
-                self._look_into_attributes(item, label)
-        elif wrapped := getattr(item, "__dict__", {}).get("__wrapped__"):
-            self.visit(wrapped, label)
-        else:
+                self._let_loose_paths_reach(item, label)
+                self._follow_if_present(item, label, ("__init__",), Access.READ)
+        elif hasattr(item, "__dict__") or self._is_users(type(item)):
             self._look_into_instance(item, label)
 
     def _look_into_instance(self, item: object, label: str) -> None:
-        classes = [cls for cls in type(item).__mro__ if _package_of(cls) not in _OPAQUE_PACKAGES]
-        is_settings = isinstance(item, types.SimpleNamespace | argparse.Namespace)
-        if is_ours := _is_ours(item):
-            self._own_packages.add(_package_of(type(item)))
-        elif not is_settings and not any(map(self._is_users, classes)):
-            return
+        classes = type(item).__mro__
+        if ours := [cls for cls in classes if package_of(cls) == "dpt"]:
+            self._own_packages.add(package_of(type(item)))
+            attributes = getattr(item, "__dict__", {})
+            self.places[id(attributes), len] = Place(label, partial(len, attributes))
+            has_options = len(ours) > 1  # more than a bare Layer
+            for name, member in list(attributes.items()):  # dpt reaches these by iterating
+                if is_part(member) or (has_options and name[0] != "_"):
+                    self._follow(item, label, (name,), Access.READ)
+        self._let_loose_paths_reach(item, label)
+        for cls in filter(self._is_readable, classes):
+            for name, member in vars(cls).items():
+                if name.startswith("__") and name not in _NOT_OPERATORS and callable(member):
+                    self._follow(item, label, (name,), Access.READ)
+
+    def _let_loose_paths_reach(self, item: object, label: str) -> None:
+        self._escaped.append((item, label))
+        for path, access in list(self._loose):
+            self._follow_if_present(item, label, path, access)
+        if self._reflects:
+            self._watch_every_attribute(item, label)
+
+    def _add_loose(self, path: Path, access: Access) -> None:
+        """Any link may be the first to lie on an escaped object."""
+        for tail in (path[i:] for i, link in enumerate(path) if isinstance(link, str)):
+            if (tail, access) not in self._loose:
+                self._loose[tail, access] = None
+                for item, label in self._escaped:
+                    self._pending.append(
+                        partial(self._follow_if_present, item, label, tail, access)
+                    )
+
+    def _watch_every_attribute(self, item: object, label: str) -> None:
         attributes = getattr(item, "__dict__", {})
-        if is_ours:  # dpt reaches children and options by iterating, not by name
-            self.places.append(Place(label, functools.partial(len, attributes)))
-            self.names.update(key for key in attributes if key[0] != "_")
-        self._look_into_attributes(item, label)
-        for cls in classes:
-            for name in self.names & vars(cls).keys():
-                member = vars(cls)[name]
-                if isinstance(member, types.MemberDescriptorType) or (
-                    isinstance(member, _NUMBERS) and name not in attributes
-                ):
-                    self._watch_attribute(item, name, label)
-                else:
-                    self.visit(getattr(member, "__func__", member), f"{label}.{name}")
+        self.places[id(attributes), len] = Place(label, partial(len, attributes))
+        inherited = [
+            name for cls in type(item).__mro__ if self._is_users(cls) for name in vars(cls)
+        ]
+        for name in (*attributes, *inherited):
+            if not name.startswith("__"):
+                self._follow(item, label, (name,), Access.READ)
 
-    def _look_into_attributes(self, owner: object, label: str) -> None:
-        for name in sorted(self.names & getattr(owner, "__dict__", {}).keys()):
-            member = vars(owner)[name]
-            if isinstance(owner, type) and hasattr(member, "__get__"):
-                self.visit(getattr(member, "__func__", member), f"{label}.{name}")
-            else:
-                self._watch_attribute(owner, name, label)
+    def _follow_if_present(self, owner: object, label: str, path: Path, access: Access) -> None:
+        name = str(path[0])
+        if inspect.getattr_static(owner, name, MISSING) is not MISSING or (
+            hasattr(type(owner), "__getattr__") and not self._is_readable(type(owner))
+        ):
+            self._follow(owner, label, path, access)
 
-    def _look_into_function(self, function: types.FunctionType) -> None:
-        self.visit(vars(function).get("__wrapped__"), function.__name__)
-        is_users = self._is_users(function)
-        if not is_users and _package_of(function) != "dpt":
-            return
-        names = self._read_code(function.__code__)
-        if not is_users:
-            return
-        for name in sorted(names & function.__globals__.keys()):
-            read = functools.partial(function.__globals__.get, name, _MISSING)
-            self._watch(name, name, read, functools.partial(function.__globals__.__setitem__, name))
-        cells = function.__closure__ or ()
-        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
-            write = functools.partial(setattr, cell, "cell_contents")
-            self._watch(name, name, functools.partial(_contents, cell), write)
-        self.visit(function.__defaults__, f"a default of {function.__name__}")
-        self.visit(function.__kwdefaults__, f"a default of {function.__name__}")
+    def _follow(self, owner: Any, label: str, path: Path, access: Access) -> None:
+        if not path:
+            self.escape(owner, label)
+        elif owner is MISSING or isinstance(owner, (*PLAIN, Tensor)):
+            self._add_loose(path, access)  # the body may put an object here first
+        elif isinstance(path[0], str):
+            self._follow_attribute(owner, label, path[0], path[1:], access)
+        elif type(owner) is dict:
+            key = path[0].value
+            read, write = partial(owner.get, key, MISSING), partial(owner.__setitem__, key)
+            place = Place(f"{label}[{key!r}]", read, write)
+            self._pass_through((id(owner), path[0]), place, path[1:], access)
+        elif type(owner) in (list, tuple) and type(index := path[0].value) is int:
+            place = Place(f"{label}[{index}]", partial(element_of, owner, index))
+            if type(owner) is list:
+                place.write = partial(owner.__setitem__, index)
+            self._pass_through((id(owner), path[0]), place, path[1:], access)
+        else:
+            self.escape(owner, label)
+            self._add_loose(path, access)
 
-    def _read_code(self, code: types.CodeType) -> set[str]:
-        """Note the names that the code uses. Returns those that are globals."""
-        names = set(_globals_of(code))
-        for constant in code.co_consts:
-            if isinstance(constant, types.CodeType):
-                names |= self._read_code(constant)
-        if code not in self._codes:
-            self._codes.add(code)
-            self.names.update(code.co_names, (c for c in code.co_consts if isinstance(c, str)))
-            self._uses.update(_net_loads(code))
-        return names
-
-    def _watch_attribute(self, owner: object, name: str, label: str) -> None:
-        read = functools.partial(getattr, owner, name, _MISSING)
-        self._watch(f"{label}.{name}", name, read, functools.partial(setattr, owner, name))
-
-    def _watch(
-        self, label: str, name: str, read: Callable[[], Any], write: Callable[[Any], None]
+    def _follow_attribute(
+        self, owner: Any, label: str, name: str, rest: Path, access: Access
     ) -> None:
-        self.places.append(Place(label, read, write, self._uses[name] > 0))
-        self.visit(read(), label)
+        if isinstance(owner, types.ModuleType | type) and not self._is_users(owner):
+            if owner is np and name == "random":
+                self.escape(np.random, f"{label}.random")
+            elif generator_of(owner):
+                self.escape(owner, label)
+            return
+        member = inspect.getattr_static(owner, name, MISSING)
+        is_own = not isinstance(owner, type) and name in getattr(owner, "__dict__", ())
+        if name == "__len__" and isinstance(owner, (*_COLLECTIONS, tuple, dict, np.ndarray)):
+            self.places[id(owner), len] = Place(f"len({label})", partial(len, owner))
+        elif name in _ONLY_ADDS and isinstance(owner, _COLLECTIONS):
+            return
+        elif not is_own and (code := code_behind(member)):
+            bound = None if isinstance(owner, type) else owner
+            self.call(code, None if isinstance(member, staticmethod) else bound, label)
+            if isinstance(member, classmethod):
+                self.escape(owner if bound is None else type(owner), label)
+            self._add_loose(rest, access)
+        else:
+            is_computed = member is MISSING or isinstance(member, types.GetSetDescriptorType)
+            read = (
+                partial(attribute_of, owner, name)
+                if is_computed
+                else partial(getattr, owner, name, MISSING)
+            )
+            if is_computed and not same(read(), read()):  # as with `array.T`
+                self.escape(owner, label)
+                self._add_loose(rest, access)
+                return
+            place = Place(f"{label}.{name}", read)
+            place.write = partial(assign, owner, name)
+            place.is_cache = name[0] == "_" and package_of(type(owner)) == "dpt"
+            self._pass_through((id(owner), name), place, rest, access)
+
+    def _pass_through(self, key: Hashable, place: Place, rest: Path, access: Access) -> None:
+        place.access = Access.READ if rest else access
+        place.access = max(place.access, self.places.get(key, place).access)
+        self.places[key] = place
+        if rest:
+            self._follow(place.read(), place.label, rest, access)
+        elif access is Access.READ:
+            self.escape(place.read(), place.label, place.is_cache)
+
+    def call(self, function: Any, first: object, label: str) -> None:
+        """Look into a callable, whose first argument is `first` if that is not None."""
+        if function is not None and self._is_new("call", function, first):
+            self._pending.append(partial(self._look_into_call, function, first, label))
+
+    def _look_into_call(self, function: Any, first: object, label: str) -> None:
+        is_function = isinstance(function, types.FunctionType)
+        if isinstance(function, types.MethodType):
+            self.escape(first, label)
+            self.call(function.__func__, function.__self__, type(function.__self__).__name__)
+        elif is_function and self._is_readable(function):
+            self._look_into_function(function, first, label)
+        elif wrapped := wrapped_by(function):
+            self.call(wrapped, first, label)
+        else:
+            self.escape(first, label or "the first argument")
+            self.escape(None if is_function else function, label or type(function).__name__)
+
+    def _look_into_function(self, function: types.FunctionType, first: object, label: str) -> None:
+        code, uses = function.__code__, uses_of(function.__code__)
+        is_users = self._is_users(function)
+        own = code.co_varnames[0] if code.co_argcount and first is not None else None
+        if Use("local", own or "", (), Access.SET) in uses:
+            own = None
+        label = label or own or f"an argument of {function.__name__}"
+        if own is None or (not is_users and hasattr(type(first), "named_children")):
+            self.escape(first, label)
+        if "super" in code.co_names:
+            self._look_into_bases(function, first, label)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        for scope, name, path, access in uses:
+            if is_users and _REFLECTION & {name, *path}:
+                self._reflect()
+            if scope == "local" and name == own:
+                self._follow(first, label, path, access)
+            elif scope == "local" and name in cells and is_users:
+                cell = cells[name]
+                place = Place(
+                    name, partial(contents_of, cell), partial(setattr, cell, "cell_contents")
+                )
+                self._pass_through(id(cell), place, path, access)
+            elif scope == "global":
+                names = function.__globals__
+                if is_users and (name in names or name not in vars(builtins)):
+                    read, write = (
+                        partial(names.get, name, MISSING),
+                        partial(names.__setitem__, name),
+                    )
+                    self._pass_through(
+                        (id(names), Key(name)), Place(name, read, write), path, access
+                    )
+            elif scope == "module":
+                self.escape(sys.modules.get(name), name)
+            elif is_users:
+                self._add_loose(path, access)
+        if is_users:
+            defaults = function.__defaults__, *(function.__kwdefaults__ or {}).values()
+            self.escape(defaults, f"a default of {function.__name__}")
+        elif code.co_name in ("train", "eval"):  # they set the flag of each sublayer by name
+            self._add_loose(("training",), Access.SET)
+
+    def _look_into_bases(self, method: types.FunctionType, first: object, label: str) -> None:
+        for cls in type(first).__mro__:
+            for name in vars(cls).keys() & set(method.__code__.co_names):
+                self.call(code_behind(vars(cls)[name]), first, label)
+
+    def _reflect(self) -> None:
+        if not self._reflects:
+            self._reflects = True
+            for item, label in self._escaped:
+                self._pending.append(partial(self._watch_every_attribute, item, label))
+
+    def _is_readable(self, item: object) -> bool:
+        return package_of(item) == "dpt" or self._is_users(item)
 
     def _is_users(self, item: object) -> bool:
-        package = _package_of(item)
+        package = package_of(item)
         if package == "dpt" or package in _OPAQUE_PACKAGES:
             return False
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         return package in self._own_packages or "-packages/" not in file
-
-
-@functools.lru_cache(maxsize=4096)
-def _globals_of(code: types.CodeType) -> list[str]:
-    return [i.argval for i in dis.get_instructions(code) if i.opname.endswith("_GLOBAL")]
-
-
-@functools.lru_cache(maxsize=4096)
-def _net_loads(code: types.CodeType) -> dict[str, int]:
-    loads: Counter[str] = Counter()
-    for instruction in dis.get_instructions(code):
-        action, _, kind = instruction.opname.partition("_")
-        if action in ("LOAD", "STORE") and kind in ("GLOBAL", "DEREF", "ATTR"):
-            loads[instruction.argval] += 1 if action == "LOAD" else -1
-    return dict(loads)
-
-
-def _is_ours(item: object) -> bool:
-    return any(_package_of(cls) == "dpt" for cls in type(item).__mro__)
-
-
-def _package_of(item: object) -> str:
-    if isinstance(item, types.FunctionType):  # __module__ may have been copied by functools.wraps
-        module = item.__globals__.get("__name__")
-    elif isinstance(item, types.ModuleType):
-        module = item.__name__
-    else:
-        module = getattr(item, "__module__", None)
-    return (module or "").partition(".")[0]
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _MISSING

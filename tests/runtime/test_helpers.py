@@ -1,0 +1,180 @@
+"""CPU_NUM: the script runs once, and helper processes come and go unseen."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dpt
+from dpt import static
+from dpt.runtime.teams import current_team
+from tests import jobs
+
+X = np.array([1, 2, 3, 4, 10], np.float32)
+
+SCRIPT = """
+import sys, numpy as np, dpt
+from dpt.runtime.teams import current_team
+total = dpt.data_parallel(lambda x: x.sum())(np.arange(5)).item()
+print(total, dpt.distributed.get_rank(), dpt.distributed.get_world_size())
+print(*[helper.pid for helper in current_team()._helpers], flush=True)
+sys.stdin.read()
+"""
+
+
+def descent():
+    """A step that takes the mean of its input, 4 for X, off a weight, and returns the old one."""
+    weight = dpt.to_tensor(0.0, stop_gradient=False)
+    optimizer = dpt.optimizer.SGD(1.0, parameters=[weight])
+
+    @dpt.data_parallel
+    def step(x):
+        before = dpt.mean(weight + 0 * x)  # from every worker's copy
+        dpt.mean(weight * x).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return round_off(before)
+
+    return step
+
+
+def round_off(x):
+    return dpt.floor(x + 0.5)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_script_runs_once_and_leaves_no_helper(is_killed, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    with subprocess.Popen(
+        [sys.executable, tmp_path / "script.py"],
+        env={**os.environ, "CPU_NUM": "3", "PYTHONPATH": str(jobs.ROOT)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as script:
+        assert script.stdout.readline() == "10 0 1\n"
+        helpers = script.stdout.readline().split()
+        assert list(map(is_running, helpers)) == [True, True]
+        if is_killed:
+            script.kill()
+        assert script.communicate(timeout=60) == ("", "")
+    deadline = time.monotonic() + 30
+    while any(map(is_running, helpers)):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("text", ["0", "abc", "-2", "1.5"])
+def test_a_bad_value_is_an_error_that_changes_nothing(text, monkeypatch):
+    step = descent()
+    monkeypatch.setenv("CPU_NUM", text)
+    with pytest.raises(ValueError, match=f"CPU_NUM .*'{text}'"):
+        step(X)
+    monkeypatch.delenv("CPU_NUM")
+    assert step(X).item() == 0
+
+
+def test_it_may_change_between_steps(monkeypatch):
+    step = descent()
+    for number, (text, size) in enumerate([(" 2 ", 2), ("", 1), ("2", 2), ("3", 3), ("2", 2)]):
+        monkeypatch.setenv("CPU_NUM", text)
+        assert step(X).item() == -4 * number
+        assert current_team().comm.size == size
+
+
+def test_the_same_helpers_serve_many_programs_and_scopes(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "2")
+    team, executor, runs = current_team(), static.Executor(), []
+    dpt.enable_static()
+    for width in (2, 300):
+        main, startup = static.Program(), static.Program()
+        with static.program_guard(main, startup):
+            loss = dpt.mean(static.nn.fc(static.data("x", [-1, 1], "float32"), width) ** 2)
+            dpt.optimizer.Momentum(0.01, 0.9).minimize(loss)
+        compiled = static.CompiledProgram(main)
+        for seed in (1, 2):
+            scopes = static.Scope(), static.Scope()
+            for scope in scopes:
+                dpt.seed(seed)
+                executor.run(startup, scope=scope)
+            runs.append((main, compiled, loss, scopes))
+    for main, compiled, loss, (plain, shared) in runs * 3:
+        expected = executor.run(main, {"x": X[:, None]}, [loss], scope=plain)
+        found = executor.run(compiled, {"x": X[:, None]}, [loss], scope=shared)
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+    assert current_team() is team
+
+
+def test_a_killed_helper_is_reported_and_replaced(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "2")
+    step = descent()
+    step(X)
+    current_team()._helpers[0].kill()
+    with pytest.raises(RuntimeError, match="helper process ended with status -9"):
+        step(X)
+    assert [step(X).item(), step(X).item()] == [-4, -8]
+
+
+def test_steps_go_on_after_an_interrupt(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "2")
+    step = descent()
+    step(X)
+    (helper,) = current_team()._helpers
+    helper.send_signal(signal.SIGSTOP)  # so that the interrupt lands inside the step
+    os.waitpid(helper.pid, os.WUNTRACED)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(
+                0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]
+            ).start()
+            step(X)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert not is_running(helper.pid)
+    assert [step(X).item(), step(X).item()] == [-4, -8]
+
+
+def test_helpers_free_the_state_of_dropped_steps(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "2")
+    (helper,), size = current_team()._helpers, 2**23
+
+    def resident_after_a_step():
+        table = dpt.ones([size // 4])
+        dpt.data_parallel(lambda x: x.sum() + table[0])(X)
+        return int(Path(f"/proc/{helper.pid}/statm").read_text().split()[1]) * os.sysconf(
+            "SC_PAGESIZE"
+        )
+
+    resident = [resident_after_a_step() for _ in range(20)]
+    assert resident[-1] - resident[3] < 3 * size
+
+
+def test_threads_may_take_steps_at_once(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "2")
+    seen = [[], []]
+
+    def train(into):
+        step = descent()
+        into += [step(X).item() for _ in range(50)]
+
+    threads = [threading.Thread(target=train, args=[into]) for into in seen]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert seen == [list(range(0, -200, -4))] * 2
