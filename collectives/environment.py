@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 BACKENDS = ("shm", "mpi")
 
@@ -43,6 +44,16 @@ def membership() -> Membership | None:
         if rank in variables and size in variables:
             return Membership(int(variables[rank]), int(variables[size]))
     return None
+
+
+def is_hydra_rank() -> bool:
+    """Whether MPICH's mpiexec started this very process, rather than one of its ancestors."""
+    if "PMI_RANK" not in os.environ:
+        return False
+    try:
+        return Path(f"/proc/{os.getppid()}/comm").read_text().startswith("hydra_pmi_proxy")
+    except OSError:
+        return False
 
 
 def claim(member: Membership) -> None:

@@ -37,6 +37,15 @@ def abandon_job() -> None:
     _is_failing = True
 
 
+def abort_at_exit() -> None:
+    """End the job with status 1. Left to itself, mpiexec may report the signal that it sends."""
+    from mpi4py.run import set_abort_status
+
+    if not _is_failing:  # else dpt-launch is in charge
+        abandon_job()
+        set_abort_status(1)
+
+
 def load_mpi() -> ModuleType:
     """Import mpi4py's MPI module, which loads the library."""
     try:
@@ -132,7 +141,7 @@ class MpiCommunicator(Communicator):
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         if not isinstance(error, DepartureError):  # the rank that left waits to give its status
-            abandon_job()
+            abort_at_exit()
         self._report_exception(kind, error, trace)
 
     def _leave(self) -> None:

@@ -1,10 +1,13 @@
 """Connects this process to the other workers of its job."""
 
+import atexit
 import functools
+import os
+import sys
 
 from collectives import environment
 from collectives.communicator import CollectiveError, Communicator, LoneCommunicator
-from collectives.mpi import MpiCommunicator
+from collectives.mpi import MpiCommunicator, abort_at_exit
 from collectives.shm import ShmCommunicator, share_host
 
 
@@ -38,3 +41,18 @@ def _connect(backend: str, member: environment.Membership | None) -> Communicato
             "These workers were not started through MPI. Run `dpt-launch --backend mpi`."
         )
     return ShmCommunicator(member.shm_address, member.rank, member.size)
+
+
+def _connect_to_leave(pid: int) -> None:
+    """MPICH overlooks a rank that ends before it connects, and lets its peers wait for ever."""
+    member = environment.membership()
+    if os.getpid() != pid or "mpi4py.MPI" in sys.modules or member is None or member.size == 1:
+        return
+    communicator = MpiCommunicator(member.size)
+    if hasattr(sys, "last_value"):  # an uncaught exception
+        abort_at_exit()
+    communicator._leave()
+
+
+if environment.is_hydra_rank():
+    atexit.register(_connect_to_leave, os.getpid())

@@ -57,7 +57,7 @@ def test_leaving_without_exit_handlers(way, tmp_path):
     assert "rank 1 left the job" in job.stderr.lower()
 
 
-@pytest.mark.parametrize("way", jobs.LAUNCHED)
+@pytest.mark.parametrize("way", [*jobs.LAUNCHED, "mpiexec"])
 def test_leaving_before_connecting(way, tmp_path):
     source = """
 import collectives
@@ -67,6 +67,22 @@ if collectives.environment.membership().rank == 0:
     job = run(tmp_path, source, [], way)
     assert job.returncode == 1
     assert "Rank 1 left the job" in job.stderr
+
+
+def test_raising_before_connecting_under_bare_mpiexec(tmp_path):
+    source = """
+import collectives
+{0: "found"}[collectives.environment.membership().rank]
+collectives.init().barrier()
+"""
+    job = run(tmp_path, source, [], "mpiexec")
+    assert job.returncode == 1
+    assert "KeyError: 1" in job.stderr
+
+
+def test_never_connecting_under_bare_mpiexec(tmp_path):
+    job = run(tmp_path, "import collectives", [], "mpiexec")
+    assert (job.returncode, job.stdout, job.stderr) == (0, "", "")
 
 
 @pytest.mark.parametrize(("way", "backend"), SETUPS)
