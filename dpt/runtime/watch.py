@@ -163,6 +163,8 @@ class _Search:
 
     def _follow_if_present(self, owner: object, label: str, path: Path, access: Access) -> None:
         name = str(path[0])
+        if name == "__init__" and not isinstance(owner, type):
+            return
         if inspect.getattr_static(owner, name, MISSING) is not MISSING or (
             hasattr(type(owner), "__getattr__") and not self._is_readable(type(owner))
         ):
@@ -262,9 +264,12 @@ class _Search:
         label = label or own or f"an argument of {function.__name__}"
         if own is None or (not is_users and hasattr(type(first), "named_children")):
             self.escape(first, label)
-        if "super" in code.co_names:
-            self._look_into_bases(function, first, label)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if "super" in code.co_names and "__class__" in cells:
+            cls = contents_of(cells.pop("__class__"))
+            for base in (type(first) if isinstance(first, cls) else cls).__mro__:
+                for name in vars(base).keys() & set(code.co_names):
+                    self.call(code_behind(vars(base)[name]), first, label)
         for scope, name, path, access in uses:
             if is_users and _REFLECTION & {name, *path}:
                 self._reflect()
@@ -288,18 +293,13 @@ class _Search:
                     )
             elif scope == "module":
                 self.escape(sys.modules.get(name), name)
-            elif is_users:
-                self._add_loose(path, access)
+            elif is_users and (code.co_name, access, len(path)) != ("__init__", Access.SET, 1):
+                self._add_loose(path, access)  # what __init__ sets is on a new object
         if is_users:
             defaults = function.__defaults__, *(function.__kwdefaults__ or {}).values()
             self.escape(defaults, f"a default of {function.__name__}")
         elif code.co_name in ("train", "eval"):  # they set the flag of each sublayer by name
             self._add_loose(("training",), Access.SET)
-
-    def _look_into_bases(self, method: types.FunctionType, first: object, label: str) -> None:
-        for cls in type(first).__mro__:
-            for name in vars(cls).keys() & set(method.__code__.co_names):
-                self.call(code_behind(vars(cls)[name]), first, label)
 
     def _reflect(self) -> None:
         if not self._reflects:

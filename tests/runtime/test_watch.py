@@ -73,6 +73,11 @@ class Holder:
         return x * self.settings.scale
 
 
+class SubHolder(Holder):
+    def scaled(self, x):
+        return super().scaled(x) + 1
+
+
 def logged(function):
     @functools.wraps(function)
     def wrapper(*arguments):
@@ -135,6 +140,8 @@ CHANGES = {
     "module": (module, lambda c, x: x * c.scale, set_scale),
     "layer": (Scaled, lambda c, x: c(x), set_scale),
     "private": (Scaled, lambda c, x: c(x), lambda c: setattr(c, "_hidden", 5.0)),
+    "isinstance": (Scaled, lambda c, x: c(x) * isinstance(c, Scaled), set_scale),
+    "super of a new object": (namespace, lambda c, x: SubHolder(c).scaled(x), set_scale),
     "super": (Inheriting, lambda c, x: c(x), set_scale),
     "sublayer": (lambda: nn.Sequential(Scaled()), lambda c, x: c(x), lambda c: set_scale(c[0])),
     "new sublayer": (
