@@ -5,6 +5,7 @@ from pathlib import Path
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 MOST_WORKERS = 1024
+BITWISE_SHARDS = "DPT_BITWISE_SHARDS"
 
 _OWN_GROUPS = Path("/proc/self/cgroup")
 # By controller, which version 2 of control groups leaves unnamed.

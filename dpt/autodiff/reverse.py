@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from dpt.ops.casting import detach
 from dpt.ops.creation import ones_like
+from dpt.ops.embedding import RowGradient
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Node, Tensor, TensorLike, method
 
@@ -77,7 +78,9 @@ def backward(x: Tensor, grad_tensor: TensorLike | None = None, retain_graph: boo
         for leaf, gradient in gradients.items():
             assert isinstance(leaf, Tensor)
             so_far = leaf._get("_grad")
-            leaf.grad = gradient if so_far is None else so_far + gradient
+            total = gradient if so_far is None else so_far + gradient
+            leaf._set("_grad", total if isinstance(total, RowGradient) else detach(total))
+            leaf._set("_had_grad", True)
 
 
 def grad(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dpt.compiler.fuse import domain_of
 from dpt.ir.program import Operation, Program, Value
-from dpt.ir.structural import ALL_REDUCE, FUSED
+from dpt.ir.structural import ALL_REDUCE, FUSED, SHARD
 from dpt.ops.casting import COPY
 from dpt.ops.linalg import MATMUL
 from dpt.ops.shapes import RESHAPE, TRANSPOSE
@@ -28,12 +28,16 @@ def insert_copies(program: Program) -> Program:
         producer = producers[value]
         if len(consumers[value]) > 1:
             return False
-        return is_private(producer.inputs[0]) if producer.op is RESHAPE else not producer.op.view
+        if producer.op is RESHAPE and producer.is_view:
+            return is_private(producer.inputs[0])
+        return not producer.is_view
 
     demands = {RESHAPE: is_dense, MATMUL: is_matrix, ALL_REDUCE: is_private}
     return _copying(
         program,
-        lambda user, value: user.op in demands and not demands[user.op](value),
+        lambda user, value: (
+            user.op in demands and not value.is_dynamic and not demands[user.op](value)
+        ),
         lambda value, copy, source: Operation(COPY, (value,), (copy,), source=source),
     )
 
@@ -42,7 +46,16 @@ def insert_summing_copies(program: Program, as_loop: Callable[[Operation], Opera
     """If an all-reduce's sum is taken as it is read, only a loop over its shape can read it."""
     reduced = {value for operation in program.of(ALL_REDUCE) for value in operation.outputs}
 
+    rows_of_reduced = [
+        operation
+        for operation in program.of(SHARD)
+        if operation.inputs[0] in reduced and getattr(operation.output.placement, "axis", 0) == 0
+    ]
+    reduced.update(operation.output for operation in rows_of_reduced)
+
     def reads_through(user: Operation, value: Value) -> bool:
+        if user in rows_of_reduced:  # still dense, and a worker that needs no more sums no more
+            return True
         return user.op is FUSED and value.shape in ((), domain_of(user))
 
     return _copying(

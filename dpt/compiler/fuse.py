@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from dpt.ir.dims import Shape
-from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, FUSED
 
@@ -78,7 +77,7 @@ def _fits_a_loop(operation: Operation) -> bool:
 
 def _extent(operation: Operation) -> object:
     value = operation.inputs[0] if operation.op.folds else operation.output
-    return value.shape, value.placement if isinstance(value.placement, Sharded) else None
+    return value.shape, value.placement
 
 
 def _fused(members: list[Operation], outputs: list[Value]) -> Operation:

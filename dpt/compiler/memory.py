@@ -4,20 +4,20 @@ import bisect
 from dataclasses import dataclass, field
 
 from dpt.compiler.fuse import reduction_of
-from dpt.compiler.schedule import can_fail
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, CONSTANT, FEED, FETCH, FUSED, LOAD, STORE
+from dpt.ops.checks import REQUIRE
 from dpt.tensor.storage import ALIGNMENT
 
 
 @dataclass
 class MemoryPlan:
-    """Constants and views need no place of their own."""
+    """Constants and views need no place, and dynamic values get theirs as they are computed."""
 
     state: dict[Value, str] = field(default_factory=dict)
     """Values that are the named state itself: loaded from it, or computed straight into it."""
-    bucketed: dict[Value, int] = field(default_factory=dict)
-    """Offsets in the memory that is all-reduced. They are the same in every shard."""
+    bucketed: dict[Value, tuple[int, int]] = field(default_factory=dict)
+    """Which of the worker's pieces it belongs to, and its offset in that piece's buckets."""
     totals: dict[Value, int] = field(default_factory=dict)
     """For the results of an all-reduce, the offsets of what they are the totals of."""
     scratch: dict[Value, int] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class _Planner:
                 self._last_use[owner] = max(self._last_use[owner], use)
             for value in operation.outputs:
                 self._owner[value] = (
-                    self._owner[operation.inputs[0]] if operation.op.view else value
+                    self._owner[operation.inputs[0]] if operation.is_view else value
                 )
                 self._last_use[value] = position
 
@@ -59,9 +59,11 @@ class _Planner:
         plan = self.plan
         for operation in program.of(ALL_REDUCE):
             start = plan.bucket_bytes
-            for value, total in zip(operation.inputs, operation.outputs, strict=True):
-                plan.bucketed[self._owner[value]] = plan.totals[total] = plan.bucket_bytes
-                plan.bucket_bytes += _padded(value)
+            for position, total in enumerate(operation.outputs):
+                for piece, part in enumerate(operation.inputs[position :: len(operation.outputs)]):
+                    plan.bucketed[self._owner[part]] = piece, plan.bucket_bytes
+                plan.totals[total] = plan.bucket_bytes
+                plan.bucket_bytes += _padded(total)
             plan.buckets[operation] = slice(start, plan.bucket_bytes)
 
     def _place_state(self, program: Program) -> None:
@@ -69,7 +71,10 @@ class _Planner:
         loaded = {load.attrs["name"]: load.output for load in program.of(LOAD)}
         self.plan.state = {value: name for name, value in loaded.items()}
         stored = {store.inputs[0]: store.attrs["name"] for store in program.of(STORE)}
-        commit = max((i for i, operation in enumerate(program) if can_fail(operation)), default=-1)
+        commit = max(
+            (i for i, operation in enumerate(program) if operation.op in (ALL_REDUCE, REQUIRE)),
+            default=-1,
+        )
         for position, operation in enumerate(program):
             if position <= commit or not _computes(operation):
                 continue
@@ -100,7 +105,8 @@ class _Planner:
             return start
 
         for feed in program.of(FEED):  # all are written before the first operation
-            occupy(feed.output, first_gap(feed.output))
+            if not feed.output.is_dynamic:
+                occupy(feed.output, first_gap(feed.output))
         for position, operation in enumerate(program):
             if not _computes(operation):
                 continue
@@ -108,7 +114,7 @@ class _Planner:
                 live[:] = [block for block in live if self._last_use[block[2]] >= position]
             spare = [x for x in operation.inputs if self._reuse and x in plan.scratch]
             for value in operation.outputs:
-                if value in plan.state or value in plan.bucketed:
+                if value in plan.state or value in plan.bucketed or value.is_dynamic:
                     continue
                 old = next(
                     (x for x in spare if self._can_replace(x, value, operation, position)), None
@@ -120,17 +126,19 @@ class _Planner:
     def _can_replace(self, old: Value, new: Value, operation: Operation, position: int) -> bool:
         """A loop reads each element before writing it, so it may overwrite an input it ends."""
         return (
-            operation.op is FUSED
+            (operation.op is FUSED or (operation.op.updates and old is operation.inputs[0]))
             and self._last_use[old] == position
             and (old.shape, old.dtype) == (new.shape, new.dtype)
             and [x for x in operation.inputs if self._owner[x] is old] == [old]
-            and not (new is operation.outputs[-1] and reduction_of(operation))
+            and not (
+                new is operation.outputs[-1] and operation.op is FUSED and reduction_of(operation)
+            )
         )
 
 
 def _computes(operation: Operation) -> bool:
     """Whether it writes its outputs to memory that it is given."""
-    return not operation.op.view and operation.op not in (FEED, LOAD, CONSTANT, ALL_REDUCE)
+    return not operation.is_view and operation.op not in (FEED, LOAD, CONSTANT, ALL_REDUCE)
 
 
 def _padded(value: Value) -> int:

@@ -5,17 +5,29 @@ also flow backward on demand: a Replicated value that is wanted in shards is com
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from dpt.compiler.division import Division
+from dpt.compiler.ragged import Splits
 from dpt.compiler.specialize import prune
 from dpt.ir.dims import Shape
 from dpt.ir.op import Cut, Linear
-from dpt.ir.placement import PARTIAL, REPLICATED, Partial, Placement, Sharded, deal
+from dpt.ir.placement import PARTIAL, REPLICATED, Partial, Placement, Sharded
 from dpt.ir.program import Operation, Program, Value
-from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, IS_FIRST_SHARD, SHARD
+from dpt.ir.structural import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    CONSTANT,
+    FEED,
+    FETCH,
+    IS_FIRST_SHARD,
+    LOAD,
+    SHARD,
+    STORE,
+)
 from dpt.ops.casting import SETTLE
 from dpt.ops.logic import WHERE
 from dpt.ops.random import RANDOM
@@ -33,54 +45,96 @@ class Layout(NamedTuple):
     output: Placement
 
 
-def partition(program: Program, shards: int, dealt: Mapping[str, Sharded]) -> Program:
-    """`dealt` names the feeds that arrive in shards. All shards can read the others whole."""
-    splits = {sum(placement.split): placement for placement in dealt.values()}
-    weights: Counter[int] = Counter()
-    for feed in program.of(FEED):
-        if shards > 1 and feed.attrs["rows"] and feed.output.shape and feed.output.nbytes:
-            weights[feed.output.sizes[0]] += feed.output.nbytes
-    batches = {rows: splits.get(rows) or deal(rows, shards) for rows in weights}
-    best = _Partitioner(program, dealt, batches).run()
+def partition(
+    program: Program,
+    division: Division,
+    dealt: Mapping[str, Sharded],
+    sharded_state: Collection[str] = (),
+) -> Program:
+    """`dealt` names the feeds that arrive in pieces. All shards can read the others whole."""
+    dealt = {name: division.refine(placement) for name, placement in dealt.items()}
 
+    def attempt(batches: Mapping[int, Sharded]) -> Program:
+        partitioner = Partitioner(program, division, dealt, batches, sharded_state)
+        for operation in program:
+            partitioner.place(operation)
+        return _reducing_early(prune(Program(partitioner.take())))
+
+    batches = batches_of(program, division, dealt)
+    best = attempt(batches)
     # An array of some other length may be a second batch, or it may be a table of class weights.
-    for rows, _ in weights.most_common()[0 if dealt else 1 :]:
-        if rows not in splits and best.of(ALL_GATHER):
+    certain = {sum(placement.counts) for placement in dealt.values()} or set(list(batches)[:1])
+    for rows in [rows for rows in batches if rows not in certain]:
+        if best.of(ALL_GATHER):
             others = {count: split for count, split in batches.items() if count != rows}
-            trial = _Partitioner(program, dealt, others).run()
+            trial = attempt(others)
             if len(trial.of(ALL_GATHER)) < len(best.of(ALL_GATHER)):
                 best, batches = trial, others
     return best
 
 
-class _Partitioner:
+def batches_of(
+    program: Program, division: Division, dealt: Mapping[str, Sharded]
+) -> dict[int, Sharded]:
+    """How to deal each number of rows that the feeds have. The one with most data comes first."""
+    weights: Counter[int] = Counter()
+    for feed in program.of(FEED):
+        if division.shards > 1 and feed.attrs["rows"] and feed.output.shape and feed.output.nbytes:
+            weights[feed.attrs.get("samples", feed.output.shape[0])] += feed.output.nbytes
+    given = {sum(placement.counts): placement for placement in dealt.values()}
+    return {
+        rows: given.get(rows) or division.deal(rows) for rows, _ in weights.most_common() if rows
+    }
+
+
+class Partitioner:
+    """Places one operation at a time. It looks ahead in `program`, which may be empty."""
+
     def __init__(
-        self, program: Program, dealt: Mapping[str, Sharded], batches: Mapping[int, Sharded]
+        self,
+        program: Program,
+        division: Division,
+        dealt: Mapping[str, Sharded],
+        batches: Mapping[int, Sharded],
+        sharded_state: Collection[str] = (),
     ) -> None:
-        self._program = program
-        self._dealt = dealt
-        self._batches = batches
-        self._producers = program.producers()
+        self._division, self._dealt, self._batches = division, dealt, batches
+        self._sharded_state = sharded_state if division.shards > 1 else ()
         self._consumers = program.consumers()
+        self._producers: dict[Value, Operation] = {}
         self._result = Program()
+        self._splits = Splits()
         self._versions: dict[tuple[Value, Placement], Value] = {}
         self._home: dict[Value, Placement] = {}
         """The placement in which each value is computed, unless another is asked for."""
+        self._state: dict[str, Placement] = {}
         self._summed: dict[tuple[str, Shape], Sharded] = {}
 
-    def run(self) -> Program:
-        for operation in self._program:
-            self._place(operation)
-        return _reducing_early(prune(self._result))
+    def take(self) -> list[Operation]:
+        """The operations emitted since the last call."""
+        emitted, self._result = self._result, Program()
+        return emitted.operations
 
-    def _place(self, operation: Operation) -> None:
-        if operation.op is SETTLE:
+    def whole(self, value: Value) -> Value:
+        user = Operation(FETCH, (value,), (), source=self._producers[value].source)
+        return self._obtain(value, REPLICATED, user)
+
+    def place(self, operation: Operation) -> None:
+        op, name = operation.op, operation.attrs.get("name", "")
+        if op is FEED and (samples := self._batches.get(operation.attrs.get("samples", 0))):
+            operation = operation.replace(attrs={**operation.attrs, "dealt": samples})
+        self._producers |= dict.fromkeys(operation.outputs, operation)
+        if op is SETTLE:
             whole = self._obtain(operation.inputs[0], REPLICATED, operation)
             self._versions[operation.output, REPLICATED] = whole
             self._home[operation.output] = REPLICATED
             return
-        if operation.op is FEED and operation.attrs["name"] in self._dealt:
-            layout = Layout((), self._dealt[operation.attrs["name"]])
+        if op is FEED and name in self._dealt:
+            layout = Layout((), self._dealt[name])
+        elif op is LOAD and name in self._sharded_state and operation.output.shape:
+            layout = Layout((), self._state.setdefault(name, self._share_of(operation.output)))
+        elif op is STORE:
+            layout = Layout([self._state.get(name, REPLICATED)], REPLICATED)
         else:
             layout = self._as_partial(operation) or self._cheapest(operation)
         self._emit(operation, layout)
@@ -94,11 +148,23 @@ class _Partitioner:
     def _preferred(self, operation: Operation) -> Placement:
         """Where to continue from a value that can be had whole or in shards at no cost."""
         op, value = operation.op, operation.output
+        if op is FEED and "dealt" in operation.attrs:
+            samples = operation.attrs["dealt"]
+            tokens = self._splits.add_tokens(operation.attrs["tokens"], samples)
+            return tokens if operation.attrs["part"] == "tokens" else samples
+        if op is RANDOM and value.is_dynamic:
+            return REPLICATED  # until something that is sharded asks for it
         if op is RANDOM or (op is FEED and operation.attrs["rows"]):
             return self._batches.get(value.sizes[0], REPLICATED)
         if op is BROADCAST_TO:  # a sum's gradient has the sum's line, and lies as its input did
             return self._summed.get((operation.source, value.shape), REPLICATED)
         return REPLICATED
+
+    def _share_of(self, state: Value) -> Sharded:
+        """By rows, unless it is used a few rows at a time, which any shard might have."""
+        by_columns = any(user.op.updates for user in self._consumers[state])
+        axis = len(state.shape) - 1 if by_columns else 0
+        return self._division.deal(state.sizes[axis], axis)
 
     def _emit(self, operation: Operation, layout: Layout, depth: int = 0) -> None:
         inputs = tuple(
@@ -119,7 +185,7 @@ class _Partitioner:
         """Put off the sum over shards, if the op is linear in the inputs that still need it."""
         op, inputs = operation.op, operation.inputs
         partial = [self._is_partial(value) for value in inputs]
-        if not any(partial) or op.linear is None:
+        if not any(partial) or op.linear is None or operation.output.is_dynamic:
             return None
         if any(isinstance(self._home[value], Sharded) for value in inputs):
             return None
@@ -147,7 +213,9 @@ class _Partitioner:
             for cut in self._cuts(operation)
             for value, axis in zip(operation.inputs, cut.inputs, strict=True)
             if isinstance(home := self._home[value], Sharded) and home.axis == axis
-            if (layout := _follow(operation, cut, home))
+            if (layout := self._follow(operation, cut, home))
+            # Cutting up a whole table to update a few rows would mean gathering it afterwards.
+            if not operation.op.updates or self._home[operation.inputs[0]] == layout.output
         ]
         layouts.sort(key=lambda layout: layout.output == PARTIAL)
         layouts.append(Layout([REPLICATED] * len(operation.inputs), REPLICATED))
@@ -165,6 +233,23 @@ class _Partitioner:
     def _cuts(self, operation: Operation) -> Iterator[Cut]:
         if operation.op.cuts:
             yield from operation.op.cuts(operation.output, *operation.inputs, **operation.attrs)
+
+    def _follow(self, operation: Operation, cut: Cut, anchor: Sharded) -> Layout | None:
+        """The layout that divides every cut axis as `anchor` implies, if there is one."""
+        if cut.by_sample and not operation.is_dynamic:
+            return None  # a ragged constant, whose samples were never dealt
+        if cut.output == PARTIAL and operation.output.is_dynamic:
+            return None  # it would not fit a bucket
+        placements: list[Placement] = []
+        values = (*operation.inputs, operation.output)
+        for value, axis in zip(values, (*cut.inputs, cut.output), strict=True):
+            if axis is None or isinstance(axis, Partial):
+                placements.append(REPLICATED if axis is None else PARTIAL)
+            elif split := self._splits.derive(anchor.split, value.shape[axis], cut.by_sample):
+                placements.append(Sharded(axis, split))
+            else:
+                return None
+        return Layout(placements[:-1], placements[-1])
 
     # Changing a value's placement.
 
@@ -198,26 +283,10 @@ class _Partitioner:
         if not all((x, REPLICATED) in self._versions for x in producer.inputs):
             return False
         for cut in self._cuts(producer):
-            if cut.output == wanted.axis and (layout := _follow(producer, cut, wanted)):
+            if cut.output == wanted.axis and (layout := self._follow(producer, cut, wanted)):
                 self._emit(producer, layout, depth + 1)
                 return True
         return False
-
-
-def _follow(operation: Operation, cut: Cut, anchor: Sharded) -> Layout | None:
-    """The layout that divides every cut axis in the proportions of `anchor`, if there is one."""
-    total = sum(anchor.split)
-    placements: list[Placement] = []
-    values = (*operation.inputs, operation.output)
-    for value, axis in zip(values, (*cut.inputs, cut.output), strict=True):
-        if axis is None or isinstance(axis, Partial):
-            placements.append(REPLICATED if axis is None else PARTIAL)
-            continue
-        size = value.sizes[axis]
-        if not total or any(size * count % total for count in anchor.split):
-            return None
-        placements.append(Sharded(axis, tuple(size * count // total for count in anchor.split)))
-    return Layout(placements[:-1], placements[-1])
 
 
 def _reducing_early(program: Program) -> Program:
@@ -235,6 +304,7 @@ def _reducing_early(program: Program) -> Program:
 
 def _cause(user: Operation) -> str:
     named = {"settle": "the optimizer", "fetch": "a result", "require": "a check"}
+    named |= dict.fromkeys(["distinct", "rank", "unbag"], "a sparse gradient")
     if user.type == "store":
         return f"the new value of {user.attrs['name']}"
     return named.get(user.type, user.type)

@@ -8,12 +8,12 @@ from dpt.ir.structural import ALL_REDUCE, COLLECTIVES, FETCH, STORE
 from dpt.ops.checks import REQUIRE
 
 
-def can_fail(operation: Operation) -> bool:
-    """No state may be written until the last such operation has run."""
+def is_joint(operation: Operation) -> bool:
+    """Whether all of a worker's shards, and all workers, must get here before any goes on."""
     return operation.op in COLLECTIVES or operation.op is REQUIRE
 
 
-def schedule(program: Program, bucket_bytes: int) -> Program:
+def schedule(program: Program, bucket_bytes: float) -> Program:
     """Each all-reduce goes in the first round that it can, and a full bucket leaves early.
 
     Other ops wait for the round that needs them: a count of labels is then reduced at once, while
@@ -31,16 +31,29 @@ def schedule(program: Program, bucket_bytes: int) -> Program:
     needed_in: defaultdict[Value, int] = defaultdict(lambda: last)
     for operation in reversed(program.operations):
         round_ = min((needed_in[value] for value in operation.outputs), default=last)
-        if can_fail(operation):
+        if is_joint(operation):
             round_ = earliest[operation]
         elif operation.op in (STORE, FETCH):  # out of the way of the loops that feed them
             round_ = last + 1
         rounds[round_].append(operation)
         needed_in |= {value: min(needed_in[value], round_) for value in operation.inputs}
-    return Program(op for r in sorted(rounds) for op in _bucketed(rounds[r][::-1], bucket_bytes))
+    ordered = [op for r in sorted(rounds) for op in _bucketed(rounds[r][::-1], bucket_bytes)]
+    return _checking_early(ordered)
 
 
-def _bucketed(operations: list[Operation], bucket_bytes: int) -> list[Operation]:
+def _checking_early(operations: list[Operation]) -> Program:
+    """Move each check up to its inputs, so that it holds no memory and splits no pass."""
+    position = {value: i for i, operation in enumerate(operations) for value in operation.outputs}
+    places = {
+        operation: max(map(position.__getitem__, operation.inputs)) + 0.5
+        if operation.op is REQUIRE
+        else i
+        for i, operation in enumerate(operations)
+    }
+    return Program(sorted(operations, key=places.__getitem__))
+
+
+def _bucketed(operations: list[Operation], bucket_bytes: float) -> list[Operation]:
     ordered = []
     buckets: defaultdict[DType, list[Operation]] = defaultdict(list)
     filled: defaultdict[DType, int] = defaultdict(int)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dpt.ir.dims import Symbol, substitute
+from dpt.ir.dims import Symbol, same_shape, substitute
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import CONSTANT, STORE
 
@@ -34,11 +34,11 @@ def _check(declared: Operation, bound: Operation) -> None:
     shape = bound.op.result_type(bound.inputs, bound.attrs).shape
     # The gradient was derived for sizes that are equal, so a symbol may not turn out to stretch.
     stretched = bound.op.elementwise and any(
-        isinstance(dim, Symbol) and size != full
+        isinstance(dim, Symbol) and isinstance(size, int) and size != full
         for before, after in zip(declared.inputs, bound.inputs, strict=True)
         for dim, size, full in zip(before.shape[::-1], after.shape[::-1], shape[::-1], strict=False)
     )
-    if stretched or shape != bound.output.shape:
+    if stretched or not same_shape(shape, bound.output.shape):
         shapes = " and ".join(str(list(value.shape)) for value in bound.inputs)
         raise ValueError(f"{bound.op}: shapes {shapes} must agree wherever they were declared -1")
 
@@ -66,7 +66,11 @@ def fold_constants(program: Program) -> Program:
     for operation in program:
         op = operation.op
         foldable = op.kernel and not op.effect and all(x in known for x in operation.inputs)
-        if foldable and not (operation.inputs and operation.output.shape):
+        if (
+            foldable
+            and not operation.is_dynamic
+            and not (operation.inputs and operation.output.shape)
+        ):
             output = operation.output
             arrays = [known[value] for value in operation.inputs]
             array = op.evaluate(arrays, operation.attrs, output.dtype)

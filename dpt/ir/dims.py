@@ -110,3 +110,15 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             if result[axis] == 1 or isinstance(dim, int):
                 result = with_dim(result, axis, dim)
     return result
+
+
+def is_bound(item: Any) -> bool:
+    """Whether it has no symbols, also inside tuples."""
+    return all(map(is_bound, item)) if isinstance(item, tuple) else not isinstance(item, Symbol)
+
+
+def estimate(dim: Dim) -> int:
+    """For weighing costs: a size that only a run can tell is taken to be large."""
+    if isinstance(dim, int):
+        return dim
+    return _FUNCTIONS[dim.name](*map(estimate, dim.operands)) if dim.operands else 4096

@@ -40,6 +40,8 @@ class Cut(NamedTuple):
     """The axis along which each input is cut, or None if every piece needs all of it."""
     output: int | Partial | None
     """The axis along which the results join, PARTIAL if they add up, or None if they are equal."""
+    by_sample: bool = False
+    """Some of these axes run over a ragged batch's samples, and the others over its tokens."""
 
 
 class Linear(enum.Enum):
@@ -95,6 +97,8 @@ class Op:
     elementwise: bool = False
     view: bool = False
     """The kernel returns a view of its first input."""
+    updates: bool = False
+    """The kernel writes into its first input and returns it. It is given a copy if need be."""
     effect: bool = False
     """It must run even if nothing uses its result."""
     samples: Sequence[Sample] = ()
@@ -120,6 +124,8 @@ class Op:
         assert self.kernel is not None, f"{self.name} is carried out by the runtime"
         if not self.view:
             arrays = [a.astype(np.float32) if a.dtype.char == "e" else a for a in arrays]
+        if self.updates:
+            arrays = [arrays[0].copy(), *arrays[1:]]
         with np.errstate(all="ignore"):
             return np.asarray(self.kernel(np, *arrays, **attrs), dtype)
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from dpt.ir.dims import Dim
+
 
 @dataclass(frozen=True)
 class Replicated:
@@ -25,7 +27,12 @@ class Sharded:
     """Shard i has `split[i]` consecutive entries along `axis`."""
 
     axis: int
-    split: tuple[int, ...]
+    split: tuple[Dim, ...]
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The split of an axis whose size is bound."""
+        return self.split  # type: ignore[return-value]
 
     def span(self, shard: int) -> slice:
         start = sum(self.split[:shard])

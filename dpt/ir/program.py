@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import Shape, product
+from dpt.ir.dims import Shape, estimate, is_bound, product
 from dpt.ir.op import DType, Op, Typed
 from dpt.ir.placement import Placement
 
@@ -29,10 +29,13 @@ class Value:
         return self.shape  # type: ignore[return-value]
 
     @property
+    def is_dynamic(self) -> bool:
+        return not is_bound(self.shape)
+
+    @property
     def nbytes(self) -> int:
-        count = product(self.shape)
-        assert isinstance(count, int), f"the size of {self.name} is not bound"
-        return count * self.dtype.itemsize
+        """An estimate, if the value is dynamic."""
+        return estimate(product(self.shape)) * self.dtype.itemsize
 
     def replace(self, **changes: Any) -> Value:
         """A new value, like this one but for `changes`."""
@@ -60,6 +63,17 @@ class Operation:
     @property
     def type(self) -> str:
         return self.op.name
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it involves a size that is found anew at each run."""
+        has_dynamic_values = any(value.is_dynamic for value in (*self.inputs, *self.outputs))
+        return has_dynamic_values or not is_bound(tuple(self.attrs.values()))
+
+    @property
+    def is_view(self) -> bool:
+        """Whether its output can be laid over its input's memory once and for all."""
+        return self.op.view and not self.is_dynamic
 
     def all_attrs(self) -> dict[str, Any]:
         return dict(self.attrs)

@@ -3,7 +3,10 @@
 from dpt.ir.op import Op, Type
 
 FEED = Op("feed")
-"""An input, by `name`. If `rows` is set, its first axis may be a batch."""
+"""An input, by `name`. If `rows` is set, its first axis may be a batch.
+
+A ragged input is two of these, whose `part` is "tokens" and "lengths".
+"""
 LOAD = Op("load")
 """The state `name` as it was when the run began."""
 CONSTANT = Op(

@@ -20,13 +20,16 @@ from dpt.ops.activations import (
     softsign,
 )
 from dpt.ops.activations import silu as swish
+from dpt.ops.embedding import embedding
 from dpt.ops.functions import tanh
 from dpt.ops.linalg import linear
 from dpt.ops.losses import cross_entropy, l1_loss, mse_loss, one_hot
+from dpt.ops.sequences import sequence_pool
 
 __all__ = [
     "cross_entropy",
     "elu",
+    "embedding",
     "gelu",
     "hardsigmoid",
     "hardswish",
@@ -42,6 +45,7 @@ __all__ = [
     "relu",
     "relu6",
     "selu",
+    "sequence_pool",
     "sigmoid",
     "silu",
     "softmax",

@@ -57,7 +57,9 @@ def clone(x: TensorLike) -> Tensor:
 def detach(x: TensorLike) -> Tensor:
     """A new tensor with the same elements, through which no gradient flows."""
     x = as_tensor(x)
-    return Tensor(mode.recorder.value_of(x) if mode.recorder else x._read(), x._firmness)
+    detached = Tensor(mode.recorder.value_of(x) if mode.recorder else x._read(), x._firmness)
+    detached._lengths = x._lengths
+    return detached
 
 
 def settle(x: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from dpt.ops.shapes import BROADCAST_TO, flatten, reshape_exactly, transpose, un
 from dpt.ops.slicing import select, slice_axis
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
-from dpt.tensor.mode import mode
+from dpt.tensor.mode import can_read
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 
@@ -72,6 +72,11 @@ LAST_WRITER = Op(
 
 @method()
 def __getitem__(x: Tensor, index: Any) -> Tensor:
+    if x._lengths is not None and isinstance(index, int):
+        raise TypeError(
+            "This is a ragged batch, which has no single samples to index. If the list holds "
+            "separate inputs, pass a tuple."
+        )
     entries = _entries(x, index)
     picks_rows = any(isinstance(entry, Tensor) for entry in entries)
     result, axis = x, 0
@@ -176,7 +181,7 @@ def _check_mask(mask: Tensor | np.ndarray, x: Tensor, axis: int) -> None:
 
 
 def _true_positions(mask: Tensor | np.ndarray) -> tuple[np.ndarray, ...]:
-    if isinstance(mask, Tensor) and mode.recorder:
+    if isinstance(mask, Tensor) and not can_read():
         raise TypeError(
             "Indexing with a boolean tensor gives a shape that depends on the data, so it cannot "
             "be compiled. Use dpt.where(mask, x, 0), and divide by mask.sum() for a mean."

@@ -51,6 +51,7 @@ class Optimizer(abc.ABC):
                 kind,
                 lambda: full(kind.shape, initial, kind.dtype),
             )
+            self._slots[parameter, name]._is_optimizer_state = True
         return self._slots[parameter, name]
 
     def step(self) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpt.runtime.feeds import Dealt, Feed, feed_of
 from dpt.runtime.nesting import is_named_tuple
+from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.tensor import Tensor
 
 _BY_VALUE = (bool, int, str, bytes, type(None), range, enum.Enum, np.generic, np.dtype)
@@ -36,6 +37,11 @@ class Arguments:
 
     def _sort(self, item: Any) -> tuple[Any, ...] | Identity:
         kind = type(item)
+        if kind is list and is_ragged(item):
+            ragged = Ragged.of(item)
+            self.sources.append(item)
+            self.feeds.append(ragged)
+            return Ragged, ragged.shape, ragged.dtype
         if kind is tuple or kind is list or is_named_tuple(item):
             return kind, *[self._sort(part) for part in item]
         if kind is dict or kind is OrderedDict:
@@ -47,9 +53,9 @@ class Arguments:
             return Identity(item)
         self.sources.append(item)
         if isinstance(item, Tensor):
-            feed = feed_of(item._data)
+            feed = feed_of(item)
             self.feeds.append(feed)
-            placement = feed.placement if isinstance(feed, Dealt) else None
+            placement = feed.placement if isinstance(feed, Dealt) else type(feed)
             return feed.shape, feed.dtype, item._firmness, item._stop_gradient, placement
         array = np.asarray(item)
         self.feeds.append(array)
@@ -61,4 +67,4 @@ def is_fed(item: object) -> bool:
     if isinstance(item, Tensor):
         is_fresh = item._stop_gradient or (item._origin is None and item._grad is None)
         return is_fresh and not item.persistable
-    return isinstance(item, np.ndarray | float | np.floating)
+    return isinstance(item, np.ndarray | float | np.floating) or is_ragged(item)

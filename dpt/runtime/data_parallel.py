@@ -1,5 +1,6 @@
 """The decorator that turns a function into a compiled step."""
 
+import abc
 import functools
 import types
 import warnings
@@ -7,12 +8,16 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from dpt.distributed import get_world_size
 from dpt.runtime.arguments import Arguments
-from dpt.runtime.step import Options, Step
-from dpt.runtime.teams import report
+from dpt.runtime.step import Step
+from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
+from dpt.runtime.teams import report, run_alone_or_launched, show
 from dpt.runtime.trace import Trace
+from dpt.runtime.untraced import run_untraced
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
+from launch import cores
 
 MOST_TRACES = 64
 _FREQUENT_TRACES, _FREQUENT_CALLS = 10, 30
@@ -22,21 +27,39 @@ class RetraceWarning(UserWarning):
     """A step is compiled again on many of its calls."""
 
 
-class DataParallel:
-    """A function whose calls run as compiled steps, on all workers."""
-
+class _Decorated(abc.ABC):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options
+
+    def __call__(self, *positional: Any, **keywords: Any) -> Any:
+        if mode.recorder:  # it becomes part of the enclosing step or program
+            return self._function(*positional, **keywords)
+        return self._call(positional, keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @abc.abstractmethod
+    def _call(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
+
+    @abc.abstractmethod
+    def explain(self) -> str:
+        """Print, and return, each collective of the latest call with its cause, size and line."""
+
+
+class DataParallel(_Decorated):
+    """A function whose calls run as compiled steps, on all workers."""
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        super().__init__(function, options)
         self._traces: dict[Hashable, list[Trace]] = {}
         self._by_age: OrderedDict[Trace, Hashable] = OrderedDict()
         self._latest: Step | None = None
         self._calls = 0
         self._traced_at: deque[int] | None = deque(maxlen=_FREQUENT_TRACES)
 
-    def __call__(self, *positional: Any, **keywords: Any) -> Any:
-        if mode.recorder:  # it becomes part of the enclosing step or program
-            return self._function(*positional, **keywords)
+    def _call(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self._calls += 1
         arguments = Arguments(positional, keywords)
         signature = arguments.signature, mode.grad_enabled, dtypes.as_dtype(None)
@@ -46,17 +69,15 @@ class DataParallel:
                 break
         else:
             self._warn_if_frequent(signature)
-            trace = Trace(self._function, (positional, keywords), arguments, self._options)
+            trace = Trace(
+                self._function, (positional, keywords), arguments, self._options.in_this_process()
+            )
             self._remember(signature, trace)
         self._latest = trace.step
         return trace.run(arguments)
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
     def explain(self) -> str:
-        """Print, and return, each collective of the latest call with its cause, size and line."""
-        return report(self._latest)
+        return show(functools.partial(report, self._latest) if self._latest else None)
 
     def _remember(self, signature: Hashable, trace: Trace) -> None:
         self._traces.setdefault(signature, []).insert(0, trace)
@@ -85,14 +106,59 @@ class DataParallel:
                 "group arrays in tuples or plain dicts."
             )
         name = getattr(self, "__name__", "A step")
-        warnings.warn(f"{name} is retraced often, because {cause}", RetraceWarning, stacklevel=3)
+        warnings.warn(f"{name} is retraced often, because {cause}", RetraceWarning, stacklevel=4)
 
 
-def data_parallel(function: Callable[..., Any]) -> DataParallel:
-    """Run `function` as one compiled step, with its batch shared out among the workers.
+class Untraced(_Decorated):
+    """A function whose body runs at every call, with each op shared out among launched workers."""
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        super().__init__(function, options)
+        self._explanation: Callable[[], str] | None = None
+
+    def _call(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        is_first = self._explanation is None
+        if is_first and get_world_size() == 1 and (cores.cpu_num() or 1) > 1:
+            warnings.warn(
+                "CPU_NUM's helpers cannot run a trace=False step, so it runs on one worker. Start "
+                "the script with dpt-launch.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        call, options = (positional, keywords), self._options.in_this_process()
+        arguments = Arguments(positional, keywords)
+        result, self._explanation = run_alone_or_launched(
+            lambda team: run_untraced(self._function, call, arguments, options, team, is_first)
+        )
+        return result
+
+    def explain(self) -> str:
+        return show(self._explanation)
+
+
+def data_parallel(
+    function: Callable[..., Any] | None = None,
+    *,
+    trace: bool = True,
+    micro_batches: int = 1,
+    build_strategy: BuildStrategy | None = None,
+    exec_strategy: ExecutionStrategy | None = None,
+) -> Any:
+    """Run `function` as one step, with its batch shared out among the workers.
 
     It is written for the whole batch, and gives the same result with or without this decorator.
+    With `trace=False` its Python runs at every call, and may depend on data. With `micro_batches`,
+    each worker goes through its rows in that many parts, which takes less memory.
     """
-    if not callable(function):
-        raise TypeError(f"data_parallel decorates a function, not {type(function).__name__}.")
-    return DataParallel(function, Options())
+    options = Options.of(build_strategy, exec_strategy, micro_batches)
+    if not trace and options != Options.of():
+        raise ValueError(
+            "micro_batches and the strategies shape a compiled step; they need a trace."
+        )
+
+    def decorate(function: Callable[..., Any]) -> _Decorated:
+        if not callable(function):
+            raise TypeError(f"data_parallel decorates a function, not {type(function).__name__}.")
+        return (DataParallel if trace else Untraced)(function, options)
+
+    return decorate if function is None else decorate(function)

@@ -4,14 +4,18 @@ import functools
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import collectives
+from dpt import settings
+from dpt.distributed import get_rank
 from dpt.ir.placement import Sharded
 from dpt.ir.program import describe
+from dpt.tensor.ragged import Ragged
 from dpt.tensor.storage import Storage
+from dpt.tensor.tensor import Tensor
 
 _SAMPLED_ELEMENTS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -30,7 +34,8 @@ class Dealt:
         self.own, self.placement, self.read = own, placement, read
         self.digest = digest
         """Something that is equal on workers whose rows come from the same whole batch."""
-        self.shape = (sum(placement.split), *own.shape[1:])
+        self.shape = (sum(placement.counts), *own.shape[1:])
+        self.first_row = placement.span(get_rank()).start
         self.dtype = own.dtype
 
 
@@ -49,21 +54,36 @@ class Local:
     def join(self) -> "Feed":
         """Learn from the other workers what the whole batch is."""
         comm = collectives.init()
+        if settings.bitwise_shards():
+            return comm.all_gather(self.rows)
         row = describe(np.empty((0, *self.shape[1:]), self.dtype)).replace("[0", "[*")
         split = tuple(comm._counts(f"a step on local rows of {row}", len(self.rows)))
         return Dealt(self.rows, Sharded(0, split), self.read, int) if sum(split) else self.rows
 
 
-Feed: TypeAlias = np.ndarray | Dealt
+Feed: TypeAlias = np.ndarray | Dealt | Ragged
 
 
-def feed_of(source: object) -> Feed:
+def feed_of(tensor: Tensor) -> Feed:
     """What a step is given for a tensor's elements."""
+    source: Any = tensor._data
+    if tensor._lengths is not None:
+        return Ragged(source.read(), tensor._lengths._data.read())  # type: ignore[union-attr]
     if isinstance(source, Storage):
         return source.read()
-    if isinstance(source, Dealt):
+    # In bitwise mode a step must not depend on how its batch arrived, so all arrive whole.
+    if isinstance(source, Dealt) and not settings.bitwise_shards():
         return source
-    return source.join() if isinstance(source, Local) else source.read()  # type: ignore[attr-defined]
+    return source.join() if isinstance(source, Local) else source.read()
+
+
+def digest_of(feed: Feed, fully: bool) -> int:
+    """Equal on workers that bring the same whole batch."""
+    if isinstance(feed, Dealt):
+        return feed.digest()
+    if isinstance(feed, Ragged):
+        return digest_of(feed.tokens, fully) ^ full_digest(feed.lengths)
+    return full_digest(feed) if fully else sampled_digest(feed)
 
 
 def full_digest(array: np.ndarray) -> int:

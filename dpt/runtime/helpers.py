@@ -8,22 +8,24 @@ import struct
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-import threadpoolctl
 
 import collectives
 from collectives import CollectiveError, Communicator, environment
 from collectives.board import Board, create_board
 from collectives.shm import ShmCommunicator
 from dpt.ir.op import DType
+from dpt.ir.placement import Sharded
 from dpt.ir.structural import FEED
 from dpt.ops.checks import DataError
 from dpt.runtime.feeds import Feed
 from dpt.runtime.step import Step
 from dpt.runtime.team import Team
+from dpt.runtime.threads import blas_threads
 from dpt.runtime.workspace import Workspace
 from dpt.tensor.storage import ALIGNMENT, Storage
 from launch import cores
@@ -40,21 +42,24 @@ class _News:
     state: dict[str, tuple[int, tuple[int, ...], DType]] = field(default_factory=dict)
     """The number, shape and type of each piece of that step's state."""
     forgotten: list[int] = field(default_factory=list)
-    """Steps that will not be run again."""
+    """Steps and state that the script has dropped."""
 
 
 class _Inbox:
     """Where the script leaves a step's feeds for its helpers."""
 
     def __init__(self, step: Step, workspace: Workspace) -> None:
-        self._values = {feed.attrs["name"]: feed.output for feed in step.program.of(FEED)}
+        feeds = step.program.of(FEED)
+        self._values = {x.attrs["name"]: x.output for x in feeds if "part" not in x.attrs}
+        self.ragged = [name for name in step.feed_names if name not in self._values]
+        """These have no fixed size, so they are sent and not left here."""
         self._workspace = workspace
         self._arrays: dict[str, np.ndarray] | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
         if self._arrays is None:
             sizes = [-(-x.nbytes // ALIGNMENT) * ALIGNMENT for x in self._values.values()]
-            memory = self._workspace.reserve(sum(sizes), self)[0]
+            memory = self._workspace.reserve(sum(sizes), self)
             offsets = itertools.accumulate(sizes, initial=0)
             self._arrays = {
                 name: np.ndarray(value.sizes, value.dtype, memory, offset)
@@ -78,6 +83,9 @@ class _Member(Team):
         if self.comm.rank == 0:
             for name, array in arrays.items():
                 array[...] = feeds[name]
+        if inbox.ragged:
+            ragged: dict[str, Any] = {name: feeds.get(name) for name in inbox.ragged}
+            arrays = arrays | self.comm.broadcast_object(ragged)
         changed = self.comm._meet("a step", b"\1" if self._has_changed(step) else b"\0")
         if b"\1" in changed:
             self._share_state(step)
@@ -96,7 +104,6 @@ class HelpedTeam(_Member):
         self._helpers = [self._start_helper(rank, size) for rank in range(1, size)]
         atexit.register(self.close)
         super().__init__(ShmCommunicator(self._board.address, 0, size))
-        self._blas = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
         self._numbers = itertools.count()
         self._steps: weakref.WeakKeyDictionary[Step, tuple[int, _Inbox]]
         self._steps = weakref.WeakKeyDictionary()
@@ -122,8 +129,12 @@ class HelpedTeam(_Member):
         return helper
 
     def run(self, step: Step, feeds: Mapping[str, Feed]) -> list[np.ndarray]:
+        marks = self._prepared(step)[1]  # first, so that a step that cannot be planned is not sent
+        for storage, mark in zip(step.state.values(), marks, strict=True):
+            if storage.collect and storage.agreed_by != mark:
+                storage.read()
         try:
-            with self._share_of_cores():
+            with blas_threads(self._threads):  # between steps the script may use every core
                 return self._take_part(step, self._order(step), feeds)
         except DataError:
             raise  # all workers raised it at the same point, so they are still in step
@@ -143,10 +154,11 @@ class HelpedTeam(_Member):
             number = next(self._numbers)
             self._steps[step] = number, _Inbox(step, self._inboxes)
             weakref.finalize(step, self._forgotten.append, number)
-            state = {
-                name: (self._storages.setdefault(s, next(self._numbers)), s.shape, s.dtype)
-                for name, s in step.state.items()
-            }
+            for storage in step.state.values():
+                if storage not in self._storages:
+                    self._storages[storage] = next(self._numbers)
+                    weakref.finalize(storage, self._forgotten.append, self._storages[storage])
+            state = {name: (self._storages[s], s.shape, s.dtype) for name, s in step.state.items()}
             news = _News(replace(step, state={}), state)
         if self._forgotten:
             news = news or _News()
@@ -157,17 +169,21 @@ class HelpedTeam(_Member):
             self.comm.broadcast_object(news)
         return inbox
 
-    @contextlib.contextmanager
-    def _share_of_cores(self) -> Iterator[None]:
-        """Only during a step: between steps the script may use every core."""
-        before = [(blas, blas.get_num_threads()) for blas in self._blas if self._threads]
-        for blas, _ in before:
-            blas.set_num_threads(self._threads)
-        try:
-            yield
-        finally:
-            for blas, threads in before:
-                blas.set_num_threads(threads)
+    def _collector(
+        self, storage: Storage, parts: list[np.ndarray], placement: Sharded
+    ) -> Callable[[], np.ndarray]:
+        gather, number = super()._collector(storage, parts, placement), self._storages[storage]
+
+        def collect() -> np.ndarray:
+            if not self.is_open:
+                raise RuntimeError(
+                    "Helper processes held part of the optimizer's state (ReduceStrategy.Reduce), "
+                    "and have ended. Create the optimizer again."
+                )
+            self.comm._meet("an order", _ORDER.pack(number, False))
+            return gather()
+
+        return collect
 
     def close(self) -> None:
         if self.is_open and os.getpid() == self.owner:
@@ -183,23 +199,27 @@ class _Helper(_Member):
     def __init__(self, comm: Communicator) -> None:
         super().__init__(comm)
         self._steps: dict[int, tuple[Step, _Inbox]] = {}
-        self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+        self._storages: dict[int, Storage] = {}
 
     def obey(self) -> None:
+        """An order names a step to run, or scattered state to hand back."""
         number, has_news = _ORDER.unpack(self.comm._meet("an order", bytes(_ORDER.size))[0])
         if has_news:
             self._learn(number, self.comm.broadcast_object(_News()))
+        if number in self._storages:
+            self._storages[number].read()
+            return
         with contextlib.suppress(DataError):  # the script reports it
             self._take_part(*self._steps[number], {})
 
     def _learn(self, number: int, news: _News) -> None:
         if step := news.step:
             for name, (key, shape, dtype) in news.state.items():
-                blank = Storage(np.broadcast_to(np.zeros((), dtype), shape))
-                step.state[name] = self._storages.setdefault(key, blank)
+                step.state[name] = self._storages.setdefault(key, Storage.blank(shape, dtype))
             self._steps[number] = step, _Inbox(step, self._inboxes)
         for forgotten in news.forgotten:
-            del self._steps[forgotten]
+            self._steps.pop(forgotten, None)
+            self._storages.pop(forgotten, None)
 
 
 def serve() -> None:

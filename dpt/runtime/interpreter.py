@@ -6,20 +6,23 @@ import numpy as np
 
 from dpt.ir.program import Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
+from dpt.runtime.feeds import Feed
+from dpt.runtime.sizes import Sizes
 
 
 def interpret(
-    program: Program, feeds: Mapping[str, np.ndarray], load: Callable[[str], np.ndarray]
+    program: Program, feeds: Mapping[str, Feed], load: Callable[[str], np.ndarray]
 ) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
     """The fetches, and the state to store. Nothing is written, so a failure changes nothing."""
     last_reader = {value: operation for operation in program for value in operation.inputs}
     arrays: dict[Value, np.ndarray] = {}
-    fetched, stored = [], {}
+    sizes, fetched, stored = Sizes(), [], {}
     for operation in program:
         op, attrs = operation.op, operation.attrs
         inputs = [arrays[value] for value in operation.inputs]
         if op is FEED:
-            arrays[operation.output] = np.asarray(feeds[attrs["name"]], operation.output.dtype)
+            rows = sizes.feed(operation, feeds)
+            arrays[operation.output] = np.asarray(rows, operation.output.dtype)
         elif op is LOAD:
             arrays[operation.output] = load(attrs["name"])
         elif op is STORE:
@@ -27,7 +30,7 @@ def interpret(
         elif op is FETCH:
             fetched.append(np.array(inputs[0], order="C"))
         else:
-            arrays[operation.output] = op.evaluate(inputs, attrs, operation.output.dtype)
+            arrays[operation.output] = sizes.evaluate(operation, inputs)
         for value in operation.inputs:
             if last_reader[value] is operation:
                 arrays.pop(value, None)

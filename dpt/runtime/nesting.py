@@ -6,12 +6,16 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
+from dpt.tensor.ragged import is_ragged
+
 
 def map_leaves(function: Callable[[Any, str], Any], item: Any, path: str = "") -> Any:
     """A like structure, with each leaf replaced by `function(leaf, its path)`."""
     kind = type(item)
     if kind in (dict, OrderedDict):
         return kind((key, map_leaves(function, x, f"{path}[{key!r}]")) for key, x in item.items())
+    if is_ragged(item):
+        return function(item, path)
     if kind in (tuple, list) or is_named_tuple(item):
         parts = [map_leaves(function, x, f"{path}[{i}]") for i, x in enumerate(item)]
         return kind(*parts) if is_named_tuple(item) else kind(parts)

@@ -11,15 +11,9 @@ from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program, Value, describe
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.runtime.feeds import Dealt, Feed, full_digest
+from dpt.runtime.strategies import Options
 from dpt.tensor.storage import Storage
-
-
-@dataclass(frozen=True)
-class Options:
-    """Choices that change how a step runs, but not its result."""
-
-    bucket_bytes: int = 25 * 2**20
-    reuse_memory: bool = True
+from dpt.tensor.tensor import Tensor
 
 
 @dataclass(eq=False)
@@ -28,11 +22,30 @@ class Step:
     state: dict[str, Storage]
     dealt: dict[str, Sharded]
     """The feeds that arrive in shards."""
+    sharded_state: list[str]
     options: Options
+
+    @classmethod
+    def of(
+        cls,
+        program: Program,
+        tensors: Mapping[str, Tensor],
+        feeds: Mapping[str, Feed],
+        options: Options,
+    ) -> "Step":
+        """`tensors` has the program's state, by name."""
+        names = dict.fromkeys(operation.attrs["name"] for operation in program.of(LOAD, STORE))
+        return cls(
+            program,
+            {name: tensors[name]._storage() for name in names},
+            placements_of(feeds),
+            [n for n in names if options.shards_optimizer and tensors[n]._is_optimizer_state],
+            options,
+        )
 
     @functools.cached_property
     def feed_names(self) -> list[str]:
-        return [feed.attrs["name"] for feed in self.program.of(FEED)]
+        return list(dict.fromkeys(feed.attrs["name"] for feed in self.program.of(FEED)))
 
     @functools.cached_property
     def digest(self) -> bytes:
@@ -63,10 +76,6 @@ class Step:
         arguments += [f"{key}={item}" for key, item in attrs.items()]
         results = "".join(f" -> {describe(value)}" for value in operation.outputs)
         return f"{operation.op}({', '.join(arguments)}){results}"
-
-
-def state_names(program: Program) -> list[str]:
-    return list(dict.fromkeys(operation.attrs["name"] for operation in program.of(LOAD, STORE)))
 
 
 def placements_of(feeds: Mapping[str, Feed]) -> dict[str, Sharded]:

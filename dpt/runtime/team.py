@@ -1,19 +1,25 @@
 """The workers that run steps together, and how they start each one from the same state."""
 
+import functools
 import itertools
+import operator
 import struct
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from collectives import Communicator
-from dpt.runtime.buckets import Buckets
-from dpt.runtime.feeds import Dealt, Feed, full_digest, sampled_digest
+from dpt.ir.placement import Sharded
+from dpt.runtime.exchange import all_gather
+from dpt.runtime.feeds import Dealt, Feed, digest_of
 from dpt.runtime.plan import Plan
 from dpt.runtime.step import Step
+from dpt.runtime.workspace import Workspace, private_bytes
+from dpt.tensor.storage import Storage
 
 _OPENING = struct.Struct("8sq??")
+_AGREED_BY = operator.attrgetter("agreed_by")
 
 
 class DisagreementError(ValueError, RuntimeError):
@@ -25,19 +31,28 @@ class Team:
 
     def __init__(self, comm: Communicator) -> None:
         self.comm = comm
-        self._buckets = Buckets(comm)
-        self._plans: weakref.WeakKeyDictionary[Step, Plan] = weakref.WeakKeyDictionary()
+        self._bucket_memory = Workspace(
+            comm._allocate_shared if comm._shares_memory else private_bytes
+        )
+        self._plans: weakref.WeakKeyDictionary[Step, tuple[Plan, list[object]]]
+        self._plans = weakref.WeakKeyDictionary()
         self._compared: weakref.WeakSet[Step] = weakref.WeakSet()
 
     def plan(self, step: Step) -> Plan:
-        plan = self._plans.get(step)
-        if plan is None:
-            plan = self._plans[step] = Plan(step, self.comm, self._buckets)
-        return plan
+        return self._prepared(step)[0]
+
+    def _prepared(self, step: Step) -> tuple[Plan, list[object]]:
+        """The plan, and the `agreed_by` that each piece of state must have for it to run."""
+        prepared = self._plans.get(step)
+        if prepared is None:
+            plan = Plan(step, self.comm, self._bucket_memory)
+            marks = [(self, plan.scattered[n]) if n in plan.scattered else self for n in step.state]
+            prepared = self._plans[step] = plan, list[object](marks)
+        return prepared
 
     def run(self, step: Step, feeds: Mapping[str, Feed]) -> list[np.ndarray]:
-        plan = self.plan(step)
-        changed = self._has_changed(step)
+        plan, marks = self._prepared(step)
+        changed = _marks_of(step) != marks
         if self.comm.size > 1:
             changed = self._agree(step, feeds, changed)
         if changed:
@@ -45,51 +60,106 @@ class Team:
         plan.load(feeds)
         return plan.run()
 
+    # State: a step starts from rank 0's.
+
     def _has_changed(self, step: Step) -> bool:
         """Whether anything but this team's steps has written the state since they last did."""
-        return any(storage.agreed_by is not self for storage in step.state.values())
+        return _marks_of(step) != self._prepared(step)[1]
 
     def _share_state(self, step: Step) -> None:
-        """Give every worker rank 0's copy of whatever changed on any of them."""
-        storages = step.state.values()
-        changed = np.array([storage.agreed_by is not self for storage in storages], np.uint8)
-        self.comm.all_reduce(changed, "max")
-        for storage in itertools.compress(storages, changed):
-            self.comm.broadcast(storage.buffer())
-            storage.changed()
+        plan, marks = self._prepared(step)
+        for name, mark in itertools.compress(
+            zip(step.state, marks, strict=True),
+            self._find_changed(list(step.state.values()), marks),
+        ):
+            if name in plan.scattered:
+                self._scatter(step.state[name], plan.scattered[name], plan.division.own_shards)
+            else:
+                self._broadcast(step.state[name])
+            step.state[name].agreed_by = mark
+
+    def read(self, storage: Storage) -> np.ndarray:
+        """Rank 0's value. All workers must call this."""
+        if self._find_changed([storage], [self])[0]:
+            self._broadcast(storage)
             storage.agreed_by = self
+        return storage.read()
+
+    def write(self, storage: Storage, array: np.ndarray) -> None:
+        """Set a value that all workers have computed alike."""
+        storage.write(array)
+        storage.buffer()
+        storage.agreed_by = self
+
+    def _find_changed(self, storages: list[Storage], marks: Sequence[object]) -> list[bool]:
+        """Which differ from their mark on any worker. Rank 0 is left able to read those alone."""
+        is_first = self.comm.rank == 0
+        flags = np.array(
+            [
+                [storage.agreed_by != mark, is_first and storage.collect is not None]
+                for storage, mark in zip(storages, marks, strict=True)
+            ],
+            np.uint8,
+        )
+        self.comm.all_reduce(flags, "max")
+        for storage, (is_changed, is_scattered) in zip(storages, flags, strict=True):
+            if is_changed and is_scattered:
+                storage.read()
+            elif is_changed and storage.collect:
+                storage.write(Storage.blank(storage.shape, storage.dtype).read())
+        return [bool(is_changed) for is_changed, _ in flags]
+
+    def _broadcast(self, storage: Storage) -> None:
+        self.comm.broadcast(storage.buffer())
+        storage.changed()
+
+    def _scatter(self, storage: Storage, placement: Sharded, shards: range) -> None:
+        whole = storage.read() if self.comm.rank == 0 else np.empty(storage.shape, storage.dtype)
+        self.comm.broadcast(whole)
+        parts = [storage.part((placement, shard)).buffer() for shard in shards]
+        for shard, part in zip(shards, parts, strict=True):
+            part[...] = whole[(slice(None),) * placement.axis + (placement.span(shard),)]
+        storage.write(whole)  # so that a whole buffer, if there is one, is known to be behind
+        storage.changed()
+        storage.collect = self._collector(storage, parts, placement)
+
+    def _collector(
+        self, storage: Storage, parts: list[np.ndarray], placement: Sharded
+    ) -> Callable[[], np.ndarray]:
+        return functools.partial(all_gather, self.comm, parts, placement)
+
+    # Programs and inputs: all workers must bring the same.
 
     def _agree(self, step: Step, feeds: Mapping[str, Feed], changed: bool) -> bool:
-        """Check that all workers bring the same step and batch. True if any one's state changed."""
-        digests = _digests(step, feeds, fully=False)
-        opening = _OPENING.pack(step.digest, hash(digests), step not in self._compared, changed)
+        """True if any worker's state has changed."""
+        is_compared = step in self._compared
+        digests = _digests(step.feed_names, feeds, fully=False)
+        opening = _OPENING.pack(step.digest, hash(digests), not is_compared, changed)
         notes = self.comm._meet("a step", opening)
-        if step in self._compared and notes.count(opening) == len(notes):
+        if is_compared and notes.count(opening) == len(notes):
             return changed
         programs, batches, is_new, has_changed = zip(*map(_OPENING.unpack, notes), strict=True)
         if len(set(programs)) > 1:
             raise _different_programs(self.comm.all_gather_object(step.outline()))
-        if len(set(batches)) > 1:
-            self._compare_feeds(step, feeds, digests)
-        if any(is_new):
-            self._compare_feeds(step, feeds, _digests(step, feeds, fully=True))
+        if len(set(batches)) > 1 or any(is_new):
+            self.compare_feeds(step.feed_names, feeds, fully=True)
             self._compared.add(step)
         return any(has_changed)
 
-    def _compare_feeds(
-        self, step: Step, feeds: Mapping[str, Feed], digests: tuple[int, ...]
-    ) -> None:
-        by_rank = self.comm.all_gather_object(digests)
+    def compare_feeds(self, names: list[str], feeds: Mapping[str, Feed], fully: bool) -> None:
+        by_rank = self.comm.all_gather_object(_digests(names, feeds, fully))
         for rank, theirs in enumerate(by_rank):
-            for name, expected, found in zip(step.feed_names, by_rank[0], theirs, strict=True):
+            for name, expected, found in zip(names, by_rank[0], theirs, strict=True):
                 if found != expected:
                     raise _different_feeds(name, rank, isinstance(feeds[name], Dealt))
 
 
-def _digests(step: Step, feeds: Mapping[str, Feed], fully: bool) -> tuple[int, ...]:
-    digest = full_digest if fully else sampled_digest
-    used = map(feeds.__getitem__, step.feed_names)
-    return tuple([feed.digest() if isinstance(feed, Dealt) else digest(feed) for feed in used])
+def _marks_of(step: Step) -> list[object]:
+    return list(map(_AGREED_BY, step.state.values()))
+
+
+def _digests(names: list[str], feeds: Mapping[str, Feed], fully: bool) -> tuple[int, ...]:
+    return tuple([digest_of(feeds[name], fully) for name in names])
 
 
 def _different_feeds(name: str, rank: int, from_loader: bool) -> DisagreementError:

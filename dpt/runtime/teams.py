@@ -3,7 +3,8 @@
 import functools
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from dpt.runtime.step import Step
 from dpt.runtime.team import Team
 from launch import cores
 
+T = TypeVar("T")
+
 _helped: dict[int, HelpedTeam] = {}
 _one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
 
@@ -25,12 +28,21 @@ def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) 
         return current_team(workers).run(step, feeds)
 
 
-def report(step: Step | None, workers: int | None = None) -> str:
-    """Print, and return, what the step sends between workers."""
-    if step is None:
+def run_alone_or_launched(run: Callable[[Team], T]) -> T:
+    """For work that cannot be sent to helpers."""
+    with _one_step_at_a_time:
+        return run(_world())
+
+
+def report(step: Step, workers: int | None = None) -> str:
+    """What the step sends between workers."""
+    return current_team(workers).plan(step).report
+
+
+def show(explanation: Callable[[], str] | None) -> str:
+    if explanation is None:
         raise RuntimeError("There is nothing to explain yet: run the step once first.")
-    text = current_team(workers).plan(step).report
-    print(text)
+    print(text := explanation())
     return text
 
 

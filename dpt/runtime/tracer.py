@@ -3,10 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dpt.ir.op import Type
 from dpt.ir.program import Value
 from dpt.ir.structural import FEED, FETCH
+from dpt.runtime.feeds import Feed
+from dpt.tensor import dtypes
 from dpt.tensor.mode import mode, user_line
+from dpt.tensor.ragged import Ragged
 from dpt.tensor.recorder import Recorder
 from dpt.tensor.storage import Source, Storage
 from dpt.tensor.tensor import Firmness, Tensor
@@ -23,6 +28,12 @@ def untraceable(what: str, remedy: str) -> TraceError:
     )
 
 
+def gradient_of(tensor: Tensor) -> np.ndarray:
+    """What has accumulated outside the step."""
+    assert tensor._grad is not None
+    return tensor._grad._data.read()  # type: ignore[union-attr]
+
+
 class Tracer(Recorder):
     is_step = True
 
@@ -34,12 +45,19 @@ class Tracer(Recorder):
         """Fields of outside tensors that the body set, as it left them."""
         self.gradient_feeds: dict[str, Tensor] = {}
         """Outside tensors whose accumulated gradient is an input."""
+        self.feeds: dict[str, Feed] = {}
         self._gradients: dict[Tensor, Tensor] = {}
         self._fetches: dict[Value, int] = {}
 
-    def feed(self, name: str, kind: Type, firmness: Firmness, rows: bool) -> Tensor:
-        value = self.record(FEED, (), {"name": name, "rows": rows}, kind, name)
-        return Tensor(value, firmness)
+    def feed(self, name: str, feed: Feed, firmness: Firmness, rows: bool) -> Tensor:
+        self.feeds[name], dtype = feed, dtypes.as_dtype(feed.dtype)
+        if isinstance(feed, Ragged):
+            values = self.record_ragged(name, feed.shape[0], feed.shape[1:], dtype)
+            tokens = Tensor(values[0], firmness)
+            tokens._lengths = Tensor(values[1])
+            return tokens
+        attrs = {"name": name, "rows": rows}
+        return Tensor(self.record(FEED, (), attrs, Type(feed.shape, dtype), name), firmness)
 
     def fetch(self, tensor: Tensor) -> int:
         """Make the tensor a result of the step, and return its position among them."""
@@ -67,13 +85,14 @@ class Tracer(Recorder):
     def _gradient_feed(self, tensor: Tensor) -> Tensor:
         if tensor not in self._gradients:
             name = self.fresh_name(f"{tensor.name}@GRAD")
-            kind = Type(tensor.dims, tensor.dtype)
-            self._gradients[tensor] = self.feed(name, kind, Firmness.TENSOR, rows=False)
+            self._gradients[tensor] = self.feed(
+                name, gradient_of(tensor), Firmness.TENSOR, rows=False
+            )
             self.gradient_feeds[name] = tensor
             self.written[id(tensor), "_grad"] = tensor, self._gradients[tensor]
         return self._gradients[tensor]
 
-    def check_readable(self, tensor: Tensor) -> None:
+    def elements_of(self, tensor: Tensor) -> np.ndarray:
         raise untraceable(
             "Python needs the elements of a tensor here",
             "Choose with dpt.where, and return whatever should be printed or kept.",

@@ -8,8 +8,6 @@ import numpy as np
 
 from dpt.tensor.storage import aligned_empty
 
-_PAGE = 4096
-
 
 class Tenant(Protocol):
     def evict(self) -> None:
@@ -21,19 +19,17 @@ def private_bytes(count: int) -> np.ndarray:
 
 
 class Workspace:
-    def __init__(self, allocate: Callable[[int], np.ndarray] = private_bytes, slots: int = 1):
+    def __init__(self, allocate: Callable[[int], np.ndarray] = private_bytes) -> None:
         self._allocate = allocate
-        self._slots = np.empty((slots, 0), np.uint8)
+        self._bytes = np.empty(0, np.uint8)
         self._tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
 
     def reserve(self, nbytes: int, tenant: Tenant) -> np.ndarray:
-        """Bytes of shape (slots, at least `nbytes`), valid until the tenant is evicted."""
-        slots, capacity = self._slots.shape
-        if nbytes > capacity:
+        """So many bytes, valid until the tenant is evicted."""
+        if nbytes > len(self._bytes):
             for other in list(self._tenants):
                 other.evict()
             # Pages cost nothing until they are touched, so growing in big steps is free.
-            capacity = -(-max(nbytes, 2 * capacity) // _PAGE) * _PAGE
-            self._slots = self._allocate(slots * capacity).reshape(slots, capacity)
+            self._bytes = self._allocate(max(nbytes, 2 * len(self._bytes)))
         self._tenants.add(tenant)
-        return self._slots
+        return self._bytes[:nbytes]

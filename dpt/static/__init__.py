@@ -1,6 +1,7 @@
 """Static programs: build once with `enable_static`, then run with an Executor."""
 
 from dpt.nn.parameters import create_parameter
+from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy
 from dpt.static import nn
 from dpt.static.compiled import CompiledProgram, cpu_places
 from dpt.static.executor import Executor
@@ -16,7 +17,9 @@ from dpt.static.program import (
 from dpt.tensor.scope import Scope, global_scope, scope_guard
 
 __all__ = [
+    "BuildStrategy",
     "CompiledProgram",
+    "ExecutionStrategy",
     "Executor",
     "Program",
     "Scope",

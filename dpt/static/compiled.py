@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from dpt.places import CPUPlace
 from dpt.runtime.data_parallel import MOST_TRACES
-from dpt.runtime.step import Options, Step, placements_of, state_names
-from dpt.runtime.teams import report, run_step
+from dpt.runtime.step import Step, placements_of
+from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
+from dpt.runtime.teams import report, run_step, show
 from dpt.static.program import Program
 from dpt.static.request import Request
 from dpt.tensor.scope import global_scope
@@ -18,15 +20,21 @@ from launch import cores
 
 
 class CompiledProgram:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, build_strategy: BuildStrategy | None = None) -> None:
         if not isinstance(program, Program):
             raise TypeError(f"CompiledProgram takes a Program, not {type(program).__name__}.")
         self._program = program
+        self._build_strategy = build_strategy
+        self._options = Options.of(build_strategy)
         self._workers: int | None = None
         self._steps: OrderedDict[Hashable, Step] = OrderedDict()
 
     def with_data_parallel(
-        self, loss_name: str | None = None, *, places: Sequence[CPUPlace] | None = None
+        self,
+        loss_name: str | None = None,
+        build_strategy: BuildStrategy | None = None,
+        exec_strategy: ExecutionStrategy | None = None,
+        places: Sequence[CPUPlace] | None = None,
     ) -> CompiledProgram:
         """Use one worker for each of `places` and not CPU_NUM. A launcher overrides both.
 
@@ -35,13 +43,16 @@ class CompiledProgram:
         """
         if loss_name is not None:
             self._program.block(0).var(loss_name)
+        self._options = Options.of(build_strategy or self._build_strategy, exec_strategy)
+        self._steps.clear()
         if places is not None:
             self._workers = cores.parse_worker_count(str(len(places)), "The length of places")
         return self
 
     def explain(self) -> str:
         """Print, and return, each collective of the latest run with its cause, size and line."""
-        return report(next(reversed(self._steps.values()), None), self._workers)
+        latest = next(reversed(self._steps.values()), None)
+        return show(functools.partial(report, latest, self._workers) if latest else None)
 
     def _run(self, request: Request) -> list[np.ndarray]:
         recorder, dealt = request.recorder, placements_of(request.feeds)
@@ -51,9 +62,9 @@ class CompiledProgram:
         if step is None or any(
             recorder.state[n]._storage() is not s for n, s in step.state.items()
         ):
-            program = request.program()
-            state = {name: recorder.state[name]._storage() for name in state_names(program)}
-            step = self._steps[key] = Step(program, state, dealt, Options())
+            options = self._options.in_this_process()
+            step = Step.of(request.program(), recorder.state, request.feeds, options)
+            self._steps[key] = step
             if len(self._steps) > MOST_TRACES:
                 self._steps.popitem(last=False)
         self._steps.move_to_end(key)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from dpt.places import CPUPlace, place_of
-from dpt.runtime.feeds import Dealt
 from dpt.runtime.interpreter import interpret
 from dpt.static.compiled import CompiledProgram
 from dpt.static.program import Program, default_main_program
@@ -57,8 +56,9 @@ class Executor:
 
 def _run(request: Request) -> list[np.ndarray]:
     state = request.recorder.state
-    feeds = {name: x.read() if isinstance(x, Dealt) else x for name, x in request.feeds.items()}
-    fetched, stored = interpret(request.program(), feeds, lambda n: state[n]._storage().read())
+    fetched, stored = interpret(
+        request.program(), request.feeds, lambda n: state[n]._storage().read()
+    )
     for name, array in stored.items():
         if isinstance(data := state[name]._data, Scoped):
             data.store(global_scope(), array)

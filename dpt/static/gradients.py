@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from dpt.autodiff.reverse import backpropagate, grad, is_trainable_leaf
+from dpt.ops.embedding import RowGradient
 from dpt.static.program import alias, static_recorder
 from dpt.tensor.tensor import Node, Tensor, TensorLike
 
@@ -36,7 +37,7 @@ def append_backward(
         )
     named = {name_of(vertex): alias(g, f"{name_of(vertex)}@GRAD") for vertex, g in found.items()}
     return [
-        (x, named[x.name])
+        (x, found[x] if isinstance(found[x], RowGradient) else named[x.name])
         for x in recorder.state.values()
         if x in found and (chosen is None or x.name in chosen)
     ]

@@ -4,16 +4,19 @@ import functools
 import math
 from collections.abc import Sequence
 
+from numpy.typing import DTypeLike
+
 from dpt import unique_name
 from dpt.nn import functional
 from dpt.nn.parameters import ParamAttr, ParamAttrLike, new_parameter
 from dpt.ops.arithmetic import add
 from dpt.ops.axes import one_axis
+from dpt.ops.sequences import sequence_pool
 from dpt.ops.shapes import flatten
 from dpt.static.program import static_recorder
 from dpt.tensor.tensor import Tensor
 
-__all__ = ["fc"]
+__all__ = ["embedding", "fc", "sequence_pool"]
 
 
 def fc(
@@ -52,3 +55,19 @@ def fc(
         attr = ParamAttr._of(bias_attr)
         result = result + new_parameter(f"{layer}.b", [size], result.dtype, attr, is_bias=True)
     return getattr(functional, activation)(result) if activation else result
+
+
+def embedding(
+    input: Tensor,
+    size: Sequence[int],
+    is_sparse: bool = False,
+    *,
+    padding_idx: int | None = None,
+    param_attr: ParamAttrLike = None,
+    dtype: DTypeLike = "float32",
+) -> Tensor:
+    """Look ids up in a new table of `size`, [rows, width]. See `nn.functional.embedding`."""
+    static_recorder("static.nn.embedding")
+    stem = f"{unique_name.generate('embedding')}.w"
+    table = new_parameter(stem, size, dtype, ParamAttr._of(param_attr))
+    return functional.embedding(input, table, padding_idx, is_sparse)

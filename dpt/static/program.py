@@ -132,8 +132,13 @@ def static_recorder(caller: str) -> StaticRecorder:
     return mode.recorder
 
 
-def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None) -> Tensor:
-    """An input of the program. A size of -1 or None is taken from each feed."""
+def data(
+    name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0
+) -> Tensor:
+    """An input of the program. A size of -1 or None is taken from each feed.
+
+    With `lod_level=1` it is ragged: it is fed a list of arrays, and its rows are all their tokens.
+    """
     recorder = static_recorder("static.data")
     if name in recorder.latest:
         raise ValueError(f"The program already has a variable named {name!r}.")
@@ -141,6 +146,16 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None)
         raise ValueError(f"The input {name!r} has shape {list(shape)}; a size that varies is -1.")
     dims = [Symbol(f"{name}.{axis}") if d in (-1, None) else d for axis, d in enumerate(shape)]
     kind = Type(as_shape(dims), dtypes.as_dtype(dtype))
+    if lod_level not in (0, 1) or (lod_level and not (dims and isinstance(dims[0], Symbol))):
+        raise ValueError(f"{name!r}: lod_level must be 0, or 1 with a shape that begins with -1.")
+    if lod_level:
+        samples = recorder.ragged[name] = Symbol(f"{name}.samples")
+        recorder.feeds[name], lengths = recorder.record_ragged(
+            name, samples, kind.shape[1:], kind.dtype
+        )
+        tokens = Tensor(recorder.feeds[name])
+        tokens._lengths = Tensor(lengths)
+        return tokens
     recorder.feeds[name] = recorder.record(FEED, (), {"name": name, "rows": True}, kind, name)
     return Tensor(recorder.feeds[name])
 

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dpt.ir.dims import Symbol
 from dpt.ir.op import Type
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import LOAD, STORE
@@ -24,6 +25,8 @@ class StaticRecorder(Recorder):
         self._training: set[Operation] = set()
         self.is_startup = False
         self.feeds: dict[str, Value] = {}
+        self.ragged: dict[str, Symbol] = {}
+        """The ragged feeds, each with its number of samples."""
         self.stopped: set[Node] = set()
         """Results with `stop_gradient` set, which also holds for the ops that used them before."""
 
@@ -46,7 +49,7 @@ class StaticRecorder(Recorder):
         if field == "_stop_gradient" and isinstance(tensor._origin, Node):
             (self.stopped.add if content else self.stopped.discard)(tensor._origin)
 
-    def check_readable(self, tensor: Tensor) -> None:
+    def elements_of(self, tensor: Tensor) -> None:
         if isinstance(tensor._data, Value):
             raise TypeError(
                 f"{tensor.name!r} is a variable of a static program and has no elements yet. "

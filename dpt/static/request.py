@@ -10,8 +10,9 @@ from dpt.compiler.specialize import prune, specialize
 from dpt.ir import program as ir
 from dpt.ir.dims import Symbol, may_equal
 from dpt.ir.structural import FEED, FETCH
-from dpt.runtime.feeds import Feed, feed_of
+from dpt.runtime.feeds import Dealt, Feed, feed_of
 from dpt.static.recorder import StaticRecorder
+from dpt.tensor.ragged import Ragged
 from dpt.tensor.scope import Scoped
 from dpt.tensor.tensor import Tensor
 
@@ -65,15 +66,24 @@ class Request:
             )
         is_tensor = isinstance(item, Tensor) and not isinstance(item._data, ir.Value)
         try:
-            feed = feed_of(item._data) if is_tensor else np.asarray(item)
+            if is_tensor:
+                feed = feed_of(item)
+            else:
+                feed = Ragged.of(item) if name in self.recorder.ragged else np.asarray(item)
         except (TypeError, ValueError, RuntimeError) as error:
             if is_tensor:
                 raise
-            raise ValueError(f"Feed the input {name!r} a rectangular array. {error}") from None
+            wanted = "a list of arrays" if name in self.recorder.ragged else "a rectangular array"
+            raise ValueError(f"Feed the input {name!r} {wanted}. {error}") from None
+        if name in self.recorder.ragged:
+            feed = _shaped(name, feed, declared)
+        elif isinstance(feed, Ragged):
+            raise ValueError(f"The input {name!r} was fed a ragged batch; declare it lod_level=1.")
         are_integers = feed.dtype.kind in "iu" and declared.dtype.kind in "iu"
         if are_integers and not np.can_cast(feed.dtype, declared.dtype):
             # All rows, so that the workers refuse a batch together.
-            numbers = feed if isinstance(feed, np.ndarray) else feed.read()
+            numbers = feed.read() if isinstance(feed, Dealt) else feed
+            numbers = numbers.tokens if isinstance(numbers, Ragged) else numbers
             if (lost := numbers[numbers.astype(declared.dtype) != numbers]).size:
                 raise ValueError(
                     f"The input {name!r} was declared {declared.dtype}, which cannot hold "
@@ -98,7 +108,10 @@ class Request:
                     f"The input {name!r} was declared {declared.dtype}, but was fed {array.dtype}. "
                     f"If no information is lost, convert it with astype({declared.dtype.name!r})."
                 )
-            for dim, size in zip(declared.shape, array.shape, strict=True):
+            # A ragged feed binds its number of samples. Its tokens are counted at each run.
+            samples = self.recorder.ragged.get(name)
+            dims = (samples, *declared.shape[1:]) if samples else declared.shape
+            for dim, size in zip(dims, array.shape, strict=True):
                 if isinstance(dim, Symbol):
                     sizes[dim] = size
         return sizes
@@ -120,3 +133,13 @@ class Request:
             similar = difflib.get_close_matches(variable, self.recorder.latest, 1)
             remedy = f" Did you mean {similar[0]!r}?" if similar else " print(program) lists them."
         raise ValueError(f"The program has no variable named {variable!r} to fetch.{remedy}")
+
+
+def _shaped(name: str, feed: Feed, declared: ir.Value) -> Ragged:
+    """A bare id fits a token of shape [1], and no tokens fit any shape and type."""
+    if not isinstance(feed, Ragged):
+        raise ValueError(f"The input {name!r} is ragged: feed it a list of arrays, one a sample.")
+    if not feed.tokens.size:
+        return Ragged(np.empty((0, *declared.sizes[1:]), declared.dtype), feed.lengths)
+    is_bare = feed.tokens.ndim == 1 and declared.shape[1:] == (1,)
+    return Ragged(feed.tokens[:, np.newaxis], feed.lengths) if is_bare else feed

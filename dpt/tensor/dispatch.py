@@ -10,6 +10,7 @@ from dpt.ir.program import Value
 from dpt.ir.structural import CONSTANT
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode, user_line
+from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Firmness, Node, Tensor, TensorLike
@@ -27,6 +28,9 @@ def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
     else:
         data = op.evaluate(operands, attrs, kind.dtype)
     result = Tensor(data, _firmness(inputs, kind.dtype))
+    for x in inputs:
+        if x._lengths is not None and x.dims[:1] == result.dims[:1]:
+            result._lengths = x._lengths
 
     if mode.grad_enabled and op.gradients and kind.dtype.kind == "f":
         parents = tuple(
@@ -65,6 +69,11 @@ def constant(values: Any, dtype: DType, firmness: Firmness = Firmness.TENSOR) ->
 def as_tensor(x: TensorLike) -> Tensor:
     if isinstance(x, Tensor):
         return x
+    if is_ragged(x):
+        ragged = Ragged.of(x)
+        tokens = as_tensor(ragged.tokens)
+        tokens._lengths = constant(ragged.lengths, dtypes.int64)
+        return tokens
     array = np.asarray(x)
     firmness = Firmness.ARRAY if array.ndim or isinstance(x, np.ndarray) else Firmness.NUMBER
     return constant(array, dtypes.as_dtype(array.dtype), firmness)

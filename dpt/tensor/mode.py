@@ -60,3 +60,8 @@ def user_line() -> str:
     while frame and frame.f_code.co_filename.startswith((PACKAGE_FOLDER, contextlib.__file__)):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def can_read() -> bool:
+    """Whether Python may look at the elements of what it computes."""
+    return mode.recorder is None or mode.recorder.can_read

@@ -6,9 +6,12 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dpt.ir.op import Op, Type
+import numpy as np
+
+from dpt.ir.dims import Dim, Shape, Symbol
+from dpt.ir.op import DType, Op, Type
 from dpt.ir.program import Program, Value
-from dpt.ir.structural import LOAD, STORE
+from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.tensor.mode import user_line
 
 if TYPE_CHECKING:
@@ -24,6 +27,7 @@ FOREIGN_TENSOR = (
 class Recorder(abc.ABC):
     is_step = False
     """True if the code being recorded is a step's body, all of which must happen at each run."""
+    can_read = False
 
     def __init__(self) -> None:
         self.program = Program()
@@ -49,6 +53,18 @@ class Recorder(abc.ABC):
         self.values.add(value)
         self.latest[value.name] = value
         return value
+
+    def record_ragged(
+        self, name: str, samples: Dim, token: Shape, dtype: DType
+    ) -> tuple[Value, Value]:
+        """The tokens and the lengths of a ragged input."""
+        count = Symbol(f"{name}.tokens")
+        attrs = {"name": name, "rows": True, "samples": samples, "tokens": count}
+        tokens, lengths = Type((count, *token), dtype), Type((samples,), np.dtype(np.int64))
+        return (
+            self.record(FEED, (), {**attrs, "part": "tokens"}, tokens, name),
+            self.record(FEED, (), {**attrs, "part": "lengths"}, lengths, f"{name}.lengths"),
+        )
 
     def fresh_name(self, stem: str) -> str:
         return f"{stem}_{len(self.values)}"
@@ -81,8 +97,8 @@ class Recorder(abc.ABC):
         setattr(tensor, field, content)
 
     @abc.abstractmethod
-    def check_readable(self, tensor: Tensor) -> None:
-        """Raise if Python may not look at the tensor's elements now."""
+    def elements_of(self, tensor: Tensor) -> np.ndarray | None:
+        """None if they are the tensor's own. Raises if Python may not look at them now."""
 
     @abc.abstractmethod
     def new_state(self, name: str, kind: Type, initial: Callable[[], Tensor]) -> Source:

@@ -1,7 +1,8 @@
 """Where the elements of a tensor are kept between ops."""
 
 import math
-from typing import Protocol
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,36 +27,51 @@ class Storage:
     it, so nothing that a user holds is overwritten by a later step.
     """
 
-    __slots__ = ("__weakref__", "_buffer", "_snapshot", "_stale", "agreed_by", "dtype", "shape")
+    agreed_by: object = None
+    """The group of workers, and the layout, in which all are known to hold this same value."""
+    collect: Callable[[], np.ndarray] | None = None
+    """While the value is scattered in the workers' parts, the way to get it back."""
+    _buffer: np.ndarray | None = None
+    _parts: dict[Hashable, "Storage"] | None = None
 
     def __init__(self, array: np.ndarray) -> None:
         self.shape, self.dtype = array.shape, array.dtype
-        self._buffer: np.ndarray | None = None
-        self._snapshot: np.ndarray | None = None
-        self.write(array)
+        self._snapshot: np.ndarray | None = array
+        self._stale = True
+
+    @classmethod
+    def blank(cls, shape: tuple[int, ...], dtype: DType) -> "Storage":
+        return cls(np.broadcast_to(np.zeros((), dtype), shape))
 
     def read(self) -> np.ndarray:
+        if self.collect:
+            self.write(self.collect())
         if self._snapshot is None:
             self._snapshot = self.buffer().copy()
         return self._snapshot
 
     def write(self, array: np.ndarray) -> None:
-        self._snapshot = array
-        self._stale = True
-        self.agreed_by: object = None
-        """The group of workers that is known to hold this same value."""
+        self._snapshot, self._stale = array, True
+        self.agreed_by = self.collect = None
 
     def buffer(self) -> np.ndarray:
         """The current value, for a step to use. Call `changed` before writing to it."""
         if self._buffer is None:
             self._buffer = aligned_empty(self.shape, self.dtype)
         if self._stale:
-            self._buffer[...] = self._snapshot
+            self._buffer[...] = self.read()
             self._stale = False
         return self._buffer
 
     def changed(self) -> None:
         self._snapshot = None
+
+    def part(self, key: Hashable, shape: tuple[Any, ...] = ()) -> "Storage":
+        """Where this worker keeps one shard of the value while it is scattered."""
+        self._parts = self._parts or {}
+        if key not in self._parts:
+            self._parts[key] = Storage.blank(shape, self.dtype)
+        return self._parts[key]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> np.ndarray:

@@ -13,7 +13,7 @@ from dpt import unique_name
 from dpt.ir.dims import Shape, product
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Value
-from dpt.tensor.mode import mode
+from dpt.tensor.mode import can_read, mode
 from dpt.tensor.recorder import FOREIGN_TENSOR
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.storage import Source, Storage
@@ -57,6 +57,9 @@ class Tensor:
     _stop_gradient = True
     _grad: Tensor | None = None
     _had_grad = False
+    _lengths: Tensor | None = None
+    """If its rows are the tokens of a ragged batch, how many each sample has."""
+    _is_optimizer_state = False
 
     def __init__(self, data: Source | Value | np.ndarray, firmness: Firmness = Firmness.TENSOR):
         """Takes `data` over without a copy. Users call `to_tensor`."""
@@ -132,7 +135,7 @@ class Tensor:
         return np.array(self._read(), order="C")
 
     def item(self) -> Any:
-        if self.size != 1 and not isinstance(self._data, Value):
+        if self.size != 1 and (not isinstance(self._data, Value) or can_read()):
             raise ValueError(f"A tensor of shape {self.shape} is not one number; reduce it first.")
         return self._read().item()
 
@@ -140,8 +143,8 @@ class Tensor:
         return self._read().tolist()
 
     def _read(self) -> np.ndarray:
-        if mode.recorder:
-            mode.recorder.check_readable(self)
+        if mode.recorder and (elements := mode.recorder.elements_of(self)) is not None:
+            return elements
         if isinstance(self._data, Value):
             raise RuntimeError(f"Tensor {self.name!r} has no elements: it {FOREIGN_TENSOR}")
         return self._data.read()

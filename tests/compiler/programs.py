@@ -3,6 +3,7 @@
 import numpy as np
 
 import dpt
+from dpt.compiler.division import Division
 from dpt.compiler.pipeline import Target, passes
 from dpt.static.request import Request
 
@@ -16,7 +17,13 @@ def whole_program(build, **feeds):
 
 
 def stages(program, shards, shard=0, bucket_bytes=2**30, sums_on_read=False):
-    return dict(passes(program, {}, Target(shard, shards, bucket_bytes, True, sums_on_read)))
+    return dict(
+        passes(
+            program,
+            {},
+            Target(Division(shards, range(shard, shard + 1)), bucket_bytes, True, sums_on_read),
+        )
+    )
 
 
 def classifier(rows, penalty=0.0):

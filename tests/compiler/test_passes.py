@@ -3,7 +3,7 @@ import pytest
 
 import dpt
 from dpt.compiler.memory import plan_memory
-from dpt.compiler.schedule import can_fail
+from dpt.compiler.schedule import is_joint
 from dpt.ir.placement import Sharded
 from tests.compiler.programs import classifier, named, stages, whole_program
 
@@ -102,11 +102,11 @@ def test_the_update_of_a_parameter_is_one_loop_that_reads_the_buckets():
 
 
 @pytest.mark.parametrize("shards", [1, 2])
-def test_no_state_is_written_while_the_step_can_fail(shards):
+def test_no_state_is_written_while_the_step_is_joint(shards):
     local = stages(classifier(7), shards)["localize"]
     state = plan_memory(local, reuse=True).state
     writers = [i for i, x in enumerate(local) if x.type != "load" and state.keys() & x.outputs]
-    assert min(writers) > max(i for i, operation in enumerate(local) if can_fail(operation))
+    assert min(writers) > max(i for i, operation in enumerate(local) if is_joint(operation))
 
 
 def test_buffers_are_reused():

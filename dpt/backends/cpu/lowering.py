@@ -2,21 +2,32 @@
 
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from dpt.backends.cpu.bags import bag_call
 from dpt.backends.cpu.calls import NativeCall, Summed, chain, loop_call
 from dpt.backends.cpu.codegen import LoopSource, loop_source
 from dpt.backends.cpu.kernels import driver, load_kernels
 from dpt.backends.cpu.products import product_call
-from dpt.compiler.fuse import reduction_of
+from dpt.compiler.fuse import MOST_AXES, reduction_of
+from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED
 from dpt.ops.linalg import MATMUL
+from dpt.ops.sequences import BAG, UNBAG
 
 Call: TypeAlias = NativeCall | Callable[[], object]
+
+_NATIVE: dict[Op, Callable[..., NativeCall | None]] = {
+    MATMUL: product_call,
+    BAG: lambda table, ids, lengths, out: bag_call(table, ids, lengths, out, is_reverse=False),
+    UNBAG: lambda pooled, ids, lengths, out: bag_call(out, ids, lengths, pooled, is_reverse=True),
+}
+_loops: weakref.WeakKeyDictionary[Program, tuple[LoopSource, object]] = weakref.WeakKeyDictionary()
 
 
 def has_loops() -> bool:
@@ -24,37 +35,52 @@ def has_loops() -> bool:
 
 
 def build_kernels(program: Program) -> None:
-    load_kernels(part for loop in program.of(FUSED) for part in loop_source(loop) if part)
+    load_kernels(part for loop in program.of(FUSED) for part in _loop_of(loop)[0] if part)
 
 
 def prepare(
-    operation: Operation, inputs: Sequence[Any], outputs: Sequence[np.ndarray], writes_state: bool
+    operation: Operation,
+    attrs: dict[str, Any],
+    inputs: Sequence[Any],
+    outputs: Sequence[np.ndarray],
+    writes_state: bool,
+    is_native: bool,
 ) -> Call:
-    if operation.op is FUSED:
-        reduction = reduction_of(operation)
-        identity = reduction.op.identity if reduction else None
+    """`attrs` are the operation's, with their symbols bound."""
+    op, out = operation.op, outputs[-1]
+    if op is FUSED:
+        source, identity = _loop_of(operation)
         # A velocity that only decays ends up denormal, which is very slow on many processors.
-        return loop_call(
-            loop_source(operation),
-            inputs,
-            outputs,
-            identity(outputs[-1].dtype) if identity else 0,
-            flushes_denormals=writes_state,
-        )
-    (out,) = outputs
-    if operation.op is MATMUL and has_loops() and (call := product_call(inputs[0], inputs[1], out)):
+        return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
+    if is_native and op in _NATIVE and (call := _NATIVE[op](*inputs, out)):
         return call
+    if op.updates and op.kernel and inputs[0].ctypes.data == out.ctypes.data:
+        return functools.partial(op.kernel, np, *inputs, **attrs)
+    return lambda: np.copyto(out, op.evaluate(inputs, attrs, out.dtype))
 
-    def run_array_kernel() -> None:
-        out[...] = operation.op.evaluate(inputs, operation.attrs, out.dtype)
 
-    return run_array_kernel
+def _loop_of(loop: Operation) -> tuple[LoopSource, object]:
+    """Its source, and the identity of its reduction. Dynamic loops ask at every run."""
+    body = loop.attrs["body"]
+    if body not in _loops:
+        reduction = reduction_of(loop)
+        identity = reduction.op.identity if reduction else None
+        _loops[body] = loop_source(loop), identity(loop.outputs[-1].dtype) if identity else 0
+    return _loops[body]
 
 
 def copy_call(source: np.ndarray | Summed, target: np.ndarray) -> Call:
-    if has_loops() and target.ndim <= 2:
+    if target.ndim <= MOST_AXES:
         return loop_call(LoopSource(None, None), [source], [target])
-    return functools.partial(np.copyto, target, source)  # type: ignore[arg-type]
+    return array_copy_call(source, target)
+
+
+def array_copy_call(source: Any, target: np.ndarray) -> Call:
+    return functools.partial(np.copyto, target, source)
+
+
+def make(call: Call) -> None:
+    (chain([call]) if isinstance(call, NativeCall) else call)()
 
 
 def link(calls: Sequence[Call]) -> list[Callable[[], object]]:

@@ -1,0 +1,38 @@
+"""Calls of bags.c."""
+
+import ctypes
+import functools
+import math
+from ctypes import c_int64, c_void_p
+
+import numpy as np
+
+from dpt.backends.cpu.calls import NativeCall
+from dpt.backends.cpu.kernels import address_of, build_file
+
+_SIZES = ("is_double", "is_reverse", "samples", "tokens", "table_rows", "width")
+
+
+class _Bags(ctypes.Structure):
+    _fields_ = (
+        *[(name, c_int64) for name in _SIZES],
+        *[(name, c_void_p) for name in ("ids", "lengths", "table", "pooled")],
+    )
+
+
+def bag_call(
+    table: np.ndarray, ids: np.ndarray, lengths: np.ndarray, pooled: np.ndarray, is_reverse: bool
+) -> NativeCall | None:
+    """None if these arrays have to go through NumPy."""
+    arrays = ids, lengths, table, pooled
+    is_dense = all(array.flags.c_contiguous for array in arrays)
+    if not is_dense or table.dtype.char not in "fd" or not ids.dtype == lengths.dtype == np.int64:
+        return None
+    sizes = len(lengths), len(ids), len(table), math.prod(table.shape[1:])
+    bags = _Bags(table.itemsize == 8, is_reverse, *sizes, *(x.ctypes.data for x in arrays))
+    return NativeCall(_dpt_bags(), bags)
+
+
+@functools.cache
+def _dpt_bags() -> int:
+    return address_of(build_file("bags.c", "-funroll-loops").dpt_bags)

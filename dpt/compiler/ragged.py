@@ -1,0 +1,39 @@
+"""How the tokens of ragged feeds are divided: each shard has the tokens of its own samples."""
+
+from dpt.ir.dims import Dim, Symbol
+from dpt.ir.placement import Sharded
+
+Split = tuple[Dim, ...]
+
+
+def shard_tokens(tokens: Symbol, shard: int) -> Symbol:
+    return Symbol(f"{tokens.name}#{shard}")
+
+
+class Splits:
+    """Derives the split of one axis from that of another."""
+
+    def __init__(self) -> None:
+        self._totals: dict[Split, Symbol] = {}
+        self._by_sample: dict[tuple[Split, Dim], Split] = {}
+
+    def add_tokens(self, tokens: Symbol, samples: Sharded) -> Sharded:
+        split = tuple(shard_tokens(tokens, shard) for shard in range(len(samples.split)))
+        self._totals[split] = tokens
+        self._by_sample[split, sum(samples.counts)] = samples.split
+        self._by_sample[samples.split, tokens] = split
+        return Sharded(0, split)
+
+    def derive(self, anchor: Split, size: Dim, by_sample: bool) -> Split | None:
+        """The split of an axis of `size` that corresponds to `anchor`, if there is one."""
+        total = self._totals.get(anchor) or sum(anchor)
+        if total == 0:
+            return None
+        if size == total:
+            return anchor
+        if by_sample:
+            return self._by_sample.get((anchor, size))
+        if isinstance(size, Symbol) or isinstance(total, Symbol):
+            return None
+        split = tuple(size * count // total for count in anchor)
+        return split if sum(split) == size else None

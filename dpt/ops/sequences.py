@@ -1,0 +1,125 @@
+"""Ragged batches: all samples' tokens in one tensor, with a length for each sample."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dpt.ir.dims import Shape
+from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
+from dpt.ir.placement import PARTIAL
+from dpt.ops.casting import as_float, convert, detach
+from dpt.ops.creation import positions
+from dpt.ops.functions import sqrt
+from dpt.ops.logic import isnan, where
+from dpt.ops.reductions import cumsum
+from dpt.ops.shapes import reshape_exactly
+from dpt.tensor.dispatch import apply
+from dpt.tensor.tensor import Tensor, TensorLike
+
+
+def _folding(name: str) -> Callable[..., Any]:
+    def kernel(xp: Any, tokens: Any, lengths: Any) -> Any:
+        pooled = xp.zeros((len(lengths), *tokens.shape[1:]), tokens.dtype)
+        starts = (lengths.cumsum() - lengths)[lengths > 0]
+        pooled[lengths > 0] = getattr(xp, name).reduceat(tokens, starts)
+        return pooled
+
+    return kernel
+
+
+def _pooled(tokens: Typed, lengths: Typed) -> Type:
+    return Type(lengths.shape + tokens.shape[1:], tokens.dtype)
+
+
+def _by_sample(result: Typed, x: Typed, lengths: Typed, **attrs: Any) -> Iterator[Cut]:
+    yield Cut((0, 0), 0, by_sample=True)
+    for axis in range(1, len(x.shape)):
+        yield Cut((axis, None), axis)
+
+
+def _unbag(xp: Any, pooled: Any, ids: Any, lengths: Any, rows: int) -> Any:
+    table = xp.zeros((rows, *pooled.shape[ids.ndim :]), pooled.dtype)
+    xp.add.at(table, ids, pooled.repeat(lengths, 0))
+    return table
+
+
+def _repeat(x: Tensor, lengths: Tensor, like: Tensor) -> Tensor:
+    shape: Shape = (like.dims[0], *x.dims[1:])
+    return apply(REPEAT, x, lengths, shape=shape)
+
+
+_LENGTHS, _IDS = Draw((3,), 2, 3, int), Draw((6,), 0, 4, int)
+POOL = Op(
+    "pool",
+    _pooled,
+    _folding("add"),
+    [lambda g, y, tokens, lengths: _repeat(g, lengths, tokens)],
+    _by_sample,
+    Linear.IN_FIRST,
+    samples=[Sample(Draw((6, 2)), _LENGTHS)],
+)
+POOL_MAX = Op("pool_max", _pooled, _folding("maximum"), cuts=_by_sample, samples=POOL.samples)
+REPEAT: Op = Op(
+    "repeat",
+    lambda x, lengths, shape: Type(shape, x.dtype),
+    lambda xp, x, lengths, shape: x.repeat(lengths, 0),
+    [lambda g, y, x, lengths, shape: apply(POOL, g, lengths)],
+    _by_sample,
+    samples=[Sample(Draw((3, 2)), _LENGTHS, shape=(6, 2))],
+)
+# The compiler makes these two from a take and a pool, and from their gradients.
+BAG = Op(
+    "bag",
+    lambda table, ids, lengths: Type(lengths.shape + ids.shape[1:] + table.shape[1:], table.dtype),
+    lambda xp, table, ids, lengths: _folding("add")(xp, table.take(ids, 0), lengths),
+    cuts=lambda *operands: [Cut((None, 0, 0), 0, by_sample=True)],
+    samples=[Sample(Draw((4, 2)), _IDS, _LENGTHS)],
+)
+UNBAG = Op(
+    "unbag",
+    lambda x, ids, lengths, rows: Type((rows, *x.shape[len(ids.shape) :]), x.dtype),
+    _unbag,
+    cuts=lambda *operands, rows: [Cut((0, 0, 0), PARTIAL, by_sample=True)],
+    samples=[Sample(Draw((3, 2)), _IDS, _LENGTHS, rows=4)],
+)
+
+_POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
+
+
+def sequence_pool(input: TensorLike, pool_type: str, *, pad_value: float = 0.0) -> Tensor:
+    """One row for each sample of a ragged batch, made from its tokens; `pad_value` if it has none.
+
+    `pool_type` is "sum", "average", "sqrt" (the sum over the root of the length), "max", "first"
+    or "last".
+    """
+    tokens, kind = as_float(input), pool_type.lower()
+    if kind not in _POOL_TYPES:
+        raise ValueError(f"pool_type must be one of {_POOL_TYPES}, not {pool_type!r}.")
+    if (lengths := tokens._lengths) is None:
+        raise ValueError(
+            "sequence_pool takes a ragged batch: a list of arrays, one for each sample, or an "
+            "input declared with lod_level=1, or what was computed from one token by token."
+        )
+    column = reshape_exactly(lengths, lengths.dims + (1,) * (tokens.ndim - 1))
+    if kind in ("max", "first", "last"):
+        tokens = where(_chosen(tokens, lengths, column, kind), tokens, 0)
+    pooled = apply(POOL, tokens, lengths)
+    if kind in ("average", "sqrt"):
+        count = convert(column.clip(1), pooled.dtype)
+        pooled = pooled / (count if kind == "average" else sqrt(count))
+    pooled._lengths = None
+    return where(column == 0, pad_value, pooled) if pad_value else pooled
+
+
+def _chosen(tokens: Tensor, lengths: Tensor, column: Tensor, kind: str) -> Tensor:
+    """True for one token of each sample; among equal maxima, for the first."""
+    place = positions(tokens.dims[0], tokens.ndim - 1)
+    if kind != "max":
+        ends = cumsum(column, 0)
+        return place == _repeat(ends - (column if kind == "first" else 1), lengths, tokens)
+
+    def largest(x: Tensor) -> Tensor:
+        return _repeat(apply(POOL_MAX, x, lengths), lengths, tokens)
+
+    values = detach(tokens)
+    earliness = where((values == largest(values)) | isnan(values), -place, -(2**62))
+    return earliness == largest(earliness)

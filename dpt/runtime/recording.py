@@ -1,0 +1,141 @@
+"""One recorded run of a step's body: its inputs, its results, and what it leaves behind."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpt.runtime.arguments import Arguments, is_fed
+from dpt.runtime.nesting import fields_of, leaves, map_leaves
+from dpt.runtime.tracer import Tracer
+from dpt.tensor.dispatch import overwrite
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Firmness, Tensor
+
+
+@dataclass(frozen=True)
+class _Result:
+    """Stands for a tensor that the step computes."""
+
+    position: int
+    firmness: Firmness
+
+
+@dataclass(frozen=True)
+class _Record:
+    """Stands for a dataclass, a namespace or a special kind of dict that holds results."""
+
+    shell: Any
+    fields: dict[Any, Any]
+
+    def filled(self, resolve: Callable[[Any, str], Any]) -> Any:
+        record = copy.copy(self.shell)
+        put = record.__setitem__ if isinstance(record, dict) else object.__setattr__.__get__(record)
+        for key, part in map_leaves(resolve, self.fields).items():
+            put(key, part)
+        return record
+
+
+class Recording:
+    def __init__(
+        self,
+        tracer: Tracer,
+        function: Callable[..., Any],
+        call: tuple[tuple[Any, ...], dict[str, Any]],
+        arguments: Arguments,
+    ) -> None:
+        self.feed_names: list[str] = []
+        self.effects: list[tuple[Callable[[Any], None], Any]] = []
+        """Setters, with what the body passed them: a Python value or a _Result."""
+        self._argument_effects: list[tuple[int, Callable[[Tensor, Tensor], None], _Result]] = []
+        with mode.using(recorder=tracer, source=_first_line(function)):
+            self._record(tracer, function, call, arguments)
+
+    @property
+    def overwritten_arguments(self) -> set[int]:
+        return {position for position, change, _ in self._argument_effects if change is overwrite}
+
+    def deliver(self, arrays: list[np.ndarray], arguments: Arguments) -> Any:
+        """Carry out the body's effects with a run's results, and return what the body returned."""
+
+        def resolve(item: Any, path: str = "") -> Any:
+            if type(item) is _Result:
+                return Tensor(arrays[item.position], item.firmness)
+            return item.filled(resolve) if type(item) is _Record else item
+
+        for write, content in self.effects:
+            write(content if content is None or content is True else resolve(content))
+        for position, change, result in self._argument_effects:
+            change(arguments.sources[position], resolve(result))
+        if type(self._returned) is _Result:
+            return resolve(self._returned)
+        return map_leaves(resolve, self._returned)
+
+    def _record(
+        self,
+        tracer: Tracer,
+        function: Callable[..., Any],
+        call: tuple[tuple[Any, ...], dict[str, Any]],
+        arguments: Arguments,
+    ) -> None:
+        stand_ins: list[tuple[Tensor, object]] = []
+
+        def stand_in(item: Any, name: str) -> Any:
+            if not is_fed(item):
+                return item
+            feed = arguments.feeds[len(stand_ins)]
+            tensor = tracer.feed(name, feed, _firmness_of(item), rows=True)
+            tensor._stop_gradient = getattr(item, "_stop_gradient", True)
+            stand_ins.append((tensor, tensor._data))
+            self.feed_names.append(name)
+            is_number = not isinstance(item, Tensor | np.ndarray | list)
+            return item if is_number and tracer.can_read else tensor
+
+        def result(item: Any, path: str = "") -> Any:
+            if isinstance(item, Tensor):
+                return _Result(tracer.fetch(item), item._firmness)
+            fields = map_leaves(result, fields_of(item))
+            has_results = any(type(x) in (_Result, _Record) for x in leaves(fields).values())
+            return _Record(item, fields) if has_results else item
+
+        positional, keywords = call
+        names = _parameter_names(function, len(positional))
+        inputs = [map_leaves(stand_in, x, name) for x, name in zip(positional, names, strict=True)]
+        named = {name: map_leaves(stand_in, x, name) for name, x in keywords.items()}
+        with mode.using(source=None):
+            returned = function(*inputs, **named)
+        self._returned = map_leaves(result, returned)
+
+        for (_, field), (tensor, content) in tracer.written.items():
+            self.effects.append((functools.partial(setattr, tensor, field), result(content)))
+        for position, (tensor, fed) in enumerate(stand_ins):
+            if isinstance(arguments.sources[position], Tensor):
+                if tensor._data is not fed:
+                    self._argument_effects.append((position, overwrite, result(tensor)))
+                if tensor._grad is not None:
+                    self._argument_effects.append((position, _add_gradient, result(tensor._grad)))
+
+
+def _firmness_of(item: object) -> Firmness:
+    if isinstance(item, Tensor):
+        return item._firmness
+    return Firmness.ARRAY if isinstance(item, np.ndarray | list) else Firmness.NUMBER
+
+
+def _add_gradient(tensor: Tensor, gradient: Tensor) -> None:
+    tensor.grad = gradient if tensor._grad is None else tensor._grad + gradient
+
+
+def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"argument {i}" for i in range(len(names), count)]
+
+
+def _first_line(function: Callable[..., Any]) -> str | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code and f"{code.co_filename}:{code.co_firstlineno}"

@@ -1,0 +1,54 @@
+"""The sizes that a run finds for its symbols: from ragged feeds, and from the results of ops."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dpt.compiler.ragged import shard_tokens
+from dpt.ir.dims import Symbol, is_bound, substitute
+from dpt.ir.program import Operation
+from dpt.runtime.feeds import Dealt, Feed
+from dpt.tensor.ragged import Ragged
+
+
+class Sizes(dict[Symbol, int]):
+    def feed(self, feed_op: Operation, feeds: Mapping[str, Feed]) -> np.ndarray:
+        """The rows that a feed op stands for."""
+        attrs = feed_op.attrs
+        feed = feeds[attrs["name"]]
+        if isinstance(feed, Ragged):
+            self._bind_tokens(feed, attrs)
+            feed = getattr(feed, attrs["part"])
+        if "start" not in attrs:
+            return feed.read() if isinstance(feed, Dealt) else feed
+        start, length = substitute((attrs["start"], attrs["length"]), self)
+        if isinstance(feed, Dealt):
+            return feed.own[start - feed.first_row :][:length]
+        return feed[start : start + length]
+
+    def _bind_tokens(self, feed: Ragged, attrs: Mapping[str, Any]) -> None:
+        tokens, samples = attrs["tokens"], attrs.get("dealt")
+        if isinstance(tokens, Symbol) and tokens not in self:
+            self[tokens] = len(feed.tokens)
+            lengths = iter(feed.lengths.tolist())
+            for shard, count in enumerate(samples.counts if samples else ()):
+                self[shard_tokens(tokens, shard)] = sum(itertools.islice(lengths, count))
+
+    def of(self, shape: Sequence[Any]) -> tuple[int, ...] | None:
+        """None if it is only the op that gives this shape that can tell."""
+        sizes = substitute(tuple(shape), self)
+        return sizes if is_bound(sizes) else None
+
+    def attrs(self, operation: Operation) -> dict[str, Any]:
+        return {key: substitute(item, self) for key, item in operation.attrs.items()}
+
+    def evaluate(self, operation: Operation, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Run the array kernel, and learn any size that its result decides."""
+        output = operation.output
+        array = operation.op.evaluate(inputs, self.attrs(operation), output.dtype)
+        for dim, size in zip(output.shape, array.shape, strict=True):
+            if isinstance(dim, Symbol) and not dim.operands:
+                self.setdefault(dim, size)
+        return array

@@ -1,0 +1,82 @@
+"""Choices about how a step runs. None of them changes its result beyond rounding."""
+
+import enum
+import operator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from dpt import settings
+
+
+class ReduceStrategy(enum.Enum):
+    AllReduce = 0
+    """Every worker keeps and updates all of the optimizer's state."""
+    Reduce = 1
+    """Each keeps and updates its share, and the new weights are gathered."""
+
+
+@dataclass(slots=True, kw_only=True)
+class BuildStrategy:
+    reduce_strategy: ReduceStrategy = ReduceStrategy.AllReduce
+    memory_optimize: bool = True
+    """Reuse a buffer once its value is no longer needed."""
+    bucket_size_mb: float = 25
+    """Gradients are sent as soon as this many MiB of them are ready."""
+
+    ReduceStrategy: ClassVar = ReduceStrategy
+
+
+@dataclass(slots=True, kw_only=True)
+class ExecutionStrategy:
+    num_threads: int = 0
+    """For each worker's matrix products. 0 is the worker's share of the cores."""
+    use_compiled_plan: bool = True
+    """If False, each op runs alone on its NumPy kernel, and nothing is compiled."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The strategies as they were when a step was made, checked."""
+
+    shards_optimizer: bool
+    reuses_memory: bool
+    bucket_bytes: float
+    threads: int | None
+    is_compiled: bool
+    micro_batches: int
+    bitwise_shards: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        build: BuildStrategy | None = None,
+        execution: ExecutionStrategy | None = None,
+        micro_batches: int = 1,
+    ) -> "Options":
+        build, execution = build or BuildStrategy(), execution or ExecutionStrategy()
+        expected = {
+            "build_strategy": (build, BuildStrategy),
+            "exec_strategy": (execution, ExecutionStrategy),
+            "reduce_strategy": (getattr(build, "reduce_strategy", None), ReduceStrategy),
+        }
+        for name, (given, kind) in expected.items():
+            if not isinstance(given, kind):
+                raise TypeError(f"{name} must be a {kind.__name__}, not {given!r}.")
+        if not build.bucket_size_mb >= 0:
+            raise ValueError(f"bucket_size_mb must not be negative, but is {build.bucket_size_mb}.")
+        if operator.index(execution.num_threads) < 0:
+            raise ValueError(f"num_threads must not be negative, but is {execution.num_threads}.")
+        if operator.index(micro_batches) < 1:
+            raise ValueError(f"micro_batches must be at least 1, not {micro_batches}.")
+        return cls(
+            build.reduce_strategy is ReduceStrategy.Reduce,
+            bool(build.memory_optimize),
+            build.bucket_size_mb * 2**20,
+            execution.num_threads or None,
+            bool(execution.use_compiled_plan),
+            micro_batches,
+        )
+
+    def in_this_process(self) -> "Options":
+        """With what the environment adds. Helpers are sent this, whatever their own says."""
+        return replace(self, bitwise_shards=settings.bitwise_shards())

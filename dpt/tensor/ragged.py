@@ -1,0 +1,40 @@
+"""A ragged batch as users give it: a list of arrays, one for each sample."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+class Ragged:
+    """All samples' tokens joined, and how many belong to each."""
+
+    def __init__(self, tokens: np.ndarray, lengths: np.ndarray) -> None:
+        self.tokens, self.lengths = tokens, lengths
+        self.dtype = tokens.dtype
+        self.shape = (len(lengths), *tokens.shape[1:])
+        """The number of samples, then the shape of one token. Lengths have no part in it."""
+
+    @classmethod
+    def of(cls, samples: Iterable[Any]) -> "Ragged":
+        arrays = [np.asarray(sample) for sample in samples]
+        # An empty sample, as np.array([]) makes it, says nothing about a token's shape or type.
+        filled = [array for array in arrays if array.size] or arrays[:1] or [np.empty(0, np.int64)]
+        try:
+            return cls(np.concatenate(filled), np.fromiter(map(len, arrays), np.int64, len(arrays)))
+        except (TypeError, ValueError):
+            shapes = sorted(
+                {array.shape[1:] if array.ndim else "a number" for array in filled}, key=str
+            )
+            raise ValueError(
+                "A list of arrays is a ragged batch, whose samples may differ only in length, but "
+                f"their tokens have shapes {shapes}. Put separate inputs in a tuple, not a list."
+            ) from None
+
+
+def is_ragged(item: object) -> bool:
+    return (
+        type(item) is list
+        and len(item) > 0
+        and all([isinstance(sample, np.ndarray) and sample.ndim for sample in item])  # noqa: C419
+    )
