@@ -1,6 +1,19 @@
 """Moves arrays between the workers of a job, over shared memory or MPI."""
 
-from collectives.communicator import CollectiveError, Communicator
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from collectives.meeting import CollectiveError
 from collectives.world import init
 
+if TYPE_CHECKING:
+    from collectives.communicator import Communicator
+
 __all__ = ["CollectiveError", "Communicator", "init"]
+
+
+def __getattr__(name: str) -> Any:
+    """Communicator is loaded on demand, so that a launcher starts without NumPy."""
+    if name == "Communicator":
+        return importlib.import_module("collectives.communicator").Communicator
+    raise AttributeError(f"module 'collectives' has no attribute {name!r}")

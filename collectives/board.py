@@ -10,9 +10,7 @@ import struct
 import time
 from pathlib import Path
 
-import numpy as np
-
-from collectives.communicator import RECORD_BYTES, departure
+from collectives.meeting import RECORD_BYTES, departure
 from collectives.segment import Segment, map_segment
 
 STAGE_BYTES = 256 * 1024
@@ -52,10 +50,10 @@ class Board:
         self.memory = map_segment(address)
         self.size = size
         self.rounds = (size - 1).bit_length()
-        self.parts = np.frombuffer(self.memory, np.uint8).reshape(size, _PART_BYTES)
+        self._start = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
 
     def semaphore(self, rank: int, round_: int) -> ctypes.c_void_p:
-        return ctypes.c_void_p(self.parts[rank].ctypes.data + _SEMAPHORES + round_ * _LINE)
+        return ctypes.c_void_p(self._start + rank * _PART_BYTES + _SEMAPHORES + round_ * _LINE)
 
     def register(self, rank: int, pid: int) -> None:
         """Name the process whose end means that `rank` has left."""
@@ -92,10 +90,11 @@ class Seat:
             [slice(part + start, part + start + RECORD_BYTES) for part in parts]
             for start in (_RECORDS, _RECORDS + RECORD_BYTES)
         ]
-        self._stages = [
-            list(board.parts[:, start : start + STAGE_BYTES])
+        self.stages = [
+            [memoryview(board.memory)[part + start :][:STAGE_BYTES] for part in parts]
             for start in (_STAGES, _STAGES + STAGE_BYTES)
         ]
+        """By turn, every rank's stage: write your own before a meeting, and read any after it."""
         if not board.word(rank, _PID):
             board.register(rank, os.getpid())
 
@@ -103,9 +102,10 @@ class Seat:
         if os.getpid() == self._pid:  # a forked child inherits exit handlers
             self._board.retire(self._rank)
 
-    def stages(self) -> list[np.ndarray]:
-        """Every rank's stage: write your own before the next meeting, and read any after it."""
-        return self._stages[self._arrivals & 1]
+    @property
+    def turn(self) -> int:
+        """Which of each pair belongs to the next meeting."""
+        return self._arrivals & 1
 
     def swap_records(self, record: bytes) -> list[bytes]:
         if self._departed is not None:  # the semaphores are out of step for good

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from collectives.meeting import CALL_BYTES, NOTE_BYTES, CollectiveError
+
 T = TypeVar("T")
 
 REDUCTIONS: dict[str, np.ufunc] = {
@@ -21,18 +23,7 @@ REDUCTIONS: dict[str, np.ufunc] = {
     "min": np.minimum,
 }
 
-CALL_BYTES = 128
-NOTE_BYTES = 64
-RECORD_BYTES = CALL_BYTES + NOTE_BYTES
 _COUNT = struct.Struct("q")
-
-
-class CollectiveError(RuntimeError):
-    """The workers could not complete a collective: one left, or they made different calls."""
-
-
-class DepartureError(CollectiveError):
-    """A rank has left, so the group is of no further use."""
 
 
 class Communicator(abc.ABC):
@@ -184,13 +175,6 @@ class LoneCommunicator(Communicator):
 def cut(flat: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
     """Views of consecutive pieces of `flat`."""
     return np.split(flat, list(itertools.accumulate(lengths[:-1])))
-
-
-def departure(rank: int) -> DepartureError:
-    return DepartureError(
-        f"Rank {rank} left the job while others still wait for it. "
-        "Every worker must run the same number of steps and collectives."
-    )
 
 
 @functools.lru_cache(maxsize=1024)

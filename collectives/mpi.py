@@ -12,15 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from collectives.communicator import (
-    RECORD_BYTES,
-    REDUCTIONS,
-    CollectiveError,
-    Communicator,
-    DepartureError,
-    cut,
-    departure,
-)
+from collectives.communicator import REDUCTIONS, Communicator, cut
+from collectives.meeting import RECORD_BYTES, CollectiveError, DepartureError, departure
 
 _LEAVING = "exit"
 _SPIN_SECONDS = 0.002

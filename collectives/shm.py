@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from collectives.board import STAGE_BYTES, Board, Seat, create_board
-from collectives.communicator import REDUCTIONS, CollectiveError, Communicator, cut
+from collectives.communicator import REDUCTIONS, Communicator, cut
+from collectives.meeting import CollectiveError
 from collectives.segment import Segment, map_segment
 
 _ONE_PASS_BYTES = 16 * 1024
@@ -20,6 +21,7 @@ class ShmCommunicator(Communicator):
         self.rank = self.local_rank = rank
         self.size = self.local_size = size
         self._seat = Seat(Board(address, size), rank)
+        self._stages = [[np.frombuffer(x, np.uint8) for x in turn] for turn in self._seat.stages]
 
     def _swap_records(self, record: bytes) -> list[bytes]:
         return self._seat.swap_records(record)
@@ -56,7 +58,7 @@ class ShmCommunicator(Communicator):
     def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
         for start in range(0, max(len(data), 1), STAGE_BYTES):
             piece = data[start : start + STAGE_BYTES]
-            stage = self._seat.stages()[root][: len(piece)]
+            stage = self._stages[self._seat.turn][root][: len(piece)]
             if self.rank == root:
                 stage[:] = piece
             self._meet(call)
@@ -68,14 +70,14 @@ class ShmCommunicator(Communicator):
     ) -> None:
         targets = cut(joined, lengths)
         for start in range(0, max(lengths), STAGE_BYTES):
-            window, stages = slice(start, start + STAGE_BYTES), self._seat.stages()
+            window, stages = slice(start, start + STAGE_BYTES), self._stages[self._seat.turn]
             stages[self.rank][: len(mine[window])] = mine[window]
             self._meet(call)
             for target, stage in zip(targets, stages, strict=True):
                 target[window] = stage[: len(target[window])]
 
     def _stages_like(self, piece: np.ndarray) -> list[np.ndarray]:
-        return [stage[: piece.nbytes].view(piece.dtype) for stage in self._seat.stages()]
+        return [stage[: piece.nbytes].view(piece.dtype) for stage in self._stages[self._seat.turn]]
 
 
 def share_host(group: Communicator) -> ShmCommunicator:

@@ -1,14 +1,18 @@
 """Connects this process to the other workers of its job."""
 
+from __future__ import annotations
+
 import atexit
 import functools
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from collectives import environment
-from collectives.communicator import CollectiveError, Communicator, LoneCommunicator
-from collectives.mpi import MpiCommunicator, abort_at_exit
-from collectives.shm import ShmCommunicator, share_host
+from collectives.meeting import CollectiveError
+
+if TYPE_CHECKING:
+    from collectives.communicator import Communicator
 
 
 def init(backend: str | None = None) -> Communicator:
@@ -30,6 +34,11 @@ def init(backend: str | None = None) -> Communicator:
 
 @functools.cache
 def _connect(backend: str, member: environment.Membership | None) -> Communicator:
+    # These bring NumPy, which a launcher would otherwise have to wait for.
+    from collectives.communicator import LoneCommunicator
+    from collectives.mpi import MpiCommunicator
+    from collectives.shm import ShmCommunicator, share_host
+
     if member is None or member.size == 1:
         return LoneCommunicator(backend)
     if member.shm_address is None:
@@ -48,6 +57,8 @@ def _connect_to_leave(pid: int) -> None:
     member = environment.membership()
     if os.getpid() != pid or "mpi4py.MPI" in sys.modules or member is None or member.size == 1:
         return
+    from collectives.mpi import MpiCommunicator, abort_at_exit
+
     communicator = MpiCommunicator(member.size)
     if hasattr(sys, "last_value"):  # an uncaught exception
         abort_at_exit()

@@ -4,7 +4,8 @@ import pytest
 
 import dpt
 
-os.environ.pop("CPU_NUM", None)
+for name in ("CPU_NUM", "DPT_BITWISE_SHARDS"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture(autouse=True)

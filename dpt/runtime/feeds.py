@@ -94,7 +94,8 @@ def sampled_digest(array: np.ndarray) -> int:
     """From a few elements, spread so that no row length lines them up."""
     if array.size <= _SAMPLED_ELEMENTS:
         return zlib.crc32(array.tobytes())
-    return zlib.crc32(array.flat[_sample_positions(array.size)].tobytes())
+    elements = array.ravel() if array.flags.c_contiguous else array.flat
+    return zlib.crc32(elements[_sample_positions(array.size)].tobytes())
 
 
 @functools.lru_cache(maxsize=256)

@@ -59,7 +59,8 @@ class Plan:
                 )
         self._written = [step.state[store.attrs["name"]] for store in step.program.of(STORE)]
         self._binding: Binding | None = None
-        lowering.build_kernels(self.program)
+        if self._is_native:
+            lowering.build_kernels(self.program)
 
     def load(self, feeds: Mapping[str, Feed]) -> None:
         """Copy this worker's inputs in. All workers must call it together: memory may grow."""

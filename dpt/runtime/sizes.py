@@ -23,7 +23,9 @@ class Sizes(dict[Symbol, int]):
             feed = getattr(feed, attrs["part"])
         if "start" not in attrs:
             return feed.read() if isinstance(feed, Dealt) else feed
-        start, length = substitute((attrs["start"], attrs["length"]), self)
+        start, length = attrs["start"], attrs["length"]
+        if "part" in attrs:
+            start, length = substitute((start, length), self)
         if isinstance(feed, Dealt):
             return feed.own[start - feed.first_row :][:length]
         return feed[start : start + length]

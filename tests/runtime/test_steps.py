@@ -88,7 +88,7 @@ def test_arguments_and_results_may_be_nested(decorate):
         rows = [dpt.tanh(pair.first), dpt.cast(batch["labels"], "int32")]
         return {"total": total, "rows": rows, "pair": Pair(total, pair.second), "none": None}
 
-    return [step({"x": [X * i], "labels": LABELS}, Pair(X + i, "a"), X, by=i) for i in (1.0, 2.0)]
+    return [step({"x": (X * i,), "labels": LABELS}, Pair(X + i, "a"), X, by=i) for i in (1.0, 2.0)]
 
 
 @same_as_eager

@@ -4,6 +4,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from dpt.backends.cpu.bags import bag_call
 from dpt.backends.cpu.calls import NativeCall, Summed, chain, loop_call
 from dpt.backends.cpu.codegen import LoopSource, loop_source
 from dpt.backends.cpu.kernels import driver, load_kernels
-from dpt.backends.cpu.products import product_call
+from dpt.backends.cpu.products import product_call, product_function
 from dpt.compiler.fuse import MOST_AXES, reduction_of
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
@@ -35,7 +36,11 @@ def has_loops() -> bool:
 
 
 def build_kernels(program: Program) -> None:
-    load_kernels(part for loop in program.of(FUSED) for part in _loop_of(loop)[0] if part)
+    """With a cold cache, the two slow builds run side by side."""
+    with ThreadPoolExecutor(1) as pool:
+        if program.of(MATMUL):
+            pool.submit(product_function)
+        load_kernels(part for loop in program.of(FUSED) for part in _loop_of(loop)[0] if part)
 
 
 def prepare(

@@ -40,7 +40,7 @@ def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | 
     product = _Product(
         *functions, a.itemsize == 8, m, n, k, _matrix(a), _matrix(b), out.ctypes.data
     )
-    return NativeCall(_dpt_product(), product)
+    return NativeCall(product_function(), product)
 
 
 def _matrix(x: np.ndarray) -> _Matrix:
@@ -49,7 +49,7 @@ def _matrix(x: np.ndarray) -> _Matrix:
 
 
 @functools.cache
-def _dpt_product() -> int:
+def product_function() -> int:
     return address_of(build_file("products.c", "-ffp-contract=fast").dpt_product)
 
 
