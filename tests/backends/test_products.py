@@ -38,7 +38,7 @@ def test_small_products(transposed, dtype):
 
 @pytest.mark.parametrize("transposed", LAYOUTS)
 @pytest.mark.parametrize("densities", [(0.5, 1), (1, 0.3), (0, 0.5)])
-@pytest.mark.parametrize(("m", "k", "n"), [(256, 448, 256), (531, 259, 523)])
+@pytest.mark.parametrize(("m", "k", "n"), [(128, 448, 129), (531, 259, 523)])
 def test_products_with_many_zeros(transposed, densities, m, k, n):
     a, b = whole_numbers((m, k), densities[0]), whole_numbers((k, n), densities[1])
     np.testing.assert_array_equal(compiled_product(a, b, transposed), a @ b)

@@ -4,13 +4,14 @@ import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_int64, c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpt.backends.cpu.codegen import LoopSource
 from dpt.backends.cpu.kernels import address_of, driver, kernel_address
 from dpt.compiler.fuse import MOST_AXES
+from dpt.ir.dims import broadcast_shapes
 
 
 def _integers(*names: str) -> list[tuple[str, type]]:
@@ -70,10 +71,10 @@ def loop_call(
     """A loop over the shape to which all operands broadcast. Outputs must be dense."""
     operands = [x if isinstance(x, Summed) else Summed(x, 1, 0) for x in (*inputs, *outputs)]
     arrays = [operand.first for operand in operands]
-    domain = np.broadcast_shapes(*(array.shape for array in arrays))
+    domain = broadcast_shapes(*{array.shape for array in arrays})
     if 0 in domain:  # only a reduction can have anything to write
         return functools.partial(outputs[-1].fill, identity)
-    shape, strides = _fewest_axes(domain, [np.broadcast_to(a, domain).strides for a in arrays])
+    shape, strides = _fewest_axes(domain, [_strides(array, len(domain)) for array in arrays])
     fields = [
         _Operand(a.ctypes.data, a.itemsize, not a.ndim, a.dtype.kind == "f", count, apart, steps)
         for (a, count, apart), steps in zip(operands, strides, strict=True)
@@ -93,8 +94,16 @@ def loop_call(
     return NativeCall(address_of(_driver().dpt_loop), loop)
 
 
+def _strides(array: np.ndarray, axes: int) -> list[int]:
+    """As broadcast to so many axes."""
+    own = [
+        stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)
+    ]
+    return [0] * (axes - array.ndim) + own
+
+
 def _fewest_axes(
-    domain: Sequence[int], strides: Sequence[Sequence[int]]
+    domain: Sequence[Any], strides: Sequence[Sequence[int]]
 ) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
     """Merge neighbouring axes that every operand steps through as one. At least two remain."""
     axes: list[tuple[int, Sequence[int]]] = []

@@ -18,13 +18,16 @@ from dpt.compiler.fuse import MOST_AXES, reduction_of
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED
+from dpt.ops.indexing import TAKE
 from dpt.ops.linalg import MATMUL
 from dpt.ops.sequences import BAG, UNBAG
 
 Call: TypeAlias = NativeCall | Callable[[], object]
 
-_NATIVE: dict[Op, Callable[..., NativeCall | None]] = {
+_NATIVE: dict[Op, Callable[..., Call | None]] = {
     MATMUL: product_call,
+    # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
+    TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),
     BAG: lambda table, ids, lengths, out: bag_call(table, ids, lengths, out, is_reverse=False),
     UNBAG: lambda pooled, ids, lengths, out: bag_call(out, ids, lengths, pooled, is_reverse=True),
 }

@@ -99,7 +99,7 @@ static int small_product(const Product *p) {
    Each listed element multiplies one row of a panel of the dense operand, held in the cache. */
 
 enum { VECTORS = 8, PANEL_WIDTH = VECTORS * LANES, PANEL_DEPTH = 112, STRIP_ROWS = 512 };
-enum { SAMPLES = 512, MOST_NONZERO_SAMPLES = SAMPLES * 6 / 10, SMALLEST_SIDE = 256 };
+enum { SAMPLES = 512, MOST_NONZERO_SAMPLES = SAMPLES * 6 / 10, SMALLEST_SIDE = 128 };
 
 typedef struct {
     float *values;
