@@ -20,10 +20,11 @@ from pathlib import Path
 
 from workloads import WORKLOADS
 
-from launch.cores import THREAD_VARIABLES, usable_cores
+from launch.cores import BITWISE_SHARDS, THREAD_VARIABLES, usable_cores
 
 HERE = Path(__file__).resolve().parent
 WARM_UP_STEPS = 5
+SHARDS = 8
 SETTLE_SECONDS = 0.15  # for the previous system's threads to stop spinning
 
 
@@ -31,7 +32,7 @@ class System:
     def __init__(self, name: str, command: list[str], **variables: str) -> None:
         self.name = name
         self.times: list[float] = []
-        ignored = (*THREAD_VARIABLES, "CPU_NUM")
+        ignored = (*THREAD_VARIABLES, "CPU_NUM", BITWISE_SHARDS)
         inherited = {key: text for key, text in os.environ.items() if key not in ignored}
         self._process = subprocess.Popen(
             command,
@@ -55,12 +56,19 @@ class System:
 def start_dpt(workload: str, cores: int) -> list[System]:
     script = [str(HERE / "systems/with_dpt.py"), workload]
     python, launch = [sys.executable], [sys.executable, "-m", "launch", "-n", str(cores)]
-    return [
+    systems = [
         System(f"dpt, {cores} workers", launch + script),
         System(f"dpt, {cores} workers, MPI", [*launch, "--backend", "mpi", *script]),
         System(f"dpt, CPU_NUM={cores}", python + script, CPU_NUM=str(cores)),
         System("dpt, 1 worker, 1 thread", python + script, **dict.fromkeys(THREAD_VARIABLES, "1")),
     ]
+    if workload == "bow":
+        name = f"dpt, {cores} workers, table 10 times as large"
+        systems.append(System(name, [*launch, *script, "10"]))
+    if workload == "wide" and cores <= SHARDS:
+        name = f"dpt, {cores} workers, bitwise with K = {SHARDS}"
+        systems.append(System(name, launch + script, **{BITWISE_SHARDS: str(SHARDS)}))
+    return systems
 
 
 def start_peers(python: str, workload: str, cores: int) -> list[System]:

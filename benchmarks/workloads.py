@@ -4,7 +4,7 @@ import itertools
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,37 +12,91 @@ import numpy as np
 
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
-BATCHES = 16
+EPSILON = 1e-6
+LABEL_NOISE = 0.4
+
+
+def dense_layers(widths: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Initial (weight, bias) pairs; a weight is (inputs, outputs)."""
+    rng = np.random.default_rng(0)
+    return [
+        (rng.standard_normal((m, n), np.float32) * m**-0.5, np.zeros(n, np.float32))
+        for m, n in itertools.pairwise(widths)
+    ]
+
+
+def with_noisy_labels(
+    inputs: Sequence[Any], truths: Sequence[np.ndarray], classes: int, passes: int
+) -> list[tuple[Any, np.ndarray]]:
+    """Each pass over the inputs redraws some labels, so that they cannot be learnt by heart.
+
+    Otherwise a long run would time a finished model, whose gradients are zeros and denormals.
+    """
+    rng = np.random.default_rng(2)
+    return [
+        (x, np.where(rng.random(len(y)) < LABEL_NOISE, rng.integers(0, classes, len(y)), y))
+        for _ in range(passes)
+        for x, y in zip(inputs, truths, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
-class Workload:
+class Dense:
+    """Linear layers, trained with Momentum."""
+
     widths: tuple[int, ...]
     relu_after: tuple[bool, ...]
     batch_size: int
 
     def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Initial (weight, bias) pairs; a weight is (inputs, outputs)."""
-        rng = np.random.default_rng(0)
-        return [
-            (rng.standard_normal((m, n), np.float32) * m**-0.5, np.zeros(n, np.float32))
-            for m, n in itertools.pairwise(self.widths)
-        ]
+        return dense_layers(self.widths)
 
-    def batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def batches(self, prepare: Callable[[np.ndarray], Any] = lambda x: x) -> list[Any]:
+        """`prepare` puts a batch's images in a system's own form, before any timing."""
         rng = np.random.default_rng(1)
-        return [
-            (
-                rng.random((self.batch_size, self.widths[0]), np.float32),
-                rng.integers(0, self.widths[-1], self.batch_size),
-            )
-            for _ in range(BATCHES)
-        ]
+        images = rng.random((16, self.batch_size, self.widths[0]), np.float32)
+        truths = images[..., : self.widths[-1]].argmax(-1)
+        return with_noisy_labels([*map(prepare, images)], truths, self.widths[-1], passes=64)
 
 
-WORKLOADS = {
-    "mlp": Workload((784, 128, 128, 10), (True, False, False), 64),
-    "wide": Workload((784, 1024, 1024, 10), (True, True, False), 1024),
+@dataclass(frozen=True)
+class BagOfWords:
+    """A sparse embedding and a sum pool, then linear layers with tanh before each, and Adagrad."""
+
+    words: int = 100_000
+    spread: int = 1
+    """Word i is row i * spread of a table that many times as large, which keeps the loss."""
+    widths: tuple[int, ...] = (128, 128, 96, 2)
+    lengths: tuple[int, int] = (60, 400)
+    batch_size: int = 128
+
+    def table(self) -> np.ndarray:
+        rng = np.random.default_rng(3)
+        rows = rng.standard_normal((self.words, self.widths[0]), np.float32) * np.float32(0.01)
+        return rows.repeat(self.spread, axis=0)
+
+    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return dense_layers(self.widths)
+
+    def batches(self, prepare: Callable[[list[np.ndarray]], Any] = lambda x: x) -> list[Any]:
+        """Enough of them to use most of the table, so that rare rows do not stay in the cache."""
+        rng = np.random.default_rng(1)
+        zipf = np.arange(1, self.words + 1) ** -1.2
+        tone = rng.standard_normal(self.words)
+        tone -= np.average(tone, weights=zipf)
+        inputs, truths = [], []
+        for _ in range(128):
+            ends = rng.integers(*self.lengths, self.batch_size, endpoint=True).cumsum()
+            texts = np.split(rng.choice(self.words, ends[-1], p=zipf / zipf.sum()), ends[:-1])
+            inputs.append(prepare([text * self.spread for text in texts]))
+            truths.append(np.array([tone[text].sum() > 0 for text in texts], np.int64))
+        return with_noisy_labels(inputs, truths, self.widths[-1], passes=32)
+
+
+WORKLOADS: dict[str, Dense | BagOfWords] = {
+    "mlp": Dense((784, 128, 128, 10), (True, False, False), 64),
+    "wide": Dense((784, 1024, 1024, 10), (True, True, False), 1024),
+    "bow": BagOfWords(),
 }
 
 
