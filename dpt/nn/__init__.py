@@ -1,8 +1,10 @@
 """Layers."""
 
 from dpt.nn import functional, initializer
+from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerList, Sequential
 from dpt.nn.dense import Flatten, Identity, Linear
+from dpt.nn.embedding import Embedding
 from dpt.nn.layer import Layer
 from dpt.nn.stateless import (
     ELU,
@@ -33,7 +35,11 @@ __all__ = [
     "ELU",
     "GELU",
     "SELU",
+    "ClipGradByGlobalNorm",
+    "ClipGradByNorm",
+    "ClipGradByValue",
     "CrossEntropyLoss",
+    "Embedding",
     "Flatten",
     "Hardsigmoid",
     "Hardswish",

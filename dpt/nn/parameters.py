@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from numpy.typing import DTypeLike
@@ -30,6 +30,8 @@ class ParamAttr:
     regularizer: Callable[[Tensor], Tensor] | None = None
     """Takes the place of the optimizer's weight decay."""
     trainable: bool = True
+    need_clip: bool = field(default=True, kw_only=True)
+    """If False, the optimizer's `grad_clip` neither counts nor changes its gradient."""
 
     @staticmethod
     def _of(attr: ParamAttrLike) -> ParamAttr:
@@ -84,6 +86,7 @@ def new_parameter(
     parameter.trainable = attr.trainable
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer = attr.regularizer
+    vars(parameter)["need_clip"] = attr.need_clip
     if recorder:
         recorder.value_of(parameter)  # so that the program lists it even if it is never used
     return parameter

@@ -1,28 +1,38 @@
 """Adagrad: each element's rate falls with the squared gradients that it has seen."""
 
-from collections.abc import Iterable
-
+from dpt.nn.clip import ClipGradBase
 from dpt.ops.functions import sqrt
-from dpt.optimizer.optimizer import Optimizer, WeightDecay, non_negative
-from dpt.tensor.dispatch import overwrite
+from dpt.optimizer.optimizer import Optimizer
+from dpt.optimizer.scheduler import LRScheduler
+from dpt.optimizer.settings import Parameters, WeightDecay
+from dpt.optimizer.update import Options, Update
 from dpt.tensor.tensor import Tensor
 
 
 class Adagrad(Optimizer):
     def __init__(
         self,
-        learning_rate: float,
+        learning_rate: float | LRScheduler,
         epsilon: float = 1e-6,
-        parameters: Iterable[Tensor] | None = None,
+        parameters: Parameters = None,
         weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
         *,
         initial_accumulator_value: float = 0.0,
     ) -> None:
-        self._epsilon = non_negative("epsilon", epsilon)
-        self._initial = non_negative("initial_accumulator_value", initial_accumulator_value)
-        super().__init__(learning_rate, parameters, weight_decay)
+        super().__init__(
+            learning_rate,
+            parameters,
+            epsilon=epsilon,
+            weight_decay=weight_decay,
+            grad_clip=grad_clip,
+            initial_accumulator_value=initial_accumulator_value,
+        )
 
-    def _change(self, parameter: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
-        moment = self._slot(parameter, "moment", self._initial)
-        overwrite(moment, moment + gradient * gradient)
-        return rate * gradient / (sqrt(moment) + self._epsilon)
+    def _skips_unused_rows(self, parameter: Tensor, options: Options) -> bool:
+        return True
+
+    def _change(self, update: Update, options: Options) -> Tensor:
+        gradient, initial = update.gradient, options["initial_accumulator_value"]
+        moment = update.accumulate("moment", 1, gradient * gradient, initial)
+        return update.rate * gradient / (sqrt(moment) + options["epsilon"])

@@ -1,58 +1,51 @@
-"""What all optimizers share. A subclass is its state and one equation."""
+"""What all optimizers share. A subclass is its options and one equation."""
 
 import abc
-import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeAlias
-
-import numpy as np
+from typing import Any
 
 from dpt import unique_name
-from dpt.ir.op import Type
-from dpt.ops.casting import convert, settle
-from dpt.ops.creation import full
+from dpt.ops.row_gradients import settled, split
+from dpt.optimizer.scheduler import LRScheduler, run_time_number
+from dpt.optimizer.settings import Parameters, checked, groups_of, non_negative
+from dpt.optimizer.update import Options, Update
 from dpt.regularizer import L2Decay
 from dpt.static.gradients import append_backward
 from dpt.static.program import Program, default_main_program, in_dynamic_mode, program_guard
-from dpt.tensor import dtypes
-from dpt.tensor.dispatch import new_state, overwrite
+from dpt.tensor import probe
 from dpt.tensor.mode import mode, no_grad
-from dpt.tensor.tensor import Firmness, Tensor
-
-WeightDecay: TypeAlias = float | Callable[[Tensor], Tensor] | None
-"""A number is the coefficient of an L2Decay."""
+from dpt.tensor.tensor import Tensor
 
 
 class Optimizer(abc.ABC):
     def __init__(
-        self,
-        learning_rate: float,
-        parameters: Iterable[Tensor] | None = None,
-        weight_decay: WeightDecay = None,
+        self, learning_rate: float | LRScheduler, parameters: Parameters, **options: Any
     ) -> None:
-        self._parameters = _checked(parameters)
-        self._decay = _decay_of(weight_decay)
+        """`options` has `weight_decay`, `grad_clip`, and whatever the equation reads."""
+        self._defaults = checked(options)
+        self._groups = groups_of(parameters, self._defaults)
+        self._parameters = [x for group in self._groups for x in group["params"]] or None
         self._slots: dict[tuple[Tensor, str], Tensor] = {}
-        # A tensor, so that a compiled step reads it at each run.
-        self._rate = Tensor(np.array(_rate_of(learning_rate)), Firmness.NUMBER)
-        self._rate._name, self._rate.persistable = unique_name.generate("learning_rate"), True
+        self._name = unique_name.generate(type(self).__name__.lower())
+        if isinstance(learning_rate, LRScheduler):
+            self._schedule: LRScheduler | None = learning_rate
+            self._rate = learning_rate._rate
+        else:
+            self._schedule = None
+            self._rate = run_time_number("learning_rate", _rate_of(learning_rate))
 
     @abc.abstractmethod
-    def _change(self, parameter: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
+    def _change(self, update: Update, options: Options) -> Tensor:
         """What to subtract from the parameter. Updates the optimizer's own state."""
 
-    def _slot(self, parameter: Tensor, name: str, initial: float = 0.0) -> Tensor:
-        """State with the parameter's shape, in at least single precision."""
-        if (parameter, name) not in self._slots:
-            kind = Type(parameter.dims, np.promote_types(parameter.dtype, dtypes.float32))
-            self._slots[parameter, name] = new_state(
-                Tensor,
-                unique_name.generate(f"{parameter.name}_{name}"),
-                kind,
-                lambda: full(kind.shape, initial, kind.dtype),
-            )
-            self._slots[parameter, name]._is_optimizer_state = True
-        return self._slots[parameter, name]
+    def _skips_unused_rows(self, parameter: Tensor, options: Options) -> bool:
+        """Whether rows that a sparse gradient lacks stay as they are, along with their state."""
+        return False
+
+    def _regularizer(self, options: Options) -> Callable[[Tensor], Tensor] | None:
+        """The term to add to the gradients of parameters that have none of their own."""
+        decay = options["weight_decay"]
+        return decay if callable(decay) else L2Decay(decay) if decay else None
 
     def step(self) -> None:
         """Update each trainable parameter that has a gradient."""
@@ -95,19 +88,55 @@ class Optimizer(abc.ABC):
         return float(self._rate)
 
     def set_lr(self, value: float | Tensor) -> None:
+        if self._schedule:
+            raise RuntimeError("This optimizer's rate follows a schedule; call scheduler.step().")
         with mode.using(recorder=mode.recorder if in_dynamic_mode() else None):
             self._rate.set_value(value if isinstance(value, Tensor) else _rate_of(value))
 
     @no_grad()
     def _apply(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
+        if probe.is_active():
+            self._report(pairs)
+        pending = {parameter: settled(gradient) for parameter, gradient in pairs}
+        for options in (*self._groups, self._defaults):  # `minimize` may be given others
+            members = [x for x in options.get("params", pending) if x in pending]
+            group = [(x, pending.pop(x)) for x in members]
+            clip = options["grad_clip"]
+            for parameter, gradient in clip(group) if clip else group:
+                self._update(parameter, gradient, options)
+
+    def _update(self, parameter: Tensor, gradient: Tensor, options: Options) -> None:
+        ids = None
+        decay = getattr(parameter, "regularizer", None) or self._regularizer(options)
+        if decay and getattr(decay, "coeff", None) != 0:
+            gradient = gradient + decay(parameter)
+        elif self._skips_unused_rows(parameter, options):
+            ids, gradient = split(gradient)
+        factor = options.get("learning_rate", 1) * _own_factor(parameter)
+        rate = self._rate if factor == 1 else self._rate * factor
+        update = Update(parameter, gradient, rate, ids, self._slots)
+        change = self._change(update, options)
+        update.write(parameter, update.read(parameter) - change)
+
+    def _report(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
+        """Show the equivalence check what goes into the update."""
+        settings: dict[str, Any] = {f"{self._name}.learning_rate": self._rate}
+        for position, options in enumerate(self._groups or [self._defaults]):
+            owner = f"{self._name}.group_{position}" if len(self._groups) > 1 else self._name
+            for name, option in options.items():
+                settings[f"{owner}.{'rate_factor' if name == 'learning_rate' else name}"] = option
         for parameter, gradient in pairs:
-            gradient = settle(convert(gradient, np.promote_types(gradient.dtype, dtypes.float32)))
-            if decay := getattr(parameter, "regularizer", None) or self._decay:
-                gradient = gradient + decay(parameter)
-            factor = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
-            rate = self._rate if factor == 1 else self._rate * factor
-            updated = parameter - self._change(parameter, gradient, rate)
-            overwrite(parameter, convert(updated, parameter.dtype))
+            probe.note("gradient", parameter.name, gradient)
+            settings[f"{parameter.name}.regularizer"] = getattr(parameter, "regularizer", None)
+            if (factor := _own_factor(parameter)) != 1:
+                settings[f"{parameter.name}.rate_factor"] = float(factor)
+        for name, setting in settings.items():
+            if isinstance(setting, float | Tensor):
+                probe.note("hyperparameter", name, setting)
+            elif callable(setting):  # a clip or a regularizer
+                for part, number in getattr(setting, "__dict__", {}).items():
+                    if isinstance(number, int | float | Tensor):
+                        probe.note("hyperparameter", f"{name}.{part}", number)
 
 
 def _gradients(parameters: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
@@ -115,40 +144,9 @@ def _gradients(parameters: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
     return [(x, gradient) for x in trainable if (gradient := x.grad) is not None]
 
 
-def _checked(parameters: Iterable[Tensor] | None) -> list[Tensor] | None:
-    if parameters is None:
-        if in_dynamic_mode():
-            raise ValueError("An optimizer needs parameters=, such as model.parameters().")
-        return None
-    if isinstance(parameters, Tensor):
-        raise TypeError("parameters must be a list of tensors; wrap a single one in [...].")
-    listed = list(parameters)
-    if not listed or not all(isinstance(x, Tensor) and x.is_leaf for x in listed):
-        raise ValueError(
-            "parameters must be a non-empty list of leaf tensors, such as model.parameters(). "
-            "Layers kept in a plain list are not found; use nn.LayerList."
-        )
-    for parameter in listed:
-        parameter.persistable = True
-    return list(dict.fromkeys(listed))
-
-
-def _decay_of(decay: WeightDecay) -> Callable[[Tensor], Tensor] | None:
-    if decay is None or callable(decay):
-        return decay
-    return L2Decay(non_negative("weight_decay", decay)) if decay else None
+def _own_factor(parameter: Tensor) -> float:
+    return getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
 
 
 def _rate_of(number: float) -> float:
     return non_negative("The learning rate", number)
-
-
-def non_negative(name: str, number: float) -> float:
-    if not hasattr(number, "__float__"):
-        raise TypeError(
-            f"{name} must be a number, not {type(number).__name__}. "
-            "Pass the parameters by keyword: parameters=model.parameters()."
-        )
-    if not 0 <= float(number) < math.inf:
-        raise ValueError(f"{name} must be finite and not negative, but is {number}.")
-    return float(number)

@@ -1,38 +1,52 @@
 """Gradient descent, with and without momentum."""
 
-from collections.abc import Iterable
-
-from dpt.optimizer.optimizer import Optimizer, WeightDecay, non_negative
-from dpt.tensor.dispatch import overwrite
+from dpt.nn.clip import ClipGradBase
+from dpt.optimizer.optimizer import Optimizer
+from dpt.optimizer.scheduler import LRScheduler
+from dpt.optimizer.settings import Parameters, WeightDecay
+from dpt.optimizer.update import Options, Update
 from dpt.tensor.tensor import Tensor
 
 
 class SGD(Optimizer):
     def __init__(
         self,
-        learning_rate: float = 0.001,
-        parameters: Iterable[Tensor] | None = None,
+        learning_rate: float | LRScheduler = 0.001,
+        parameters: Parameters = None,
         weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
     ) -> None:
-        super().__init__(learning_rate, parameters, weight_decay)
+        super().__init__(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
 
-    def _change(self, parameter: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
-        return rate * gradient
+    def _skips_unused_rows(self, parameter: Tensor, options: Options) -> bool:
+        return True
+
+    def _change(self, update: Update, options: Options) -> Tensor:
+        return update.rate * update.gradient
 
 
 class Momentum(Optimizer):
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float | LRScheduler = 0.001,
         momentum: float = 0.9,
-        parameters: Iterable[Tensor] | None = None,
+        parameters: Parameters = None,
         use_nesterov: bool = False,
         weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
     ) -> None:
-        self._momentum, self._use_nesterov = non_negative("momentum", momentum), use_nesterov
-        super().__init__(learning_rate, parameters, weight_decay)
+        super().__init__(
+            learning_rate,
+            parameters,
+            momentum=momentum,
+            use_nesterov=use_nesterov,
+            weight_decay=weight_decay,
+            grad_clip=grad_clip,
+        )
 
-    def _change(self, parameter: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
-        velocity = self._slot(parameter, "velocity")
-        overwrite(velocity, self._momentum * velocity + gradient)
-        return rate * (gradient + self._momentum * velocity if self._use_nesterov else velocity)
+    def _change(self, update: Update, options: Options) -> Tensor:
+        gradient, momentum = update.gradient, options["momentum"]
+        velocity = update.accumulate("velocity", momentum, gradient)
+        return update.rate * (
+            gradient + momentum * velocity if options["use_nesterov"] else velocity
+        )

@@ -1,0 +1,90 @@
+"""Adam, and AdamW, which decays the weights apart from the gradient."""
+
+from collections.abc import Callable
+
+from dpt.nn.clip import ClipGradBase
+from dpt.ops.casting import widened
+from dpt.ops.functions import sqrt
+from dpt.optimizer.optimizer import Optimizer
+from dpt.optimizer.scheduler import LRScheduler
+from dpt.optimizer.settings import Parameters, WeightDecay
+from dpt.optimizer.update import Options, Update
+from dpt.tensor.tensor import Tensor
+
+
+class Adam(Optimizer):
+    """With `lazy_mode`, rows that a sparse gradient lacks keep their weights and moments."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
+        lazy_mode: bool = False,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            parameters,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            weight_decay=weight_decay,
+            grad_clip=grad_clip,
+            lazy_mode=lazy_mode,
+        )
+
+    def _skips_unused_rows(self, parameter: Tensor, options: Options) -> bool:
+        return options["lazy_mode"]
+
+    def _change(self, update: Update, options: Options) -> Tensor:
+        gradient, beta1, beta2 = update.gradient, options["beta1"], options["beta2"]
+        mean = update.accumulate("moment1", beta1, (1 - beta1) * gradient)
+        square = update.accumulate("moment2", beta2, (1 - beta2) * (gradient * gradient))
+        # Both bias corrections are folded into scalars, which saves two divisions an element.
+        root = sqrt(1 - update.power("beta2_pow_acc", beta2))
+        rate = update.rate * root / (1 - update.power("beta1_pow_acc", beta1))
+        return rate * mean / (sqrt(square) + options["epsilon"] * root)
+
+
+class AdamW(Adam):
+    """`apply_decay_param_fun` is given a parameter's `name`, and says whether it decays."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: float = 0.01,
+        *,
+        apply_decay_param_fun: Callable[[str], bool] | None = None,
+        grad_clip: ClipGradBase | None = None,
+        lazy_mode: bool = False,
+    ) -> None:
+        super().__init__(
+            learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip, lazy_mode
+        )
+        if any(callable(options["weight_decay"]) for options in (self._defaults, *self._groups)):
+            raise TypeError("AdamW's weight_decay is a number. For a regularizer, use Adam.")
+        self._decays = apply_decay_param_fun
+
+    def _regularizer(self, options: Options) -> None:
+        return None
+
+    def _decay(self, parameter: Tensor, options: Options) -> float | None:
+        is_exempt = self._decays is not None and not self._decays(parameter.name)
+        return None if is_exempt else options["weight_decay"]
+
+    def _skips_unused_rows(self, parameter: Tensor, options: Options) -> bool:
+        return options["lazy_mode"] and not self._decay(parameter, options)
+
+    def _change(self, update: Update, options: Options) -> Tensor:
+        change = super()._change(update, options)
+        if decay := self._decay(update.parameter, options):
+            return change + update.rate * decay * widened(update.parameter)
+        return change

@@ -1,0 +1,322 @@
+"""Learning rate schedules. Pass one as `learning_rate`, and call its `step` between steps."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dpt.optimizer.scheduler import LRScheduler, kept_in, require_untraced, run_time_number
+from dpt.tensor.tensor import TensorLike
+
+__all__ = [
+    "CosineAnnealingDecay",
+    "ExponentialDecay",
+    "InverseTimeDecay",
+    "LRScheduler",
+    "LambdaDecay",
+    "LinearWarmup",
+    "MultiStepDecay",
+    "NaturalExpDecay",
+    "NoamDecay",
+    "PiecewiseDecay",
+    "PolynomialDecay",
+    "ReduceOnPlateau",
+    "StepDecay",
+]
+
+
+class StepDecay(LRScheduler):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        step_size: int,
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.step_size, self.gamma = _positive("step_size", step_size), _fraction("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
+
+
+class MultiStepDecay(LRScheduler):
+    """Multiplies the rate by `gamma` at each milestone."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        milestones: Sequence[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.milestones, self.gamma = _rising("milestones", milestones), _fraction("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** bisect.bisect(self.milestones, self.last_epoch)
+
+
+class ExponentialDecay(LRScheduler):
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.gamma = _fraction("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma**self.last_epoch
+
+
+class NaturalExpDecay(LRScheduler):
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.gamma = _positive("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * math.exp(-self.gamma * self.last_epoch)
+
+
+class InverseTimeDecay(LRScheduler):
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.gamma = gamma
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr / (1 + self.gamma * self.last_epoch)
+
+
+class PolynomialDecay(LRScheduler):
+    """Falls to `end_lr` at `decay_steps`; with `cycle`, again at each multiple of them."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        decay_steps: int,
+        end_lr: float = 0.0001,
+        power: float = 1.0,
+        cycle: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.decay_steps = _positive("decay_steps", decay_steps)
+        self.end_lr, self.power, self.cycle = end_lr, _positive("power", power), cycle
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        progress = self.last_epoch / self.decay_steps
+        progress = progress / max(math.ceil(progress), 1) if self.cycle else min(progress, 1)
+        return (self.base_lr - self.end_lr) * (1 - progress) ** self.power + self.end_lr
+
+
+class PiecewiseDecay(LRScheduler):
+    """`values[i]` until `boundaries[i]`, and then the last value."""
+
+    def __init__(
+        self,
+        boundaries: Sequence[int],
+        values: Sequence[float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if len(values) <= len(boundaries):
+            raise ValueError(f"{len(boundaries)} boundaries need more than {len(values)} values.")
+        self.boundaries, self.values = _rising("boundaries", boundaries), list(values)
+        super().__init__(last_epoch=last_epoch, verbose=verbose)
+
+    def get_lr(self) -> float:
+        piece = bisect.bisect(self.boundaries, self.last_epoch)
+        return self.values[piece if piece < len(self.boundaries) else -1]
+
+
+class CosineAnnealingDecay(LRScheduler):
+    """Follows a cosine down to `eta_min` at `T_max`, and back up after that."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        T_max: int,
+        eta_min: float = 0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.T_max, self.eta_min = _positive("T_max", T_max), eta_min
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        height = (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
+        return self.eta_min + (self.base_lr - self.eta_min) * height
+
+
+class LinearWarmup(LRScheduler):
+    """Rises from `start_lr` to `end_lr`, then follows `learning_rate`: a number or a schedule."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        warmup_steps: int,
+        start_lr: float,
+        end_lr: float,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if isinstance(learning_rate, ReduceOnPlateau):
+            raise TypeError("LinearWarmup cannot lead into ReduceOnPlateau, which needs a metric.")
+        if not start_lr < end_lr:
+            raise ValueError(f"A warm-up needs start_lr < end_lr, not {start_lr} and {end_lr}.")
+        self.learning_rate, self.start_lr, self.end_lr = learning_rate, start_lr, end_lr
+        self.warmup_steps = _positive("warmup_steps", warmup_steps)
+        super().__init__(start_lr, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        if self.last_epoch < self.warmup_steps:
+            rise = self.end_lr - self.start_lr
+            return rise * self.last_epoch / self.warmup_steps + self.start_lr
+        if not isinstance(self.learning_rate, LRScheduler):
+            return self.learning_rate
+        self.learning_rate.step(self.last_epoch - self.warmup_steps)
+        return self.learning_rate()
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        if isinstance(self.learning_rate, LRScheduler):
+            state["LinearWarmup_LR"] = self.learning_rate.state_dict()
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().set_state_dict(state_dict)
+        if isinstance(self.learning_rate, LRScheduler):
+            self.learning_rate.set_state_dict(state_dict["LinearWarmup_LR"])
+
+
+class NoamDecay(LRScheduler):
+    """Rises linearly for `warmup_steps`, then falls with the root of the epoch."""
+
+    def __init__(
+        self,
+        d_model: int,
+        warmup_steps: int,
+        learning_rate: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.d_model = _positive("d_model", d_model)
+        self.warmup_steps = _positive("warmup_steps", warmup_steps)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        rising, falling = self.warmup_steps**-1.5 * self.last_epoch, max(self.last_epoch, 1) ** -0.5
+        return self.base_lr * self.d_model**-0.5 * min(rising, falling)
+
+
+class LambdaDecay(LRScheduler):
+    """The rate times `lr_lambda(epoch)`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        lr_lambda: Callable[[int], float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.lr_lambda = lr_lambda
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.lr_lambda(self.last_epoch)
+
+
+class ReduceOnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` once a metric has stalled for more than `patience` epochs."""
+
+    keys = ("cooldown_counter", "best", "num_bad_epochs", "last_epoch", "last_lr")
+    cooldown_counter = kept_in("_cooldown_counter")
+    num_bad_epochs = kept_in("_num_bad_epochs")
+
+    def __init__(
+        self,
+        learning_rate: float,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0,
+        epsilon: float = 1e-8,
+        verbose: bool = False,
+    ) -> None:
+        self.mode, self.threshold_mode = mode.lower(), threshold_mode.lower()
+        if self.mode not in ("min", "max") or self.threshold_mode not in ("rel", "abs"):
+            raise ValueError(
+                "mode is 'min' or 'max' and threshold_mode is 'rel' or 'abs', "
+                f"not {mode!r} and {threshold_mode!r}."
+            )
+        self.factor, self.patience = _fraction("factor", factor), patience
+        self.threshold, self.cooldown = threshold, cooldown
+        self.min_lr, self.epsilon = min_lr, epsilon
+        self._best = run_time_number("best", math.nan)
+        self._cooldown_counter = run_time_number("cooldown_counter", 0)
+        self._num_bad_epochs = run_time_number("num_bad_epochs", 0)
+        super().__init__(learning_rate, verbose=verbose)
+
+    @property
+    def best(self) -> float | None:
+        return None if math.isnan(self._best.item()) else self._best.item()
+
+    @best.setter
+    def best(self, metric: float | None) -> None:
+        self._best.set_value(math.nan if metric is None else metric)
+
+    def get_lr(self) -> float:
+        return self.last_lr
+
+    def step(self, metrics: TensorLike, epoch: int | None = None) -> None:  # type: ignore[override]
+        require_untraced()
+        metric = float(metrics.item() if hasattr(metrics, "item") else metrics)
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        if self.cooldown_counter > 0:
+            self.cooldown_counter -= 1
+            return
+        if self._is_best(metric):
+            self.best, self.num_bad_epochs = metric, 0
+        else:
+            self.num_bad_epochs += 1
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            rate = max(self.last_lr * self.factor, self.min_lr)
+            if self.last_lr - rate > self.epsilon:
+                self._set_rate(rate)
+
+    def _is_best(self, metric: float) -> bool:
+        if (best := self.best) is None:
+            return True
+        margin = best * self.threshold if self.threshold_mode == "rel" else self.threshold
+        return metric < best - margin if self.mode == "min" else metric > best + margin
+
+
+def _positive(name: str, number: float) -> float:
+    if not number > 0:
+        raise ValueError(f"{name} must be positive, but is {number}.")
+    return number
+
+
+def _fraction(name: str, number: float) -> float:
+    if not 0 <= number < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, but is {number}.")
+    return number
+
+
+def _rising(name: str, epochs: Sequence[int]) -> list[int]:
+    if any(a >= b for a, b in itertools.pairwise(epochs)):
+        raise ValueError(f"{name} must rise, but are {list(epochs)}.")
+    return list(epochs)

@@ -1,0 +1,83 @@
+"""The base class of learning rate schedules."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dpt import unique_name
+from dpt.optimizer.settings import non_negative
+from dpt.runtime.tracer import untraceable
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Firmness, Tensor
+
+
+def run_time_number(stem: str, number: float) -> Tensor:
+    """A tensor that acts like a number. A compiled step reads it at each run."""
+    tensor = Tensor(np.array(number), Firmness.NUMBER)
+    tensor._name, tensor.persistable = unique_name.generate(stem), True
+    return tensor
+
+
+def kept_in(attribute: str) -> Any:
+    """A number kept in a tensor: steps watch Python attributes, and would retrace as it changed."""
+    return property(
+        lambda self: getattr(self, attribute).item(),
+        lambda self, number: getattr(self, attribute).set_value(number),
+    )
+
+
+def require_untraced() -> None:
+    if mode.recorder and mode.recorder.is_step and not mode.recorder.can_read:
+        raise untraceable(
+            "A learning rate schedule is stepped here", "Call scheduler.step() between steps."
+        )
+
+
+class LRScheduler(abc.ABC):
+    """A subclass defines `get_lr` from `base_lr` and `last_epoch`."""
+
+    last_lr = kept_in("_rate")
+    last_epoch = kept_in("_epoch")
+    keys: Sequence[str] = ("last_epoch", "last_lr")
+    """The attributes that `state_dict` holds."""
+
+    def __init__(
+        self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.base_lr, self.verbose = non_negative("The learning rate", learning_rate), verbose
+        self._rate = run_time_number("learning_rate", self.base_lr)
+        self._epoch = run_time_number("last_epoch", last_epoch)
+        LRScheduler.step(self)
+
+    @abc.abstractmethod
+    def get_lr(self) -> float:
+        """The rate for `last_epoch`."""
+
+    def __call__(self) -> float:
+        return self.last_lr
+
+    def step(self, epoch: int | None = None) -> None:
+        """Move on by one, or to `epoch`."""
+        require_untraced()
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self._set_rate(self.get_lr())
+
+    def _set_rate(self, rate: float) -> None:
+        self.last_lr = float(rate)
+        if self.verbose:
+            print(f"Epoch {self.last_epoch}: {type(self).__name__} set learning rate to {rate}.")
+
+    def state_keys(self) -> None:  # noqa: B027
+        """A subclass with more state sets `self.keys` here."""
+
+    def state_dict(self) -> dict[str, Any]:
+        self.state_keys()
+        return {key: getattr(self, key) for key in self.keys}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if missing := [key for key in self.state_dict() if key not in state_dict]:
+            raise ValueError(f"The state lacks {missing}; it is not a {type(self).__name__}'s.")
+        for key in self.keys:
+            setattr(self, key, state_dict[key])

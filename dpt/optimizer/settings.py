@@ -1,0 +1,88 @@
+"""Checks an optimizer's options, and sorts its parameters into groups."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from dpt.nn.clip import ClipGradBase
+from dpt.static.program import in_dynamic_mode
+from dpt.tensor.tensor import Tensor
+
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
+"""Tensors, or groups: dicts with "params" and the options that differ for them."""
+WeightDecay: TypeAlias = float | Callable[[Tensor], Tensor] | None
+"""A number is the coefficient of an L2Decay."""
+
+
+def groups_of(parameters: Parameters, defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each group with all options. Its "learning_rate", if any, is a factor on the optimizer's."""
+    if parameters is None:
+        if in_dynamic_mode():
+            raise ValueError("An optimizer needs parameters=, such as model.parameters().")
+        return []
+    if isinstance(parameters, Tensor | Mapping):
+        raise TypeError("parameters must be a list of tensors; wrap a single one in [...].")
+    listed: list[Any] = list(parameters)
+    if not listed or not all(isinstance(x, Mapping) for x in listed):
+        listed = [{"params": listed}]
+    groups = [_group(given, defaults) for given in listed]
+    seen: set[Tensor] = set()
+    for parameter in (x for group in groups for x in group["params"]):
+        if parameter in seen:
+            raise ValueError(f"{parameter.name!r} is in two parameter groups; keep it in one.")
+        seen.add(parameter)
+    if not seen:
+        raise ValueError(_NOT_PARAMETERS)
+    for parameter in seen:
+        parameter.persistable = True
+    return groups
+
+
+_NOT_PARAMETERS = (
+    "parameters must be a non-empty list of leaf tensors, such as model.parameters(). "
+    "Layers kept in a plain list are not found; use nn.LayerList."
+)
+
+
+def _group(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    options = dict(given)
+    members = options.pop("params", None)
+    if members is None or not options.keys() <= {"learning_rate", *defaults}:
+        raise ValueError(
+            f"A parameter group has 'params' and any of {['learning_rate', *defaults]}, "
+            f"but this one has {list(given)}."
+        )
+    members = [members] if isinstance(members, Tensor) else list(members)
+    if not all(isinstance(x, Tensor) and x.is_leaf for x in members):
+        raise ValueError(_NOT_PARAMETERS)
+    return {**defaults, **checked(options), "params": list(dict.fromkeys(members))}
+
+
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _option(name, value) for name, value in options.items()}
+
+
+def _option(name: str, value: Any) -> Any:
+    if name in ("use_nesterov", "lazy_mode"):
+        return bool(value)
+    if name == "grad_clip":
+        if value is not None and not isinstance(value, ClipGradBase):
+            raise TypeError(f"grad_clip must be such as nn.ClipGradByGlobalNorm(1), not {value!r}.")
+        return value
+    if name == "weight_decay" and (value is None or callable(value)):
+        return value
+    number = non_negative(name, value)
+    if name in ("beta1", "beta2") and number >= 1:
+        raise ValueError(f"{name} must be below 1, but is {number}.")
+    return number
+
+
+def non_negative(name: str, number: float) -> float:
+    if not hasattr(number, "__float__"):
+        raise TypeError(
+            f"{name} must be a number, not {type(number).__name__}. "
+            "Pass the parameters by keyword: parameters=model.parameters()."
+        )
+    if not 0 <= float(number) < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, but is {number}.")
+    return float(number)

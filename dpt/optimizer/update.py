@@ -1,0 +1,63 @@
+"""The part of a parameter and of its optimizer state that one update reads and writes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dpt import unique_name
+from dpt.ir.op import Type
+from dpt.ops.casting import convert
+from dpt.ops.creation import full
+from dpt.ops.embedding import put_rows, take_rows
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import new_state, overwrite
+from dpt.tensor.tensor import Firmness, Tensor
+
+Options = Mapping[str, Any]
+"""An optimizer's settings for one group of parameters."""
+
+
+@dataclass
+class Update:
+    """An equation that goes through this serves a whole tensor and a few of its rows alike."""
+
+    parameter: Tensor
+    gradient: Tensor
+    rate: Tensor
+    ids: Tensor | None
+    """The rows that `gradient` holds, or None if it holds all."""
+    slots: dict[tuple[Tensor, str], Tensor]
+    """All of the optimizer's state, which is made on first use."""
+
+    def read(self, state: Tensor) -> Tensor:
+        return state if self.ids is None else take_rows(state, self.ids)
+
+    def write(self, state: Tensor, value: Tensor) -> None:
+        value = convert(value, state.dtype)
+        overwrite(state, value if self.ids is None else put_rows(state, self.ids, value))
+
+    def accumulate(self, name: str, kept: float, added: Tensor, initial: float = 0.0) -> Tensor:
+        """Set state of the parameter's shape to `kept` times itself plus `added`, and return it."""
+        slot = self._slot(name, Type(self.parameter.dims, added.dtype), initial)
+        slot._is_optimizer_state = True
+        total = (self.read(slot) if kept == 1 else kept * self.read(slot)) + added
+        self.write(slot, total)
+        return total
+
+    def power(self, name: str, base: float) -> Tensor:
+        """`base` to the number of updates, this one included. As state it needs no new trace."""
+        slot = self._slot(name, Type((), dtypes.float64), 1.0)
+        slot._firmness = Firmness.NUMBER
+        power = slot * base
+        overwrite(slot, power)
+        return power
+
+    def _slot(self, name: str, kind: Type, initial: float) -> Tensor:
+        if (self.parameter, name) not in self.slots:
+            self.slots[self.parameter, name] = new_state(
+                Tensor,
+                unique_name.generate(f"{self.parameter.name}_{name}"),
+                kind,
+                lambda: full(kind.shape, initial, kind.dtype),
+            )
+        return self.slots[self.parameter, name]
