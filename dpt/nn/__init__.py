@@ -4,8 +4,10 @@ from dpt.nn import functional, initializer
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerList, Sequential
 from dpt.nn.dense import Flatten, Identity, Linear
+from dpt.nn.dropout import Dropout
 from dpt.nn.embedding import Embedding
 from dpt.nn.layer import Layer
+from dpt.nn.normalization import BatchNorm1D, LayerNorm
 from dpt.nn.stateless import (
     ELU,
     GELU,
@@ -35,10 +37,12 @@ __all__ = [
     "ELU",
     "GELU",
     "SELU",
+    "BatchNorm1D",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
     "ClipGradByValue",
     "CrossEntropyLoss",
+    "Dropout",
     "Embedding",
     "Flatten",
     "Hardsigmoid",
@@ -48,6 +52,7 @@ __all__ = [
     "L1Loss",
     "Layer",
     "LayerList",
+    "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSigmoid",

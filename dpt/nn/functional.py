@@ -1,5 +1,7 @@
 """Layers as functions."""
 
+from dpt.nn.dropout import dropout
+from dpt.nn.normalization import batch_norm, layer_norm, normalize
 from dpt.ops.activations import (
     elu,
     gelu,
@@ -27,7 +29,9 @@ from dpt.ops.losses import cross_entropy, l1_loss, mse_loss, one_hot
 from dpt.ops.sequences import sequence_pool
 
 __all__ = [
+    "batch_norm",
     "cross_entropy",
+    "dropout",
     "elu",
     "embedding",
     "gelu",
@@ -35,12 +39,14 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "l1_loss",
+    "layer_norm",
     "leaky_relu",
     "linear",
     "log_sigmoid",
     "log_softmax",
     "mish",
     "mse_loss",
+    "normalize",
     "one_hot",
     "relu",
     "relu6",

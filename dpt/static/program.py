@@ -70,7 +70,10 @@ class Program:
         return [self.block(0).var(name) for name in self._recorder.latest]
 
     def clone(self, for_test: bool = False) -> Program:
-        """A copy that shares the parameters. For a test, it has no gradients and no updates."""
+        """A copy that shares the parameters.
+
+        For a test, it has no gradients and no updates, and dropout and batch norm infer.
+        """
         twin = Program()
         twin._recorder = self._recorder.without_training() if for_test else self._recorder.copy()
         twin.random_seed = self.random_seed

@@ -29,6 +29,8 @@ class StaticRecorder(Recorder):
         """The ragged feeds, each with its number of samples."""
         self.stopped: set[Node] = set()
         """Results with `stop_gradient` set, which also holds for the ops that used them before."""
+        self.stand_ins: dict[Value, Value] = {}
+        """What takes the place of a training op's result in a test, as for dropout."""
 
     def fresh_name(self, stem: str) -> str:
         name = super().fresh_name(stem)
@@ -69,7 +71,7 @@ class StaticRecorder(Recorder):
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
-        """The ops recorded inside the block are gradients or updates."""
+        """The ops recorded inside the block are left out of a test, as gradients and updates are."""
         first = len(self.program.operations)
         try:
             yield
@@ -83,13 +85,13 @@ class StaticRecorder(Recorder):
         return twin
 
     def without_training(self) -> StaticRecorder:
-        """A copy that lacks gradients, updates and whatever needs a gradient."""
+        """A copy that lacks the training ops and whatever needs one that has no stand-in."""
         twin = self.copy()
         twin.program, twin.values = Program(), set()
         current: dict[str, Value] = {}
-        before_update: dict[Value, Value] = {}
+        replaced = dict(self.stand_ins)
         for operation in self.program:
-            inputs = tuple(before_update.get(x, x) for x in operation.inputs)
+            inputs = tuple(replaced.get(x, x) for x in operation.inputs)
             is_training = operation in self._training and operation.op is not LOAD
             if not is_training and twin.values.issuperset(inputs):
                 twin.program.operations.append(operation.replace(inputs=inputs))
@@ -97,6 +99,6 @@ class StaticRecorder(Recorder):
                 if operation.op in (LOAD, STORE):
                     (current[operation.attrs["name"]],) = operation.outputs or inputs
             elif is_training and operation.op is STORE:
-                before_update[operation.inputs[0]] = current[operation.attrs["name"]]
+                replaced[operation.inputs[0]] = current[operation.attrs["name"]]
         twin.latest = {name: x for name, x in self.latest.items() if x in twin.values} | current
         return twin

@@ -1,0 +1,81 @@
+"""Dropout. The mask belongs to the whole batch, and each worker draws its own rows of it."""
+
+from collections.abc import Sequence
+
+from dpt.nn.layer import Layer
+from dpt.nn.phases import while_training
+from dpt.ops.axes import some_axes
+from dpt.ops.casting import as_float, convert, detach
+from dpt.ops.checks import forbid
+from dpt.ops.logic import where
+from dpt.ops.random import rand
+from dpt.tensor import dtypes
+from dpt.tensor.tensor import Tensor, TensorLike
+
+_MODES = ("upscale_in_train", "downscale_in_infer")
+_BAD_P = "dropout: p must be between 0 and 1, but is {}."
+
+
+def dropout(
+    x: TensorLike,
+    p: float | Tensor = 0.5,
+    axis: int | Sequence[int] | None = None,
+    training: bool = True,
+    mode: str = "upscale_in_train",
+) -> Tensor:
+    """Zero each element with probability `p`. With `axis`, the mask varies only along those axes.
+
+    "upscale_in_train" divides the rest by 1 - p; "downscale_in_infer" multiplies by 1 - p when
+    not `training`.
+    """
+    _check(p, mode)
+    values, upscales = as_float(x), mode == "upscale_in_train"
+    axes = some_axes(axis, values.ndim)
+    if isinstance(p, Tensor):
+        p = detach(as_float(p)).reshape([])
+        forbid(~((p >= 0) & (p <= 1)), p, _BAD_P, values.dtype)
+
+    def scaled(factor: float | Tensor) -> Tensor:
+        is_firm = isinstance(factor, Tensor) and factor._firmness
+        return values * (convert(factor, values.dtype) if is_firm else factor)  # type: ignore[arg-type]
+
+    def infer() -> Tensor:
+        return values if upscales else scaled(1 - p)
+
+    def train() -> Tensor:
+        if not isinstance(p, Tensor) and p == 0:
+            rand([])  # a traced p of 0 draws, and later masks must not depend on tracing
+            return values
+        shape = [dim if a in axes else 1 for a, dim in enumerate(values.dims)]
+        is_kept = rand(shape, dtypes.float32) >= p
+        # At p = 1 nothing is kept, and the factor only has to be finite.
+        return where(is_kept, scaled(1 / (1 - p + (p == 1))) if upscales else values, 0)
+
+    return while_training(train, infer) if training else infer()
+
+
+def _check(p: float | Tensor, mode: str) -> None:
+    if mode not in _MODES:
+        raise ValueError(f"dropout: mode must be one of {_MODES}, not {mode!r}.")
+    if not isinstance(p, Tensor) and not 0 <= p <= 1:
+        raise ValueError(_BAD_P.format(p))
+
+
+class Dropout(Layer):
+    """See `functional.dropout`."""
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        axis: int | Sequence[int] | None = None,
+        mode: str = "upscale_in_train",
+    ) -> None:
+        super().__init__()
+        _check(p, mode)
+        self.p, self.axis, self.mode = p, axis, mode
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return dropout(input, self.p, self.axis, self.training, self.mode)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, axis={self.axis}, mode={self.mode}"
