@@ -1,5 +1,7 @@
 """Data-parallel training in which N workers give the result of one."""
 
+import importlib as _importlib
+
 from dpt import dataset, distributed, io, nn, optimizer, regularizer, static, unique_name
 from dpt.autodiff.reverse import grad
 from dpt.io.readers import batch
@@ -215,6 +217,7 @@ __all__ = [
     "sum",
     "t",
     "tanh",
+    "testing",
     "to_tensor",
     "transpose",
     "uint8",
@@ -227,3 +230,9 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "testing":  # on demand, since every worker pays for what is imported here
+        return _importlib.import_module("dpt.testing")
+    raise AttributeError(f"module 'dpt' has no attribute {name!r}")

@@ -49,6 +49,12 @@ def cpu_num() -> int | None:
     return parse_worker_count(text, "CPU_NUM") if text.strip() else None
 
 
+def bitwise_shards() -> int | None:
+    """The fixed number of shards that bitwise mode cuts each batch into, if it is on."""
+    text = os.environ.get(BITWISE_SHARDS, "")
+    return parse_worker_count(text, BITWISE_SHARDS) if text.strip() else None
+
+
 def threads_per_worker(workers: int) -> int | None:
     """Each worker's share of the cores, or None if the user has set a thread count."""
     if any(os.environ.get(name) for name in THREAD_VARIABLES):

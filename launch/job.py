@@ -19,9 +19,11 @@ _POLL_SECONDS = 0.02
 
 def run_job(program: Sequence[str], workers: int, backend: str) -> int:
     """Run `python *program` on each worker, and return the job's exit status."""
+    # A matrix product's rounding depends on the thread count.
+    threads = 1 if cores.bitwise_shards() else cores.threads_per_worker(workers)
     variables = {
         **{k: v for k, v in os.environ.items() if k not in environment.PLACE_VARIABLES},
-        **cores.thread_variables(cores.threads_per_worker(workers)),
+        **cores.thread_variables(threads),
         environment.BACKEND: backend,
         "PYTHONUNBUFFERED": "1",
     }

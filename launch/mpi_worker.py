@@ -11,7 +11,7 @@ import sys
 import types
 
 
-def _run(program: list[str]) -> None:
+def run_program(program: list[str]) -> None:
     if program[0] == "-m":
         sys.argv[:] = program[1:]
         _search_first(os.getcwd())
@@ -52,7 +52,7 @@ def _fail() -> None:
 def main() -> None:
     worker = os.getpid()
     try:
-        _run(sys.argv[1:])
+        run_program(sys.argv[1:])
     except BaseException as error:
         if not isinstance(error, SystemExit) or error.code not in (None, 0):
             _fail()

@@ -8,15 +8,21 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy as np
+
 from dpt.distributed import get_world_size
 from dpt.runtime.arguments import Arguments
+from dpt.runtime.nesting import map_leaves
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
 from dpt.runtime.teams import report, run_alone_or_launched, show
 from dpt.runtime.trace import Trace
 from dpt.runtime.untraced import run_untraced
-from dpt.tensor import dtypes
+from dpt.tensor import dtypes, probe
+from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.mode import mode
+from dpt.tensor.ragged import is_ragged
+from dpt.tensor.tensor import Tensor
 from launch import cores
 
 MOST_TRACES = 64
@@ -35,7 +41,27 @@ class _Decorated(abc.ABC):
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         if mode.recorder:  # it becomes part of the enclosing step or program
             return self._function(*positional, **keywords)
+        if probe.runner:
+            call = probe.Call(
+                getattr(self, "__name__", "step"),
+                functools.partial(self._call_eagerly, positional, keywords),
+                functools.partial(self._call, positional, keywords),
+                needs_launcher=isinstance(self, Untraced),
+            )
+            return probe.runner(call)
         return self._call(positional, keywords)
+
+    def _call_eagerly(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """As in a step, the body sees arrays as tensors, and its results are detached."""
+
+        def fed(item: Any, path: str) -> Any:
+            return as_tensor(item) if isinstance(item, np.ndarray) or is_ragged(item) else item
+
+        def fetched(item: Any, path: str) -> Any:
+            return Tensor(item._read(), item._firmness) if isinstance(item, Tensor) else item
+
+        inputs, named = map_leaves(fed, (positional, keywords))
+        return map_leaves(fetched, self._function(*inputs, **named))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -77,7 +103,9 @@ class DataParallel(_Decorated):
         return trace.run(arguments)
 
     def explain(self) -> str:
-        return show(functools.partial(report, self._latest) if self._latest else None)
+        return show_unless_checking(
+            functools.partial(report, self._latest) if self._latest else None
+        )
 
     def _remember(self, signature: Hashable, trace: Trace) -> None:
         self._traces.setdefault(signature, []).insert(0, trace)
@@ -133,7 +161,12 @@ class Untraced(_Decorated):
         return result
 
     def explain(self) -> str:
-        return show(self._explanation)
+        return show_unless_checking(self._explanation)
+
+
+def show_unless_checking(explanation: Callable[[], str] | None) -> str:
+    """A check's eager run compiles nothing, and must not fail a script that asks about it."""
+    return "" if explanation is None and probe.is_active() else show(explanation)
 
 
 def data_parallel(

@@ -12,6 +12,7 @@ import numpy as np
 from dpt.runtime.arguments import Arguments, is_fed
 from dpt.runtime.nesting import fields_of, leaves, map_leaves
 from dpt.runtime.tracer import Tracer
+from dpt.tensor import probe
 from dpt.tensor.dispatch import overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Firmness, Tensor
@@ -110,6 +111,8 @@ class Recording:
             returned = function(*inputs, **named)
         self._returned = map_leaves(result, returned)
 
+        for kind, name, value in probe.noted_in(tracer):
+            self.effects.append((functools.partial(probe.note, kind, name), result(Tensor(value))))
         for (_, field), (tensor, content) in tracer.written.items():
             self.effects.append((functools.partial(setattr, tensor, field), result(content)))
         for position, (tensor, fed) in enumerate(stand_ins):

@@ -9,10 +9,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from dpt.places import CPUPlace
-from dpt.runtime.data_parallel import MOST_TRACES
+from dpt.runtime.data_parallel import MOST_TRACES, show_unless_checking
 from dpt.runtime.step import Step, placements_of
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
-from dpt.runtime.teams import report, run_step, show
+from dpt.runtime.teams import report, run_step
 from dpt.static.program import Program
 from dpt.static.request import Request
 from dpt.tensor.scope import global_scope
@@ -52,9 +52,11 @@ class CompiledProgram:
     def explain(self) -> str:
         """Print, and return, each collective of the latest run with its cause, size and line."""
         latest = next(reversed(self._steps.values()), None)
-        return show(functools.partial(report, latest, self._workers) if latest else None)
+        return show_unless_checking(
+            functools.partial(report, latest, self._workers) if latest else None
+        )
 
-    def _run(self, request: Request) -> list[np.ndarray]:
+    def _run(self, request: Request, workers: int | None) -> list[np.ndarray]:
         recorder, dealt = request.recorder, placements_of(request.feeds)
         inputs = [(name, x.shape, x.dtype, dealt.get(name)) for name, x in request.feeds.items()]
         key = (id(global_scope()), len(recorder.program.operations), request.fetches, *inputs)
@@ -68,7 +70,7 @@ class CompiledProgram:
             if len(self._steps) > MOST_TRACES:
                 self._steps.popitem(last=False)
         self._steps.move_to_end(key)
-        return run_step(step, request.feeds, self._workers)
+        return run_step(step, request.feeds, workers)
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:

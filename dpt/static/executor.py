@@ -1,5 +1,6 @@
 """Runs static programs."""
 
+import functools
 import operator
 import weakref
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from dpt.runtime.interpreter import interpret
 from dpt.static.compiled import CompiledProgram
 from dpt.static.program import Program, default_main_program
 from dpt.static.request import Request
+from dpt.tensor import probe
+from dpt.tensor.mode import mode
 from dpt.tensor.scope import Scope, Scoped, global_scope, scope_guard
 from dpt.tensor.tensor import Tensor
 
@@ -47,10 +50,12 @@ class Executor:
             if source.random_seed:
                 _apply_seed(source)
             # A start-up program makes the state that a step could only update.
-            if isinstance(program, CompiledProgram) and not request.recorder.is_startup:
-                arrays = program._run(request)
-            else:
+            if not isinstance(program, CompiledProgram) or request.recorder.is_startup:
                 arrays = _run(request)
+            elif probe.runner:
+                arrays = probe.runner(_checked_call(program, request))
+            else:
+                arrays = program._run(request, program._workers)
         return arrays if return_numpy else [Tensor(array) for array in arrays]
 
 
@@ -65,6 +70,22 @@ def _run(request: Request) -> list[np.ndarray]:
         else:
             state[name]._storage().write(array)
     return fetched
+
+
+def _checked_call(program: CompiledProgram, request: Request) -> probe.Call:
+    """The run, with what the optimizers noted as extra fetches. The check chooses the workers."""
+    names, notes = [value.name for value in request.fetches], probe.noted_in(request.recorder)
+    request.fetches += tuple(value for _, _, value in notes)
+
+    def run(in_parallel: bool) -> list[np.ndarray]:
+        arrays = program._run(request, None) if in_parallel else _run(request)
+        with mode.using(recorder=None):
+            for (kind, name, _), array in zip(notes, arrays[len(names) :], strict=True):
+                probe.note(kind, name, Tensor(array))
+        return arrays[: len(names)]
+
+    eagerly, in_parallel = functools.partial(run, False), functools.partial(run, True)
+    return probe.Call("CompiledProgram", eagerly, in_parallel, request.recorder.state, names)
 
 
 def _apply_seed(program: Program) -> None:

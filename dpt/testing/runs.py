@@ -1,0 +1,241 @@
+"""The runs of a check. The eager one records each step; the parallel one repeats and compares."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpt.distributed import get_world_size
+from dpt.runtime.nesting import fields_of
+from dpt.tensor import probe
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Tensor
+from dpt.testing.report import Row, judge
+from dpt.testing.state import State, is_copied, is_optimized
+from dpt.testing.tolerances import FETCH, GRADIENT, STATE, Difference, measure, norm
+
+Values = dict[tuple[str, str], np.ndarray]
+"""By kind and name."""
+
+_START = "start"
+_NO_STEPS = (
+    "nothing was compared, because no step ran. A step is a call of a @dpt.data_parallel "
+    "function, or a run of a CompiledProgram."
+)
+
+
+class Enough(SystemExit):
+    """Ends the script, without an error, when it begins one step too many."""
+
+
+class Run:
+    """Counts steps and gathers their values.
+
+    A step's values include what is noted until the next begins, since an optimizer may be called
+    outside it.
+    """
+
+    def __init__(self, steps: int) -> None:
+        self._most, self._count = steps, 0
+        self._name: str | None = None
+        """Of the step whose values are being gathered."""
+        self._values: Values = {}
+        self._is_inside = False
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with probe.attached(self._note, self._step), contextlib.suppress(Enough):
+            yield
+        self._end_step()
+
+    def verdict(self) -> tuple[bool, str]:
+        return (True, "") if self._count else judge([], 1, _NO_STEPS)
+
+    def _run(self, call: probe.Call) -> Any:
+        return call.in_parallel()
+
+    def _finish(self, name: str) -> None:
+        """Deal with the values of the latest step."""
+
+    def _step(self, call: probe.Call) -> Any:
+        if self._is_inside:  # called by an eager step's body, so part of that step
+            return call.eagerly()
+        self._end_step()
+        if self._count == self._most:
+            raise Enough
+        self._count, self._name, self._values = self._count + 1, call.name, {}
+        self._is_inside = True
+        try:
+            result = self._run(call)
+        finally:
+            self._is_inside = False
+        noted, self._values = self._values, {}
+        names = call.fetch_names
+        for name, item in (
+            [("result", result)] if names is None else zip(names, result, strict=True)
+        ):
+            self._note_result(name, item)
+        self._values |= noted
+        return result
+
+    def _end_step(self) -> None:
+        if self._name is not None:
+            self._finish(self._name)
+        self._name = None
+
+    def _note(self, kind: str, name: str, value: Any) -> None:
+        if self._name is None:
+            return
+        label, times = name, 1
+        while (kind, label) in self._values:
+            times += 1
+            label = f"{name} ({times})"
+        with mode.using(recorder=None):
+            self._values[kind, label] = np.array(value)
+
+    def _note_result(self, name: str, item: Any) -> None:
+        if isinstance(item, Tensor | np.ndarray | np.number | np.bool_ | int | float):
+            self._note(FETCH, name, item)
+            return
+        parts = enumerate(item) if isinstance(item, tuple | list) else fields_of(item).items()
+        for key, part in parts:
+            self._note_result(f"{name}[{key!r}]", part)
+
+    def _note_gradients(self, state: Mapping[str, Tensor]) -> None:
+        """Those that a step leaves behind, which no optimizer may ever see."""
+        for name, tensor in state.items():
+            if tensor._grad is not None:
+                self._note(GRADIENT, f"{name}.grad", tensor._grad)
+
+
+class EagerRun(Run):
+    def __init__(self, steps: int, folder: Path) -> None:
+        super().__init__(steps)
+        self._folder, self.state = folder, State()
+        self._written: set[str] = set()
+        self._start: Values = {}
+
+    def _run(self, call: probe.Call) -> Any:
+        state = self.state.of(call)
+        before = {name: tensor._storage().read() for name, tensor in state.items()}
+        self._start = {
+            (_START, name): array
+            for name, array in before.items()
+            if is_copied(name, state[name], name in self._written)
+        }
+        result = call.eagerly()
+        for name, tensor in state.items():
+            if (after := tensor._storage().read()) is not before[name]:
+                self._written.add(name)
+                if not is_optimized(tensor):
+                    self._note(STATE, name, after)
+        if call.state is None:
+            self._note_gradients(state)
+        return result
+
+    def _finish(self, name: str) -> None:
+        values = self._start | self._values
+        index = np.array(json.dumps({"name": name, "keys": list(values)}))
+        np.savez(_path(self._folder, self._count), *values.values(), index=index)
+
+
+class ParallelRun(Run):
+    def __init__(self, steps: int, folder: Path, workers: int) -> None:
+        super().__init__(steps)
+        self._folder, self._workers, self._state = folder, workers, State()
+        self._expected: Values = {}
+        self._rows: list[Row] = []
+        self._problem: str | None = None
+        self._largest_gradient = 0.0
+        self._has_compared = False
+
+    def verdict(self) -> tuple[bool, str]:
+        if self._problem is None and _path(self._folder, self._count + 1).exists():
+            self._diverge(self._count + 1, _load(self._folder, self._count + 1)[0], None)
+        if self._problem is None and not self._has_compared:
+            self._problem = "nothing was compared: no step gave a finite result or gradient."
+        return judge(self._rows, self._workers, self._problem)
+
+    def _run(self, call: probe.Call) -> Any:
+        if call.needs_launcher and get_world_size() < self._workers:
+            raise ValueError(
+                f"{call.name} has trace=False, so helpers cannot run it. Use dpt-launch --check."
+            )
+        name, recorded = _load(self._folder, self._count)
+        if self._problem is None and name != call.name:
+            self._diverge(self._count, name, call.name)
+        if self._problem:
+            return call.in_parallel()
+        state = self._state.of(call)
+        self._expected = {key: array for key, array in recorded.items() if key[0] != _START}
+        self._restore(state, recorded)
+        result = call.in_parallel()
+        for name, tensor in state.items():
+            if (STATE, name) in recorded:
+                self._note(STATE, name, tensor._storage().read())
+        if call.state is None:
+            self._note_gradients(state)
+        return result
+
+    def _restore(self, state: Mapping[str, Tensor], recorded: Values) -> None:
+        for name, tensor in state.items():
+            array = recorded.get((_START, name))
+            if array is not None and (array.shape, array.dtype) == (tensor.dims, tensor.dtype):
+                tensor._storage().write(array)
+
+    def _finish(self, name: str) -> None:
+        if self._problem is None:
+            self._rows.append(Row(self._count, name, self._differences()))
+
+    def _differences(self) -> list[Difference]:
+        eager, parallel = self._expected, self._values
+        for (kind, _), array in eager.items():
+            if kind == GRADIENT:
+                self._largest_gradient = max(self._largest_gradient, norm(array))
+            self._has_compared |= kind in (FETCH, GRADIENT) and bool(np.isfinite(array).any())
+        return [
+            measure(*key, eager.get(key), parallel.get(key), self._largest_gradient)
+            for key in eager | parallel
+        ]
+
+    def _diverge(self, number: int, eager: str | None, parallel: str | None) -> None:
+        self._problem = (
+            f"the runs make different steps. Step {number} is {eager or 'missing'} in the eager "
+            f"run and {parallel or 'missing'} in the parallel run."
+        )
+
+
+class FreeRun(ParallelRun):
+    """Keeps its own state, so rounding errors add up. Only its losses are compared."""
+
+    def __init__(self, steps: int, folder: Path, workers: int, max_drift: float) -> None:
+        super().__init__(steps, folder, workers)
+        self._max_drift = max_drift
+
+    def _restore(self, state: Mapping[str, Tensor], recorded: Values) -> None:
+        pass
+
+    def _differences(self) -> list[Difference]:
+        found = [
+            measure(*key, array, self._values.get(key), 0)
+            for key, array in self._expected.items()
+            if key[0] == FETCH and array.size == 1 and array.dtype.kind == "f"
+        ]
+        self._has_compared |= bool(found)
+        return [Difference(x.kind, x.name, x.size, self._max_drift, x.detail) for x in found]
+
+
+def _path(folder: Path, number: int) -> Path:
+    return folder / f"step-{number}.npz"
+
+
+def _load(folder: Path, number: int) -> tuple[str | None, Values]:
+    if not _path(folder, number).exists():
+        return None, {}
+    with np.load(_path(folder, number), allow_pickle=False) as file:
+        index = json.loads(file["index"].item())
+        keys = enumerate(index["keys"])
+        return index["name"], {(kind, name): file[f"arr_{i}"] for i, (kind, name) in keys}

@@ -1,0 +1,79 @@
+"""How far a value of the parallel run is from the eager run's, and how far it may be.
+
+docs/check.md gives the reasons for these numbers.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+FETCH, GRADIENT, HYPERPARAMETER, STATE = KINDS = "fetch", "gradient", "hyperparameter", "state"
+
+_ABSOLUTE, _RELATIVE = 5e-5, 1e-5
+_HYPERPARAMETER = 1e-6
+_GRADIENT, _GRADIENT_AFTER_A_TIE = 5e-3, 0.2
+_NEARLY_ZERO = 1e-3
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: str
+    name: str
+    size: float
+    limit: float
+    detail: str
+    may_be_a_tie: bool = False
+    """Whether one comparison that rounding tipped, as in a ReLU or an argmax, could explain it."""
+
+    @property
+    def is_too_large(self) -> bool:
+        return not self.size <= self.limit
+
+
+def norm(array: np.ndarray) -> float:
+    return float(np.linalg.norm(array[np.isfinite(array)].astype(np.float64)))
+
+
+def measure(
+    kind: str,
+    name: str,
+    eager: np.ndarray | None,
+    parallel: np.ndarray | None,
+    largest_gradient: float,
+) -> Difference:
+    if eager is None or parallel is None:
+        run = "parallel" if eager is None else "eager"
+        return Difference(kind, name, math.inf, 0, f"only the {run} run has it")
+    if eager.shape != parallel.shape:
+        detail = f"its shape is {list(eager.shape)} eagerly and {list(parallel.shape)} in parallel"
+        return Difference(kind, name, math.inf, 0, detail)
+    differs = (eager != parallel) & ~(np.isnan(eager) & np.isnan(parallel))
+    if not differs.any():
+        return Difference(kind, name, 0, 0, "")
+    gaps = np.zeros(eager.shape)
+    gaps[differs] = np.abs(eager[differs].astype(np.float64) - parallel[differs])
+    gaps[np.isnan(gaps)] = math.inf
+    worst = np.unravel_index(gaps.argmax(), gaps.shape)
+    detail = f"{eager[worst].item():.8g} eagerly and {parallel[worst].item():.8g} in parallel"
+    if eager.size > 1:
+        detail += f" at {list(map(int, worst))}"
+
+    gap = float(gaps.max())
+    if eager.dtype.kind != "f":
+        is_one = differs.sum() == 1 and (eager.size > 1 or gap == 1)
+        return Difference(kind, name, max(gap, 1), 0, detail, kind == FETCH and bool(is_one))
+    if kind == GRADIENT:
+        scale = max(norm(eager), _NEARLY_ZERO * largest_gradient)
+        size = float(np.linalg.norm(gaps)) / scale if scale else math.inf
+        return Difference(kind, name, size, _GRADIENT, detail, size <= _GRADIENT_AFTER_A_TIE)
+    scale = float(np.abs(eager[np.isfinite(eager)]).max(initial=0))
+    if kind == HYPERPARAMETER:
+        return Difference(kind, name, gap / scale if scale else math.inf, _HYPERPARAMETER, detail)
+    relative = max(_RELATIVE, 4 * float(np.finfo(eager.dtype).eps))
+    return Difference(kind, name, gap, max(_ABSOLUTE, relative * scale), detail)
+
+
+def ties_allowed(steps: int) -> int:
+    """One step in ten. A fault recurs, and a tie seldom does."""
+    return (steps + 5) // 10

@@ -1,0 +1,43 @@
+"""A worker of dpt-launch --check: runs the user's script, with the check in charge of its steps."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from dpt.distributed import get_rank, get_world_size
+from dpt.tensor import probe
+from dpt.testing.runs import EagerRun, ParallelRun, Run
+from launch.check import VERDICT
+from launch.mpi_worker import run_program
+
+
+def main() -> None:
+    role, folder, steps, *program = sys.argv[1:]
+    if not os.environ.get("PYTHONSAFEPATH"):
+        del sys.path[0]  # -m put the working directory there, which a script does not search
+    if role == "eager" and "CPU_NUM" in os.environ:
+        os.environ["CPU_NUM"] = "1"  # a script may take its worker count from there
+    run: Run
+    if get_rank():  # steps start from rank 0's state, and their results are the same everywhere
+        run = Run(int(steps))
+    elif role == "eager":
+        run = EagerRun(int(steps), Path(folder))
+    else:
+        run = ParallelRun(int(steps), Path(folder), get_world_size())
+    process = os.getpid()
+    with run.watching():
+        try:
+            run_program(program)
+        except SystemExit as ending:
+            if ending.code not in (None, 0):
+                raise
+    probe.listener = lambda *_: None  # exit handlers must not write checkpoints either
+    if get_rank() == 0 and os.getpid() == process:
+        passed, text = run.verdict()
+        Path(folder, role).mkdir()
+        Path(folder, role, VERDICT).write_text(json.dumps({"passed": passed, "text": text}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+import subprocess
+import sys
+
+import pytest
+
+from launch import cores
+from tests import jobs
+
+TRAINING = """
+import numpy as np
+import dpt
+workers = dpt.distributed.get_world_size()
+model = dpt.nn.Linear(4, 4)
+model.weight.set_value(np.random.rand(4, 4).astype("float32"))  # unseeded
+optimizer = dpt.optimizer.Adam({rate}, parameters=model.parameters())
+{prelude}
+
+@dpt.data_parallel(trace={trace})
+def step(x):
+    loss = model(x).cumsum(0).square().mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad()
+    return loss
+
+for i in range({count}):
+    step(np.random.default_rng(i).random((7, 4), "float32"))
+    step.explain()
+open("finished", "w").close()
+"""
+
+WRONG_RULE = """
+from dpt.ir.op import REGISTRY
+from dpt.ops.families import broadcast_cuts
+object.__setattr__(REGISTRY["cumsum"], "cuts", broadcast_cuts)
+"""
+
+
+def training(rate="0.01", prelude="", trace=True, count=100):
+    return TRAINING.format(rate=rate, prelude=prelude, trace=trace, count=count)
+
+
+def check(*program, backend="shm", **options):
+    return jobs.run(["--check", "--check-steps", 3, *program], 3, backend, check=False, **options)
+
+
+def test_the_example_passes():
+    job = jobs.run(["--check", jobs.ROOT / "examples/mnist.py", "--epochs", 1], 3)
+    assert "in 10 steps agree" in job.stdout
+
+
+@pytest.mark.parametrize(("way", "trace"), [("mpi", True), ("shm", False)])
+def test_a_correct_script_is_stopped_quietly_and_leaves_nothing(script, tmp_path, way, trace):
+    (scratch := tmp_path / "scratch").mkdir()
+    job = check(script(training(trace=trace)), backend=way, env={"TMPDIR": str(scratch)})
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert "in 3 steps agree between one eager worker and 3 workers" in job.stdout
+    assert "all_gather" not in job.stdout + job.stderr
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["program.py", "scratch"]
+
+
+@pytest.mark.parametrize(
+    ("source", "verdict", "output"),
+    [
+        (training(rate="0.01 * workers"), "learning_rate: 0.01 eagerly and 0.03", "all_gather"),
+        (training(prelude=WRONG_RULE), "step 1 (step) is the first to differ, in fetch", ""),
+        (training(count="workers"), "different steps", ""),
+        (training(prelude="assert rank < 2, 'oh'"), "-n 3 ended with status 1", "Error: oh"),
+        ("raise KeyError('oh')", "the eager run on one worker ended with status 1", "KeyError"),
+        ("os._exit(0)", "left without finishing", ""),
+        ("sys.exit()", "nothing was compared", ""),
+    ],
+    ids=["rate", "rule", "steps", "parallel crash", "eager crash", "hard exit", "empty"],
+)
+def test_faults_fail(script, source, verdict, output):
+    job = check(script(source))
+    assert job.returncode == 1
+    assert verdict in job.stdout.partition("FAILED")[2], job.stdout + job.stderr
+    assert output in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "message"),
+    [
+        (["--check-steps", 2], {}, "needs --check"),
+        (["--check", "--check-steps", 0], {}, "at least 1"),
+        (["--bitwise-shards", 0], {}, "--bitwise-shards must be"),
+        (["--bitwise-shards", 2], {}, "at most 2 workers, not 3"),
+        ([], {cores.BITWISE_SHARDS: "2"}, "at most 2 workers, not 3"),
+    ],
+)
+def test_bad_options_start_nothing(script, options, variables, message):
+    job = jobs.run([*options, script("print('ran')")], 3, env=variables, check=False)
+    assert (job.returncode, job.stdout) == (2, "")
+    assert message in job.stderr
+
+
+def test_bitwise_mode_limits_threads_and_the_default_worker_count(script):
+    program = script(f"print(os.environ['{cores.BITWISE_SHARDS}'], os.environ['OMP_NUM_THREADS'])")
+    job = jobs.run(["--bitwise-shards", 4, program], 1, env={"OMP_NUM_THREADS": "3"})
+    assert job.stdout == "4 1\n"
+    command = [sys.executable, "-m", "launch", "--bitwise-shards", "1", program]
+    assert subprocess.check_output(command, text=True, timeout=60) == "1 1\n"
