@@ -26,12 +26,6 @@ def _distinct(xp: Any, ids: Any, count: object) -> Any:
     return xp.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
-def _rank(xp: Any, ids: Any, distinct: Any) -> Any:
-    ranks = xp.empty(distinct.max(initial=-1) + 1, "int64")  # only the used entries are touched
-    ranks[distinct] = xp.arange(len(distinct))
-    return ranks.take(ids)
-
-
 def _put_rows(xp: Any, table: Any, ids: Any, rows: Any) -> Any:
     table[ids] = rows
     return table
@@ -52,7 +46,7 @@ DISTINCT = Op(
 RANK = Op(
     "rank",
     lambda ids, distinct: Type(ids.shape, dtypes.int64),
-    _rank,
+    lambda xp, ids, distinct: xp.searchsorted(distinct, ids),
     samples=[Sample(_SAME_IDS, Draw((1,), 2, 3, int))],
 )
 PUT_ROWS = Op(

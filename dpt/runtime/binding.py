@@ -16,8 +16,11 @@ from dpt.ops.checks import REQUIRE
 from dpt.runtime import exchange
 from dpt.runtime.buckets import Buckets
 from dpt.runtime.feeds import Feed
+from dpt.runtime.pool import Pool
 from dpt.runtime.sizes import Sizes
 from dpt.tensor.storage import Storage
+
+_pool = Pool()
 
 
 class Binding:
@@ -102,7 +105,7 @@ class Binding:
             inputs = [arrays[value] for value in operation.inputs]
             arrays[operation.output] = sizes.evaluate(operation, inputs)
         else:
-            arrays |= {x: np.empty(shape or (), x.dtype) for x, shape in shapes.items()}
+            arrays |= {x: _pool.empty(shape or (), x.dtype) for x, shape in shapes.items()}
             lowering.make(self._prepare(operation))
         for value in operation.inputs:
             if value.is_dynamic and self._last_readers[value] is operation:

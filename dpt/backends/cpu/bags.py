@@ -20,6 +20,14 @@ class _Bags(ctypes.Structure):
     )
 
 
+class _Ranks(ctypes.Structure):
+    _fields_ = (
+        *[(name, c_int64) for name in ("count", "distinct_count", "bits")],
+        *[(name, c_void_p) for name in ("ids", "distinct", "ranks")],
+        ("slots", ctypes.POINTER(ctypes.c_int32)),
+    )
+
+
 def bag_call(
     table: np.ndarray, ids: np.ndarray, lengths: np.ndarray, pooled: np.ndarray, is_reverse: bool
 ) -> NativeCall | None:
@@ -30,9 +38,20 @@ def bag_call(
         return None
     sizes = len(lengths), len(ids), len(table), math.prod(table.shape[1:])
     bags = _Bags(table.itemsize == 8, is_reverse, *sizes, *(x.ctypes.data for x in arrays))
-    return NativeCall(_dpt_bags(), bags)
+    return NativeCall(_function("dpt_bags"), bags)
+
+
+def rank_call(ids: np.ndarray, distinct: np.ndarray, ranks: np.ndarray) -> NativeCall | None:
+    if not all(x.flags.c_contiguous and x.dtype == np.int64 for x in (ids, distinct)):
+        return None
+    bits = len(distinct).bit_length() + 2
+    slots = (ctypes.c_int32 * 2**bits)()
+    job = _Ranks(
+        ids.size, len(distinct), bits, *(x.ctypes.data for x in (ids, distinct, ranks)), slots
+    )
+    return NativeCall(_function("dpt_ranks"), job)
 
 
 @functools.cache
-def _dpt_bags() -> int:
-    return address_of(build_file("bags.c", "-funroll-loops").dpt_bags)
+def _function(name: str) -> int:
+    return address_of(build_file("bags.c", "-funroll-loops")[name])

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dpt.backends.cpu.bags import bag_call
+from dpt.backends.cpu.bags import bag_call, rank_call
 from dpt.backends.cpu.calls import NativeCall, Summed, chain, loop_call
 from dpt.backends.cpu.codegen import LoopSource, loop_source
 from dpt.backends.cpu.kernels import driver, load_kernels
@@ -18,6 +18,7 @@ from dpt.compiler.fuse import MOST_AXES, reduction_of
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED
+from dpt.ops.embedding import RANK
 from dpt.ops.indexing import TAKE
 from dpt.ops.linalg import MATMUL
 from dpt.ops.sequences import BAG, UNBAG
@@ -26,6 +27,7 @@ Call: TypeAlias = NativeCall | Callable[[], object]
 
 _NATIVE: dict[Op, Callable[..., Call | None]] = {
     MATMUL: product_call,
+    RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
     TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),
     BAG: lambda table, ids, lengths, out: bag_call(table, ids, lengths, out, is_reverse=False),
