@@ -1,5 +1,5 @@
 """Public data sets."""
 
-from dpt.dataset import mnist
+from dpt.dataset import imdb, mnist
 
-__all__ = ["mnist"]
+__all__ = ["imdb", "mnist"]

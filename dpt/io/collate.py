@@ -32,5 +32,8 @@ def collate(samples: Sequence[Any]) -> Any:
         return list(samples)
     arrays = [np.asarray(sample) for sample in samples]
     if len(shapes := {array.shape for array in arrays}) > 1:
-        raise ValueError(f"Samples of shapes {sorted(shapes)} cannot be stacked; pad them to one.")
+        raise ValueError(
+            f"Samples of shapes {sorted(shapes)} cannot be stacked. Give the DataLoader a "
+            "collate_fn to pad them, or to return them as a list of arrays, a ragged batch."
+        )
     return np.stack(arrays)

@@ -40,18 +40,32 @@ class DataFeeder:
     ) -> None:
         block = (program or default_main_program()).block(0)
         self._inputs = [block.var(x) if isinstance(x, str) else x for x in feed_list]
+        self._ragged = {x for x in feed_list if isinstance(x, str) and x in block._recorder.ragged}
         self.place = place_of(place)
 
-    def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray]:
+    def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray | list[np.ndarray]]:
         samples = list(iterable)
         for sample in samples:
             if len(sample) != len(self._inputs):
                 names = [x.name for x in self._inputs]
                 raise ValueError(f"A sample has {len(sample)} fields, but the inputs are {names}.")
-        return {
-            x.name: _column(x, [sample[position] for sample in samples])
-            for position, x in enumerate(self._inputs)
-        }
+        feed: dict[str, np.ndarray | list[np.ndarray]] = {}
+        for position, x in enumerate(self._inputs):
+            fields = [sample[position] for sample in samples]
+            is_ragged = x._lengths is not None or x.name in self._ragged
+            feed[x.name] = [_tokens(x, f) for f in fields] if is_ragged else _column(x, fields)
+        return feed
+
+
+def _tokens(variable: Tensor, field: Any) -> np.ndarray:
+    """Each token takes the declared shape, so bare ids fit an input of shape [-1, 1]."""
+    array, token = np.asarray(field), variable.shape[1:]
+    if not array.ndim or (len(array) and math.prod(array.shape[1:]) != math.prod(token)):
+        raise ValueError(
+            f"The input {variable.name!r} takes a sequence of tokens of shape {token}, but a "
+            f"sample has shape {list(array.shape)}. Check the order of feed_list."
+        )
+    return _converted(array.reshape(len(array), *token), variable)
 
 
 def _column(variable: Tensor, fields: list[Any]) -> np.ndarray:
@@ -67,7 +81,11 @@ def _column(variable: Tensor, fields: list[Any]) -> np.ndarray:
     column = np.array(arrays)
     if is_fixed:
         column = column.reshape(len(arrays), *row)
-    # What would be mangled is left for the executor to refuse.
+    return _converted(column, variable)
+
+
+def _converted(column: np.ndarray, variable: Tensor) -> np.ndarray:
+    """What would be mangled is left for the executor to refuse."""
     if column.dtype.kind not in "biuf":
         return column
     with np.errstate(invalid="ignore"):

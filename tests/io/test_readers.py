@@ -39,3 +39,17 @@ def test_samples_take_the_shape_and_type_of_their_input(feeder):
 def test_bad_samples(feeder, sample, message):
     with pytest.raises((ValueError, TypeError), match=message):
         static.Executor().run(feed=feeder.feed([sample]))
+
+
+def test_a_ragged_input_is_fed_a_list_of_arrays():
+    dpt.enable_static()
+    words = static.data("words", [-1, 1], "int32", lod_level=1)
+    feeder, total = dpt.io.DataFeeder(["words"]), static.nn.sequence_pool(words * 1.0, "sum")
+    feed = feeder.feed([([1, 2],), ([],), (np.array([[7]]),)])
+    assert [(x.shape, x.dtype) for x in feed["words"]] == [((n, 1), "int32") for n in (2, 0, 1)]
+    assert static.Executor().run(feed=feed, fetch_list=[total])[0].tolist() == [[3], [0], [7]]
+    for field in (1, np.ones((3, 2))):
+        with pytest.raises(ValueError, match="'words' takes a sequence of tokens"):
+            feeder.feed([(field,)])
+    with pytest.raises(TypeError, match="'words' was declared int32"):
+        static.Executor().run(feed=feeder.feed([([1],), ([1.5],)]), fetch_list=[total])
