@@ -32,7 +32,12 @@ class Difference:
 
 
 def norm(array: np.ndarray) -> float:
-    return float(np.linalg.norm(array[np.isfinite(array)].astype(np.float64)))
+    return _length(array[np.isfinite(array)])
+
+
+def _length(array: np.ndarray) -> float:
+    # Not through BLAS, whose threads would compete with the workers.
+    return math.sqrt(np.square(array, dtype=np.float64).sum())
 
 
 def measure(
@@ -65,7 +70,7 @@ def measure(
         return Difference(kind, name, max(gap, 1), 0, detail, kind == FETCH and bool(is_one))
     if kind == GRADIENT:
         scale = max(norm(eager), _NEARLY_ZERO * largest_gradient)
-        size = float(np.linalg.norm(gaps)) / scale if scale else math.inf
+        size = _length(gaps) / scale if scale else math.inf
         return Difference(kind, name, size, _GRADIENT, detail, size <= _GRADIENT_AFTER_A_TIE)
     scale = float(np.abs(eager[np.isfinite(eager)]).max(initial=0))
     if kind == HYPERPARAMETER:
