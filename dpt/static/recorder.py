@@ -71,7 +71,7 @@ class StaticRecorder(Recorder):
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
-        """The ops recorded inside the block are left out of a test, as gradients and updates are."""
+        """A test leaves out the ops recorded inside the block, such as gradients and updates."""
         first = len(self.program.operations)
         try:
             yield

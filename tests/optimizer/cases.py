@@ -1,11 +1,13 @@
 """Optimizer settings and a problem to try them on.
 
 `fw` is the framework: paddle_weights.json holds `eager(fw, case)` with PaddlePaddle 2.6.2 as `fw`.
+For Adam its default dtype was float64, since in float32 it loses digits in 1 - beta2 ** t.
 """
 
 import numpy as np
 
-# The optimizer, its options, and the weight's own ParamAttr options.
+GLOBAL_NORM = ("ClipGradByGlobalNorm", 1.5)
+# The optimizer, its options, and the weight's own ParamAttr options. "groups" has one a parameter.
 CASES = {
     "sgd": ("SGD", {}, {}),
     "sgd_decay": ("SGD", {"weight_decay": 0.3}, {}),
@@ -20,22 +22,52 @@ CASES = {
     "adagrad": ("Adagrad", {}, {}),
     "adagrad_decay": ("Adagrad", {"weight_decay": 0.3}, {}),
     "adagrad_options": ("Adagrad", {"epsilon": 0.2, "initial_accumulator_value": 0.5}, {}),
+    "adam": ("Adam", {}, {}),
+    "adam_options": ("Adam", {"beta1": 0.5, "beta2": 0.75, "epsilon": 0.2}, {}),
+    "adam_decay": ("Adam", {"weight_decay": 0.9}, {"learning_rate": 0.25}),
+    "adamw": ("AdamW", {}, {}),
+    "adamw_own": ("AdamW", {"weight_decay": 0.3}, {"regularizer": ("L1Decay", 0.5)}),
+    "adamw_exempt": (
+        "AdamW",
+        {"weight_decay": 0.5, "apply_decay_param_fun": lambda name: ".w_" in name},
+        {"learning_rate": 0.25},
+    ),
+    "clip_value": ("SGD", {"grad_clip": ("ClipGradByValue", 0.5, -0.25)}, {}),
+    "clip_norm": ("Adagrad", {"grad_clip": ("ClipGradByNorm", 1.5)}, {}),
+    "clip_global": ("Momentum", {"grad_clip": GLOBAL_NORM, "weight_decay": 0.3}, {}),
+    "clip_exempt": ("SGD", {"grad_clip": GLOBAL_NORM}, {"need_clip": False}),
+    "groups": (
+        "Momentum",
+        {
+            "weight_decay": 0.3,
+            "groups": [{"learning_rate": 0.5, "momentum": 0.5}, {"weight_decay": 0.0}],
+        },
+        {},
+    ),
+    "groups_clipped": ("SGD", {"grad_clip": GLOBAL_NORM, "groups": [{}, {}]}, {}),
+    "groups_adamw": (
+        "AdamW",
+        {"groups": [{"weight_decay": 0.5}, {"epsilon": 0.5, "learning_rate": 2.0}]},
+        {},
+    ),
 }
 BATCHES = np.sin(np.arange(40, dtype="float32") ** 2).reshape(4, 5, 2)
 
 
 def build(fw, case):
+    def made(name, *arguments):
+        return getattr(fw.nn if "Clip" in name else fw.regularizer, name)(*arguments)
+
     def resolved(options):
-        return {
-            key: getattr(fw.regularizer, x[0])(x[1]) if isinstance(x, tuple) else x
-            for key, x in options.items()
-        }
+        return {key: made(*x) if isinstance(x, tuple) else x for key, x in options.items()}
 
     kind, options, own = CASES[case]
-    first = fw.nn.initializer.Assign(np.array([[0.5], [-1.5]], "float32"))
+    first = fw.nn.initializer.Assign(np.array([[0.5], [-1.5]], fw.get_default_dtype()))
     layer = fw.nn.Linear(2, 1, fw.ParamAttr(initializer=first, **resolved(own)))
-    optimizer = getattr(fw.optimizer, kind)(0.1, parameters=layer.parameters(), **resolved(options))
-    return layer, optimizer
+    options, parameters = resolved(options), layer.parameters()
+    if groups := options.pop("groups", None):
+        parameters = [{"params": [p], **groups[i]} for i, p in enumerate(parameters)]
+    return layer, getattr(fw.optimizer, kind)(0.1, parameters=parameters, **options)
 
 
 def loss_of(layer, x):
@@ -56,5 +88,5 @@ def eager(fw, case, decorate=lambda step: step):
         optimizer.clear_grad()
 
     for x in BATCHES:
-        step(fw.to_tensor(x))
+        step(fw.to_tensor(x, fw.get_default_dtype()))
     return flat(layer)

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dpt
-from dpt.optimizer import SGD, Adagrad, Momentum
+from dpt.optimizer import SGD, Adagrad, Adam, AdamW, Momentum
+from dpt.tensor import probe
 from tests.optimizer import cases
 
 PADDLE = json.loads(Path(__file__).with_name("paddle_weights.json").read_text())
@@ -35,7 +36,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("case", cases.CASES)
 def test_weights_match_paddle(case, way, monkeypatch):
-    monkeypatch.setenv("CPU_NUM", "2")
+    monkeypatch.setenv("CPU_NUM", "3")
     assert_allclose(WAYS[way](case), PADDLE[case], rtol=1e-5)
 
 
@@ -108,8 +109,64 @@ def test_a_deep_copy_keeps_its_momentum():
         (lambda w: SGD(0.1, [w], -1), "weight_decay must be"),
         (lambda w: Momentum(0.1, [w]), "momentum must be a number.*parameters="),
         (lambda w: Adagrad(0.1, -1, [w]), "epsilon must be"),
+        (lambda w: Adam(beta2=1, parameters=[w]), "beta2 must be below 1"),
+        (lambda w: AdamW(parameters=[w], weight_decay=abs), "is a number"),
+        (lambda w: SGD(0.1, [w], grad_clip=1.0), "grad_clip must be"),
+        (lambda w: SGD(0.1, [{"params": [w], "momentum": 0.5}]), "this one has.*momentum"),
+        (lambda w: SGD(0.1, [{"params": [w]}, {"params": w}]), "two parameter groups"),
+        (lambda w: dpt.nn.ClipGradByNorm(0), "must be positive"),
+        (lambda w: dpt.nn.ClipGradByValue(-1), "min <= max"),
     ],
 )
 def test_bad_settings(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make(one())
+
+
+@pytest.mark.parametrize("decorate", [lambda step: step, dpt.data_parallel])
+def test_an_unused_weight_neither_decays_nor_ages(decorate, monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "3")
+    used, late = one(), one()
+    optimizer = AdamW(0.25, parameters=[used, late], weight_decay=1)
+
+    @decorate
+    def step(x, both):
+        optimizer.minimize(((used + late if both else used) * x).sum())
+        optimizer.clear_grad()
+
+    step(np.ones(4), False)
+    assert late.item() == 1
+    step(np.ones(4), True)
+    assert_allclose([used.item(), late.item()], [0.125, 0.5], rtol=1e-5)
+
+
+def test_changes_to_clipping_take_effect_in_a_step():
+    w, clip = dpt.create_parameter([1], "float32", is_bias=True), dpt.nn.ClipGradByValue(1)
+    optimizer = SGD(1, [{"params": w, "grad_clip": clip}])
+
+    @dpt.data_parallel
+    def step(x):
+        optimizer.minimize((w * x).sum())
+        optimizer.clear_grad()
+        return w
+
+    x = np.full(1, 8.0)
+    assert [step(x).item(), step(x).item()] == [-1, -2]
+    clip.max = 2
+    assert step(x).item() == -4
+    w.need_clip = False
+    assert step(x).item() == -12
+
+
+def test_a_check_sees_raw_gradients_and_hyperparameters(monkeypatch):
+    seen = {}
+    monkeypatch.setattr(probe, "listener", lambda *note: seen.update({note[:2]: float(note[2])}))
+    w, clip = one(), dpt.nn.ClipGradByNorm(2)
+    Momentum(0.5, 0.25, [w], weight_decay=0.125, grad_clip=clip).minimize(8 * w.sum())
+    assert seen == {
+        ("gradient", w.name): 8,
+        ("hyperparameter", "momentum_0.learning_rate"): 0.5,
+        ("hyperparameter", "momentum_0.momentum"): 0.25,
+        ("hyperparameter", "momentum_0.weight_decay"): 0.125,
+        ("hyperparameter", "momentum_0.grad_clip.clip_norm"): 2,
+    }
