@@ -59,8 +59,8 @@ match sys.argv[1:]:
     case ["lengths", which]:
         warnings.filterwarnings("ignore", ".* is retraced often")
         lengths = range(57, 257) if which == "all" else [256] * 200
-        train(network(16, 128, 3), (batch(128, length, 16) for length in lengths))
+        train(network(4, 32, 6), (batch(128, length, 4) for length in lengths))
     case ["micro_batches", count]:
-        train(network(16, 512, 6), [batch(32_768, 16)] * 2, micro_batches=int(count))
+        train(network(16, 128, 12), [batch(32_768, 16)] * 2, micro_batches=int(count))
     case _:
         sys.exit("Run benchmarks/memory.py instead.")
