@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dpt import settings
 from dpt.distributed import get_rank, get_world_size
 from dpt.io.collate import read_batch
 from dpt.io.datasets import Dataset
@@ -20,6 +19,7 @@ from dpt.runtime.nesting import leaves, map_leaves
 from dpt.tensor import dtypes
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Firmness, Tensor, TensorLike
+from launch import cores
 
 
 @dataclass
@@ -77,7 +77,7 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         audits = self._audit, _Audit(1)  # the loader's whole first batch, then one row an epoch
         rank, workers = get_rank(), get_world_size()
-        is_dealt = workers > 1 and not settings.bitwise_shards()  # bitwise steps take all rows
+        is_dealt = workers > 1 and not cores.bitwise_shards()  # bitwise steps take all rows
         for indices in self.batch_sampler:
             batch = _Batch(self.dataset, self._checked(indices), self.collate_fn, audits)
             yield batch.dealt_tensors(rank, workers) if is_dealt else batch.whole_tensors()
