@@ -6,8 +6,6 @@ from pathlib import Path
 
 import platformdirs
 
-from launch import cores
-
 
 def cache_folder() -> Path:
     """Where built kernels and downloads are kept."""
@@ -16,9 +14,3 @@ def cache_folder() -> Path:
 
 def c_compiler() -> list[str]:
     return shlex.split(os.environ.get("CC") or "cc")
-
-
-def bitwise_shards() -> int | None:
-    """The fixed number of shards that bitwise mode cuts each batch into, if it is on."""
-    text = os.environ.get(cores.BITWISE_SHARDS, "")
-    return cores.parse_worker_count(text, cores.BITWISE_SHARDS) if text.strip() else None

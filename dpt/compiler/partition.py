@@ -121,7 +121,8 @@ class Partitioner:
 
     def place(self, operation: Operation) -> None:
         op, name = operation.op, operation.attrs.get("name", "")
-        if op is FEED and (samples := self._batches.get(operation.attrs.get("samples", 0))):
+        samples = self._batches.get(operation.attrs.get("samples", 0))
+        if op is FEED and samples and operation.attrs["rows"]:
             operation = operation.replace(attrs={**operation.attrs, "dealt": samples})
         self._producers |= dict.fromkeys(operation.outputs, operation)
         if op is SETTLE:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dpt.ir.dims import Symbol, same_shape, substitute
 from dpt.ir.program import Operation, Program, Value
-from dpt.ir.structural import CONSTANT, STORE
+from dpt.ir.structural import CONSTANT, FEED, STORE
 
 
 def specialize(program: Program, sizes: Mapping[Symbol, int]) -> Program:
@@ -20,18 +20,41 @@ def specialize(program: Program, sizes: Mapping[Symbol, int]) -> Program:
             bound[value] = value.replace(shape=substitute(value.shape, sizes))
         outputs = tuple(bound[value] for value in operation.outputs)
         specialized = operation.replace(inputs=inputs, outputs=outputs, attrs=attrs)
-        try:
-            _check(operation, specialized)
-        except ValueError as error:
-            raise ValueError(f"{error} (at {operation.source})") from None
+        _check(operation, specialized)
         result.operations.append(specialized)
     return result
+
+
+def check_sizes(operation: Operation, sizes: Mapping[Symbol, int]) -> None:
+    """Raise unless this operation alone holds for these sizes."""
+    inputs, outputs = (
+        tuple(value.replace(shape=substitute(value.shape, sizes)) for value in values)
+        for values in (operation.inputs, operation.outputs)
+    )
+    attrs = {key: substitute(item, sizes) for key, item in operation.attrs.items()}
+    _check(operation, operation.replace(inputs=inputs, outputs=outputs, attrs=attrs))
+
+
+def size_assumptions(program: Program) -> list[Operation]:
+    """The operations that hold only for some token counts, found by trying unrelated ones."""
+    counts = dict.fromkeys(x.attrs["tokens"] for x in program.of(FEED) if "tokens" in x.attrs)
+    unrelated = {symbol: 2**31 - 1 + 2 * i for i, symbol in enumerate(counts)}
+    assumptions = []
+    for operation in filter(lambda operation: operation.is_dynamic, program if counts else ()):
+        try:
+            check_sizes(operation, unrelated)
+        except ValueError:
+            assumptions.append(operation)
+    return assumptions
 
 
 def _check(declared: Operation, bound: Operation) -> None:
     if bound.op.infer is None:
         return
-    shape = bound.op.result_type(bound.inputs, bound.attrs).shape
+    try:
+        shape = bound.op.result_type(bound.inputs, bound.attrs).shape
+    except ValueError as error:
+        raise ValueError(f"{error} (at {bound.source})") from None
     # The gradient was derived for sizes that are equal, so a symbol may not turn out to stretch.
     stretched = bound.op.elementwise and any(
         isinstance(dim, Symbol) and isinstance(size, int) and size != full
@@ -40,7 +63,9 @@ def _check(declared: Operation, bound: Operation) -> None:
     )
     if stretched or not same_shape(shape, bound.output.shape):
         shapes = " and ".join(str(list(value.shape)) for value in bound.inputs)
-        raise ValueError(f"{bound.op}: shapes {shapes} must agree wherever they were declared -1")
+        raise ValueError(
+            f"{bound.op}: shapes {shapes} must agree in the sizes that vary (at {bound.source})"
+        )
 
 
 def prune(program: Program) -> Program:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -25,19 +26,19 @@ class Symbol:
     operands: tuple[Dim, ...] = ()
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else derive("+", self, other)
+        return self if _is(other, 0) else derive("+", self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        return self if other == 1 else derive("*", self, other)
+        return self if _is(other, 1) else derive("*", self, other)
 
     def __sub__(self, other: Dim) -> Dim:
-        return self if other == 0 else derive("-", self, other)
+        return self if _is(other, 0) else derive("-", self, other)
 
     def __rsub__(self, other: Dim) -> Dim:
         return derive("-", other, self)
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return self if other == 1 else derive("//", self, other)
+        return self if _is(other, 1) else derive("//", self, other)
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return derive("//", other, self)
@@ -56,12 +57,19 @@ class Symbol:
 
 Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]
+_DIMS = (int, Symbol, numbers.Integral)
 
 
 def derive(function: str, left: Dim, right: Dim) -> Dim:
+    if not (isinstance(left, _DIMS) and isinstance(right, _DIMS)):
+        return NotImplemented  # such as a tensor, whose own operator takes over
     if isinstance(left, Symbol) or isinstance(right, Symbol):
         return Symbol(function, (left, right))
     return _FUNCTIONS[function](left, right)
+
+
+def _is(dim: object, number: int) -> bool:
+    return isinstance(dim, int) and dim == number
 
 
 def product(dims: Iterable[Dim]) -> Dim:

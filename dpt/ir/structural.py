@@ -1,6 +1,8 @@
 """The ops that are a program's frame, not its arithmetic. The runtime carries them out."""
 
-from dpt.ir.op import Op, Type
+import numpy as np
+
+from dpt.ir.op import Op, Sample, Type
 
 FEED = Op("feed")
 """An input, by `name`. If `rows` is set, its first axis may be a batch.
@@ -11,6 +13,9 @@ LOAD = Op("load")
 """The state `name` as it was when the run began."""
 CONSTANT = Op(
     "constant", lambda value: Type(value.shape, value.dtype), kernel=lambda xp, value: value
+)
+SIZE = Op(
+    "size", lambda dim: Type((), np.dtype("int64")), lambda xp, dim: dim, samples=[Sample(dim=3)]
 )
 STORE = Op("store", effect=True)
 """Make the input the state `name` once the run has succeeded. The last store to a name wins."""

@@ -86,7 +86,7 @@ def new_parameter(
     parameter.trainable = attr.trainable
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer = attr.regularizer
-    vars(parameter)["need_clip"] = attr.need_clip
+    parameter.need_clip = attr.need_clip
     if recorder:
         recorder.value_of(parameter)  # so that the program lists it even if it is never used
     return parameter

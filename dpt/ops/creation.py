@@ -13,7 +13,8 @@ from dpt.ops.casting import coerce, detach
 from dpt.ops.shapes import broadcast_to, reshape_exactly, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor, constant
-from dpt.tensor.tensor import Firmness, Tensor, TensorLike, method
+from dpt.tensor.ragged import is_ragged
+from dpt.tensor.tensor import Tensor, TensorLike, method
 
 IOTA = Op(
     "iota",
@@ -21,11 +22,12 @@ IOTA = Op(
     lambda xp, length: xp.arange(length),
     samples=[Sample(length=5)],
 )
-SIZE = Op("size", lambda dim: Type((), dtypes.int64), lambda xp, dim: dim, samples=[Sample(dim=3)])
 
 
 def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool = True) -> Tensor:
     """A tensor with a copy of `data`. Python floats take the default dtype; arrays keep theirs."""
+    if is_ragged(data) and len({sample.shape for sample in data}) > 1:
+        data = as_tensor(data)
     if isinstance(data, Tensor):
         own = data.dtype if data._firmness or data.dtype.kind != "f" else None
         tensor = detach(coerce(data, dtypes.as_dtype(own if dtype is None else dtype)))
@@ -39,11 +41,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool 
 
 def size_of(dim: Dim) -> Any:
     """A dimension as an operand: a Python number, or a tensor that acts like one."""
-    if not isinstance(dim, Symbol):
-        return dim
-    size = apply(SIZE, dim=dim)
-    size._firmness = Firmness.NUMBER
-    return size
+    return as_tensor(dim) if isinstance(dim, Symbol) else dim
 
 
 def positions(dim: Dim, trailing_axes: int = 0) -> Tensor:

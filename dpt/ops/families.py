@@ -109,7 +109,7 @@ def broadcast_cuts(result: Typed, *inputs: Typed, **attrs: Any) -> Iterator[Cut]
         own_axes = [axis - rank + len(x.shape) for x in inputs]
         yield Cut(
             tuple(
-                own if own >= 0 and x.shape[own] == dim else None
+                None if own < 0 or x.shape[own] == 1 != dim else own
                 for own, x in zip(own_axes, inputs, strict=True)
             ),
             axis,

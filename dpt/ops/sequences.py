@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from dpt.ir.dims import Shape
 from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
@@ -91,7 +93,8 @@ def sequence_pool(input: TensorLike, pool_type: str, *, pad_value: float = 0.0) 
     `pool_type` is "sum", "average", "sqrt" (the sum over the root of the length), "max", "first"
     or "last".
     """
-    tokens, kind = as_float(input), pool_type.lower()
+    given, kind = as_float(input), pool_type.lower()
+    tokens = convert(given, np.promote_types(given.dtype, np.float32))
     if kind not in _POOL_TYPES:
         raise ValueError(f"pool_type must be one of {_POOL_TYPES}, not {pool_type!r}.")
     if (lengths := tokens._lengths) is None:
@@ -106,6 +109,7 @@ def sequence_pool(input: TensorLike, pool_type: str, *, pad_value: float = 0.0) 
     if kind in ("average", "sqrt"):
         count = convert(column.clip(1), pooled.dtype)
         pooled = pooled / (count if kind == "average" else sqrt(count))
+    pooled = convert(pooled, given.dtype)
     pooled._lengths = None
     return where(column == 0, pad_value, pooled) if pad_value else pooled
 

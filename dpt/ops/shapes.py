@@ -78,14 +78,14 @@ def reshape(x: TensorLike, shape: ShapeLike) -> Tensor:
     dims = tuple(x.dims[i] if d == 0 and copies and i < x.ndim else d for i, d in enumerate(asked))
     if -1 in dims:
         rest = [dim for dim in dims if dim != -1]
-        if product(rest) == 0 or (x.size >= 0 and not _divides(product(rest), x.size)):
+        if product(rest) == 0 or not _divides(product(rest), product(x.dims)):
             raise ValueError(f"reshape: shape {x.shape} cannot become {list(asked)}")
         dims = with_dim(dims, dims.index(-1), _quotient(x.dims, rest))
     return apply(RESHAPE, x, shape=as_shape(dims))
 
 
-def _divides(part: Dim, whole: int) -> bool:
-    return isinstance(part, Symbol) or whole % part == 0
+def _divides(part: Dim, whole: Dim) -> bool:
+    return isinstance(part, Symbol) or isinstance(whole, Symbol) or whole % part == 0
 
 
 def _quotient(whole: Sequence[Dim], part: Sequence[Dim]) -> Dim:

@@ -165,6 +165,6 @@ def chunk(x: TensorLike, chunks: int, axis: int = 0) -> list[Tensor]:
 def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
     x = as_tensor(input)
     axis = one_axis(axis, x.ndim)
-    if x.shape[axis] < 0:
+    if not isinstance(x.dims[axis], int):
         raise ValueError(f"unbind: the size of axis {axis} is not known until the program runs.")
     return [select(x, axis, index) for index in range(x.shape[axis])]

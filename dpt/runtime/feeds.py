@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import collectives
-from dpt import settings
 from dpt.distributed import get_rank
 from dpt.ir.placement import Sharded
 from dpt.ir.program import describe
 from dpt.tensor.ragged import Ragged
 from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Tensor
+from launch import cores
 
 _SAMPLED_ELEMENTS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -54,7 +54,7 @@ class Local:
     def join(self) -> "Feed":
         """Learn from the other workers what the whole batch is."""
         comm = collectives.init()
-        if settings.bitwise_shards():
+        if cores.bitwise_shards():
             return comm.all_gather(self.rows)
         row = describe(np.empty((0, *self.shape[1:]), self.dtype)).replace("[0", "[*")
         split = tuple(comm._counts(f"a step on local rows of {row}", len(self.rows)))
@@ -72,7 +72,7 @@ def feed_of(tensor: Tensor) -> Feed:
     if isinstance(source, Storage):
         return source.read()
     # In bitwise mode a step must not depend on how its batch arrived, so all arrive whole.
-    if isinstance(source, Dealt) and not settings.bitwise_shards():
+    if isinstance(source, Dealt) and not cores.bitwise_shards():
         return source
     return source.join() if isinstance(source, Local) else source.read()
 

@@ -4,16 +4,18 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from dpt.compiler.specialize import size_assumptions
 from dpt.ir.program import Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
 from dpt.runtime.feeds import Feed
-from dpt.runtime.sizes import Sizes
+from dpt.runtime.sizes import Sizes, confirm_sizes
 
 
 def interpret(
     program: Program, feeds: Mapping[str, Feed], load: Callable[[str], np.ndarray]
 ) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
     """The fetches, and the state to store. Nothing is written, so a failure changes nothing."""
+    confirm_sizes(size_assumptions(program), feeds)
     last_reader = {value: operation for operation in program for value in operation.inputs}
     arrays: dict[Value, np.ndarray] = {}
     sizes, fetched, stored = Sizes(), [], {}

@@ -12,12 +12,14 @@ from dpt.compiler.explain import explain
 from dpt.compiler.localize import part_name
 from dpt.compiler.memory import plan_memory
 from dpt.compiler.pipeline import Target, passes
+from dpt.compiler.specialize import size_assumptions
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import Sharded, deal
 from dpt.ir.structural import LOAD, STORE
 from dpt.runtime.binding import Binding
 from dpt.runtime.buckets import Buckets
 from dpt.runtime.feeds import Feed
+from dpt.runtime.sizes import confirm_sizes
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.threads import blas_threads
@@ -58,6 +60,7 @@ class Plan:
                     (placement, shard), shape
                 )
         self._written = [step.state[store.attrs["name"]] for store in step.program.of(STORE)]
+        self._assumptions = size_assumptions(step.program)
         self._binding: Binding | None = None
         if self._is_native:
             lowering.build_kernels(self.program)
@@ -75,6 +78,7 @@ class Plan:
                 self._comm,
                 self._is_native,
             )
+        confirm_sizes(self._assumptions, feeds)
         self._binding.load(feeds)
 
     def run(self) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.ops.embedding import RowGradient
 from dpt.runtime.arguments import Arguments, is_fed
 from dpt.runtime.nesting import fields_of, leaves, map_leaves
 from dpt.runtime.tracer import Tracer
@@ -24,6 +25,23 @@ class _Result:
 
     position: int
     firmness: Firmness
+    lengths: int | None = None
+    """Where its samples' lengths are, if it is ragged."""
+
+    def tensor(self, arrays: list[np.ndarray]) -> Tensor:
+        tensor = Tensor(arrays[self.position], self.firmness)
+        if self.lengths is not None:
+            tensor._lengths = Tensor(arrays[self.lengths])
+        return tensor
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Stands for a sparse gradient that the step leaves in a table's `grad`."""
+
+    ids: _Result
+    rows: _Result
+    table: Tensor
 
 
 @dataclass(frozen=True)
@@ -65,7 +83,9 @@ class Recording:
 
         def resolve(item: Any, path: str = "") -> Any:
             if type(item) is _Result:
-                return Tensor(arrays[item.position], item.firmness)
+                return item.tensor(arrays)
+            if type(item) is _Rows:
+                return RowGradient([(resolve(item.ids), resolve(item.rows))], item.table)
             return item.filled(resolve) if type(item) is _Record else item
 
         for write, content in self.effects:
@@ -98,7 +118,8 @@ class Recording:
 
         def result(item: Any, path: str = "") -> Any:
             if isinstance(item, Tensor):
-                return _Result(tracer.fetch(item), item._firmness)
+                lengths = None if item._lengths is None else tracer.fetch(item._lengths)
+                return _Result(tracer.fetch(item), item._firmness, lengths)
             fields = map_leaves(result, fields_of(item))
             has_results = any(type(x) in (_Result, _Record) for x in leaves(fields).values())
             return _Record(item, fields) if has_results else item
@@ -114,7 +135,12 @@ class Recording:
         for kind, name, value in probe.noted_in(tracer):
             self.effects.append((functools.partial(probe.note, kind, name), result(Tensor(value))))
         for (_, field), (tensor, content) in tracer.written.items():
-            self.effects.append((functools.partial(setattr, tensor, field), result(content)))
+            if isinstance(content, RowGradient) and content.is_sparse:
+                ids, rows = content.merged()
+                content = _Rows(result(ids), result(rows), tensor)
+            else:
+                content = result(content)
+            self.effects.append((functools.partial(setattr, tensor, field), content))
         for position, (tensor, fed) in enumerate(stand_ins):
             if isinstance(arguments.sources[position], Tensor):
                 if tensor._data is not fed:

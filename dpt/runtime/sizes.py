@@ -1,16 +1,18 @@
 """The sizes that a run finds for its symbols: from ragged feeds, and from the results of ops."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dpt.compiler.ragged import shard_tokens
+from dpt.compiler.specialize import check_sizes
 from dpt.ir.dims import Symbol, is_bound, substitute
 from dpt.ir.program import Operation
+from dpt.ops.checks import DataError
 from dpt.runtime.feeds import Dealt, Feed
-from dpt.tensor.ragged import Ragged
+from dpt.tensor.ragged import Ragged, token_count
 
 
 class Sizes(dict[Symbol, int]):
@@ -54,3 +56,16 @@ class Sizes(dict[Symbol, int]):
             if isinstance(dim, Symbol) and not dim.operands:
                 self.setdefault(dim, size)
         return array
+
+
+def confirm_sizes(assumptions: Iterable[Operation], feeds: Mapping[str, Feed]) -> None:
+    """All workers have the whole of a ragged feed, so they all raise or none does."""
+    for operation in assumptions:
+        counts = {name: len(x.tokens) for name, x in feeds.items() if isinstance(x, Ragged)}
+        try:
+            check_sizes(operation, {token_count(name): n for name, n in counts.items()})
+        except ValueError as error:
+            raise DataError(
+                f"The ragged inputs' numbers of tokens, {counts}, do not fit. What goes with "
+                f"the tokens needs one entry for each. The op that failed is {error}"
+            ) from None

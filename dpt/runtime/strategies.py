@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from dpt import settings
+from launch import cores
 
 
 class ReduceStrategy(enum.Enum):
@@ -79,4 +79,4 @@ class Options:
 
     def in_this_process(self) -> "Options":
         """With what the environment adds. Helpers are sent this, whatever their own says."""
-        return replace(self, bitwise_shards=settings.bitwise_shards())
+        return replace(self, bitwise_shards=cores.bitwise_shards())

@@ -146,6 +146,10 @@ class Team:
             self._compared.add(step)
         return any(has_changed)
 
+    def compare_programs(self, step: Step) -> None:
+        if self.comm.size > 1 and len(set(self.comm._meet("a step's end", step.digest))) > 1:
+            raise _different_programs(self.comm.all_gather_object(step.outline()))
+
     def compare_feeds(self, names: list[str], feeds: Mapping[str, Feed], fully: bool) -> None:
         by_rank = self.comm.all_gather_object(_digests(names, feeds, fully))
         for rank, theirs in enumerate(by_rank):

@@ -16,7 +16,7 @@ from dpt.runtime.recording import Recording
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.teams import run_step
-from dpt.runtime.tracer import TraceError, Tracer, gradient_of
+from dpt.runtime.tracer import TraceError, Tracer, gradient_feeds, has_sparse_gradient
 from dpt.runtime.usage import Access
 from dpt.runtime.watch import find_places
 from dpt.tensor.tensor import Tensor
@@ -57,7 +57,7 @@ class Trace:
             self._require_distinct(arguments)
         feeds = dict(zip(self._recording.feed_names, arguments.feeds, strict=True))
         for name, tensor in self._gradient_feeds.items():
-            feeds[name] = gradient_of(tensor)
+            feeds |= gradient_feeds(name, tensor)
         return self._recording.deliver(run_step(self.step, feeds), arguments)
 
     def _require_distinct(self, arguments: Arguments) -> None:
@@ -114,6 +114,8 @@ class Trace:
         label = f"{field.lstrip('_')} of {tensor.name}"
         if isinstance(content, Tensor):
             self.guards.add(label, lambda: tensor._grad is not None, True)
+            is_sparse = functools.partial(has_sparse_gradient, tensor)
+            self.guards.add(label, is_sparse, is_sparse())
         else:
             self.guards.add(label, functools.partial(getattr, tensor, field), content)
 

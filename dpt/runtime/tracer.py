@@ -8,6 +8,7 @@ import numpy as np
 from dpt.ir.op import Type
 from dpt.ir.program import Value
 from dpt.ir.structural import FEED, FETCH
+from dpt.ops.embedding import RowGradient
 from dpt.runtime.feeds import Feed
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode, user_line
@@ -28,10 +29,22 @@ def untraceable(what: str, remedy: str) -> TraceError:
     )
 
 
-def gradient_of(tensor: Tensor) -> np.ndarray:
-    """What has accumulated outside the step."""
-    assert tensor._grad is not None
-    return tensor._grad._data.read()  # type: ignore[union-attr]
+def has_sparse_gradient(tensor: Tensor) -> bool:
+    with mode.using(recorder=None):
+        return isinstance(tensor._grad, RowGradient) and tensor._grad.is_sparse
+
+
+def gradient_feeds(name: str, tensor: Tensor) -> dict[str, Feed]:
+    """What has accumulated outside the step. Rows stay rows, which matters to lazy optimizers."""
+    gradient: Any = tensor._grad
+    with mode.using(recorder=None):
+        if not has_sparse_gradient(tensor):
+            return {name: gradient._read()}
+        ids, rows = gradient.merged()
+        return {
+            f"{name}.ids": Ragged.of([ids._read()]),
+            f"{name}.rows": Ragged(rows._read(), np.array([len(rows)])),
+        }
 
 
 class Tracer(Recorder):
@@ -52,7 +65,7 @@ class Tracer(Recorder):
     def feed(self, name: str, feed: Feed, firmness: Firmness, rows: bool) -> Tensor:
         self.feeds[name], dtype = feed, dtypes.as_dtype(feed.dtype)
         if isinstance(feed, Ragged):
-            values = self.record_ragged(name, feed.shape[0], feed.shape[1:], dtype)
+            values = self.record_ragged(name, feed.shape[0], feed.shape[1:], dtype, rows)
             tokens = Tensor(values[0], firmness)
             tokens._lengths = Tensor(values[1])
             return tokens
@@ -84,10 +97,10 @@ class Tracer(Recorder):
 
     def _gradient_feed(self, tensor: Tensor) -> Tensor:
         if tensor not in self._gradients:
-            name = self.fresh_name(f"{tensor.name}@GRAD")
-            self._gradients[tensor] = self.feed(
-                name, gradient_of(tensor), Firmness.TENSOR, rows=False
-            )
+            name = self.fresh_name("gradient")
+            feeds = gradient_feeds(name, tensor).items()
+            first, *rest = (self.feed(*pair, Firmness.TENSOR, rows=False) for pair in feeds)
+            self._gradients[tensor] = RowGradient([(first, rest[0])], tensor) if rest else first
             self.gradient_feeds[name] = tensor
             self.written[id(tensor), "_grad"] = tensor, self._gradients[tensor]
         return self._gradients[tensor]

@@ -21,8 +21,8 @@ from dpt.runtime.arguments import Arguments
 from dpt.runtime.buckets import add_in_order
 from dpt.runtime.plan import divide
 from dpt.runtime.recording import Recording
-from dpt.runtime.sizes import Sizes
-from dpt.runtime.step import placements_of
+from dpt.runtime.sizes import Sizes, confirm_sizes
+from dpt.runtime.step import Step, placements_of
 from dpt.runtime.strategies import Options
 from dpt.runtime.team import Team
 from dpt.runtime.threads import blas_threads
@@ -55,7 +55,7 @@ class _Runner(Tracer):
         self.done = Program()
         """The feeds and collectives that have run."""
         self._team, self._comm, self._is_first = team, team.comm, is_first
-        self._division = divide(options, team.comm)
+        self._options, self._division = options, divide(options, team.comm)
         self._is_ordered = options.bitwise_shards is not None
         self._localizer = Localizer(self._division.own_shards)
         self._partitioner: Partitioner | None = None
@@ -71,6 +71,7 @@ class _Runner(Tracer):
     def finish(self) -> list[np.ndarray]:
         stores = {store.attrs["name"]: store.inputs[0] for store in self.program.of(STORE)}
         fetches = [fetch.inputs[0] for fetch in self.program.of(FETCH)]
+        self._team.compare_programs(Step.of(self.program, self.state, self.feeds, self._options))
         arrays = self._compute([*stores.values(), *fetches])
         for name, array in zip(stores, arrays, strict=False):
             self._team.write(self.state[name]._storage(), np.array(array, order="C"))
@@ -96,7 +97,9 @@ class _Runner(Tracer):
             dealt = {n: self._division.refine(p) for n, p in placements_of(self.feeds).items()}
             batches = batches_of(self.program, self._division, dealt)
             self._partitioner = Partitioner(Program(), self._division, dealt, batches)
-        for operation in self.program.operations[self._placed :]:
+        new = self.program.operations[self._placed :]
+        confirm_sizes((operation for operation in new if operation.is_dynamic), self.feeds)
+        for operation in new:
             if operation.op not in (FETCH, STORE):
                 self._partitioner.place(operation)
         self._placed = len(self.program.operations)

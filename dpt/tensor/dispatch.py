@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dpt.ir.dims import Symbol, same_shape
 from dpt.ir.op import DType, Op, Type
 from dpt.ir.program import Value
-from dpt.ir.structural import CONSTANT
+from dpt.ir.structural import CONSTANT, SIZE
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode, user_line
 from dpt.tensor.ragged import Ragged, is_ragged
@@ -29,7 +30,7 @@ def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
         data = op.evaluate(operands, attrs, kind.dtype)
     result = Tensor(data, _firmness(inputs, kind.dtype))
     for x in inputs:
-        if x._lengths is not None and x.dims[:1] == result.dims[:1]:
+        if x._lengths is not None and _keeps_rows(op, x, result):
             result._lengths = x._lengths
 
     if mode.grad_enabled and op.gradients and kind.dtype.kind == "f":
@@ -41,6 +42,13 @@ def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
             result._origin = Node(op, attrs, (data, *operands), parents, source)
             result._stop_gradient = False
     return result
+
+
+def _keeps_rows(op: Op, x: Tensor, result: Tensor) -> bool:
+    rows, new_rows = x.dims[:1], result.dims[:1]
+    return (
+        x.ndim == result.ndim and same_shape(rows, new_rows) if op.elementwise else rows == new_rows
+    )
 
 
 def _firmness(inputs: tuple[Tensor, ...], dtype: DType) -> Firmness:
@@ -69,6 +77,10 @@ def constant(values: Any, dtype: DType, firmness: Firmness = Firmness.TENSOR) ->
 def as_tensor(x: TensorLike) -> Tensor:
     if isinstance(x, Tensor):
         return x
+    if isinstance(x, Symbol):
+        size = apply(SIZE, dim=x)
+        size._firmness = Firmness.NUMBER
+        return size
     if is_ragged(x):
         ragged = Ragged.of(x)
         tokens = as_tensor(ragged.tokens)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dpt.ir.dims import Symbol
+
 
 class Ragged:
     """All samples' tokens joined, and how many belong to each."""
@@ -19,7 +21,9 @@ class Ragged:
     def of(cls, samples: Iterable[Any]) -> "Ragged":
         arrays = [np.asarray(sample) for sample in samples]
         # An empty sample, as np.array([]) makes it, says nothing about a token's shape or type.
-        filled = [array for array in arrays if array.size] or arrays[:1] or [np.empty(0, np.int64)]
+        filled = [array for array in arrays if array.size]
+        filled = filled or [array for array in arrays if not _is_untyped(array)][:1]
+        filled = filled or [np.empty(0, np.int64)]
         try:
             return cls(np.concatenate(filled), np.fromiter(map(len, arrays), np.int64, len(arrays)))
         except (TypeError, ValueError):
@@ -32,9 +36,17 @@ class Ragged:
             ) from None
 
 
+def _is_untyped(empty: np.ndarray) -> bool:
+    return empty.ndim == 1 and empty.dtype == np.float64
+
+
 def is_ragged(item: object) -> bool:
     return (
         type(item) is list
         and len(item) > 0
         and all([isinstance(sample, np.ndarray) and sample.ndim for sample in item])  # noqa: C419
     )
+
+
+def token_count(feed_name: str) -> Symbol:
+    return Symbol(f"{feed_name}.tokens")

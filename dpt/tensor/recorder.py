@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpt.ir.dims import Dim, Shape, Symbol
+from dpt.ir.dims import Dim, Shape
 from dpt.ir.op import DType, Op, Type
 from dpt.ir.program import Program, Value
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.tensor.mode import user_line
+from dpt.tensor.ragged import token_count
 
 if TYPE_CHECKING:
     from dpt.tensor.storage import Source
@@ -55,11 +56,11 @@ class Recorder(abc.ABC):
         return value
 
     def record_ragged(
-        self, name: str, samples: Dim, token: Shape, dtype: DType
+        self, name: str, samples: Dim, token: Shape, dtype: DType, rows: bool = True
     ) -> tuple[Value, Value]:
         """The tokens and the lengths of a ragged input."""
-        count = Symbol(f"{name}.tokens")
-        attrs = {"name": name, "rows": True, "samples": samples, "tokens": count}
+        count = token_count(name)
+        attrs = {"name": name, "rows": rows, "samples": samples, "tokens": count}
         tokens, lengths = Type((count, *token), dtype), Type((samples,), np.dtype(np.int64))
         return (
             self.record(FEED, (), {**attrs, "part": "tokens"}, tokens, name),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from dpt import unique_name
-from dpt.ir.dims import Shape, product
+from dpt.ir.dims import Dim, Shape, product
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Value
 from dpt.tensor.mode import can_read, mode
@@ -75,7 +75,7 @@ class Tensor:
 
     @property
     def shape(self) -> list[int]:
-        return [dim if isinstance(dim, int) else -1 for dim in self.dims]
+        return [_shown(dim) for dim in self.dims]
 
     @property
     def dtype(self) -> DType:
@@ -87,8 +87,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        count = product(self.dims)
-        return count if isinstance(count, int) else -1
+        return _shown(product(self.dims))
 
     @property
     def name(self) -> str:
@@ -235,6 +234,7 @@ class Parameter(Tensor):
 
     persistable = True
     _stop_gradient = False
+    need_clip: bool
     optimize_attr: dict[str, float]
     regularizer: Callable[[Tensor], Tensor] | None
 
@@ -248,6 +248,11 @@ class Parameter(Tensor):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({**state, "_name": unique_name.generate(f"{state['_name']}_copy")})
+
+
+def _shown(dim: Dim) -> Any:
+    """An unknown size is -1 in a static program. In a step it is a symbol, which ops accept."""
+    return dim if isinstance(dim, int) or (mode.recorder and mode.recorder.is_step) else -1
 
 
 def method(*aliases: str, reflected: str | None = None) -> Callable[[F], F]:

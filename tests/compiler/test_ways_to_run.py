@@ -139,3 +139,17 @@ def test_bad_settings_are_named(settings, message):
 def test_an_unknown_strategy_field_is_refused():
     with pytest.raises(AttributeError):
         BuildStrategy().fuse_all_reduce_ops = True
+
+
+def test_untraced_workers_with_different_programs_change_nothing(tmp_path):
+    script = tmp_path / "differ.py"
+    script.write_text(
+        "import numpy as np, pytest, dpt\n"
+        "w = dpt.to_tensor([1.0], stop_gradient=False)\n"
+        "sgd = dpt.optimizer.SGD(0.1, [w], weight_decay=1 + dpt.distributed.get_rank())\n"
+        "step = dpt.data_parallel(lambda x: sgd.minimize((w * x).sum()), trace=False)\n"
+        "with pytest.raises(ValueError, match='steps differ'):\n"
+        "    step(np.ones(4))\n"
+        "print('weight', float(w))\n"
+    )
+    assert jobs.run([script], 2).stdout.count("weight 1.0") == 2

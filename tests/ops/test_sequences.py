@@ -135,3 +135,58 @@ def test_separate_inputs_in_a_list_are_refused():
             step(pair)
     with pytest.raises(ValueError, match="ragged"):
         F.sequence_pool(np.ones((2, 3)), "sum")
+
+
+def test_two_ragged_inputs_combine_token_by_token(decorate):
+    table = dpt.to_tensor(TABLE)
+
+    @decorate
+    def step(ids, weights):
+        weighted = F.embedding(ids, table) * dpt.unsqueeze(weights, 1)
+        return F.sequence_pool(weighted, "sum"), weighted.sum() / weighted.shape[0], weighted
+
+    ids = [np.array([1]), np.array([2]), np.array([0, 5])]
+    weights = [np.array([2.0]), np.array([3.0]), np.array([1.0, -1.0])]
+    expected = np.array([w @ TABLE[i] for i, w in zip(ids, weights, strict=True)])
+    for given in (weights, np.concatenate(weights)):
+        pooled, per_token, tokens = step(ids, given)
+        np.testing.assert_array_equal(pooled, expected)
+        np.testing.assert_array_equal(F.sequence_pool(tokens, "sum"), expected)
+        assert float(per_token) == expected.sum() / 4
+
+
+@pytest.mark.parametrize("settings", [{}, {"trace": False}])
+@pytest.mark.parametrize("workers", ["1", "2"])
+@pytest.mark.filterwarnings("ignore:CPU_NUM's helpers")
+def test_token_counts_that_differ_are_refused(settings, workers, monkeypatch):
+    monkeypatch.setenv("CPU_NUM", workers)
+    step = dpt.data_parallel(lambda a, b: (a * b).sum(), **settings)
+    with pytest.raises(ValueError, match=r"tokens, \{'a': 1, 'b': 50000\}, do not fit"):
+        step([np.ones(1), np.ones(0)], [np.ones(25_000)] * 2)
+    assert float(step([np.ones(2), np.ones(1)], [np.ones(2), np.ones(1)])) == 3
+
+
+def test_a_batch_with_no_tokens_and_no_type(decorate):
+    table = dpt.to_tensor(TABLE)
+    step = decorate(lambda ids: F.sequence_pool(F.embedding(ids, table), "sum"))
+    assert step([np.array([]), np.array([])]).tolist() == [[0, 0], [0, 0]]
+
+
+def test_half_precision_pools_in_single(decorate):
+    step = decorate(lambda x: F.sequence_pool(x, "average"))
+    assert step([np.full(70_000, 2, "float16")]).tolist() == [2]
+
+
+def test_a_gradient_stays_sparse_from_step_to_step(decorate):
+    def train(decorate):
+        table = dpt.to_tensor(TABLE, stop_gradient=False)
+        optimizer = dpt.optimizer.Adam(0.1, parameters=[table], lazy_mode=True)
+        add = decorate(lambda ids: (F.embedding(ids, table, sparse=True) ** 2).sum().backward())
+        for update, rows in [(optimizer.step, [0, 1]), (decorate(optimizer.step), [2, 3])] * 2:
+            for row in rows:
+                add(np.array([row, row, 4]))
+            update()
+            optimizer.clear_grad()
+        return table.numpy()
+
+    np.testing.assert_allclose(train(decorate), train(lambda function: function), rtol=1e-12)

@@ -72,6 +72,9 @@ def loop_call(
     operands = [x if isinstance(x, Summed) else Summed(x, 1, 0) for x in (*inputs, *outputs)]
     arrays = [operand.first for operand in operands]
     domain = broadcast_shapes(*{array.shape for array in arrays})
+    written_whole = outputs[:-1] if source.fold else outputs
+    if any(array.shape != domain for array in written_whole):
+        raise ValueError(f"A loop's operands do not fit: {[array.shape for array in arrays]}")
     if 0 in domain:  # only a reduction can have anything to write
         return functools.partial(outputs[-1].fill, identity)
     shape, strides = _fewest_axes(domain, [_strides(array, len(domain)) for array in arrays])
