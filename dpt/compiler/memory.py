@@ -125,14 +125,17 @@ class _Planner:
 
     def _can_replace(self, old: Value, new: Value, operation: Operation, position: int) -> bool:
         """A loop reads each element before writing it, so it may overwrite an input it ends."""
+        if tables := operation.attrs.get("tables"):
+            may_overwrite = old is operation.inputs[tables[operation.outputs.index(new)]]
+        elif operation.op is FUSED:
+            may_overwrite = not (new is operation.outputs[-1] and reduction_of(operation))
+        else:
+            may_overwrite = operation.op.updates and old is operation.inputs[0]
         return (
-            (operation.op is FUSED or (operation.op.updates and old is operation.inputs[0]))
+            may_overwrite
             and self._last_use[old] == position
             and (old.shape, old.dtype) == (new.shape, new.dtype)
             and [x for x in operation.inputs if self._owner[x] is old] == [old]
-            and not (
-                new is operation.outputs[-1] and operation.op is FUSED and reduction_of(operation)
-            )
         )
 
 

@@ -10,6 +10,7 @@ from dpt.compiler.fuse import as_loop, fuse
 from dpt.compiler.localize import localize
 from dpt.compiler.micro_batches import check_micro_batches
 from dpt.compiler.partition import partition
+from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
 from dpt.compiler.specialize import fold_constants
 from dpt.ir.placement import Sharded
@@ -41,7 +42,7 @@ def passes(
     yield "copy", (program := insert_copies(program))
     yield "schedule", (program := schedule(program, target.bucket_bytes))
     if target.has_loops:
-        yield "fuse", (program := fuse(program))
+        yield "fuse", (program := update_rows_in_place(fuse(program)))
     if target.sums_on_read:
         yield "sum on read", (program := insert_summing_copies(program, as_loop))
     yield "localize", localize(program, division, as_loop if target.has_loops else lambda op: op)

@@ -28,13 +28,17 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
 
     last = len(program.operations)
     rounds: defaultdict[int, list[Operation]] = defaultdict(list)
-    needed_in: defaultdict[Value, int] = defaultdict(lambda: last)
+    needed_in: defaultdict[Value, int] = defaultdict(lambda: last + 2)
     for operation in reversed(program.operations):
-        round_ = min((needed_in[value] for value in operation.outputs), default=last)
+        round_ = min((needed_in[value] for value in operation.outputs), default=last + 2)
         if is_joint(operation):
             round_ = earliest[operation]
         elif operation.op in (STORE, FETCH):  # out of the way of the loops that feed them
+            round_ = last + 2
+        elif operation.op.updates and round_ > last:
             round_ = last + 1
+        else:
+            round_ = min(round_, last)
         rounds[round_].append(operation)
         needed_in |= {value: min(needed_in[value], round_) for value in operation.inputs}
     ordered = [op for r in sorted(rounds) for op in _bucketed(rounds[r][::-1], bucket_bytes)]

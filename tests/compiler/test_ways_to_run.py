@@ -153,3 +153,16 @@ def test_untraced_workers_with_different_programs_change_nothing(tmp_path):
         "print('weight', float(w))\n"
     )
     assert jobs.run([script], 2).stdout.count("weight 1.0") == 2
+
+
+def test_a_sparse_update_is_one_loop_over_the_rows_in_place():
+    words = nn.Embedding(1000, 8, sparse=True)
+    optimizer = dpt.optimizer.Adagrad(0.1, parameters=words.parameters())
+    step = dpt.data_parallel(
+        lambda ids: optimizer.minimize(words(ids).sum()) and optimizer.clear_grad()
+    )
+    step(np.array([3, 5, 3]))
+    plan = current_team().plan(step._latest)
+    (update,) = (operation for operation in plan.program if "tables" in operation.attrs)
+    assert [value in plan.memory.state for value in update.outputs] == [True, True]
+    assert plan.memory.scratch_bytes < 1000 * 8

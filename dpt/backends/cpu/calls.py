@@ -21,7 +21,7 @@ def _integers(*names: str) -> list[tuple[str, type]]:
 class _Operand(ctypes.Structure):
     _fields_ = (
         ("data", c_void_p),
-        *_integers("itemsize", "is_scalar", "is_float", "addends", "addend_stride"),
+        *_integers("itemsize", "is_scalar", "is_float", "addends", "addend_stride", "table_rows"),
         ("strides", c_int64 * MOST_AXES),
     )
 
@@ -34,6 +34,7 @@ class _Loop(ctypes.Structure):
         ("shape", c_int64 * MOST_AXES),
         *_integers("inputs", "outputs"),
         ("operands", POINTER(_Operand)),
+        ("ids", c_void_p),
     )
 
 
@@ -52,6 +53,13 @@ class Summed(NamedTuple):
     stride: int
 
 
+class Rows(NamedTuple):
+    """The rows of a dense table that distinct int64 ids name. Only a loop can use them."""
+
+    table: np.ndarray
+    ids: np.ndarray
+
+
 SUMMABLE = (np.dtype("float32"), np.dtype("float64"), np.dtype("int64"))
 
 
@@ -63,46 +71,66 @@ def _driver() -> ctypes.CDLL:
 
 def loop_call(
     source: LoopSource,
-    inputs: Sequence[np.ndarray | Summed],
-    outputs: Sequence[np.ndarray],
+    inputs: Sequence[np.ndarray | Summed | Rows],
+    outputs: Sequence[np.ndarray | Rows],
     identity: object = 0,
     flushes_denormals: bool = False,
 ) -> NativeCall | Callable[[], None]:
     """A loop over the shape to which all operands broadcast. Outputs must be dense."""
-    operands = [x if isinstance(x, Summed) else Summed(x, 1, 0) for x in (*inputs, *outputs)]
-    arrays = [operand.first for operand in operands]
+    operands = [*inputs, *outputs]
+    arrays = [_shape_of(operand) for operand in operands]
     domain = broadcast_shapes(*{array.shape for array in arrays})
-    written_whole = outputs[:-1] if source.fold else outputs
+    written_whole = arrays[len(inputs) : -1 if source.fold else None]
     if any(array.shape != domain for array in written_whole):
         raise ValueError(f"A loop's operands do not fit: {[array.shape for array in arrays]}")
     if 0 in domain:  # only a reduction can have anything to write
-        return functools.partial(outputs[-1].fill, identity)
-    shape, strides = _fewest_axes(domain, [_strides(array, len(domain)) for array in arrays])
-    fields = [
-        _Operand(a.ctypes.data, a.itemsize, not a.ndim, a.dtype.kind == "f", count, apart, steps)
-        for (a, count, apart), steps in zip(operands, strides, strict=True)
-    ]
+        return functools.partial(arrays[-1].fill, identity)
+    shape: tuple[Any, ...] = domain
+    strides = [_strides(array, len(domain)) for array in arrays]
+    ids = outputs[0].ids if isinstance(outputs[0], Rows) else None
+    if ids is None:
+        shape, strides = _fewest_axes(domain, strides)
+    fields = list(map(_operand, operands, arrays, strides))
     loop = _Loop(
         kernel_address(source.body),
         kernel_address(source.fold),
-        int.from_bytes(np.array(identity, outputs[-1].dtype).tobytes(), "little"),
-        outputs[-1].size,
+        int.from_bytes(np.array(identity, arrays[-1].dtype).tobytes(), "little"),
+        arrays[-1].size,
         flushes_denormals,
         len(shape),
         shape,
         len(inputs),
         len(outputs),
         (_Operand * len(fields))(*fields),
+        None if ids is None else ids.ctypes.data,
     )
     return NativeCall(address_of(_driver().dpt_loop), loop)
 
 
-def _strides(array: np.ndarray, axes: int) -> list[int]:
+def _shape_of(operand: np.ndarray | Summed | Rows) -> np.ndarray:
+    """An array with the operand's start, shape and type."""
+    if isinstance(operand, Rows):
+        return operand.table[: len(operand.ids)]
+    return operand.first if isinstance(operand, Summed) else operand
+
+
+def _operand(
+    operand: np.ndarray | Summed | Rows, array: np.ndarray, strides: tuple[int, ...]
+) -> _Operand:
+    count, apart = operand[1:] if isinstance(operand, Summed) else (1, 0)
+    table_rows = 0
+    if isinstance(operand, Rows):
+        table_rows, strides = len(operand.table), operand.table.strides
+    kind = array.itemsize, not array.ndim, array.dtype.kind == "f"
+    return _Operand(array.ctypes.data, *kind, count, apart, table_rows, strides)
+
+
+def _strides(array: np.ndarray, axes: int) -> tuple[int, ...]:
     """As broadcast to so many axes."""
     own = [
         stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)
     ]
-    return [0] * (axes - array.ndim) + own
+    return (0,) * (axes - array.ndim) + tuple(own)
 
 
 def _fewest_axes(

@@ -22,6 +22,7 @@ typedef struct {
     int64_t is_float;
     int64_t addends; /* if above 1, the operand is the sum of so many dense arrays... */
     int64_t addend_stride; /* ...this many bytes apart: one in each worker's bucket */
+    int64_t table_rows; /* if not 0, row i of the operand is row ids[i] of a table this long */
     int64_t strides[MOST_AXES];
 } Operand;
 
@@ -33,6 +34,7 @@ typedef struct {
     int64_t axes, shape[MOST_AXES]; /* at least two axes, none empty */
     int64_t inputs, outputs;
     Operand *operands;
+    const int64_t *ids;
 } Loop;
 
 typedef struct {
@@ -95,11 +97,22 @@ static char *stage(const Operand *operand, char *source, int64_t last_axis, int6
     return spare;
 }
 
+/* Rows lie scattered over a large table, so this also asks for one that is soon to come. */
+static int64_t find_row(const Loop *loop, const Operand *table, int64_t row) {
+    enum { LOOKAHEAD = 6, CACHE_LINE = 64 };
+    if (table < loop->operands + loop->inputs && row + LOOKAHEAD < loop->shape[0]) {
+        const char *upcoming = table->data + loop->ids[row + LOOKAHEAD] * table->strides[0];
+        for (int64_t i = 0; i < table->strides[0] && i < TILE; i += CACHE_LINE)
+            __builtin_prefetch(upcoming + i, 1);
+    }
+    return (uint64_t)loop->ids[row] < (uint64_t)table->table_rows ? loop->ids[row] : 0;
+}
+
 static void run_plane(const Loop *loop, char **origins) {
     const int64_t count = loop->inputs + loop->outputs, last = loop->axes - 1;
     const int64_t all_rows = loop->shape[last - 1], all_columns = loop->shape[last];
     const int64_t tile_columns = all_columns < TILE ? all_columns : TILE;
-    const int64_t tile_rows = TILE / tile_columns;
+    const int64_t tile_rows = loop->ids ? 1 : TILE / tile_columns;
     _Alignas(64) char spare[loop->inputs + 1][TILE_BYTES];
     char *tiles[count], *sources[count];
     memset(sources, 0, sizeof sources);
@@ -110,7 +123,8 @@ static void run_plane(const Loop *loop, char **origins) {
             int64_t columns = all_columns - column < TILE ? all_columns - column : TILE;
             for (int64_t k = 0; k < count; k++) {
                 const Operand *operand = &loop->operands[k];
-                char *source = origins[k] + row * operand->strides[last - 1] +
+                const int64_t own_row = operand->table_rows ? find_row(loop, operand, row) : row;
+                char *source = origins[k] + own_row * operand->strides[last - 1] +
                                column * operand->strides[last];
                 if (k >= loop->inputs) tiles[k] = source;
                 else if (source != sources[k]) /* a repeated row, such as a bias, is staged once */

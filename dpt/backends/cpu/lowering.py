@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dpt.backends.cpu.bags import bag_call, rank_call
-from dpt.backends.cpu.calls import NativeCall, Summed, chain, loop_call
+from dpt.backends.cpu.calls import NativeCall, Rows, Summed, chain, loop_call
 from dpt.backends.cpu.codegen import LoopSource, loop_source
 from dpt.backends.cpu.kernels import driver, load_kernels
 from dpt.backends.cpu.products import product_call, product_function
@@ -60,6 +60,8 @@ def prepare(
     op, out = operation.op, outputs[-1]
     if op is FUSED:
         source, identity = _loop_of(operation)
+        if tables := attrs.get("tables"):
+            return functools.partial(_update_rows, source, tables, inputs, outputs, writes_state)
         # A velocity that only decays ends up denormal, which is very slow on many processors.
         return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
     if is_native and op in _NATIVE and (call := _NATIVE[op](*inputs, out)):
@@ -67,6 +69,23 @@ def prepare(
     if op.updates and op.kernel and inputs[0].ctypes.data == out.ctypes.data:
         return functools.partial(op.kernel, np, *inputs, **attrs)
     return lambda: np.copyto(out, op.evaluate(inputs, attrs, out.dtype))
+
+
+def _update_rows(
+    source: LoopSource,
+    tables: Sequence[int],
+    inputs: Sequence[Any],
+    outputs: Sequence[np.ndarray],
+    writes_state: bool,
+) -> None:
+    *operands, ids = inputs
+    ids = np.ascontiguousarray(ids, np.int64)
+    updated = [Rows(table, ids) for table in outputs]
+    for position, rows in zip(tables, updated, strict=True):
+        if operands[position].ctypes.data != rows.table.ctypes.data:
+            rows.table[...] = operands[position]
+        operands[position] = rows
+    make(loop_call(source, operands, updated, flushes_denormals=writes_state))
 
 
 def _loop_of(loop: Operation) -> tuple[LoopSource, object]:
