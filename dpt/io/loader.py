@@ -3,7 +3,7 @@
 import functools
 import reprlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,7 +57,6 @@ class DataLoader:
             raise TypeError(f"A data set needs __getitem__ and __len__; {dataset!r} lacks them.")
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"collate_fn must be a function, not {type(collate_fn).__name__}.")
-        self.batch_size = batch_size if batch_sampler is None else None
         if batch_sampler is None:
             batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
         elif batch_size != 1 or shuffle or drop_last:
@@ -70,9 +69,11 @@ class DataLoader:
         self._audit = _Audit(sys.maxsize)
 
     def __len__(self) -> int:
-        if not isinstance(self.batch_sampler, Sized):
-            raise TypeError("This DataLoader has no length, since its batch_sampler has none.")
-        return len(self.batch_sampler)
+        return len(self.batch_sampler)  # type: ignore[arg-type]  # a sampler may have no length
+
+    @property
+    def batch_size(self) -> int | None:
+        return getattr(self.batch_sampler, "batch_size", None)
 
     def __iter__(self) -> Iterator[Any]:
         audits = self._audit, _Audit(1)  # the loader's whole first batch, then one row an epoch

@@ -40,7 +40,6 @@ class DataFeeder:
     ) -> None:
         block = (program or default_main_program()).block(0)
         self._inputs = [block.var(x) if isinstance(x, str) else x for x in feed_list]
-        self._ragged = {x for x in feed_list if isinstance(x, str) and x in block._recorder.ragged}
         self.place = place_of(place)
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray | list[np.ndarray]]:
@@ -52,7 +51,7 @@ class DataFeeder:
         feed: dict[str, np.ndarray | list[np.ndarray]] = {}
         for position, x in enumerate(self._inputs):
             fields = [sample[position] for sample in samples]
-            is_ragged = x._lengths is not None or x.name in self._ragged
+            is_ragged = x._lengths is not None
             feed[x.name] = [_tokens(x, f) for f in fields] if is_ragged else _column(x, fields)
         return feed
 

@@ -16,21 +16,21 @@ from dpt.ir.op import DType, Op, Typed
 from dpt.ir.placement import Placement
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Value:
     name: str
     shape: Shape
     dtype: DType
     placement: Placement | None = None
+    is_dynamic: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "is_dynamic", not is_bound(self.shape))
 
     @property
     def sizes(self) -> tuple[int, ...]:
         """The shape, in a program whose symbols are bound."""
         return self.shape  # type: ignore[return-value]
-
-    @property
-    def is_dynamic(self) -> bool:
-        return not is_bound(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -46,7 +46,7 @@ class Value:
         return f"{self.name}: {describe(self)}{placement}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Operation:
     op: Op
     inputs: tuple[Value, ...]

@@ -25,7 +25,7 @@ from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Tensor
 from launch import cores
 
-MOST_TRACES = 64
+MOST_TRACES = 32
 _FREQUENT_TRACES, _FREQUENT_CALLS = 10, 30
 
 

@@ -41,6 +41,8 @@ class Block:
             return self._recorder.state[name]
         variable = Tensor(self._recorder.latest[name])
         variable._name = name
+        if name in self._recorder.ragged:
+            variable._lengths = self.var(f"{name}.lengths")
         return variable
 
     def all_parameters(self) -> list[Parameter]:

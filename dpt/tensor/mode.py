@@ -59,7 +59,7 @@ def user_line() -> str:
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_filename.startswith((PACKAGE_FOLDER, contextlib.__file__)):
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+    return sys.intern(f"{frame.f_code.co_filename}:{frame.f_lineno}") if frame else ""
 
 
 def can_read() -> bool:

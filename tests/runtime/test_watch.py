@@ -424,5 +424,5 @@ def test_the_size_of_a_data_set_is_watched_without_its_samples(traces):
     loader.dataset.tensors[0][0] = 1
     step(X)
     assert len(traces) == 1
-    loader.batch_size = 4
+    loader.batch_sampler.batch_size = 4
     assert step(X).tolist() == (X * 4).tolist()

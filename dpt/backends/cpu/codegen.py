@@ -2,6 +2,7 @@
 number or a name from the user's program.
 """
 
+import sys
 from typing import NamedTuple
 
 from dpt.compiler.fuse import reduction_of
@@ -70,7 +71,7 @@ def _body(loop: Operation, reduction: Operation | None) -> str | None:
         *statements,
         "}}\n",
     ]
-    return "\n".join(lines)
+    return sys.intern("\n".join(lines))  # many plans hold the same kernel
 
 
 def _c_type(dtype: DType) -> str:
