@@ -17,7 +17,7 @@ JOB = Path(__file__).resolve().parent / "systems/memory_job.py"
 
 
 def megabytes(field: str, *case: object) -> np.ndarray:
-    """Of each worker. `field` is "resident", after the last step, or "peak"."""
+    """Of each worker. `field` is "private", after the last step, or "peak"."""
     command = [sys.executable, "-m", "launch", "-n", "2", str(JOB), *map(str, case)]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return np.array([worker[field] for worker in json.loads(output)])
@@ -35,14 +35,14 @@ def table(title: str, rows: dict[str, np.ndarray]) -> None:
 def optimizer() -> None:
     strategies = "AllReduce", "Reduce"
     rows = {
-        f"{name}, {strategy}": megabytes("resident", "optimizer", name, strategy)
+        f"{name}, {strategy}": megabytes("private", "optimizer", name, strategy)
         for name in ("SGD", "Adam")
         for strategy in strategies
     }
     for strategy in strategies:  # SGD keeps no state, and needs all else that Adam does
         state = rows[f"Adam, {strategy}"] - rows[f"SGD, {strategy}"]
         rows[f"Adam's state (Adam less SGD), {strategy}"] = state
-    table("Resident MB with 134 MB of weights", rows)
+    table("Private resident MB with 134 MB of weights", rows)
 
 
 def lengths() -> None:

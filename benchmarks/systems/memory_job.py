@@ -44,8 +44,8 @@ def train(model, batches, optimizer_name="SGD", **options):
 
 
 def report():
-    status = dict(re.findall(r"(Vm\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
-    own = {"resident": int(status["VmRSS"]) * 1024e-6, "peak": int(status["VmHWM"]) * 1024e-6}
+    status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
+    own = {"private": int(status["RssAnon"]) * 1024e-6, "peak": int(status["VmHWM"]) * 1024e-6}
     workers = collectives.init().all_gather_object(own)
     if dpt.distributed.get_rank() == 0:
         print(json.dumps(workers))

@@ -1,9 +1,9 @@
 """The places that a trace depends on, and the check that they still hold what it saw."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,29 +34,42 @@ def same(before: Any, now: Any) -> bool:
     if type(before) is not type(now):
         return False
     if isinstance(now, tuple):
-        return len(before) == len(now) and (
-            all(map(operator.is_, before, now)) or all(map(same, before, now))
-        )
+        return len(before) == len(now) and _all_same(before, now)
     return isinstance(now, PLAIN) and bool(before == now)
+
+
+def _all_same(before: Sequence[Any], now: Sequence[Any]) -> bool:
+    return all(map(operator.is_, before, now)) or all(map(same, before, now))
 
 
 class Guards:
     def __init__(self) -> None:
-        self._labels: list[str] = []
+        self._guards: list[tuple[str, Callable[[], Any], Any]] = []
+        # Nearly always the very same objects are found, which can be seen without entering Python.
         self._readers: list[Callable[[], Any]] = []
-        self._expected: list[Any] = []
+        self._objects: list[Any] = []
+        self._summary_readers: list[Callable[[], Any]] = []
+        self._members: list[Any] = []
+        self._lengths: list[int] = []
 
     def add(self, label: str, read: Callable[[], Any], expected: Any) -> None:
-        self._labels.append(label)
-        self._readers.append(read)
-        self._expected.append(expected)
+        self._guards.append((label, read, expected))
+        if type(expected) is tuple and read() is not expected:  # a container's contents
+            self._summary_readers.append(read)
+            self._members += expected
+            self._lengths.append(len(expected))
+        else:
+            self._readers.append(read)
+            self._objects.append(expected)
 
     def hold(self) -> bool:
-        now = list(map(operator.call, self._readers))
-        # Summaries are new objects at each read, so only they are compared in full.
-        renewed = list(map(operator.is_not, self._expected, now))
-        return all(map(same, compress(self._expected, renewed), compress(now, renewed)))
+        summaries = list(map(operator.call, self._summary_readers))
+        return (
+            _all_same(self._objects, list(map(operator.call, self._readers)))
+            and {tuple}.issuperset(map(type, summaries))
+            and list(map(len, summaries)) == self._lengths
+            and _all_same(self._members, list(chain.from_iterable(summaries)))
+        )
 
     def what_changed(self) -> str:
-        guards = zip(self._labels, self._readers, self._expected, strict=True)
-        return next(label for label, read, expected in guards if not same(expected, read()))
+        return next(label for label, read, expected in self._guards if not same(expected, read()))
