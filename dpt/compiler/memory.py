@@ -63,7 +63,7 @@ class _Planner:
                 for piece, part in enumerate(operation.inputs[position :: len(operation.outputs)]):
                     plan.bucketed[self._owner[part]] = piece, plan.bucket_bytes
                 plan.totals[total] = plan.bucket_bytes
-                plan.bucket_bytes += _padded(total)
+                plan.bucket_bytes += padded_bytes(total)
             plan.buckets[operation] = slice(start, plan.bucket_bytes)
 
     def _place_state(self, program: Program) -> None:
@@ -93,13 +93,13 @@ class _Planner:
 
         def occupy(value: Value, start: int) -> None:
             plan.scratch[value] = start
-            bisect.insort(live, (start, start + _padded(value), value), key=lambda b: b[:2])
-            plan.scratch_bytes = max(plan.scratch_bytes, start + _padded(value))
+            bisect.insort(live, (start, start + padded_bytes(value), value), key=lambda b: b[:2])
+            plan.scratch_bytes = max(plan.scratch_bytes, start + padded_bytes(value))
 
         def first_gap(value: Value) -> int:
             start = 0
             for taken, stop, _ in live:
-                if taken - start >= _padded(value):
+                if taken - start >= padded_bytes(value):
                     break
                 start = max(start, stop)
             return start
@@ -144,5 +144,5 @@ def _computes(operation: Operation) -> bool:
     return not operation.is_view and operation.op not in (FEED, LOAD, CONSTANT, ALL_REDUCE)
 
 
-def _padded(value: Value) -> int:
+def padded_bytes(value: Value) -> int:
     return -(-value.nbytes // ALIGNMENT) * ALIGNMENT

@@ -26,19 +26,21 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
         round_ = earliest[operation] = max((ready_in[x] for x in operation.inputs), default=0)
         ready_in |= dict.fromkeys(operation.outputs, round_ + (operation.op is ALL_REDUCE))
 
-    last = len(program.operations)
+    # Three rounds follow the last collective. Writes come after all arithmetic, so that none
+    # stands between the loops that feed it.
+    arithmetic, row_updates, stores = (len(program.operations) + i for i in range(3))
     rounds: defaultdict[int, list[Operation]] = defaultdict(list)
-    needed_in: defaultdict[Value, int] = defaultdict(lambda: last + 2)
+    needed_in: defaultdict[Value, int] = defaultdict(lambda: stores)
     for operation in reversed(program.operations):
-        round_ = min((needed_in[value] for value in operation.outputs), default=last + 2)
+        round_ = min((needed_in[value] for value in operation.outputs), default=stores)
         if is_joint(operation):
             round_ = earliest[operation]
-        elif operation.op in (STORE, FETCH):  # out of the way of the loops that feed them
-            round_ = last + 2
-        elif operation.op.updates and round_ > last:
-            round_ = last + 1
+        elif operation.op in (STORE, FETCH):
+            round_ = stores
+        elif operation.op.updates and round_ > arithmetic:
+            round_ = row_updates
         else:
-            round_ = min(round_, last)
+            round_ = min(round_, arithmetic)
         rounds[round_].append(operation)
         needed_in |= {value: min(needed_in[value], round_) for value in operation.inputs}
     ordered = [op for r in sorted(rounds) for op in _bucketed(rounds[r][::-1], bucket_bytes)]

@@ -11,28 +11,29 @@ from dpt.ir.structural import CONSTANT, FEED, STORE
 
 def specialize(program: Program, sizes: Mapping[Symbol, int]) -> Program:
     """Shapes are inferred afresh, so this is where feeds that do not fit together are refused."""
-    result = Program()
     bound: dict[Value, Value] = {}
-    for operation in program:
-        inputs = tuple(bound[value] for value in operation.inputs)
-        attrs = {key: substitute(item, sizes) for key, item in operation.attrs.items()}
-        for value in operation.outputs:
-            bound[value] = value.replace(shape=substitute(value.shape, sizes))
-        outputs = tuple(bound[value] for value in operation.outputs)
-        specialized = operation.replace(inputs=inputs, outputs=outputs, attrs=attrs)
-        _check(operation, specialized)
-        result.operations.append(specialized)
-    return result
+    return Program([_specialized(operation, sizes, bound) for operation in program])
 
 
 def check_sizes(operation: Operation, sizes: Mapping[Symbol, int]) -> None:
     """Raise unless this operation alone holds for these sizes."""
-    inputs, outputs = (
-        tuple(value.replace(shape=substitute(value.shape, sizes)) for value in values)
-        for values in (operation.inputs, operation.outputs)
+    _specialized(operation, sizes, {})
+
+
+def _specialized(
+    operation: Operation, sizes: Mapping[Symbol, int], bound: dict[Value, Value]
+) -> Operation:
+    """`bound` has the new version of each value met so far, and gains this operation's."""
+    for value in (*operation.inputs, *operation.outputs):
+        if value not in bound:
+            bound[value] = value.replace(shape=substitute(value.shape, sizes))
+    specialized = operation.replace(
+        inputs=tuple(bound[value] for value in operation.inputs),
+        outputs=tuple(bound[value] for value in operation.outputs),
+        attrs={key: substitute(item, sizes) for key, item in operation.attrs.items()},
     )
-    attrs = {key: substitute(item, sizes) for key, item in operation.attrs.items()}
-    _check(operation, operation.replace(inputs=inputs, outputs=outputs, attrs=attrs))
+    _check(operation, specialized)
+    return specialized
 
 
 def size_assumptions(program: Program) -> list[Operation]:

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from dpt.ir.dims import Shape
 from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
-from dpt.ops.casting import as_float, convert, detach
+from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.creation import positions
 from dpt.ops.functions import sqrt
 from dpt.ops.logic import isnan, where
@@ -94,7 +92,7 @@ def sequence_pool(input: TensorLike, pool_type: str, *, pad_value: float = 0.0) 
     or "last".
     """
     given, kind = as_float(input), pool_type.lower()
-    tokens = convert(given, np.promote_types(given.dtype, np.float32))
+    tokens = widened(given)
     if kind not in _POOL_TYPES:
         raise ValueError(f"pool_type must be one of {_POOL_TYPES}, not {pool_type!r}.")
     if (lengths := tokens._lengths) is None:

@@ -18,6 +18,7 @@ import collectives
 from collectives import CollectiveError, Communicator, environment
 from collectives.board import Board, create_board
 from collectives.shm import ShmCommunicator
+from dpt.compiler.memory import padded_bytes
 from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
 from dpt.ir.structural import FEED
@@ -27,7 +28,7 @@ from dpt.runtime.step import Step
 from dpt.runtime.team import Team
 from dpt.runtime.threads import blas_threads
 from dpt.runtime.workspace import Workspace
-from dpt.tensor.storage import ALIGNMENT, Storage
+from dpt.tensor.storage import Storage
 from launch import cores
 
 _ORDER = struct.Struct("q?")
@@ -58,7 +59,7 @@ class _Inbox:
 
     def arrays(self) -> dict[str, np.ndarray]:
         if self._arrays is None:
-            sizes = [-(-x.nbytes // ALIGNMENT) * ALIGNMENT for x in self._values.values()]
+            sizes = [padded_bytes(x) for x in self._values.values()]
             memory = self._workspace.reserve(sum(sizes), self)
             offsets = itertools.accumulate(sizes, initial=0)
             self._arrays = {
