@@ -232,7 +232,10 @@ __all__ = [
 ]
 
 
+_ON_DEMAND = ("cpp_extension", "inference", "jit", "onnx", "testing")
+
+
 def __getattr__(name: str) -> object:
-    if name == "testing":  # on demand, since every worker pays for what is imported here
-        return _importlib.import_module("dpt.testing")
+    if name in _ON_DEMAND:  # every worker pays for what is imported above
+        return _importlib.import_module(f"dpt.{name}")
     raise AttributeError(f"module 'dpt' has no attribute {name!r}")
