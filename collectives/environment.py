@@ -1,5 +1,6 @@
 """The variables through which a launcher tells a worker where it stands."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,10 @@ BACKEND = "DPT_BACKEND"
 RANK = "DPT_RANK"
 SIZE = "DPT_WORLD_SIZE"
 SHM_ADDRESS = "DPT_SHM_ADDRESS"
+TIMEOUT = "DPT_TIMEOUT"
+STALL_WARNING = "DPT_STALL_WARNING"
+
+DEFAULT_STALL_WARNING = 60.0
 
 # An sbatch script has SLURM_NTASKS although it is one process, so srun is known by its step size.
 _MPI_LAUNCHERS = (
@@ -70,3 +75,28 @@ def shm_variables(address: str, rank: int, size: int) -> dict[str, str]:
 
 def requested_backend() -> str | None:
     return os.environ.get(BACKEND) or None
+
+
+def timeout() -> float | None:
+    """The seconds that a rank waits for its peers before it gives up, or None for no limit."""
+    return _seconds(TIMEOUT)
+
+
+def stall_warning() -> float:
+    """The seconds that a rank waits for its peers before it says who is late."""
+    return _seconds(STALL_WARNING) or DEFAULT_STALL_WARNING
+
+
+def parse_seconds(text: str, origin: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"{origin} must be a positive number of seconds, not {text!r}.")
+    return seconds
+
+
+def _seconds(variable: str) -> float | None:
+    text = os.environ.get(variable, "")
+    return parse_seconds(text, variable) if text.strip() else None
