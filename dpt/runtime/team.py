@@ -11,6 +11,7 @@ import numpy as np
 
 from collectives import Communicator
 from dpt.ir.placement import Sharded
+from dpt.runtime import signals
 from dpt.runtime.exchange import all_gather
 from dpt.runtime.feeds import Dealt, Feed, digest_of
 from dpt.runtime.plan import Plan
@@ -18,7 +19,8 @@ from dpt.runtime.step import Step
 from dpt.runtime.workspace import Workspace, private_bytes
 from dpt.tensor.storage import Storage
 
-_OPENING = struct.Struct("8sq??")
+_OPENING = struct.Struct("8sq??B")
+_ENDING = struct.Struct("8sB")
 _AGREED_BY = operator.attrgetter("agreed_by")
 
 
@@ -134,11 +136,15 @@ class Team:
         """True if any worker's state has changed."""
         is_compared = step in self._compared
         digests = _digests(step.feed_names, feeds, fully=False)
-        opening = _OPENING.pack(step.digest, hash(digests), not is_compared, changed)
+        signalled = signals.received
+        opening = _OPENING.pack(step.digest, hash(digests), not is_compared, changed, signalled)
         notes = self.comm._meet("a step", opening)
-        if is_compared and notes.count(opening) == len(notes):
+        if is_compared and not signalled and notes.count(opening) == len(notes):
             return changed
-        programs, batches, is_new, has_changed = zip(*map(_OPENING.unpack, notes), strict=True)
+        programs, batches, is_new, has_changed, bits = zip(
+            *map(_OPENING.unpack, notes), strict=True
+        )
+        signals.agree(bits)
         if len(set(programs)) > 1:
             raise _different_programs(self.comm.all_gather_object(step.outline()))
         if len(set(batches)) > 1 or any(is_new):
@@ -147,7 +153,12 @@ class Team:
         return any(has_changed)
 
     def compare_programs(self, step: Step) -> None:
-        if self.comm.size > 1 and len(set(self.comm._meet("a step's end", step.digest))) > 1:
+        if self.comm.size == 1:
+            return
+        notes = self.comm._meet("a step's end", _ENDING.pack(step.digest, signals.received))
+        programs, bits = zip(*map(_ENDING.unpack, notes), strict=True)
+        signals.agree(bits)
+        if len(set(programs)) > 1:
             raise _different_programs(self.comm.all_gather_object(step.outline()))
 
     def compare_feeds(self, names: list[str], feeds: Mapping[str, Feed], fully: bool) -> None:

@@ -1,0 +1,70 @@
+"""A scheduler's signals, and how workers that get them at different moments act on them together.
+
+A signal is only noted. The meeting of the next step tells all workers, so that each of them finds
+it at the same point of the script.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+from dpt.distributed import get_world_size
+
+_BITS = {signal.SIGUSR1: 1, signal.SIGTERM: 2}
+
+received = 0
+"""The bits of the signals that this process has had, and that nobody has taken yet."""
+_agreed = 0
+_earlier_handlers: dict[signal.Signals, Any] = {}
+
+
+def listen() -> None:
+    if not _earlier_handlers and _is_main_thread():
+        _earlier_handlers.update({number: signal.signal(number, _note) for number in _BITS})
+
+
+def stop_listening() -> None:
+    global received, _agreed
+    while _earlier_handlers:
+        number, handler = _earlier_handlers.popitem()
+        signal.signal(number, handler or signal.SIG_DFL)
+    received = _agreed = 0
+
+
+def agree(by_rank: Iterable[int]) -> None:
+    """Take note of what each worker had `received` when they met."""
+    global _agreed
+    for bits in by_rank:
+        _agreed |= bits
+
+
+def take() -> list[signal.Signals]:
+    """The signals that all workers know of. Each is returned once."""
+    global received, _agreed
+    if not (received or _agreed) or not _is_main_thread():
+        return []
+    known = _agreed if get_world_size() > 1 else received
+    received &= ~known
+    _agreed = 0
+    return [number for number, bit in _BITS.items() if known & bit]
+
+
+def pass_on(number: signal.Signals) -> None:
+    """Call the handler that the script had set, if any."""
+    if callable(handler := _earlier_handlers.get(number)):
+        handler(number, None)
+
+
+def _note(number: int, frame: FrameType | None) -> None:
+    global received
+    received |= _BITS[signal.Signals(number)]
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+os.register_at_fork(after_in_child=stop_listening)  # multiprocessing ends its children by SIGTERM
