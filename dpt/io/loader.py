@@ -3,7 +3,7 @@
 import functools
 import reprlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from dpt.distributed import get_rank, get_world_size
 from dpt.io.collate import read_batch
 from dpt.io.datasets import Dataset
+from dpt.io.position import Position
 from dpt.io.samplers import BatchSampler, refuse_iterator
 from dpt.ir.placement import deal
 from dpt.runtime.feeds import Dealt, Local, full_digest
@@ -67,6 +68,7 @@ class DataLoader:
         refuse_iterator("batch_sampler", batch_sampler)
         self.dataset, self.batch_sampler, self.collate_fn = dataset, batch_sampler, collate_fn
         self._audit = _Audit(sys.maxsize)
+        self._position = Position()
 
     def __len__(self) -> int:
         return len(self.batch_sampler)  # type: ignore[arg-type]  # a sampler may have no length
@@ -79,11 +81,19 @@ class DataLoader:
         audits = self._audit, _Audit(1)  # the loader's whole first batch, then one row an epoch
         rank, workers = get_rank(), get_world_size()
         is_dealt = workers > 1 and not cores.bitwise_shards()  # bitwise steps take all rows
-        for indices in self.batch_sampler:
-            batch = _Batch(self.dataset, self._checked(indices), self.collate_fn, audits)
+        for indices in self._position.walk(self):
+            batch = _Batch(self.dataset, indices, self.collate_fn, audits)
             yield batch.dealt_tensors(rank, workers) if is_dealt else batch.whole_tensors()
 
     __call__ = __iter__
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far the pass in progress has come. A batch counts as done once it is yielded."""
+        return self._position.state(self)
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """The next batch will be the one that followed when the state was taken."""
+        self._position.restore(self, state_dict)
 
     def _checked(self, batch: Sequence[int]) -> np.ndarray:
         """All of the indices, so that the workers refuse a batch together."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import reprlib
 import textwrap
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -18,6 +17,7 @@ from dpt.nn.buffers import as_buffer
 from dpt.nn.initializer import Initializer
 from dpt.nn.parameters import ParamAttr, ParamAttrLike, new_parameter
 from dpt.tensor.mode import mode
+from dpt.tensor.state_dicts import set_tensors
 from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 T = TypeVar("T")
@@ -142,20 +142,7 @@ class Layer:
 
     def set_state_dict(self, state_dict: Mapping[str, TensorLike]) -> tuple[list[str], list[str]]:
         """Returns the missing and the unexpected keys. If any shape is wrong, nothing is set."""
-        own = self.state_dict()
-        missing = [key for key in own if key not in state_dict]
-        unexpected = [key for key in state_dict if key not in own]
-        values = {}
-        for key in (key for key in own if key in state_dict):
-            try:
-                values[key] = own[key]._detached_like(state_dict[key])
-            except ValueError as error:
-                raise ValueError(f"State {key!r} does not fit this layer. {error}") from None
-        for key, value in values.items():
-            own[key].set_value(value)
-        if missing:
-            warnings.warn(f"The state has no value for {missing}.", stacklevel=2)
-        return missing, unexpected
+        return set_tensors(self.state_dict(), state_dict, "layer")
 
     def train(self) -> Self:
         return self.apply(lambda layer: setattr(layer, "training", True))

@@ -193,9 +193,10 @@ class LinearWarmup(LRScheduler):
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().set_state_dict(state_dict)
+        self._require_fit(state_dict)
         if isinstance(self.learning_rate, LRScheduler):
             self.learning_rate.set_state_dict(state_dict["LinearWarmup_LR"])
+        super().set_state_dict(state_dict)
 
 
 class NoamDecay(LRScheduler):

@@ -1,11 +1,12 @@
 """What all optimizers share. A subclass is its options and one equation."""
 
 import abc
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from dpt import unique_name
 from dpt.ops.row_gradients import settled, split
+from dpt.optimizer import slots
 from dpt.optimizer.scheduler import LRScheduler, run_time_number
 from dpt.optimizer.settings import Parameters, checked, groups_of, non_negative
 from dpt.optimizer.update import Options, Update
@@ -92,6 +93,40 @@ class Optimizer(abc.ABC):
             raise RuntimeError("This optimizer's rate follows a schedule; call scheduler.step().")
         with mode.using(recorder=mode.recorder if in_dynamic_mode() else None):
             self._rate.set_value(value if isinstance(value, Tensor) else _rate_of(value))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the rate or its schedule, and of each parameter's state, by position.
+
+        With `ReduceStrategy.Reduce` the state is gathered, so every worker must call this.
+        """
+        return {
+            "optimizer": self._kind(),
+            "learning_rate": self._schedule.state_dict() if self._schedule else self.get_lr(),
+            "parameters": slots.saved(self._slots, self._parameters or ()),
+        }
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """If the state does not fit, nothing is set."""
+        if (kind := state_dict.get("optimizer")) != self._kind():
+            raise ValueError(f"The state is of {kind or 'no optimizer'}, not of {self._kind()}.")
+        rate = state_dict["learning_rate"]
+        if isinstance(rate, Mapping) != bool(self._schedule):
+            raise ValueError(
+                "The state has a constant learning rate, but this optimizer follows a schedule."
+                if self._schedule
+                else "The state has a schedule, but this optimizer's learning rate is constant."
+            )
+        with mode.using(recorder=None):
+            values = slots.fitted(self._slots, self._parameters or (), state_dict["parameters"])
+            if self._schedule:
+                self._schedule.set_state_dict(rate)
+            else:
+                self.set_lr(rate)
+            slots.replace(self._slots, values)
+
+    def _kind(self) -> str:
+        """A user's subclass may be renamed without losing its checkpoints."""
+        return next(x.__name__ for x in type(self).__mro__ if x.__module__.startswith("dpt."))
 
     @no_grad()
     def _apply(self, pairs: list[tuple[Tensor, Tensor]]) -> None:

@@ -77,7 +77,10 @@ class LRScheduler(abc.ABC):
         return {key: getattr(self, key) for key in self.keys}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        if missing := [key for key in self.state_dict() if key not in state_dict]:
-            raise ValueError(f"The state lacks {missing}; it is not a {type(self).__name__}'s.")
+        self._require_fit(state_dict)
         for key in self.keys:
             setattr(self, key, state_dict[key])
+
+    def _require_fit(self, state_dict: Mapping[str, Any]) -> None:
+        if missing := [key for key in self.state_dict() if key not in state_dict]:
+            raise ValueError(f"The state lacks {missing}; it is not a {type(self).__name__}'s.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from numpy.typing import DTypeLike
 
@@ -12,13 +12,16 @@ from dpt.ir import program as ir
 from dpt.ir.dims import Symbol
 from dpt.ir.op import Type
 from dpt.ir.structural import FEED
+from dpt.ops import random
 from dpt.ops.axes import as_shape
 from dpt.ops.creation import full
 from dpt.static.recorder import StaticRecorder
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import new_state
 from dpt.tensor.mode import mode
-from dpt.tensor.tensor import Parameter, Tensor
+from dpt.tensor.scope import Scope, global_scope, scope_guard
+from dpt.tensor.state_dicts import set_tensors
+from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
 class Block:
@@ -80,6 +83,32 @@ class Program:
         twin._recorder = self._recorder.without_training() if for_test else self._recorder.copy()
         twin.random_seed = self.random_seed
         return twin
+
+    def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
+        """A snapshot, by name, of the parameters ("param"), the other state ("opt"), or both.
+
+        With `ReduceStrategy.Reduce`, every worker must call this unless `mode` is "param".
+        """
+        if mode not in ("param", "opt", "all"):
+            raise ValueError(f"mode is 'param', 'opt' or 'all', not {mode!r}.")
+        with scope_guard(scope or global_scope()):
+            return {
+                name: Tensor(x._read())
+                for name, x in self._lasting().items()
+                if mode in ("all", "param" if isinstance(x, Parameter) else "opt")
+            }
+
+    def set_state_dict(
+        self, state_dict: Mapping[str, TensorLike], scope: Scope | None = None
+    ) -> tuple[list[str], list[str]]:
+        """Returns the missing and the unexpected keys. If any shape is wrong, nothing is set."""
+        with scope_guard(scope or global_scope()):
+            return set_tensors(self._lasting(), state_dict, "program")
+
+    def _lasting(self) -> dict[str, Tensor]:
+        """The seed and the counter belong to the process, not to one program."""
+        state = self._recorder.state.items()
+        return {n: x for n, x in state if x is not random._seed and x is not random._counter}
 
     def __repr__(self) -> str:
         return repr(self._recorder.program)

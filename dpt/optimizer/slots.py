@@ -1,0 +1,74 @@
+"""Takes an optimizer's state out and puts it back. Parameters go by position, never by name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from dpt import unique_name
+from dpt.ir.op import Type
+from dpt.ops.creation import to_tensor
+from dpt.tensor.dispatch import as_tensor, new_state
+from dpt.tensor.scope import Scoped
+from dpt.tensor.tensor import Tensor
+
+Slots: TypeAlias = dict[tuple[Tensor, str], Tensor]
+
+
+def saved(slots: Slots, parameters: Iterable[Tensor]) -> list[dict[str, Any]]:
+    return [
+        {
+            "shape": parameter.shape,
+            "dtype": parameter.dtype.name,
+            "state": {name: Tensor(own[name]._read()) for name in sorted(own)},
+        }
+        for parameter, own in _by_parameter(slots, parameters).items()
+    ]
+
+
+def fitted(
+    slots: Slots, parameters: Iterable[Tensor], entries: Sequence[Mapping[str, Any]]
+) -> Slots:
+    """The values in what `saved` returned, if they suit these parameters."""
+    owned = _by_parameter(slots, parameters)
+    if len(entries) != len(owned):
+        raise ValueError(
+            f"The state is for {len(entries)} parameters, but this optimizer has {len(owned)}."
+        )
+    values = {}
+    for position, ((parameter, own), entry) in enumerate(zip(owned.items(), entries, strict=True)):
+        label = f"parameter {position} ({parameter.name})"
+        if (entry["dtype"], list(entry["shape"])) != (parameter.dtype.name, parameter.shape):
+            raise ValueError(
+                f"The state has {entry['dtype']}{list(entry['shape'])} for {label}, which is "
+                f"{parameter.dtype}{parameter.shape}."
+            )
+        if isinstance(parameter._data, Scoped) and own.keys() != entry["state"].keys():
+            raise ValueError(
+                f"The state has {list(entry['state'])} for {label}, but the program keeps "
+                f"{sorted(own)}. Call minimize first."
+            )
+        for name, given in entry["state"].items():
+            value = values[parameter, name] = to_tensor(as_tensor(given))
+            if value.shape not in ([own[name].shape] if name in own else [parameter.shape, []]):
+                raise ValueError(f"The state's {name} of shape {value.shape} does not fit {label}.")
+    return values
+
+
+def replace(slots: Slots, values: Slots) -> None:
+    """Slots that exist are kept, as steps hold them. Adding or dropping one makes steps retrace."""
+    for key in slots.keys() - values.keys():
+        del slots[key]
+    for (parameter, name), value in values.items():
+        if (parameter, name) in slots:
+            slots[parameter, name].set_value(value)
+        else:
+            label = unique_name.generate(f"{parameter.name}_{name}")
+            kind = Type(value.dims, value.dtype)
+            slots[parameter, name] = new_state(Tensor, label, kind, value.detach)
+
+
+def _by_parameter(slots: Slots, parameters: Iterable[Tensor]) -> dict[Tensor, dict[str, Tensor]]:
+    """After the given parameters come those that only `minimize` knew, in order of update."""
+    owned: dict[Tensor, dict[str, Tensor]] = {parameter: {} for parameter in parameters}
+    for (parameter, name), slot in slots.items():
+        owned.setdefault(parameter, {})[name] = slot
+    return owned

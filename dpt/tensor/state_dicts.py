@@ -1,0 +1,32 @@
+"""Gives named tensors, such as a layer's or a program's, the values of a state dict."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+
+from dpt.tensor.mode import can_read
+from dpt.tensor.tensor import Tensor, TensorLike
+
+
+def set_tensors(
+    own: Mapping[str, Tensor], state: Mapping[str, TensorLike], owner: str
+) -> tuple[list[str], list[str]]:
+    """Returns the missing and the unexpected keys. A shared tensor needs only one of its keys."""
+    values: dict[Tensor, tuple[str, Tensor]] = {}
+    for key in (key for key in own if key in state):
+        try:
+            value = own[key]._detached_like(state[key])
+        except ValueError as error:
+            raise ValueError(f"State {key!r} does not fit this {owner}. {error}") from None
+        first, expected = values.setdefault(own[key], (key, value))
+        if first != key and can_read() and not np.array_equal(value, expected, equal_nan=True):
+            raise ValueError(
+                f"{first!r} and {key!r} are one tensor in this {owner}, but the state has "
+                "different values for them. Remove the one that should not count."
+            )
+    for tensor, (_, value) in values.items():
+        tensor.set_value(value)
+    if missing := [key for key, tensor in own.items() if tensor not in values]:
+        warnings.warn(f"The state has no value for {missing}.", stacklevel=3)
+    return missing, [key for key in state if key not in own]
