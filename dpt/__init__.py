@@ -4,6 +4,8 @@ import importlib as _importlib
 
 from dpt import dataset, distributed, io, nn, optimizer, regularizer, static, unique_name
 from dpt.autodiff.reverse import grad
+from dpt.checkpoint.checkpointer import Checkpointer
+from dpt.checkpoint.file import load, save
 from dpt.io.readers import batch
 from dpt.nn.parameters import ParamAttr, create_parameter
 from dpt.ops.arithmetic import (
@@ -107,6 +109,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CPUPlace",
+    "Checkpointer",
     "ParamAttr",
     "Tensor",
     "abs",
@@ -169,6 +172,7 @@ __all__ = [
     "less_equal",
     "less_than",
     "linspace",
+    "load",
     "log",
     "log1p",
     "logical_and",
@@ -200,6 +204,7 @@ __all__ = [
     "remainder",
     "reshape",
     "rsqrt",
+    "save",
     "scale",
     "seed",
     "set_default_dtype",

@@ -19,7 +19,8 @@ def write_atomically(path: Path, write: Callable[[Path], None]) -> None:
     if target.exists() and not target.is_file():
         raise FileExistsError(f"Cannot write {path}: it is a folder or a device, not a file.")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        if not target.parent.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
         # A folder, since a library may make temporary files of its own beside the one it is given.
         with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=target.parent) as folder:
             draft = Path(folder, target.name)

@@ -1,0 +1,1 @@
+"""Saves state in safetensors files, and resumes training from them."""

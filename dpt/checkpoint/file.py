@@ -1,0 +1,103 @@
+"""`save` and `load`: one object in one safetensors file. docs/checkpoints.md has the format."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpt.checkpoint.structure import Encoder, decode
+from dpt.files import write_atomically
+from dpt.tensor import dtypes, probe
+from dpt.tensor.tensor import Tensor
+
+VERSION = 1
+_FIELDS = ("dpt.version", "dpt.structure", "dpt.sha256")
+_LONGEST_STRUCTURE = 40_000_000  # safetensors reads a header of 100 MB, and quoting may double it
+
+
+class DamagedFileError(ValueError):
+    """The file is cut short, has changed since it was written, or never was safetensors."""
+
+
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write tensors, arrays, numbers, strings and None, nested in dicts, lists and tuples.
+
+    The file is replaced only once the new one is whole and on disk.
+    """
+    import safetensors.numpy
+
+    encoder = Encoder()
+    structure = json.dumps(encoder.encode(obj), separators=(",", ":"))
+    if len(structure) > _LONGEST_STRUCTURE:
+        raise ValueError(
+            f"Cannot save {path}: its Python values take {len(structure):,} bytes, and the limit "
+            f"is {_LONGEST_STRUCTURE:,}. Turn long lists of numbers into arrays."
+        )
+    if probe.is_active():
+        return
+    contents = str(VERSION), structure, _checksum(structure, encoder.arrays)
+
+    def write(draft: Path) -> None:
+        try:
+            metadata = dict(zip(_FIELDS, contents, strict=True))
+            safetensors.numpy.save_file(encoder.arrays, draft, metadata)
+        except safetensors.SafetensorError as error:  # it keeps a system error only as text
+            if code := re.search(r"(?:os error|code:) (\d+)", str(error)):
+                raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+            raise OSError(f"Cannot write {path}. {error}") from error
+
+    write_atomically(Path(path).expanduser(), write)
+
+
+def load(path: str | os.PathLike[str], *, return_numpy: bool = False) -> Any:
+    """What `save` wrote, or a dict of the tensors in any other safetensors file."""
+    metadata, arrays = _read(Path(path).expanduser())
+    if metadata.keys().isdisjoint(_FIELDS):
+        return {name: x if return_numpy else _tensor_if_possible(x) for name, x in arrays.items()}
+    version, structure, checksum = (metadata.get(field, "") for field in _FIELDS)
+    if version != str(VERSION) or checksum != _checksum(structure, arrays):
+        raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum.")
+    return decode(json.loads(structure), arrays, return_numpy)
+
+
+def _read(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    import ml_dtypes  # noqa: F401  # teaches NumPy the name bfloat16
+    import safetensors
+
+    path.open("rb").close()  # for Python's errors, which have the cause and the path
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+            version = metadata.get(_FIELDS[0], "")
+            if version.isdecimal() and int(version) > VERSION:
+                raise ValueError(
+                    f"{path} has format version {version}, but this release of dpt reads up to "
+                    f"{VERSION}. Upgrade dpt."
+                )
+            return metadata, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise DamagedFileError(
+            f"{path} is damaged, or is not a safetensors file; dpt never reads pickles. {error}."
+        ) from None
+
+
+def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(structure.encode())
+    for name in sorted(arrays):
+        array = arrays[name]
+        digest.update(f"\n{name}\n{array.dtype.name}\n{list(array.shape)}\n".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _tensor_if_possible(array: np.ndarray) -> Tensor | np.ndarray:
+    try:
+        dtypes.as_dtype(array.dtype)
+    except TypeError:
+        return array
+    return Tensor(array)
