@@ -1,0 +1,111 @@
+"""Finds this host's GPUs, and gives each worker one. CuPy is loaded only on first use."""
+
+import os
+import socket
+from types import ModuleType
+
+from collectives import environment
+
+__all__ = ["GpuError", "count", "select"]
+
+SHARE = "DPT_SHARE_GPU"
+INSTALL = "`pip install 'dpt-toolkit[cuda13]'`, or 'dpt-toolkit[cuda12]' with a CUDA 12 driver"
+
+_LOCAL_RANKS = ("LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
+
+# NCCL refuses two ranks on one card, unless it takes them for hosts that meet over a network.
+_AS_SEPARATE_HOSTS = {
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_NET": "Socket",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_MNNVL_ENABLE": "0",
+    "NCCL_NVLS_ENABLE": "0",
+}
+
+
+class GpuError(RuntimeError):
+    """A GPU was asked for, but cannot be used."""
+
+
+def count() -> int:
+    """How many GPUs this process sees. If none, the error says why."""
+    runtime = _cupy().cuda.runtime
+    try:
+        return runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        raise GpuError(_diagnosis(runtime, error.status, str(error))) from None
+
+
+def select(index: int | None = None) -> int:
+    """Make card `index`, or else this worker's own, current in this thread. Returns its number."""
+    cards = count()
+    if os.environ.get(SHARE, "").strip() == "1":
+        index = index or 0
+        os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{os.getpid()}"
+        for name, value in _AS_SEPARATE_HOSTS.items():
+            os.environ.setdefault(name, value)
+    elif index is None:
+        index = _own_card(cards)
+    if not 0 <= index < cards:
+        raise GpuError(f"There is no GPU {index}: this process sees {cards}, numbered from 0.")
+    _cupy().cuda.Device(index).use()
+    return index
+
+
+def _own_card(cards: int) -> int:
+    member = environment.membership()
+    if member and member.shm_address:  # variables of an outer launcher are not about this worker
+        place = member.rank
+    elif cards == 1 and _was_dealt_a_card():
+        place = 0
+    else:
+        named = (int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ)
+        place = next(named, member.rank) if member else 0
+    if place >= cards:
+        raise GpuError(
+            f"This host runs at least {place + 1} workers, but they see only {cards} GPU(s). "
+            f"Start at most {cards} on each host, or set {SHARE}=1 to test them all on one card."
+        )
+    return place
+
+
+def _was_dealt_a_card() -> bool:
+    """Whether a scheduler started this process, and may have hidden its peers' cards from it.
+
+    If they do have the same card after all, NCCL says so when they connect.
+    """
+    is_scheduled = "SLURM_STEP_ID" in os.environ or "JSM_NAMESPACE_RANK" in os.environ
+    return is_scheduled and "CUDA_VISIBLE_DEVICES" in os.environ
+
+
+def _cupy() -> ModuleType:
+    try:
+        import cupy
+    except ImportError as error:
+        state = "is not installed" if error.name == "cupy" else "is installed but does not load"
+        raise GpuError(f"GPUs need CuPy, which {state}. Run {INSTALL}.") from error
+    return cupy
+
+
+def _diagnosis(runtime: ModuleType, status: int, message: str) -> str:
+    if status == _NO_DEVICE:
+        chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if chosen is not None:
+            return (
+                f"No GPU is visible with CUDA_VISIBLE_DEVICES={chosen!r}. "
+                "Unset it, or name cards that `nvidia-smi -L` lists."
+            )
+        return "No GPU is visible. Check `nvidia-smi -L`; start a container with `--gpus all`."
+    if status != _INSUFFICIENT_DRIVER:
+        return f"CUDA does not start ({message}). Check the driver with `nvidia-smi`."
+    if not (version := runtime.driverGetVersion()):
+        return (
+            "No NVIDIA driver was found. Install one, so that `nvidia-smi` works; "
+            "start a container with `--gpus all`."
+        )
+    return (
+        f"The NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, which is too "
+        "old for the installed CuPy. Update it, or for a CUDA 12 driver replace CuPy with "
+        "`pip install 'dpt-toolkit[cuda12]'`."
+    )

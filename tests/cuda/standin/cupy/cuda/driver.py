@@ -1,0 +1,3 @@
+from cupy._cards import CUDADriverError
+
+__all__ = ["CUDADriverError"]
