@@ -1,25 +1,76 @@
-"""Where tensors live and steps run."""
+"""Where ops and steps run."""
 
+import operator
 from dataclasses import dataclass
+from typing import TypeAlias
+
+from dpt.tensor.device import Device, current_device, make_default, open_device
+
+
+@dataclass(frozen=True)
+class CustomPlace:
+    """A device that another package provides."""
+
+    device_type: str
+    device_id: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.device_type}:{self.device_id}"
+
+    def __repr__(self) -> str:
+        return f"Place({self})"
 
 
 @dataclass(frozen=True)
 class CPUPlace:
-    def __repr__(self) -> str:
-        return "Place(cpu)"
+    def __str__(self) -> str:
+        return "cpu"
+
+    __repr__ = CustomPlace.__repr__
 
 
-def place_of(device: CPUPlace | str | None) -> CPUPlace:
-    if not isinstance(device, CPUPlace | str | None):
-        raise TypeError(f"Expected a place, such as dpt.CPUPlace(), not {type(device).__name__}.")
-    if isinstance(device, str) and device != "cpu":
-        raise ValueError(f"There is no device {device!r}; this version of dpt runs on 'cpu'.")
-    return CPUPlace()
+@dataclass(frozen=True)
+class CUDAPlace:
+    """The GPU of that number among those that CUDA_VISIBLE_DEVICES leaves."""
+
+    device_id: int
+
+    def __post_init__(self) -> None:
+        if operator.index(self.device_id) < 0:
+            raise ValueError(f"A GPU's number must not be negative, but is {self.device_id}.")
+
+    def __str__(self) -> str:
+        return f"gpu:{self.device_id}"
+
+    __repr__ = CustomPlace.__repr__
 
 
-def set_device(device: str) -> CPUPlace:
-    return place_of(device)
+Place: TypeAlias = CPUPlace | CUDAPlace | CustomPlace
+
+
+def device_at(place: Place | str | None) -> Device:
+    """None is the current one. Raises if the device cannot be used."""
+    if place is None:
+        return current_device()
+    if not isinstance(place, Place | str):
+        raise TypeError(f"Expected a place, such as dpt.CPUPlace(), not {type(place).__name__}.")
+    return open_device(str(place))
+
+
+def place_of(place: Place | str | None) -> Place:
+    kind, _, number = device_at(place).name.partition(":")
+    if kind == "cpu":
+        return CPUPlace()
+    return CUDAPlace(int(number)) if kind == "gpu" else CustomPlace(kind, int(number or 0))
+
+
+def set_device(device: Place | str) -> Place:
+    """Run all ops and steps on "cpu", on this worker's "gpu", or on a given one, as "gpu:1".
+
+    Tensors follow: each is copied over when an op first needs it there.
+    """
+    return place_of(make_default(device_at(device)).name)
 
 
 def get_device() -> str:
-    return "cpu"
+    return current_device().name

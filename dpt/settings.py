@@ -14,3 +14,8 @@ def cache_folder() -> Path:
 
 def c_compiler() -> list[str]:
     return shlex.split(os.environ.get("CC") or "cc")
+
+
+def device_name() -> str:
+    """Where ops run until `set_device` is called. `dpt-launch --device` sets it."""
+    return os.environ.get("DPT_DEVICE", "").strip() or "cpu"

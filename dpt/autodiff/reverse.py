@@ -3,12 +3,14 @@
 The rules are ordinary ops, so they run at once in eager code and are recorded everywhere else.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from dpt.ir.structural import ITEM
 from dpt.ops.casting import detach
 from dpt.ops.creation import ones_like
 from dpt.ops.embedding import RowGradient
+from dpt.tensor.dispatch import link
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Node, Tensor, TensorLike, method
 
@@ -35,31 +37,33 @@ def backpropagate(
         if wanted(vertex) or (isinstance(vertex, Node) and not useful.isdisjoint(vertex.parents)):
             useful.add(vertex)
 
-    pending: dict[Vertex, Tensor] = {}
+    pending: dict[Vertex, dict[int, Tensor]] = {}
+    """The gradient so far of each of a vertex's results."""
     found: dict[Vertex, Tensor] = {}
 
-    def contribute(vertex: Vertex, gradient: Tensor) -> None:
-        pending[vertex] = pending[vertex] + gradient if vertex in pending else gradient
+    def contribute(vertex: Vertex, gradient: Tensor, position: int = 0) -> None:
+        sums = pending.setdefault(vertex, {})
+        sums[position] = sums[position] + gradient if position in sums else gradient
 
-    with mode.using(grad_enabled=create_graph):
+    with mode.using(grad_enabled=create_graph, precision=None):
         for output, seed in zip(outputs, seeds, strict=True):
             start = ones_like(output) if seed is None else output._fitted(seed)
             contribute(vertex_of(output), start)
         for vertex in reversed(order):
-            if vertex not in useful:
+            if vertex not in useful or vertex not in pending:
                 continue
-            gradient = pending.pop(vertex)
+            gradients = pending.pop(vertex)
             if wanted(vertex):
-                found[vertex] = gradient
+                found[vertex] = gradients[0]
             if isinstance(vertex, Tensor) or useful.isdisjoint(vertex.parents):
                 continue
+            if vertex.op is ITEM:
+                assert vertex.parents[0] is not None
+                contribute(vertex.parents[0], gradients[0], vertex.attrs["position"])
+                continue
             with mode.using(source=vertex.source):
-                saved = _restore(vertex)
-                for position, parent in enumerate(vertex.parents):
-                    if parent is not None and parent in useful:
-                        rule = vertex.op.gradient(position)
-                        assert rule is not None
-                        contribute(parent, rule(gradient, *saved, **vertex.attrs))
+                for parent, gradient in _pulled_back(vertex, gradients, useful):
+                    contribute(parent, gradient)
             if not retain_graph:
                 vertex.saved = None
     return found
@@ -136,13 +140,31 @@ def _parents_first(roots: Iterable[Vertex], barred: Callable[[Vertex], bool]) ->
     return order
 
 
-def _restore(node: Node) -> list[Tensor]:
-    """The node's result and inputs, linked to the graph so that gradients can be differentiated."""
+def _pulled_back(
+    node: Node, gradients: dict[int, Tensor], useful: set[Vertex | None]
+) -> Iterator[tuple[Vertex, Tensor]]:
+    op, (results, inputs) = node.op, _restore(node)
+    wanted = [(i, x) for i, x in enumerate(node.parents) if x is not None and x in useful]
+    if op.pullback:
+        gs = [gradients.get(position) for position in range(len(results))]
+        pulled = op.pullback(gs, results, *inputs, **node.attrs)
+        yield from ((parent, pulled[i]) for i, parent in wanted if pulled[i] is not None)
+        return
+    for position, parent in wanted:
+        rule = op.gradient(position)
+        assert rule is not None
+        yield parent, rule(gradients[0], *results, *inputs, **node.attrs)
+
+
+def _restore(node: Node) -> tuple[list[Tensor], list[Tensor]]:
+    """Its results and inputs, linked to the graph so that gradients can be differentiated."""
     if node.saved is None:
         raise RuntimeError(
             "A backward pass has freed this graph already. Give the first one retain_graph=True."
         )
     tensors = [Tensor(data) for data in node.saved]
-    for tensor, origin in zip(tensors, (node, *node.parents), strict=True):
+    results, inputs = tensors[: -len(node.parents)], tensors[-len(node.parents) :]
+    link(results, node)
+    for tensor, origin in zip(inputs, node.parents, strict=True):
         tensor._origin, tensor._stop_gradient = origin, origin is None
-    return tensors
+    return results, inputs

@@ -9,7 +9,7 @@ from dpt.compiler.fuse import domain_of
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, FUSED, SHARD
 from dpt.ops.casting import COPY
-from dpt.ops.linalg import MATMUL
+from dpt.ops.linalg import PRODUCTS
 from dpt.ops.shapes import RESHAPE, TRANSPOSE
 
 
@@ -32,7 +32,7 @@ def insert_copies(program: Program) -> Program:
             return is_private(producer.inputs[0])
         return not producer.is_view
 
-    demands = {RESHAPE: is_dense, MATMUL: is_matrix, ALL_REDUCE: is_private}
+    demands = {RESHAPE: is_dense, ALL_REDUCE: is_private} | dict.fromkeys(PRODUCTS, is_matrix)
     return _copying(
         program,
         lambda user, value: (

@@ -7,7 +7,7 @@ from dpt.compiler.fuse import reduction_of
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, CONSTANT, FEED, FETCH, FUSED, LOAD, STORE
 from dpt.ops.checks import REQUIRE
-from dpt.tensor.storage import ALIGNMENT
+from dpt.tensor.device import ALIGNMENT
 
 
 @dataclass

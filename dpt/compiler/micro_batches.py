@@ -1,5 +1,6 @@
 """Refuses micro-batches where they cannot save memory."""
 
+from dpt.ir.kinds import is_float
 from dpt.ir.placement import REPLICATED
 from dpt.ir.program import Program, Value
 from dpt.ir.structural import COLLECTIVES, FEED, FETCH, LOAD
@@ -16,7 +17,7 @@ def check_micro_batches(program: Program) -> None:
     """Values that depend on a total of activations, with the line that asked for it."""
     for operation in program:
         op, inputs, outputs = operation.op, operation.inputs, operation.outputs
-        is_weight = op is LOAD and operation.output.dtype.kind == "f" and operation.output.shape
+        is_weight = op is LOAD and is_float(operation.output.dtype) and operation.output.shape
         if is_weight or not from_weights.isdisjoint(inputs):
             from_weights.update(outputs)
         if op in COLLECTIVES:

@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     """The placements with which an operation runs."""
 
     inputs: Sequence[Placement]
-    output: Placement
+    outputs: Sequence[Placement]
 
 
 def partition(
@@ -131,24 +131,23 @@ class Partitioner:
             self._home[operation.output] = REPLICATED
             return
         if op is FEED and name in self._dealt:
-            layout = Layout((), self._dealt[name])
+            layout = Layout((), [self._dealt[name]])
         elif op is LOAD and name in self._sharded_state and operation.output.shape:
-            layout = Layout((), self._state.setdefault(name, self._share_of(operation.output)))
+            layout = Layout((), [self._state.setdefault(name, self._share_of(operation.output))])
         elif op is STORE:
-            layout = Layout([self._state.get(name, REPLICATED)], REPLICATED)
+            layout = Layout([self._state.get(name, REPLICATED)], ())
         else:
             layout = self._as_partial(operation) or self._cheapest(operation)
         self._emit(operation, layout)
-        for value in operation.outputs:
-            self._home[value] = layout.output
-            if layout.output == REPLICATED and value.shape:
-                self._home[value] = self._preferred(operation)
+        for value, placement in zip(operation.outputs, layout.outputs, strict=True):
+            is_free = placement == REPLICATED and value.shape
+            self._home[value] = self._preferred(operation, value) if is_free else placement
         if operation.op is SUM and isinstance(layout.inputs[0], Sharded):
             self._summed[operation.source, operation.inputs[0].shape] = layout.inputs[0]
 
-    def _preferred(self, operation: Operation) -> Placement:
+    def _preferred(self, operation: Operation, value: Value) -> Placement:
         """Where to continue from a value that can be had whole or in shards at no cost."""
-        op, value = operation.op, operation.output
+        op = operation.op
         if op is FEED and "dealt" in operation.attrs:
             samples = operation.attrs["dealt"]
             tokens = self._splits.add_tokens(operation.attrs["tokens"], samples)
@@ -172,7 +171,7 @@ class Partitioner:
             self._obtain(value, placement, operation, depth)
             for value, placement in zip(operation.inputs, layout.inputs, strict=True)
         )
-        outputs = tuple(self._new_version(value, layout.output) for value in operation.outputs)
+        outputs = tuple(map(self._new_version, operation.outputs, layout.outputs))
         self._result.operations.append(operation.replace(inputs=inputs, outputs=outputs))
 
     def _new_version(self, value: Value, placement: Placement) -> Value:
@@ -194,10 +193,10 @@ class Partitioner:
             return None
         if op.linear is Linear.JOINTLY:
             fits = all(partial) or self._is_addend(operation.output)
-            return Layout([PARTIAL] * len(inputs), PARTIAL) if fits else None
+            return Layout([PARTIAL] * len(inputs), [PARTIAL]) if fits else None
         if sum(partial) > 1 or (op.linear is Linear.IN_FIRST and not partial[0]):
             return None
-        return Layout([PARTIAL if is_partial else REPLICATED for is_partial in partial], PARTIAL)
+        return Layout([PARTIAL if is_partial else REPLICATED for is_partial in partial], [PARTIAL])
 
     def _is_partial(self, value: Value) -> bool:
         return self._home[value] == PARTIAL and (value, REPLICATED) not in self._versions
@@ -216,10 +215,12 @@ class Partitioner:
             if isinstance(home := self._home[value], Sharded) and home.axis == axis
             if (layout := self._follow(operation, cut, home))
             # Cutting up a whole table to update a few rows would mean gathering it afterwards.
-            if not operation.op.updates or self._home[operation.inputs[0]] == layout.output
+            if not operation.op.updates or self._home[operation.inputs[0]] == layout.outputs[0]
         ]
-        layouts.sort(key=lambda layout: layout.output == PARTIAL)
-        layouts.append(Layout([REPLICATED] * len(operation.inputs), REPLICATED))
+        layouts.sort(key=lambda layout: PARTIAL in layout.outputs)
+        layouts.append(
+            Layout([REPLICATED] * len(operation.inputs), [REPLICATED] * len(operation.outputs))
+        )
         return min(layouts, key=lambda layout: self._bytes_gathered(operation, layout))
 
     def _bytes_gathered(self, operation: Operation, layout: Layout) -> int:
@@ -233,24 +234,25 @@ class Partitioner:
 
     def _cuts(self, operation: Operation) -> Iterator[Cut]:
         if operation.op.cuts:
-            yield from operation.op.cuts(operation.output, *operation.inputs, **operation.attrs)
+            result = operation.outputs if operation.op.several else operation.output
+            yield from operation.op.cuts(result, *operation.inputs, **operation.attrs)
 
     def _follow(self, operation: Operation, cut: Cut, anchor: Sharded) -> Layout | None:
         """The layout that divides every cut axis as `anchor` implies, if there is one."""
         if cut.by_sample and not operation.is_dynamic:
             return None  # a ragged constant, whose samples were never dealt
-        if cut.output == PARTIAL and operation.output.is_dynamic:
-            return None  # it would not fit a bucket
         placements: list[Placement] = []
-        values = (*operation.inputs, operation.output)
-        for value, axis in zip(values, (*cut.inputs, cut.output), strict=True):
+        values = (*operation.inputs, *operation.outputs)
+        for value, axis in zip(values, (*cut.inputs, *cut.outputs), strict=True):
+            if axis == PARTIAL and value.is_dynamic:
+                return None  # it would not fit a bucket
             if axis is None or isinstance(axis, Partial):
                 placements.append(REPLICATED if axis is None else PARTIAL)
             elif split := self._splits.derive(anchor.split, value.shape[axis], cut.by_sample):
                 placements.append(Sharded(axis, split))
             else:
                 return None
-        return Layout(placements[:-1], placements[-1])
+        return Layout(placements[: len(cut.inputs)], placements[len(cut.inputs) :])
 
     # Changing a value's placement.
 
@@ -279,12 +281,12 @@ class Partitioner:
         if (value, REPLICATED) not in self._versions or depth > _DEEPEST_DEMAND:
             return False
         if producer.op is FEED and wanted.axis == 0 and producer.attrs["name"] not in self._dealt:
-            self._emit(producer, Layout((), wanted))
+            self._emit(producer, Layout((), [wanted]))
             return True
         if not all((x, REPLICATED) in self._versions for x in producer.inputs):
             return False
         for cut in self._cuts(producer):
-            if cut.output == wanted.axis and (layout := self._follow(producer, cut, wanted)):
+            if cut.outputs == (wanted.axis,) and (layout := self._follow(producer, cut, wanted)):
                 self._emit(producer, layout, depth + 1)
                 return True
         return False

@@ -53,19 +53,21 @@ def _check(declared: Operation, bound: Operation) -> None:
     if bound.op.infer is None:
         return
     try:
-        shape = bound.op.result_type(bound.inputs, bound.attrs).shape
+        shapes = [kind.shape for kind in bound.op.result_types(bound.inputs, bound.attrs)]
     except ValueError as error:
         raise ValueError(f"{error} (at {bound.source})") from None
     # The gradient was derived for sizes that are equal, so a symbol may not turn out to stretch.
     stretched = bound.op.elementwise and any(
         isinstance(dim, Symbol) and isinstance(size, int) and size != full
         for before, after in zip(declared.inputs, bound.inputs, strict=True)
-        for dim, size, full in zip(before.shape[::-1], after.shape[::-1], shape[::-1], strict=False)
+        for dim, size, full in zip(
+            before.shape[::-1], after.shape[::-1], shapes[0][::-1], strict=False
+        )
     )
-    if stretched or not same_shape(shape, bound.output.shape):
-        shapes = " and ".join(str(list(value.shape)) for value in bound.inputs)
+    if stretched or not all(map(same_shape, shapes, [value.shape for value in bound.outputs])):
+        given = " and ".join(str(list(value.shape)) for value in bound.inputs)
         raise ValueError(
-            f"{bound.op}: shapes {shapes} must agree in the sizes that vary (at {bound.source})"
+            f"{bound.op}: shapes {given} must agree in the sizes that vary (at {bound.source})"
         )
 
 
@@ -91,9 +93,10 @@ def fold_constants(program: Program) -> Program:
     known: dict[Value, np.ndarray] = {}
     for operation in program:
         op = operation.op
-        foldable = op.kernel and not op.effect and all(x in known for x in operation.inputs)
         if (
-            foldable
+            op.kernel
+            and not (op.effect or op.several)
+            and all(x in known for x in operation.inputs)
             and not operation.is_dynamic
             and not (operation.inputs and operation.output.shape)
         ):

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from dpt.ir.dims import Shape
+from dpt.ir.kinds import DType as DType
+from dpt.ir.kinds import is_half
 from dpt.ir.placement import Partial
 
-DType: TypeAlias = np.dtype[Any]
 GradientRule: TypeAlias = Callable[..., Any]
+Joint: TypeAlias = int | Partial | None
+"""The axis along which pieces join, PARTIAL if they add up, or None if they are equal."""
 
 REGISTRY: dict[str, Op] = {}
 
@@ -38,10 +41,14 @@ class Cut(NamedTuple):
 
     inputs: tuple[int | None, ...]
     """The axis along which each input is cut, or None if every piece needs all of it."""
-    output: int | Partial | None
-    """The axis along which the results join, PARTIAL if they add up, or None if they are equal."""
+    output: Joint | tuple[Joint, ...]
+    """How the pieces' results make the whole. An op with several results gives one for each."""
     by_sample: bool = False
     """Some of these axes run over a ragged batch's samples, and the others over its tokens."""
+
+    @property
+    def outputs(self) -> tuple[Joint, ...]:
+        return self.output if isinstance(self.output, tuple) else (self.output,)
 
 
 class Linear(enum.Enum):
@@ -79,7 +86,7 @@ class Op:
     """
 
     name: str
-    infer: Callable[..., Type] | None = None
+    infer: Callable[..., Any] | None = None
     """(*inputs) -> the result's Type. Raises ValueError for inputs that do not fit."""
     kernel: Callable[..., Any] | None = None
     """(xp, *arrays) -> array, where xp is NumPy or a module like it. The reference for the rest."""
@@ -95,12 +102,23 @@ class Op:
     identity: Callable[[DType], Any] | None = None
     """For a reduction: its result on no elements."""
     elementwise: bool = False
+    several: bool = False
+    """It has a list of results: `infer` and `kernel` return one, and `cuts` is given one."""
+    pullback: Callable[..., Sequence[Any]] | None = None
+    """With `several`: (gs, results, *inputs) -> all inputs' gradients, or None for those with none.
+
+    A result that the loss does not depend on has None in `gs`.
+    """
     view: bool = False
     """The kernel returns a view of its first input."""
     updates: bool = False
     """The kernel writes into its first input and returns it. It is given a copy if need be."""
     effect: bool = False
     """It must run even if nothing uses its result."""
+    waits: bool = False
+    """Its kernel reads elements back from a device, so a GPU cannot replay it from a graph."""
+    onnx: str | Callable[..., Any] | None = None
+    """The ONNX op that takes the same inputs, or a function that builds its equal."""
     samples: Sequence[Sample] = ()
 
     def __post_init__(self) -> None:
@@ -113,21 +131,32 @@ class Op:
         return self.gradients[position] if position < len(self.gradients) else None
 
     def result_type(self, inputs: Sequence[Typed], attrs: dict[str, Any]) -> Type:
+        (kind,) = self.result_types(inputs, attrs)
+        return kind
+
+    def result_types(self, inputs: Sequence[Typed], attrs: dict[str, Any]) -> list[Type]:
         assert self.infer is not None, f"{self.name} is given its type by whoever emits it"
         try:
-            return self.infer(*inputs, **attrs)
+            inferred = self.infer(*inputs, **attrs)
         except ValueError as error:
             raise ValueError(f"{self.name}: {error}") from None
+        return list(inferred) if self.several else [inferred]
 
     def evaluate(self, arrays: Sequence[np.ndarray], attrs: dict[str, Any], dtype: DType) -> Any:
+        return self.evaluate_all(np, arrays, attrs, [dtype])[0]
+
+    def evaluate_all(
+        self, xp: Any, arrays: Sequence[Any], attrs: dict[str, Any], dtypes: Sequence[DType]
+    ) -> list[Any]:
         """Run the array kernel, computing half precision in single."""
         assert self.kernel is not None, f"{self.name} is carried out by the runtime"
         if not self.view:
-            arrays = [a.astype(np.float32) if a.dtype.char == "e" else a for a in arrays]
+            arrays = [a.astype(np.float32) if is_half(a.dtype) else a for a in arrays]
         if self.updates:
             arrays = [arrays[0].copy(), *arrays[1:]]
         with np.errstate(all="ignore"):
-            return np.asarray(self.kernel(np, *arrays, **attrs), dtype)
+            results = self.kernel(xp, *arrays, **attrs)
+            return list(map(xp.asarray, results if self.several else [results], dtypes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _lookup, (self.name,)

@@ -133,9 +133,10 @@ class Program:
                 raise ValueError(f"`{operation}` defines a value again")
             defined.update(operation.outputs)
             if operation.op.infer:
-                inferred = operation.op.result_type(operation.inputs, operation.attrs)
-                if inferred != (operation.output.shape, operation.output.dtype):
-                    raise ValueError(f"`{operation}` should give {describe(inferred)}")
+                inferred = operation.op.result_types(operation.inputs, operation.attrs)
+                if inferred != [(value.shape, value.dtype) for value in operation.outputs]:
+                    types = ", ".join(map(describe, inferred))
+                    raise ValueError(f"`{operation}` should give {types}")
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, self))

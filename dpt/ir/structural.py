@@ -21,6 +21,8 @@ STORE = Op("store", effect=True)
 """Make the input the state `name` once the run has succeeded. The last store to a name wins."""
 FETCH = Op("fetch", effect=True)
 """Append the input to the run's results."""
+ITEM = Op("item")
+"""In no program, but in the graph that gradients follow: the result at `position` of several."""
 
 # Changes of placement, which only the partitioner emits.
 ALL_REDUCE = Op("all_reduce")

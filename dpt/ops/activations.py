@@ -5,7 +5,7 @@ import math
 from numpy.typing import DTypeLike
 
 from dpt.ops.arithmetic import clip
-from dpt.ops.casting import as_float, coerce, convert, detach, widened
+from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, widened
 from dpt.ops.families import elementwise
 from dpt.ops.functions import erf, exp, expm1, log, log1p, tanh
 from dpt.ops.logic import where
@@ -103,13 +103,13 @@ def hardswish(x: TensorLike) -> Tensor:
 
 
 def softmax(x: TensorLike, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
-    x = as_float(x if dtype is None else coerce(x, dtype))
+    x = as_float(as_precise(x) if dtype is None else coerce(x, dtype))
     weights = exp(_shifted(x, axis))
     return convert(weights / sum(weights, axis, keepdim=True), x.dtype)
 
 
 def log_softmax(x: TensorLike, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
-    x = as_float(x if dtype is None else coerce(x, dtype))
+    x = as_float(as_precise(x) if dtype is None else coerce(x, dtype))
     scores = _shifted(x, axis)
     return convert(scores - log(sum(exp(scores), axis, keepdim=True)), x.dtype)
 

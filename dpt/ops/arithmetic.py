@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from dpt.ir.kinds import is_float, is_half
 from dpt.ir.op import Draw, Linear, Op
-from dpt.ops.casting import clone, convert, promote, widened
+from dpt.ops.casting import as_precise, clone, convert, promote, widened
 from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.ops.logic import where
 from dpt.tensor.dispatch import apply
@@ -81,7 +82,7 @@ def _combine(op: Op, x: TensorLike, y: TensorLike, at_least: str) -> Tensor:
     left, right = promote(x, y, at_least=at_least)
     if left.dtype.kind == "b":  # only a product stays boolean
         return left & right
-    if left.dtype.char == "e" and (_is_number(x) or _is_number(y)):
+    if is_half(left.dtype) and (_is_number(x) or _is_number(y)):
         # The number may lie outside half precision even though the result does not.
         wide = promote(x, widened(right)) if _is_number(x) else promote(widened(left), y)
         return convert(apply(op, *wide), left.dtype)
@@ -124,10 +125,10 @@ def remainder(x: TensorLike, y: TensorLike) -> Tensor:
 
 @method("__pow__", reflected="__rpow__")
 def pow(x: TensorLike, y: TensorLike) -> Tensor:
-    base, exponent = promote(x, y, at_least="i")
+    base, exponent = promote(x if _is_number(x) else as_precise(x), y, at_least="i")
     if isinstance(y, int | float) and y in (1, 2, 3):  # products vectorise; pow does not
         return clone(base) if y == 1 else base * base if y == 2 else base * base * base
-    return apply(POW if base.dtype.kind == "f" else INTEGER_POW, base, exponent)
+    return apply(POW if is_float(base.dtype) else INTEGER_POW, base, exponent)
 
 
 @method()
@@ -169,7 +170,7 @@ def reciprocal(x: TensorLike) -> Tensor:
 def scale(x: TensorLike, scale: TensorLike = 1.0, bias: TensorLike = 0.0) -> Tensor:
     """Integers stay integers unless `scale` or `bias` has a fraction."""
     (x,) = promote(x, at_least="i")
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         scale, bias = (
             int(n) if isinstance(n, float) and n.is_integer() else n for n in (scale, bias)
         )

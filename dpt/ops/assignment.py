@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from dpt.ir.dims import same_shape
+from dpt.ir.kinds import is_float
 from dpt.ir.program import Value
 from dpt.ops.arithmetic import add, divide, multiply, scale, subtract
 from dpt.ops.casting import clone, coerce, detach
@@ -79,7 +80,7 @@ def _in_place(name: str, function: Callable[..., Tensor], operator: str | None =
     def change(x: Tensor, *arguments: TensorLike, **keywords: TensorLike) -> Tensor:
         check_in_place(x, *arguments, *keywords.values())
         result = function(x, *arguments, **keywords)
-        if result.dtype.kind == "f" != x.dtype.kind:
+        if is_float(result.dtype) and not is_float(x.dtype):
             raise TypeError(f"{name} gives floats, which a {x.dtype} tensor cannot hold. Cast it.")
         return assign(result, x)
 

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dpt.ir.kinds import is_float, is_half, kind_of
 from dpt.ir.op import Draw, DType, Op, Sample, Type
 from dpt.ops.families import elementwise
 from dpt.tensor import dtypes
@@ -57,7 +58,7 @@ def clone(x: TensorLike) -> Tensor:
 def detach(x: TensorLike) -> Tensor:
     """A new tensor with the same elements, through which no gradient flows."""
     x = as_tensor(x)
-    detached = Tensor(mode.recorder.value_of(x) if mode.recorder else x._read(), x._firmness)
+    detached = Tensor(mode.recorder.value_of(x) if mode.recorder else x._array(), x._firmness)
     detached._lengths = x._lengths
     return detached
 
@@ -81,6 +82,12 @@ def as_float(x: TensorLike) -> Tensor:
     return promote(x, at_least="f")[0]
 
 
+def as_precise(x: TensorLike) -> Tensor:
+    """For a function that 16 bits do not suit. Under `auto_cast` its result is float32."""
+    x = as_tensor(x)
+    return widened(x) if mode.precision and is_half(x.dtype) else x
+
+
 def promote(*operands: TensorLike, at_least: str = "b") -> list[Tensor]:
     """The operands as tensors of one type, whose kind is at least "b"ool, "i"nteger or "f"loat.
 
@@ -98,18 +105,18 @@ def promote(*operands: TensorLike, at_least: str = "b") -> list[Tensor]:
         for x in items
     ]
     # A mask or an integer tensor had no say in the float type, so it does not make it firmer.
-    if firmest := max((firmness for own, firmness in votes if own.kind == "f"), default=None):
+    if firmest := max((firmness for own, firmness in votes if is_float(own)), default=None):
         for x, (own, firmness) in zip(promoted, votes, strict=True):
-            if own.kind != "f":
+            if not is_float(own):
                 x._firmness = min(firmness, firmest)
     return promoted
 
 
 def _elect(votes: list[tuple[DType, Firmness]], least_kind: int) -> DType:
-    kind = max(least_kind, *(_KIND_ORDER[dtype.kind] for dtype, _ in votes))
+    kind = max(least_kind, *(_KIND_ORDER[kind_of(dtype)] for dtype, _ in votes))
     if all(firmness == Firmness.NUMBER for _, firmness in votes):
         return (dtypes.bool_, dtypes.int64, dtypes.float64)[kind]
-    voters = [v for v in votes if _KIND_ORDER[v[0].kind] == kind and v[1] > Firmness.NUMBER]
+    voters = [v for v in votes if _KIND_ORDER[kind_of(v[0])] == kind and v[1] > Firmness.NUMBER]
     if not voters:
         return (dtypes.bool_, dtypes.int64, dtypes.as_dtype(None))[kind]
     if kind == _KIND_ORDER["f"]:

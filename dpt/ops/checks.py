@@ -19,7 +19,7 @@ class DataError(ValueError, IndexError):
 
 def _raise_on_failure(xp: Any, failures: Any, bad: Any, values: Any, message: str) -> Any:
     if failures:
-        raise DataError(message.format(values[bad][0]))
+        raise DataError(message.format(values[bad][0].item()))
     return failures
 
 
@@ -34,6 +34,7 @@ REQUIRE = Op(
     _raise_on_failure,
     cuts=_cuts,
     effect=True,
+    waits=True,
     samples=[Sample(Draw((), 0, 0), Draw((5,), 0, 1, bool), Draw((5,)), message="{}")],
 )
 

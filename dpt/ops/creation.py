@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dpt.ir.dims import Dim, Symbol
+from dpt.ir.kinds import is_float
 from dpt.ir.op import DType, Op, Sample, Type
 from dpt.ops.axes import ShapeLike, as_shape
 from dpt.ops.casting import coerce, detach
@@ -29,11 +30,11 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool 
     if is_ragged(data) and len({sample.shape for sample in data}) > 1:
         data = as_tensor(data)
     if isinstance(data, Tensor):
-        own = data.dtype if data._firmness or data.dtype.kind != "f" else None
+        own = data.dtype if data._firmness or not is_float(data.dtype) else None
         tensor = detach(coerce(data, dtypes.as_dtype(own if dtype is None else dtype)))
     else:
         array = np.asarray(data)
-        typed = array.dtype.kind != "f" or isinstance(data, np.ndarray | np.generic)
+        typed = not is_float(array.dtype) or isinstance(data, np.ndarray | np.generic)
         tensor = constant(array, dtypes.as_dtype(array.dtype if dtype is None and typed else dtype))
     tensor.stop_gradient = stop_gradient
     return tensor

@@ -41,6 +41,7 @@ DISTINCT = Op(
     "distinct",
     lambda ids, count: Type((count,), ids.dtype),
     _distinct,
+    waits=True,
     samples=[Sample(_SAME_IDS, count=1)],
 )
 RANK = Op(
@@ -80,7 +81,7 @@ class RowGradient(Tensor):
             parts = [apply(SCATTER_ADD, rows, ids, rows=self._dims[0]) for ids, rows in self._terms]
             dense = functools.reduce(add, parts)
         self._first_data = dense._data
-        self._first_array = None if self._recorder else dense._read()
+        self._first_array = None if self._recorder else dense._array()
         return dense._data
 
     @property
@@ -89,7 +90,7 @@ class RowGradient(Tensor):
         if "_data" not in vars(self):
             return self._recorder is mode.recorder
         is_same = self._data is self._first_data and self._recorder is mode.recorder
-        return is_same and (self._first_array is None or self._read() is self._first_array)
+        return is_same and (self._first_array is None or self._array() is self._first_array)
 
     def __add__(self, other: TensorLike) -> Tensor:
         if isinstance(other, RowGradient) and self.is_sparse and other.is_sparse:

@@ -24,6 +24,7 @@ def elementwise(
     domain: Sequence[Draw] = (),
     dtype: DType | Callable[..., DType] | None = None,
     linear: Linear | None = None,
+    onnx: str | Callable[..., Any] | None = None,
     sample_attrs: dict[str, Any] | None = None,
 ) -> Op:
     """An op on broadcast inputs. `kernel` may be the name of a NumPy function.
@@ -54,6 +55,7 @@ def elementwise(
         linear,
         expression,
         elementwise=True,
+        onnx=onnx,
         samples=[
             Sample(
                 *(draw._replace(shape=shape) for draw, shape in zip(domain, shapes, strict=True)),
@@ -75,6 +77,7 @@ def reduction(
     identity: Callable[[DType], Any],
     gradient: GradientRule,
     additive: bool = False,
+    onnx: Callable[..., Any] | None = None,
 ) -> Op:
     """NumPy's function `name` over `axes`, which are kept with size 1."""
 
@@ -87,7 +90,9 @@ def reduction(
                 yield Cut((axis,), PARTIAL if axis in axes else axis)
 
     def kernel(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
-        return getattr(xp, name)(x, axes, keepdims=True, initial=identity(x.dtype))
+        if x.size == 0:
+            return xp.full(infer(x, axes).shape, identity(x.dtype), x.dtype)
+        return getattr(xp, name)(x, axes, keepdims=True)
 
     return Op(
         name,
@@ -98,6 +103,7 @@ def reduction(
         Linear.JOINTLY if additive else None,
         folds=folds,
         identity=identity,
+        onnx=onnx,
         samples=[Sample(Draw((5, 2, 3)), axes=axes) for axes in [(0,), (2,), (0, 2), (0, 1, 2)]],
     )
 

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from dpt.ir.op import Draw, GradientRule
-from dpt.ops.casting import as_float
+from dpt.ops.casting import as_float, as_precise
 from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor, TensorLike, method
+
+_PRECISE = ("exp", "expm1", "log", "log1p")
 
 
 def _function(
@@ -21,14 +23,14 @@ def _function(
     op = elementwise(name, kernel or name, f"{name}(x)", gradient, domain=[domain])
 
     def function(x: TensorLike) -> Tensor:
-        return apply(op, as_float(x))
+        return apply(op, as_float(as_precise(x) if name in _PRECISE else x))
 
     function.__name__ = function.__qualname__ = name
     return method()(function)
 
 
 def _erf(xp: Any, x: Any) -> Any:
-    return xp.vectorize(math.erf, otypes=[x.dtype])(x)
+    return xp.erf(x) if hasattr(xp, "erf") else xp.vectorize(math.erf, otypes=[x.dtype])(x)
 
 
 exp = _function("exp", lambda g, y, x: g * y)

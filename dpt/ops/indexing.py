@@ -38,9 +38,9 @@ def _scatter_add(xp: Any, picked: Any, index: Any, rows: int) -> Any:
 
 
 def _last_writer(xp: Any, targets: Any, length: int) -> Any:
-    writers = xp.full(length, -1)
-    xp.maximum.at(writers, targets, xp.arange(len(targets)))
-    return writers
+    writers = xp.zeros(length, "uint64")  # CuPy has no such maximum for int64
+    xp.maximum.at(writers, targets, xp.arange(1, len(targets) + 1, dtype="uint64"))
+    return writers.astype("int64") - 1
 
 
 _ROW = Draw((5, 2), 0, 4, int)

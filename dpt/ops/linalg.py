@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from dpt.ir.dims import broadcast_shapes, may_equal, product
-from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
+from dpt.ir.kinds import is_half
+from dpt.ir.op import Cut, Draw, DType, Linear, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
-from dpt.ops.casting import promote
+from dpt.ops.casting import convert, promote
 from dpt.ops.shapes import broadcast_to, reshape_exactly, transpose, unsqueeze
-from dpt.tensor.dispatch import apply
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 
@@ -41,31 +46,80 @@ MATMUL: Op = Op(
 )
 
 
+def _mixed_gradient(left: Tensor, right: Tensor, half: DType, dtype: DType) -> Tensor:
+    return convert(_product(left, right, half), dtype)
+
+
+# Its gradients have the types that the operands had before they were rounded. A float32 weight's
+# is thus summed over the workers in float32.
+MIXED_MATMUL: Op = Op(
+    "mixed_matmul",
+    lambda x, y, sources: Type(_product_type(x, y).shape, np.promote_types(x.dtype, "f4")),
+    lambda xp, x, y, sources: xp.matmul(x, y),
+    [
+        lambda g, z, x, y, sources: _mixed_gradient(g, _swapped(y), x.dtype, sources[0]),
+        lambda g, z, x, y, sources: _mixed_gradient(_swapped(x), g, x.dtype, sources[1]),
+    ],
+    lambda z, x, y, sources: _product_cuts(z, x, y),
+    samples=[Sample(Draw((5, 4)), Draw((4, 3)), sources=(dtypes.float64, dtypes.float64))],
+)
+PRODUCTS = (MATMUL, MIXED_MATMUL)
+
+
+def _product(x: Tensor, y: Tensor, half: DType | None) -> Tensor:
+    """With `half`, of operands rounded to it, added up and returned in float32."""
+    if half is None:
+        return apply(MATMUL, x, y)
+    return apply(MIXED_MATMUL, convert(x, half), convert(y, half), sources=(x.dtype, y.dtype))
+
+
 @method("__matmul__", reflected="__rmatmul__")
 def matmul(
     x: TensorLike, y: TensorLike, transpose_x: bool = False, transpose_y: bool = False
 ) -> Tensor:
     """As NumPy's: leading axes broadcast, and a vector is a row or a column as needed."""
-    x, y = promote(x, y, at_least="i")
+    x, y, half = _factors(x, y)
     x = _swapped(x) if transpose_x and x.ndim > 1 else x
     y = _swapped(y) if transpose_y and y.ndim > 1 else y
+    z = _broadcast_product(x, y, half)
+    return convert(z, half or z.dtype)
+
+
+def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
+    x, weight, half = _factors(x, weight)
+    z = _broadcast_product(x, weight, half)
+    z = z if bias is None else z + bias
+    return convert(z, half or z.dtype)
+
+
+def _factors(x: TensorLike, y: TensorLike) -> tuple[Tensor, Tensor, DType | None]:
+    """The operands, and the type that `auto_cast` rounds them to. It leaves float64 alone."""
+    if mode.precision:
+        x, y = as_tensor(x), as_tensor(y)
+        if _is_rounded(x) and _is_rounded(y):
+            return x, y, mode.precision
+    x, y = promote(x, y, at_least="i")
+    return x, y, mode.precision if _is_rounded(x) else None
+
+
+def _is_rounded(x: Tensor) -> bool:
+    return is_half(x.dtype) or x.dtype == dtypes.float32
+
+
+def _broadcast_product(x: Tensor, y: Tensor, half: DType | None) -> Tensor:
     if not x.ndim or not y.ndim or not may_equal(x.dims[-1], y.dims[-min(y.ndim, 2)]):
         raise ValueError(f"matmul: shapes {x.shape} and {y.shape} cannot be multiplied")
     columns = y.dims[-1:] if y.ndim > 1 else ()
     y = y if columns else unsqueeze(y, 1)
     if y.ndim == 2:  # one tall product is faster than a batch of them
-        z = apply(MATMUL, reshape_exactly(x, (product(x.dims[:-1]), x.dims[-1])), y)
+        z = _product(reshape_exactly(x, (product(x.dims[:-1]), x.dims[-1])), y, half)
         return reshape_exactly(z, (*x.dims[:-1], *columns))
     rows = x.dims[-2:-1]
     x = x if rows else unsqueeze(x, 0)
     batch = broadcast_shapes(x.dims[:-2], y.dims[:-2])
     x, y = (m if m.dims[:-2] == batch else broadcast_to(m, batch + m.dims[-2:]) for m in (x, y))
-    return reshape_exactly(apply(MATMUL, x, y), (*batch, *rows, *columns))
+    return reshape_exactly(_product(x, y, half), (*batch, *rows, *columns))
 
 
 def _swapped(x: Tensor) -> Tensor:
     return transpose(x, [*range(x.ndim - 2), -1, -2])
-
-
-def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
-    return matmul(x, weight) if bias is None else matmul(x, weight) + bias

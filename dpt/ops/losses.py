@@ -3,10 +3,11 @@
 import numpy as np
 
 from dpt.ir.dims import Dim, may_equal, same_shape, with_dim
+from dpt.ir.kinds import is_float
 from dpt.ir.op import DType
 from dpt.ops.activations import log_softmax
 from dpt.ops.axes import one_axis
-from dpt.ops.casting import as_float, coerce, convert, promote, widened
+from dpt.ops.casting import as_float, as_precise, coerce, convert, promote, widened
 from dpt.ops.checks import forbid
 from dpt.ops.creation import positions, size_of
 from dpt.ops.functions import log
@@ -35,7 +36,7 @@ def cross_entropy(
     the total weight of the labels that are not `ignore_index`, and is 0 if there are none.
     """
     _check_reduction(reduction)
-    given, label = as_float(input), as_tensor(label)
+    given, label = as_float(as_precise(input)), as_tensor(label)
     x = widened(given)
     axis = one_axis(axis, x.ndim)
     # The floor keeps a probability that underflowed from making every weight NaN.
@@ -90,7 +91,7 @@ def one_hot(x: TensorLike, num_classes: int) -> Tensor:
 
 
 def _error(name: str, input: TensorLike, label: TensorLike) -> Tensor:
-    x, y = promote(input, label, at_least="f")
+    x, y = promote(as_precise(input), label, at_least="f")
     error = x - y
     if _is_stretched(x, error) and _is_stretched(y, error):
         raise ValueError(
@@ -124,7 +125,7 @@ def _check_label_shape(label: Tensor, x: Tensor, expected: tuple[Dim, ...]) -> N
 
 
 def _integers(label: Tensor) -> Tensor:
-    if label.dtype.kind == "f":
+    if is_float(label.dtype):
         raise TypeError(
             f"Class labels must be integers, not {label.dtype}. Cast them to int64, or pass "
             "soft_label=True if they are distributions."

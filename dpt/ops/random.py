@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dpt.ir.dims import Shape, product
+from dpt.ir.kinds import epsilon, is_float
 from dpt.ir.op import Draw, DType
 from dpt.ops.axes import ShapeLike, as_shape
 from dpt.ops.casting import coerce, convert, widened
@@ -28,9 +29,9 @@ from dpt.tensor.tensor import Tensor, TensorLike
 
 def _mix(xp: Any, key: Any, index: Any) -> Any:
     """Output `index` of the SplitMix64 generator that starts at `key`."""
-    bits = key.view("uint64") + (index.view("uint64") + 1) * 0x9E3779B97F4A7C15
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    bits = key.view("uint64") + (index.view("uint64") + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
     return (bits ^ (bits >> 31)).view("int64")
 
 
@@ -82,7 +83,7 @@ def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Uniform on [0, 1)."""
     float_type = _float_type(dtype)
     (unit,) = _draw(as_shape(shape))
-    steps = 2.0 ** (np.finfo(float_type).nmant + 1)  # round down, so that 1 never comes out
+    steps = 2 / epsilon(float_type)  # round down, so that 1 never comes out
     return coerce(floor(unit * steps) / steps, float_type)
 
 
@@ -134,6 +135,6 @@ def _draw(shape: Shape, streams: int = 1) -> list[Tensor]:
 
 
 def _float_type(dtype: DTypeLike | None) -> DType:
-    if dtypes.as_dtype(dtype).kind != "f":
+    if not is_float(dtypes.as_dtype(dtype)):
         raise TypeError(f"This distribution gives floats, not {dtype}; see randint.")
     return dtypes.as_dtype(dtype)

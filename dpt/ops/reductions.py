@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dpt.ir.dims import Shape, product, with_dim
+from dpt.ir.kinds import is_float
 from dpt.ir.op import Draw, DType, Linear, Op, Sample, Type
 from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM, maximum
 from dpt.ops.axes import Axes, one_axis, some_axes
-from dpt.ops.casting import as_float, coerce, convert, detach, widened
+from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, widened
 from dpt.ops.creation import size_of
 from dpt.ops.families import cuts_across, reduction
 from dpt.ops.functions import exp, log, sqrt
@@ -145,7 +146,7 @@ def all(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
 
 @method()
 def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    x = as_float(x)
+    x = as_float(as_precise(x))
     largest = max(detach(x), axis, keepdim=True)
     shift = where(isfinite(largest), largest, 0)
     result = convert(log(sum(exp(widened(x) - shift), axis, keepdim=True)) + shift, x.dtype)
@@ -162,8 +163,8 @@ def _sum_to(x: Tensor, dims: Shape) -> Tensor:
 
 def _summed(x: TensorLike, dtype: DTypeLike | None, compute: Callable[[Tensor], Tensor]) -> Tensor:
     """`compute`, in a type wide enough that the workers' partial sums lose nothing."""
-    x = as_tensor(x) if dtype is None else coerce(x, dtype)
-    if x.dtype.kind != "f":
+    x = as_precise(x) if dtype is None else coerce(x, dtype)
+    if not is_float(x.dtype):
         result = compute(convert(x, dtypes.int64))
         return result if dtype is None else convert(result, x.dtype)
     return convert(compute(widened(x)), x.dtype)

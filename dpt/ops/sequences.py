@@ -55,15 +55,19 @@ POOL = Op(
     [lambda g, y, tokens, lengths: _repeat(g, lengths, tokens)],
     _by_sample,
     Linear.IN_FIRST,
+    waits=True,
     samples=[Sample(Draw((6, 2)), _LENGTHS)],
 )
-POOL_MAX = Op("pool_max", _pooled, _folding("maximum"), cuts=_by_sample, samples=POOL.samples)
+POOL_MAX = Op(
+    "pool_max", _pooled, _folding("maximum"), cuts=_by_sample, waits=True, samples=POOL.samples
+)
 REPEAT: Op = Op(
     "repeat",
     lambda x, lengths, shape: Type(shape, x.dtype),
     lambda xp, x, lengths, shape: x.repeat(lengths, 0),
     [lambda g, y, x, lengths, shape: apply(POOL, g, lengths)],
     _by_sample,
+    waits=True,
     samples=[Sample(Draw((3, 2)), _LENGTHS, shape=(6, 2))],
 )
 # The compiler makes these two from a take and a pool, and from their gradients.
@@ -72,6 +76,7 @@ BAG = Op(
     lambda table, ids, lengths: Type(lengths.shape + ids.shape[1:] + table.shape[1:], table.dtype),
     lambda xp, table, ids, lengths: _folding("add")(xp, table.take(ids, 0), lengths),
     cuts=lambda *operands: [Cut((None, 0, 0), 0, by_sample=True)],
+    waits=True,
     samples=[Sample(Draw((4, 2)), _IDS, _LENGTHS)],
 )
 UNBAG = Op(
@@ -79,6 +84,7 @@ UNBAG = Op(
     lambda x, ids, lengths, rows: Type((rows, *x.shape[len(ids.shape) :]), x.dtype),
     _unbag,
     cuts=lambda *operands, rows: [Cut((0, 0, 0), PARTIAL, by_sample=True)],
+    waits=True,
     samples=[Sample(Draw((3, 2)), _IDS, _LENGTHS, rows=4)],
 )
 

@@ -18,6 +18,7 @@ from dpt.runtime.buckets import Buckets
 from dpt.runtime.feeds import Feed
 from dpt.runtime.pool import Pool
 from dpt.runtime.sizes import Sizes
+from dpt.tensor.device import HOST
 from dpt.tensor.storage import Storage
 
 _pool = Pool()
@@ -103,7 +104,7 @@ class Binding:
         is_free_view = operation.op.view and shapes and operation.inputs[0].is_dynamic
         if is_free_view or None in shapes.values():
             inputs = [arrays[value] for value in operation.inputs]
-            arrays[operation.output] = sizes.evaluate(operation, inputs)
+            arrays |= sizes.evaluate(operation, inputs, HOST)
         else:
             arrays |= {x: _pool.empty(shape or (), x.dtype) for x, shape in shapes.items()}
             lowering.make(self._prepare(operation))

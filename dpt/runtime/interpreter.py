@@ -9,30 +9,32 @@ from dpt.ir.program import Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
 from dpt.runtime.feeds import Feed
 from dpt.runtime.sizes import Sizes, confirm_sizes
+from dpt.tensor.device import Array, current_device
 
 
 def interpret(
-    program: Program, feeds: Mapping[str, Feed], load: Callable[[str], np.ndarray]
-) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+    program: Program, feeds: Mapping[str, Feed], load: Callable[[str], Array]
+) -> tuple[list[np.ndarray], dict[str, Array]]:
     """The fetches, and the state to store. Nothing is written, so a failure changes nothing."""
     confirm_sizes(size_assumptions(program), feeds)
     last_reader = {value: operation for operation in program for value in operation.inputs}
-    arrays: dict[Value, np.ndarray] = {}
+    device = current_device()
+    arrays: dict[Value, Array] = {}
     sizes, fetched, stored = Sizes(), [], {}
     for operation in program:
         op, attrs = operation.op, operation.attrs
         inputs = [arrays[value] for value in operation.inputs]
         if op is FEED:
             rows = sizes.feed(operation, feeds)
-            arrays[operation.output] = np.asarray(rows, operation.output.dtype)
+            arrays[operation.output] = device.take(rows).astype(operation.output.dtype, copy=False)
         elif op is LOAD:
-            arrays[operation.output] = load(attrs["name"])
+            arrays[operation.output] = device.take(load(attrs["name"]))
         elif op is STORE:
-            stored[attrs["name"]] = np.array(inputs[0], order="C")
+            stored[attrs["name"]] = inputs[0].copy()
         elif op is FETCH:
-            fetched.append(np.array(inputs[0], order="C"))
+            fetched.append(np.array(device.download(inputs[0]), order="C"))
         else:
-            arrays[operation.output] = sizes.evaluate(operation, inputs)
+            arrays |= sizes.evaluate(operation, inputs, device)
         for value in operation.inputs:
             if last_reader[value] is operation:
                 arrays.pop(value, None)

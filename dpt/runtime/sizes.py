@@ -9,9 +9,10 @@ import numpy as np
 from dpt.compiler.ragged import shard_tokens
 from dpt.compiler.specialize import check_sizes
 from dpt.ir.dims import Symbol, is_bound, substitute
-from dpt.ir.program import Operation
+from dpt.ir.program import Operation, Value
 from dpt.ops.checks import DataError
 from dpt.runtime.feeds import Dealt, Feed
+from dpt.tensor.device import Array, Device
 from dpt.tensor.ragged import Ragged, token_count
 
 
@@ -48,14 +49,18 @@ class Sizes(dict[Symbol, int]):
     def attrs(self, operation: Operation) -> dict[str, Any]:
         return {key: substitute(item, self) for key, item in operation.attrs.items()}
 
-    def evaluate(self, operation: Operation, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """Run the array kernel, and learn any size that its result decides."""
-        output = operation.output
-        array = operation.op.evaluate(inputs, self.attrs(operation), output.dtype)
-        for dim, size in zip(output.shape, array.shape, strict=True):
-            if isinstance(dim, Symbol) and not dim.operands:
-                self.setdefault(dim, size)
-        return array
+    def evaluate(
+        self, operation: Operation, inputs: Sequence[Array], device: Device
+    ) -> dict[Value, Array]:
+        """Run the array kernel, and learn any size that its results decide."""
+        dtypes = [value.dtype for value in operation.outputs]
+        arrays = device.evaluate(operation.op, inputs, self.attrs(operation), dtypes)
+        results = dict(zip(operation.outputs, arrays, strict=True))
+        for value, array in results.items():
+            for dim, size in zip(value.shape, array.shape, strict=True):
+                if isinstance(dim, Symbol) and not dim.operands:
+                    self.setdefault(dim, size)
+        return results
 
 
 def confirm_sizes(assumptions: Iterable[Operation], feeds: Mapping[str, Feed]) -> None:

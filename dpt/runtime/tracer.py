@@ -113,4 +113,4 @@ class Tracer(Recorder):
 
     def new_state(self, name: str, kind: Type, initial: Callable[[], Tensor]) -> Source:
         with mode.using(recorder=None):
-            return Storage(initial()._read())
+            return Storage(initial()._array())

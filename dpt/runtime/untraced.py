@@ -27,6 +27,7 @@ from dpt.runtime.strategies import Options
 from dpt.runtime.team import Team
 from dpt.runtime.threads import blas_threads
 from dpt.runtime.tracer import Tracer
+from dpt.tensor.device import HOST
 from dpt.tensor.tensor import Tensor
 
 
@@ -115,13 +116,15 @@ class _Runner(Tracer):
         shards = self._division.own_shards
         by_shard = (self._localizer.for_shard(operation, shard) for shard in shards)
         for local in [operation] if is_replicated(operation) else by_shard:
-            self._arrays[local.output] = self._evaluate(local)
+            if local.op in (LOAD, FEED):
+                self._arrays[local.output] = self._input(local)
+            else:
+                inputs = [self._arrays[x] for x in local.inputs]
+                self._arrays |= self._sizes.evaluate(local, inputs, HOST)
 
-    def _evaluate(self, operation: Operation) -> np.ndarray:
+    def _input(self, operation: Operation) -> np.ndarray:
         if operation.op is LOAD:
             return self._team.read(self.state[operation.attrs["name"]]._storage())
-        if operation.op is not FEED:
-            return self._sizes.evaluate(operation, [self._arrays[x] for x in operation.inputs])
         if (name := operation.attrs["name"]) not in self._compared:
             self._team.compare_feeds([name], self.feeds, fully=self._is_first)
             self._compared.add(name)

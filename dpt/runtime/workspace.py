@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from dpt.tensor.storage import aligned_empty
+from dpt.tensor.device import HOST
 
 
 class Tenant(Protocol):
@@ -15,7 +15,7 @@ class Tenant(Protocol):
 
 
 def private_bytes(count: int) -> np.ndarray:
-    return aligned_empty((count,), np.dtype(np.uint8))
+    return HOST.empty((count,), np.dtype(np.uint8))
 
 
 class Workspace:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dpt.places import CPUPlace, place_of
+from dpt.places import Place, device_at, place_of
 from dpt.runtime.interpreter import interpret
 from dpt.static.compiled import CompiledProgram
 from dpt.static.program import Program, default_main_program
 from dpt.static.request import Request
 from dpt.tensor import probe
+from dpt.tensor.device import current_device
 from dpt.tensor.mode import mode
 from dpt.tensor.scope import Scope, Scoped, global_scope, scope_guard
 from dpt.tensor.tensor import Tensor
@@ -22,8 +23,8 @@ _seeded: weakref.WeakKeyDictionary[Program, weakref.WeakSet[Scope]] = weakref.We
 
 
 class Executor:
-    def __init__(self, place: CPUPlace | str | None = None) -> None:
-        self.place = place_of(place)
+    def __init__(self, place: Place | str | None = None) -> None:
+        self.place, self._device = place_of(place), device_at(place)
 
     def run(
         self,
@@ -45,7 +46,7 @@ class Executor:
         if not isinstance(source, Program):
             raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}.")
         fetches = [fetch_list] if isinstance(fetch_list, Tensor | str) else fetch_list or ()
-        with scope_guard(scope or global_scope()):
+        with scope_guard(scope or global_scope()), mode.using(device=self._device):
             request = Request(source._recorder, {} if feed is None else feed, fetches)
             if source.random_seed:
                 _apply_seed(source)
@@ -62,7 +63,7 @@ class Executor:
 def _run(request: Request) -> list[np.ndarray]:
     state = request.recorder.state
     fetched, stored = interpret(
-        request.program(), request.feeds, lambda n: state[n]._storage().read()
+        request.program(), request.feeds, lambda n: state[n]._storage().on(current_device())
     )
     for name, array in stored.items():
         if isinstance(data := state[name]._data, Scoped):

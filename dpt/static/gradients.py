@@ -25,13 +25,18 @@ def append_backward(
         raise ValueError(f"The program has no variables named {unknown}. print(program) lists all.")
 
     def name_of(vertex: Node | Tensor) -> str:
-        return vertex.saved[0].name if isinstance(vertex, Node) else vertex.name  # type: ignore[index, union-attr]
+        if isinstance(vertex, Tensor):
+            return vertex.name
+        # An op with several results is no variable; each of them has a vertex of its own.
+        return "" if vertex.op.several or not vertex.saved else vertex.saved[0].name
 
     with recorder.training():
         found = backpropagate(
             [loss],
             [None],
-            wanted=lambda vertex: isinstance(vertex, Node) or is_trainable_leaf(vertex),
+            wanted=lambda vertex: (
+                bool(name_of(vertex)) if isinstance(vertex, Node) else is_trainable_leaf(vertex)
+            ),
             retain_graph=True,
             barred=lambda vertex: vertex in recorder.stopped or name_of(vertex) in barred,
         )

@@ -1,15 +1,17 @@
 """Every op goes through `apply`, which runs it or records it, and notes it for the gradient."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dpt.ir.dims import Symbol, same_shape
+from dpt.ir.kinds import is_float
 from dpt.ir.op import DType, Op, Type
-from dpt.ir.program import Value
-from dpt.ir.structural import CONSTANT, SIZE
+from dpt.ir.structural import CONSTANT, ITEM, SIZE
 from dpt.tensor import dtypes
+from dpt.tensor.device import current_device
 from dpt.tensor.mode import mode, user_line
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.scope import Scoped, global_scope
@@ -20,28 +22,46 @@ T = TypeVar("T", bound=Tensor)
 
 
 def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
+    (result,) = apply_all(op, *inputs, **attrs)
+    return result
+
+
+def apply_all(op: Op, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
     recorder = mode.recorder
-    operands: list[Any] = [recorder.value_of(x) if recorder else x._read() for x in inputs]
-    kind = op.result_type(operands, attrs)
-    data: Value | np.ndarray
     if recorder:
-        data = recorder.record(op, operands, attrs, kind)
+        operands: list[Any] = [recorder.value_of(x) for x in inputs]
+        kinds = op.result_types(operands, attrs)
+        outputs = recorder.record_all(op, operands, attrs, kinds)
     else:
-        data = op.evaluate(operands, attrs, kind.dtype)
-    result = Tensor(data, _firmness(inputs, kind.dtype))
-    for x in inputs:
+        device = current_device()
+        operands = [x._array(device) for x in inputs]
+        kinds = op.result_types(operands, attrs)
+        outputs = device.evaluate(op, operands, attrs, [kind.dtype for kind in kinds])
+    results = [Tensor(data, _firmness(inputs, data.dtype)) for data in outputs]
+    for x, result in itertools.product(inputs, results):
         if x._lengths is not None and _keeps_rows(op, x, result):
             result._lengths = x._lengths
 
-    if mode.grad_enabled and op.gradients and kind.dtype.kind == "f":
+    has_rules = mode.grad_enabled and (op.gradients or op.pullback)
+    if has_rules and any(is_float(kind.dtype) for kind in kinds):
         parents = tuple(
-            _parent(x) if op.gradient(position) else None for position, x in enumerate(inputs)
+            _parent(x) if op.pullback or op.gradient(position) else None
+            for position, x in enumerate(inputs)
         )
         if any(parent is not None for parent in parents):
             source = user_line() if recorder else None
-            result._origin = Node(op, attrs, (data, *operands), parents, source)
-            result._stop_gradient = False
-    return result
+            link(results, Node(op, attrs, (*outputs, *operands), parents, source))
+    return results
+
+
+def link(results: Sequence[Tensor], node: Node) -> None:
+    """Make `node` their origin. Each of several results gets a Node that leads to it."""
+    for position, result in enumerate(results):
+        if is_float(result.dtype):
+            result._origin, result._stop_gradient = node, False
+            if node.op.several and node.saved:
+                saved = (node.saved[position],)
+                result._origin = Node(ITEM, {"position": position}, saved, (node,), None)
 
 
 def _keeps_rows(op: Op, x: Tensor, result: Tensor) -> bool:
@@ -53,14 +73,14 @@ def _keeps_rows(op: Op, x: Tensor, result: Tensor) -> bool:
 
 def _firmness(inputs: tuple[Tensor, ...], dtype: DType) -> Firmness:
     """An index or a condition has no say in the type of the floats that it picks."""
-    floats = [x._firmness for x in inputs if x.dtype.kind == "f" == dtype.kind]
+    floats = [x._firmness for x in inputs if is_float(x.dtype) and is_float(dtype)]
     return max(floats, default=None) or max([x._firmness for x in inputs], default=Firmness.TENSOR)
 
 
 def _parent(x: Tensor) -> Node | Tensor | None:
     if mode.recorder and x in mode.recorder.origins:
         return mode.recorder.origins[x]
-    if x.dtype.kind != "f" or x.stop_gradient:
+    if not is_float(x.dtype) or x.stop_gradient:
         return None
     return x if x._origin is None else x._origin
 
@@ -96,17 +116,17 @@ def overwrite(target: Tensor, source: Tensor) -> None:
     if mode.recorder:
         mode.recorder.assign(target, mode.recorder.value_of(source))
     elif isinstance(target._data, Scoped):
-        target._data.store(global_scope(), source._read())
+        target._data.store(global_scope(), source._array())
     elif isinstance(target._data, Storage):
-        target._data.write(source._read())
+        target._data.write(source._array())
     else:
-        target._data = Storage(source._read())
+        target._data = Storage(source._array())
 
 
 def new_state(cls: type[T], name: str, kind: Type, initial: Callable[[], Tensor]) -> T:
     """A tensor that lasts from step to step. In a static program the start-up program fills it."""
     with mode.using(grad_enabled=False):
         recorder = mode.recorder
-        state = cls(recorder.new_state(name, kind, initial) if recorder else initial()._read())
+        state = cls(recorder.new_state(name, kind, initial) if recorder else initial()._array())
     state._name, state.persistable = name, True
     return state

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dpt.ir.op import DType
+from dpt.ir.kinds import BFLOAT16_CHAR, DType, is_float
 
 bool_ = np.dtype("bool")
 uint8 = np.dtype("uint8")
@@ -23,9 +23,15 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
     """None is the default float type."""
     if dtype is None:
         return _default
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # only on demand: loading it can take a second
+
+        dtype = ml_dtypes.bfloat16
     native = np.dtype(dtype).newbyteorder("=")
+    if native.char == BFLOAT16_CHAR:
+        return np.dtype(dtype)
     if native not in _SUPPORTED:
-        names = ", ".join(map(str, _SUPPORTED))
+        names = ", ".join([*map(str, _SUPPORTED), "bfloat16"])
         raise TypeError(f"Tensors cannot hold {native} data; convert it to one of {names}.")
     return _SUPPORTED[_SUPPORTED.index(native)]
 
@@ -33,8 +39,8 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
 def set_default_dtype(d: DTypeLike) -> None:
     """Set the type of new parameters, and of tensors made from Python floats."""
     global _default
-    if as_dtype(d).kind != "f":
-        raise TypeError(f"The default dtype must be float16, float32 or float64, not {d}.")
+    if not is_float(as_dtype(d)):
+        raise TypeError(f"The default dtype must be a float type, such as float32, not {d}.")
     _default = as_dtype(d)
 
 

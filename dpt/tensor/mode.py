@@ -1,4 +1,4 @@
-"""What calling an op does in this thread: whether it is recorded, and whether for a gradient."""
+"""What calling an op does in this thread: whether it is recorded, where it runs, and how."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dpt.ir.op import DType
+    from dpt.tensor.device import Device
     from dpt.tensor.recorder import Recorder
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -19,6 +21,10 @@ PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class Mode(threading.local):
     recorder: Recorder | None = None
     grad_enabled = True
+    device: Device | None = None
+    """In place of the process's, as while an Executor runs."""
+    precision: DType | None = None
+    """Under `auto_cast`, the 16-bit type of matrix products."""
     source: str | None = None
     """The line to blame in place of the caller's: a gradient op belongs to its forward op."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dpt.ir.dims import Dim, Shape
 from dpt.ir.op import DType, Op, Type
-from dpt.ir.program import Program, Value
+from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.tensor.mode import user_line
 from dpt.tensor.ragged import token_count
@@ -49,11 +49,24 @@ class Recorder(abc.ABC):
         result: Type,
         name: str | None = None,
     ) -> Value:
-        value = Value(name or self.fresh_name(op.name), *result)
-        self.program.add(op, inputs, value, user_line(), **attrs)
-        self.values.add(value)
-        self.latest[value.name] = value
-        return value
+        return self.record_all(op, inputs, attrs, [result], name)[0]
+
+    def record_all(
+        self,
+        op: Op,
+        inputs: Sequence[Value],
+        attrs: dict[str, Any],
+        results: Sequence[Type],
+        name: str | None = None,
+    ) -> list[Value]:
+        outputs = []
+        for result in results:
+            outputs.append(value := Value(name or self.fresh_name(op.name), *result))
+            self.values.add(value)
+            self.latest[value.name] = value
+        operation = Operation(op, tuple(inputs), tuple(outputs), dict(attrs), user_line())
+        self.program.operations.append(operation)
+        return outputs
 
     def record_ragged(
         self, name: str, samples: Dim, token: Shape, dtype: DType, rows: bool = True

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from dpt.ir.op import DType
 from dpt.ir.program import describe
+from dpt.tensor.device import Array
 from dpt.tensor.storage import Storage
 
 
@@ -81,7 +82,7 @@ class Scoped:
             )
         return storage
 
-    def store(self, scope: Scope, array: np.ndarray) -> None:
+    def store(self, scope: Scope, array: Array) -> None:
         if self.name in scope._storages and self._fits(scope._storages[self.name]):
             scope._storages[self.name].write(array)
         else:

@@ -1,14 +1,12 @@
 """Where the elements of a tensor are kept between ops."""
 
-import math
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import numpy as np
 
 from dpt.ir.op import DType
-
-ALIGNMENT = 64
+from dpt.tensor.device import HOST, Array, Device, device_of
 
 
 class Source(Protocol):
@@ -24,47 +22,62 @@ class Storage:
     """A value that eager code replaces and that compiled steps update in place.
 
     Steps work on a buffer that never moves. Eager code never sees that buffer, only snapshots of
-    it, so nothing that a user holds is overwritten by a later step.
+    it, so nothing that a user holds is overwritten by a later step. The value is copied to a
+    device when it is first wanted there.
     """
 
     agreed_by: object = None
     """The group of workers, and the layout, in which all are known to hold this same value."""
-    collect: Callable[[], np.ndarray] | None = None
+    collect: Callable[[], Array] | None = None
     """While the value is scattered in the workers' parts, the way to get it back."""
-    _buffer: np.ndarray | None = None
+    _holder: Device | None = None
+    """The device whose buffer is up to date."""
+    _buffers: dict[Device, Array] | None = None
     _parts: dict[Hashable, "Storage"] | None = None
 
-    def __init__(self, array: np.ndarray) -> None:
-        self.shape, self.dtype = array.shape, array.dtype
-        self._snapshot: np.ndarray | None = array
-        self._stale = True
+    def __init__(self, array: Array) -> None:
+        self.shape: tuple[int, ...] = array.shape
+        self.dtype: DType = array.dtype
+        self._snapshots = {device_of(array): array}
 
     @classmethod
     def blank(cls, shape: tuple[int, ...], dtype: DType) -> "Storage":
         return cls(np.broadcast_to(np.zeros((), dtype), shape))
 
     def read(self) -> np.ndarray:
+        return self.on(HOST)
+
+    def on(self, device: Device) -> Array:
+        if self.collect or device not in self._snapshots:
+            array = device.take(self.anywhere())
+            self._snapshots[device] = array
+        return self._snapshots[device]
+
+    def anywhere(self) -> Array:
+        """The value, on the device where it was made."""
         if self.collect:
             self.write(self.collect())
-        if self._snapshot is None:
-            self._snapshot = self.buffer().copy()
-        return self._snapshot
+        if not self._snapshots:
+            assert self._buffers and self._holder
+            self._snapshots[self._holder] = self._buffers[self._holder].copy()
+        return next(iter(self._snapshots.values()))
 
-    def write(self, array: np.ndarray) -> None:
-        self._snapshot, self._stale = array, True
-        self.agreed_by = self.collect = None
+    def write(self, array: Array) -> None:
+        self._snapshots = {device_of(array): array}
+        self.agreed_by = self.collect = self._holder = None
 
-    def buffer(self) -> np.ndarray:
+    def buffer(self, device: Device = HOST) -> Array:
         """The current value, for a step to use. Call `changed` before writing to it."""
-        if self._buffer is None:
-            self._buffer = aligned_empty(self.shape, self.dtype)
-        if self._stale:
-            self._buffer[...] = self.read()
-            self._stale = False
-        return self._buffer
+        self._buffers = self._buffers or {}
+        if device not in self._buffers:
+            self._buffers[device] = device.empty(self.shape, self.dtype)
+        if self._holder is not device:
+            self._buffers[device][...] = device.take(self.anywhere())
+            self._holder = device
+        return self._buffers[device]
 
     def changed(self) -> None:
-        self._snapshot = None
+        self._snapshots.clear()
 
     def part(self, key: Hashable, shape: tuple[Any, ...] = ()) -> "Storage":
         """Where this worker keeps one shard of the value while it is scattered."""
@@ -72,9 +85,3 @@ class Storage:
         if key not in self._parts:
             self._parts[key] = Storage.blank(shape, self.dtype)
         return self._parts[key]
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: DType) -> np.ndarray:
-    nbytes = math.prod(shape) * dtype.itemsize
-    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)

@@ -13,6 +13,7 @@ from dpt import unique_name
 from dpt.ir.dims import Dim, Shape, product
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Value
+from dpt.tensor.device import Array, Device
 from dpt.tensor.mode import can_read, mode
 from dpt.tensor.recorder import FOREIGN_TENSOR
 from dpt.tensor.scope import Scoped, global_scope
@@ -37,8 +38,8 @@ class Node:
 
     op: Op
     attrs: dict[str, Any]
-    saved: tuple[np.ndarray | Value, ...] | None
-    """The result and then the inputs, as they were. None once a backward pass has freed them."""
+    saved: tuple[Array | Value, ...] | None
+    """The results and then the inputs, as they were. None once a backward pass has freed them."""
     parents: tuple[Node | Tensor | None, ...]
     """For each input that needs a gradient, its Node, or the tensor itself if it is a leaf."""
     source: str | None
@@ -61,11 +62,12 @@ class Tensor:
     """If its rows are the tokens of a ragged batch, how many each sample has."""
     _is_optimizer_state = False
 
-    def __init__(self, data: Source | Value | np.ndarray, firmness: Firmness = Firmness.TENSOR):
+    def __init__(self, data: Source | Value | Array, firmness: Firmness = Firmness.TENSOR):
         """Takes `data` over without a copy. Users call `to_tensor`."""
         if not hasattr(data, "dtype"):
             raise TypeError("Make tensors with dpt.to_tensor(data).")
-        self._data: Source | Value = Storage(data) if isinstance(data, np.ndarray) else data
+        is_array = hasattr(data, "strides")
+        self._data: Source | Value = Storage(data) if is_array else data
         self._firmness = firmness
 
     @property
@@ -147,6 +149,12 @@ class Tensor:
         if isinstance(self._data, Value):
             raise RuntimeError(f"Tensor {self.name!r} has no elements: it {FOREIGN_TENSOR}")
         return self._data.read()
+
+    def _array(self, device: Device | None = None) -> Array:
+        """The elements on `device`, or else wherever they are. Unlike `_read`, it need not wait."""
+        if not mode.recorder and isinstance(self._data, Storage | Scoped):
+            return self._storage().on(device) if device else self._storage().anywhere()
+        return device.take(self._read()) if device else self._read()
 
     def _storage(self) -> Storage:
         """The elements as state that a step can load and store."""

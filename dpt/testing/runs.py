@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpt.distributed import get_world_size
+from dpt.ir.kinds import is_float
 from dpt.runtime.nesting import fields_of
 from dpt.tensor import probe
 from dpt.tensor.mode import mode
@@ -222,7 +223,7 @@ class FreeRun(ParallelRun):
         found = [
             measure(*key, array, self._values.get(key), 0)
             for key, array in self._expected.items()
-            if key[0] == FETCH and array.size == 1 and array.dtype.kind == "f"
+            if key[0] == FETCH and array.size == 1 and is_float(array.dtype)
         ]
         self._has_compared |= bool(found)
         return [Difference(x.kind, x.name, x.size, self._max_drift, x.detail) for x in found]

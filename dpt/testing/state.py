@@ -22,7 +22,7 @@ class State:
     def __init__(self) -> None:
         self._older = {id(x): x for x in _lasting() if not _is_random(x)}
         """What was there before the run, and may have the names of what it makes."""
-        self._snapshots = [(x, x._storage()._snapshot) for x in self._older.values()]
+        self._snapshots = [(x, x._storage()._snapshots) for x in self._older.values()]
 
     def of(self, call: Call) -> dict[str, Tensor]:
         if call.state is not None:
@@ -41,8 +41,8 @@ class State:
     def older_and_written(self) -> list[str]:
         return [
             x.name
-            for x, snapshot in self._snapshots
-            if x._storage()._stale and x._storage()._snapshot is not snapshot
+            for x, snapshots in self._snapshots
+            if x._storage()._holder is None and x._storage()._snapshots is not snapshots
         ]
 
 

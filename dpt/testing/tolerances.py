@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpt.ir.kinds import epsilon, is_float
+
 FETCH, GRADIENT, HYPERPARAMETER, STATE = KINDS = "fetch", "gradient", "hyperparameter", "state"
 
 _ABSOLUTE, _RELATIVE = 5e-5, 1e-5
@@ -65,7 +67,7 @@ def measure(
         detail += f" at {list(map(int, worst))}"
 
     gap = float(gaps.max())
-    if eager.dtype.kind != "f":
+    if not is_float(eager.dtype):
         is_one = differs.sum() == 1 and (eager.size > 1 or gap == 1)
         return Difference(kind, name, max(gap, 1), 0, detail, kind == FETCH and bool(is_one))
     if kind == GRADIENT:
@@ -75,7 +77,7 @@ def measure(
     scale = float(np.abs(eager[np.isfinite(eager)]).max(initial=0))
     if kind == HYPERPARAMETER:
         return Difference(kind, name, gap / scale if scale else math.inf, _HYPERPARAMETER, detail)
-    relative = max(_RELATIVE, 4 * float(np.finfo(eager.dtype).eps))
+    relative = max(_RELATIVE, 4 * epsilon(eager.dtype))
     return Difference(kind, name, gap, max(_ABSOLUTE, relative * scale), detail)
 
 

@@ -69,7 +69,7 @@ def test_reduce_keeps_half_of_the_optimizer_state_on_each_of_two_workers(monkeyp
     _, step = plan_of(build_strategy=cases.REDUCE)
     assert len(step.sharded_state) == 8
     for storage in map(step.state.get, step.sharded_state):
-        assert storage._buffer is storage._snapshot is None
+        assert not storage._buffers and not storage._snapshots
         (part,) = storage._parts.values()
         assert part.buffer().size == np.prod(storage.shape) / 2
 

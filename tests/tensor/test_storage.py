@@ -1,6 +1,7 @@
 import numpy as np
 
-from dpt.tensor.storage import ALIGNMENT, Storage
+from dpt.tensor.device import ALIGNMENT
+from dpt.tensor.storage import Storage
 
 
 def test_the_buffer_stays_put_and_snapshots_stay_as_they_were():

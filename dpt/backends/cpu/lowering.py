@@ -25,14 +25,15 @@ from dpt.ops.sequences import BAG, UNBAG
 
 Call: TypeAlias = NativeCall | Callable[[], object]
 
-_NATIVE: dict[Op, Callable[..., Call | None]] = {
+NATIVE: dict[Op, Callable[..., Call | None]] = {
     MATMUL: product_call,
     RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
     TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),
     BAG: lambda table, ids, lengths, out: bag_call(table, ids, lengths, out, is_reverse=False),
-    UNBAG: lambda pooled, ids, lengths, out: bag_call(out, ids, lengths, pooled, is_reverse=True),
+    UNBAG: lambda x, ids, lengths, out, rows: bag_call(out, ids, lengths, x, is_reverse=True),
 }
+"""For an op, (*inputs, *outputs, **attrs) -> a faster call than its array kernel, or None."""
 _loops: weakref.WeakKeyDictionary[Program, tuple[LoopSource, object]] = weakref.WeakKeyDictionary()
 
 
@@ -64,11 +65,12 @@ def prepare(
             return functools.partial(_update_rows, source, tables, inputs, outputs, writes_state)
         # A velocity that only decays ends up denormal, which is very slow on many processors.
         return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
-    if is_native and op in _NATIVE and (call := _NATIVE[op](*inputs, out)):
+    if is_native and op in NATIVE and (call := NATIVE[op](*inputs, *outputs, **attrs)):
         return call
     if op.updates and op.kernel and inputs[0].ctypes.data == out.ctypes.data:
         return functools.partial(op.kernel, np, *inputs, **attrs)
-    return lambda: np.copyto(out, op.evaluate(inputs, attrs, out.dtype))
+    dtypes = [x.dtype for x in outputs]
+    return lambda: list(map(np.copyto, outputs, op.evaluate_all(np, inputs, attrs, dtypes)))
 
 
 def _update_rows(

@@ -1,0 +1,124 @@
+"""The interface of a device, and which one ops run on."""
+
+import abc
+import functools
+import math
+import pkgutil
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dpt import settings
+from dpt.ir.op import DType, Op
+from dpt.tensor.mode import mode
+
+Array: TypeAlias = Any
+"""An array of NumPy, or of a device's own library."""
+
+ALIGNMENT = 64
+ENTRY_POINTS = "dpt.devices"
+
+
+class Device(abc.ABC):
+    """A place where arrays live and ops run.
+
+    A subclass needs `xp`, `upload` and `download`. It is called with the number after the colon in
+    `set_device("name:1")`, or with None, and raises if that device cannot be used.
+    """
+
+    name: str
+    """As `get_device` returns it, such as "gpu:0"."""
+    xp: Any
+    """A module with NumPy's functions, whose arrays have NumPy's methods, views and dtypes."""
+    backend = "dpt.backends.base:Backend"
+    """What runs compiled steps. The default calls each op's array kernel on planned memory."""
+
+    @abc.abstractmethod
+    def upload(self, array: np.ndarray) -> Array:
+        """The same elements on this device. Neither array will be changed."""
+
+    @abc.abstractmethod
+    def download(self, array: Array) -> np.ndarray:
+        """The same elements in host memory, once all work that writes them has ended."""
+
+    def holds(self, array: object) -> bool:
+        return isinstance(array, self.xp.ndarray)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        return self.xp.empty(shape, dtype)
+
+    def evaluate(
+        self, op: Op, arrays: Sequence[Array], attrs: dict[str, Any], dtypes: Sequence[DType]
+    ) -> list[Array]:
+        return op.evaluate_all(self.xp, arrays, attrs, dtypes)
+
+    def take(self, array: Array) -> Array:
+        """The array on this device, from wherever it is."""
+        return array if self.holds(array) else self.upload(to_host(array))
+
+    def __repr__(self) -> str:
+        return f"Device({self.name})"
+
+
+class _Host(Device):
+    name, xp, backend = "cpu", np, "dpt.backends.cpu.lowering:CpuBackend"
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def download(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+        raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+
+
+HOST: Device = _Host()
+_opened = {HOST.name: HOST}
+_default: Device | None = None
+
+
+def current_device() -> Device:
+    return mode.device or _default or make_default(open_device(settings.device_name()))
+
+
+def make_default(device: Device) -> Device:
+    global _default
+    _default = device
+    return device
+
+
+def device_of(array: Array) -> Device:
+    if isinstance(array, np.ndarray):
+        return HOST
+    return next((device for device in _opened.values() if device.holds(array)), HOST)
+
+
+def to_host(array: Array) -> np.ndarray:
+    return device_of(array).download(array)
+
+
+@functools.cache
+def open_device(name: str) -> Device:
+    """`name` is "cpu", or a kind of device with or without a number: "gpu", "gpu:1"."""
+    if name in _opened:
+        return _opened[name]
+    kind, colon, number = name.partition(":")
+    if colon and not number.isdecimal():
+        raise ValueError(f"The device {name!r} needs a number after its colon, as in 'gpu:0'.")
+    device = _device_class(kind, name)(int(number) if colon else None)
+    return _opened.setdefault(device.name, device)
+
+
+def _device_class(kind: str, name: str) -> Any:
+    if kind == "gpu":
+        return pkgutil.resolve_name("dpt.backends.cuda.device:Gpu")
+    from importlib.metadata import entry_points  # slow to import, and seldom needed
+
+    plugins = entry_points(group=ENTRY_POINTS)
+    if kind not in plugins.names:
+        known = ", ".join(map(repr, ["cpu", "gpu", *sorted(plugins.names)]))
+        raise ValueError(f"There is no device {name!r}; choose from {known}.")
+    return plugins[kind].load()
