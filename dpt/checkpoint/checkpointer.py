@@ -38,7 +38,7 @@ class Checkpointer:
         self._files = Folder(self.folder, keep, self._parts.require_fit)
         self._loader_name = next((n for n, x in parts.items() if isinstance(x, DataLoader)), "")
         self._loader: DataLoader | None = parts.get(self._loader_name)
-        self._epochs_in_loop: list[Any] = []
+        self._epochs_in_loop: list[str] = []
         if self._loader is not None and not probe.is_active():
             self._loader._position.observers.append(self._between_batches)
             signals.listen()

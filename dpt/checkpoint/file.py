@@ -79,11 +79,17 @@ def _read(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
                     f"{path} has format version {version}, but this release of dpt reads up to "
                     f"{VERSION}. Upgrade dpt."
                 )
-            return metadata, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return metadata, {name: _array(path, file, name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise DamagedFileError(
             f"{path} is damaged, or is not a safetensors file; dpt never reads pickles. {error}."
         ) from None
+
+
+def _array(path: Path, file: Any, name: str) -> np.ndarray:
+    if (kind := file.get_slice(name).get_dtype()).startswith(("F4", "F6_", "F8_")):
+        raise ValueError(f"{path} holds {name!r} as {kind}; dpt reads floats of 16 bits or more.")
+    return file.get_tensor(name)
 
 
 def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:

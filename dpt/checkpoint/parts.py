@@ -32,8 +32,9 @@ class Parts:
         self._parts = dict(sorted(parts.items()))  # the order of the keywords does not matter
         self._dicts = {n: x for n, x in self._parts.items() if not hasattr(x, "set_state_dict")}
 
-    def epochs(self) -> list[Any]:
-        return [part["epoch"] for part in self._dicts.values() if "epoch" in part]
+    def epochs(self) -> list[str]:
+        """The script's counts of epochs; as text, since a tensor could be changed in place."""
+        return [repr(part["epoch"]) for part in self._dicts.values() if "epoch" in part]
 
     def state(self) -> dict[str, Any]:
         """Every worker must call this, as sharded state is gathered."""

@@ -33,10 +33,12 @@ class Encoder:
             return {"tensor": self._store(item, keys)}
         if isinstance(item, np.ndarray) and not hasattr(item, "mask"):
             return {"array": self._store(item, keys)}
-        if isinstance(item, np.generic) and not isinstance(item, str):
+        if isinstance(item, np.generic) and not isinstance(item, str | bytes):
             return {"scalar": self._store(item, keys)}
         if isinstance(item, float) and not math.isfinite(item):
             return {"float": repr(item)}
+        if isinstance(item, bytes):
+            return {"bytes": item.hex()}
         if item is None or isinstance(item, int | float | str):
             return item
         if isinstance(item, Mapping):
@@ -83,6 +85,8 @@ def decode(structure: Any, arrays: Mapping[str, np.ndarray], as_numpy: bool) -> 
                 return {build(key): build(x) for key, x in pairs}
             case {"float": text}:
                 return float(text)
+            case {"bytes": digits}:
+                return bytes.fromhex(digits)
             case {"tensor": name}:
                 return tensors[name]
             case {"array": name}:
