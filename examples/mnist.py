@@ -17,6 +17,7 @@ from dpt.nn import functional as F
 parser = argparse.ArgumentParser(description="Train a small network on handwritten digits.")
 parser.add_argument("--data", metavar="DIR", help="a folder of IDX files (default: a sample)")
 parser.add_argument("--epochs", type=int, default=5, help="default: %(default)s")
+parser.add_argument("--checkpoint", metavar="FOLDER", help="save there, and resume from there")
 options = parser.parse_args()
 if options.epochs < 1:
     parser.error("--epochs must be at least 1")
@@ -56,10 +57,21 @@ def count_correct(images, labels):
 train_loader = dpt.io.DataLoader(train_set, batch_size=64, shuffle=True)
 test_loader = dpt.io.DataLoader(test_set, batch_size=500)
 
-for epoch in range(1, options.epochs + 1):
+progress = {"epoch": 1, "loss": 0.0}
+if options.checkpoint:
+    checkpointer = dpt.Checkpointer(
+        options.checkpoint, model=model, optimizer=optimizer, loader=train_loader, progress=progress
+    )
+    if checkpointer.restore() and is_main:
+        print(f"Resumed with {progress['epoch'] - 1} epochs done")
+
+for epoch in range(progress["epoch"], options.epochs + 1):
     optimizer.set_lr(0.05 * (1 - (epoch - 1) / options.epochs))
-    bar = tqdm(train_loader, f"epoch {epoch}", leave=False, disable=None if is_main else True)
-    loss = sum(float(train_step(x, y)) * len(y) for x, y in bar) / len(train_set)
+    for x, y in tqdm(train_loader, f"epoch {epoch}", leave=False, disable=not is_main or None):
+        progress["loss"] += float(train_step(x, y)) * len(y) / len(train_set)
     accuracy = sum(int(count_correct(x, y)) for x, y in test_loader) / len(test_set)
     if is_main:
-        print(f"epoch {epoch}: loss {loss:.4f}, test accuracy {accuracy:.2%}")
+        print(f"epoch {epoch}: loss {progress['loss']:.4f}, test accuracy {accuracy:.2%}")
+    progress.update(epoch=epoch + 1, loss=0.0)
+    if options.checkpoint:
+        checkpointer.save()

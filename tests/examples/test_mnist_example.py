@@ -41,6 +41,12 @@ def test_two_workers_print_the_same(alone, way):
     assert job.stderr == ""
 
 
+def test_it_resumes_from_its_checkpoint(alone, tmp_path):
+    jobs.run([EXAMPLE, "--checkpoint", tmp_path, "--epochs", 1], 1, "cpu_num")
+    job = jobs.run([EXAMPLE, "--checkpoint", tmp_path], 1, "cpu_num")
+    assert job.stdout.splitlines()[2:] == alone.stdout.splitlines()[2:]
+
+
 def test_a_terminal_shows_a_progress_bar(tmp_path):
     write_folder(tmp_path, count=130)
     arguments, _ = jobs.command([EXAMPLE, "--data", tmp_path, "--epochs", 2], 2, "shm")
