@@ -1,0 +1,9 @@
+import pytest
+
+from dpt.runtime import signals
+
+
+@pytest.fixture(autouse=True)
+def default_signal_handlers():
+    yield
+    signals.stop_listening()

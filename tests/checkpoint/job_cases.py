@@ -1,0 +1,134 @@
+"""Cases that every rank of a job runs in turn, in bitwise mode. SIGTERM ends the last."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dpt
+from dpt import distributed
+from tests.checkpoint.training import Run, sharded
+
+RANK, SIZE = distributed.get_rank(), distributed.get_world_size()
+LAG = 1 if SIZE > 1 else 0
+"""Workers hear of a signal in the step after it."""
+
+
+def on_last_rank(places, number):
+    return lambda place: place in places and RANK == SIZE - 1 and signal.raise_signal(number)
+
+
+def resume_from_another_worker_count(folder, straight):
+    assert Run(folder.with_name("given"), sharded, seed=2).resume().outcome() == straight
+
+
+def sharded_state_is_gathered_and_restored_under_another_strategy(folder, straight):
+    run = Run(folder, sharded).save_at("step 7")
+    run.train()
+    assert any(slot._storage().collect for slot in run.optimizer._slots.values())
+    assert run.resume().outcome() == straight
+    assert Run(folder, dpt.data_parallel).resume().outcome() == straight
+
+
+def only_rank_0_needs_the_folder(folder, straight):
+    mine = folder / str(RANK)
+    Run(mine, dpt.data_parallel).save_at("step 7")
+    assert Run(mine, dpt.data_parallel).resume().outcome() == straight
+    assert mine.exists() == (RANK == 0)
+
+
+def all_ranks_save_to_one_path(folder, straight):
+    for _ in range(5):
+        dpt.save(np.full(10_000, RANK), folder / "file")
+        assert len(set(dpt.load(folder / "file"))) == 1
+    distributed.barrier()
+    assert os.listdir(folder) == ["file"]
+
+
+@contextlib.contextmanager
+def small_files():
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@contextlib.contextmanager
+def read_only(folder):
+    """Root heeds permissions too while it acts on files as another user."""
+    set_file_user = ctypes.CDLL(None).setfsuid if os.geteuid() == 0 else lambda user: None
+    folder.chmod(0o555)
+    distributed.barrier()
+    set_file_user(65534)
+    yield
+    set_file_user(0)
+    folder.chmod(0o755)
+
+
+def a_failed_save_is_raised_everywhere(folder, straight):
+    progress = {"epoch": 1}
+    checkpointer = dpt.Checkpointer(folder, keep=1, progress=progress)
+    first, progress["epoch"] = checkpointer.save(), 2
+    for trouble, code in ((small_files(), errno.EFBIG), (read_only(folder), errno.EACCES)):
+        with trouble, pytest.raises(OSError, match=folder.name) as caught:
+            checkpointer.save()
+        assert caught.value.errno == code
+    assert checkpointer.restore() and progress == {"epoch": 1}
+    assert os.listdir(folder) == [first.name]
+
+
+def a_failed_restore_is_raised_everywhere(folder, straight):
+    path = dpt.Checkpointer(folder, model=dpt.nn.Linear(2, 2)).save()
+    model = dpt.nn.Linear(2, 3 if RANK == SIZE - 1 else 2)
+    checkpointer, before = dpt.Checkpointer(folder, model=model), model.weight.tolist()
+    with pytest.raises(ValueError, match=r"float32\[2, 2\] in the checkpoint"):
+        checkpointer.restore()
+    os.truncate(path, 100)
+    with pytest.raises(ValueError, match="is damaged"):
+        checkpointer.restore()
+    assert model.weight.tolist() == before
+
+
+def sigusr1_to_one_rank_saves_and_goes_on(folder, straight):
+    run = Run(folder, sharded).train(on_last_rank(["step 3"], signal.SIGUSR1))
+    assert run.outcome() == straight
+    assert run.checkpointer.restore() and len(run.progress["losses"]) == 3 + LAG
+    assert len(os.listdir(folder)) == 1
+
+
+def an_untraced_step_carries_a_signal_too(folder, straight):
+    run = Run(folder, lambda step: dpt.data_parallel(step, trace=False) if SIZE > 1 else step)
+    run.progress["epoch"] = 3
+    run.train(on_last_rank(["before step 2"], signal.SIGUSR1))
+    assert run.checkpointer.restore() and len(run.progress["losses"]) == 2
+
+
+CASES = [
+    resume_from_another_worker_count,
+    sharded_state_is_gathered_and_restored_under_another_strategy,
+    only_rank_0_needs_the_folder,
+    all_ranks_save_to_one_path,
+    a_failed_save_is_raised_everywhere,
+    a_failed_restore_is_raised_everywhere,
+    sigusr1_to_one_rank_saves_and_goes_on,
+    an_untraced_step_carries_a_signal_too,
+]
+
+if __name__ == "__main__":
+    root = Path(sys.argv[1])
+    for case in CASES:
+        case(root / case.__name__, dpt.load(root / "straight"))
+        distributed.barrier()
+        if RANK == 0:
+            print("passed", case.__name__, flush=True)
+    moment = f"before step {7 + SIZE - 1 - RANK}"  # each rank gets the signal at its own moment
+    Run(root / "stopped", sharded).train(
+        lambda place: place == moment and signal.raise_signal(signal.SIGTERM)
+    )

@@ -1,0 +1,58 @@
+"""Checkpoints under real workers. One job for each way to run does all the cases."""
+
+import pytest
+
+import dpt
+from tests import jobs
+from tests.checkpoint import job_cases
+from tests.checkpoint.training import Run
+
+WORKERS = {"shm": 4, "mpi": 3, "cpu_num": 3}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bitwise():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DPT_BITWISE_SHARDS", "4")
+        yield
+
+
+@pytest.fixture(scope="module")
+def straight(tmp_path_factory):
+    return Run(tmp_path_factory.mktemp("unused"), dpt.data_parallel).train().outcome()
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, straight):
+    """Each way's job and folder. Each job first resumes what the one before it left."""
+    given, results = tmp_path_factory.mktemp("given"), {}
+    Run(given, dpt.data_parallel).save_at("step 7")
+    for way, workers in WORKERS.items():
+        root = tmp_path_factory.mktemp(way)
+        dpt.save(straight, root / "straight")
+        (root / "given").symlink_to(given)
+        results[way] = jobs.run([job_cases.__file__, root], workers, way, check=False), root
+        given = root / "stopped"
+    return results
+
+
+@pytest.mark.parametrize("way", WORKERS)
+@pytest.mark.parametrize("name", [case.__name__ for case in job_cases.CASES])
+def test_case(finished, way, name):
+    job, _ = finished[way]
+    assert f"passed {name}\n" in job.stdout, job.stderr
+
+
+@pytest.mark.parametrize("way", WORKERS)
+def test_sigterm_saves_at_one_iteration_and_one_worker_resumes(finished, straight, way):
+    job, root = finished[way]
+    assert job.returncode == 143, job.stderr
+    assert job.stderr.count("on SIGTERM") == 1 and "Traceback" not in job.stderr
+    run = Run(root / "stopped", dpt.data_parallel)
+    assert run.checkpointer.restore() and len(run.progress["losses"]) == 7
+    assert run.train().outcome() == straight
+
+
+def test_a_short_soak():
+    job = jobs.run([jobs.ROOT / "benchmarks" / "soak.py", "--kills", 3, "--seed", 1], 1, "cpu_num")
+    assert "3 kills within 40 steps" in job.stdout and "bit for bit" in job.stdout
