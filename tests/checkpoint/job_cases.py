@@ -14,7 +14,7 @@ import pytest
 
 import dpt
 from dpt import distributed
-from tests.checkpoint.training import Run, sharded
+from tests.checkpoint.training import Run, sharded, static_losses
 
 RANK, SIZE = distributed.get_rank(), distributed.get_world_size()
 LAG = 1 if SIZE > 1 else 0
@@ -37,10 +37,15 @@ def sharded_state_is_gathered_and_restored_under_another_strategy(folder, straig
     assert Run(folder, dpt.data_parallel).resume().outcome() == straight
 
 
+def a_static_program_resumes(folder, straight):
+    assert static_losses(folder, 0, 6)[3:] == static_losses(folder, 3, 6)
+
+
 def only_rank_0_needs_the_folder(folder, straight):
-    mine = folder / str(RANK)
-    Run(mine, dpt.data_parallel).save_at("step 7")
-    assert Run(mine, dpt.data_parallel).resume().outcome() == straight
+    progress, mine = {"rank": RANK}, folder / str(RANK)
+    checkpointer = dpt.Checkpointer(mine, progress=progress)
+    checkpointer.save()
+    assert checkpointer.restore() and progress == {"rank": 0}
     assert mine.exists() == (RANK == 0)
 
 
@@ -113,6 +118,7 @@ def an_untraced_step_carries_a_signal_too(folder, straight):
 CASES = [
     resume_from_another_worker_count,
     sharded_state_is_gathered_and_restored_under_another_strategy,
+    a_static_program_resumes,
     only_rank_0_needs_the_folder,
     all_ranks_save_to_one_path,
     a_failed_save_is_raised_everywhere,

@@ -125,7 +125,7 @@ def test_bad_arguments(tmp_path):
 
 
 FILL_THE_DISK = """
-import errno, os, sys, numpy, dpt, pytest
+import errno, os, subprocess, sys, numpy, dpt, pytest
 state = {"x": numpy.ones(10)}
 checkpointer = dpt.Checkpointer(sys.argv[1], keep=1, state=state)
 first = checkpointer.save()
@@ -134,10 +134,13 @@ with pytest.raises(OSError, match="checkpoint-000002") as caught:
     checkpointer.save()
 assert caught.value.errno == errno.ENOSPC and os.listdir(sys.argv[1]) == [first.name]
 assert checkpointer.restore() and len(state["x"]) == 10
+subprocess.run(["mount", "-o", "remount,bind,ro", sys.argv[1]], check=True)
+with pytest.warns(RuntimeWarning, match="is not writable") as said:
+    assert checkpointer.restore() and said[0].filename == "<string>"
 """
 
 
-def test_a_full_disk_leaves_the_earlier_checkpoint(tmp_path):
+def test_a_full_or_read_only_disk_leaves_the_earlier_checkpoint(tmp_path):
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64k tmpfs "$0" && "$@"']
     if not shutil.which("unshare") or subprocess.run([*mounted, tmp_path, "true"]).returncode:
         pytest.skip("this user may not mount a tmpfs in a namespace")

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import dpt
-from dpt import nn, static
-from dpt.nn import functional as F
+from dpt import nn
 from dpt.tensor import probe
-from tests.checkpoint.training import BATCHES, SAMPLES, Model, Run, Stop
+from tests.checkpoint.training import BATCHES, SAMPLES, Model, Run, Stop, static_losses
 
 
 @pytest.fixture(scope="module")
@@ -90,28 +89,7 @@ def test_a_cleared_gradient_still_counts_as_zeros(tmp_path):
 
 
 def test_a_static_program_with_a_seed_of_its_own(tmp_path):
-    def run(first, last):
-        main, startup = static.Program(), static.Program()
-        main.random_seed = 5
-        with static.program_guard(main, startup), dpt.unique_name.guard():
-            loss = static.nn.fc(F.dropout(static.data("x", [-1, 8])), 2).square().mean()
-            schedule = dpt.optimizer.lr.ExponentialDecay(0.1, 0.9)
-            adam = dpt.optimizer.Adam(schedule)
-            adam.minimize(loss)
-        executor, compiled, losses = static.Executor(), static.CompiledProgram(main), []
-        with static.scope_guard(static.Scope()):
-            executor.run(startup)
-            checkpointer = dpt.Checkpointer(tmp_path, program=main, optimizer=adam)
-            assert checkpointer.restore() == bool(first)
-            for index in range(first, last):
-                losses += executor.run(compiled, {"x": np.ones((4, 8), "f4")}, [loss])
-                schedule.step()
-                if index == 2:
-                    checkpointer.save()
-        return losses
-
-    dpt.enable_static()
-    assert run(0, 6)[3:] == run(3, 6)
+    assert static_losses(tmp_path, 0, 6)[3:] == static_losses(tmp_path, 3, 6)
 
 
 def test_dicts_and_their_tensors_are_restored_in_place(tmp_path):

@@ -3,10 +3,11 @@
 import numpy as np
 
 import dpt
-from dpt import nn
+from dpt import nn, static
 from dpt.nn import functional as F
 
 SAMPLES, BATCHES, EPOCHS = 23, 5, 4
+REDUCE = static.BuildStrategy(reduce_strategy=static.BuildStrategy.ReduceStrategy.Reduce)
 
 
 class Stop(Exception):
@@ -84,6 +85,28 @@ class Run:
 
 
 def sharded(function):
-    strategy = dpt.static.BuildStrategy()
-    strategy.reduce_strategy = strategy.ReduceStrategy.Reduce
-    return dpt.data_parallel(function, build_strategy=strategy)
+    return dpt.data_parallel(function, build_strategy=REDUCE)
+
+
+def static_losses(folder, first, last):
+    """The program saves after its third step, and resumes unless `first` is 0."""
+    main, startup = static.Program(), static.Program()
+    main.random_seed = 5
+    dpt.enable_static()
+    with static.program_guard(main, startup), dpt.unique_name.guard():
+        loss = static.nn.fc(F.dropout(static.data("x", [-1, 8])), 2).square().mean()
+        schedule = dpt.optimizer.lr.ExponentialDecay(0.1, 0.9)
+        adam = dpt.optimizer.Adam(schedule)
+        adam.minimize(loss)
+    executor, compiled, losses = static.Executor(), static.CompiledProgram(main, REDUCE), []
+    with static.scope_guard(static.Scope()):
+        executor.run(startup)
+        checkpointer = dpt.Checkpointer(folder, program=main, optimizer=adam)
+        assert checkpointer.restore() == bool(first)
+        for index in range(first, last):
+            losses += executor.run(compiled, {"x": np.ones((4, 8), "f4")}, [loss])
+            schedule.step()
+            if index == 2:
+                checkpointer.save()
+    dpt.disable_static()
+    return losses
