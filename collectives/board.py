@@ -10,8 +10,9 @@ import struct
 import time
 from pathlib import Path
 
-from collectives.meeting import RECORD_BYTES, departure
+from collectives.meeting import RECORD_BYTES, STEP, CollectiveError, departure
 from collectives.segment import Segment, map_segment
+from collectives.stalls import Lookout
 
 STAGE_BYTES = 256 * 1024
 """Arrays pass through the board in pieces of this size, which stay in a core's cache."""
@@ -25,8 +26,10 @@ _LINE = 64
 _PID = 0
 _ARRIVALS = 8
 _PASSES = 16
+_CARD_LENGTH = 24
 _RECORDS = _LINE
 _SEMAPHORES = _RECORDS + 2 * RECORD_BYTES
+_CARD = 2048
 _STAGES = 4096
 _PART_BYTES = _STAGES + 2 * STAGE_BYTES
 
@@ -67,6 +70,16 @@ class Board:
         pid = self.word(rank, _PID)
         return pid == _RETIRED or (pid != 0 and _has_ended(pid))
 
+    def pin_card(self, rank: int, card: bytes) -> None:
+        """Tell the other ranks how to reach `rank` outside a meeting."""
+        start = rank * _PART_BYTES
+        self.memory[start + _CARD : start + _CARD + len(card)] = card
+        _WORD.pack_into(self.memory, start + _CARD_LENGTH, len(card))
+
+    def card(self, rank: int) -> bytes:
+        start = rank * _PART_BYTES + _CARD
+        return self.memory[start : start + self.word(rank, _CARD_LENGTH)]
+
     def word(self, rank: int, field: int) -> int:
         return _WORD.unpack_from(self.memory, rank * _PART_BYTES + field)[0]
 
@@ -74,11 +87,15 @@ class Board:
 class Seat:
     """One rank's use of the board."""
 
-    def __init__(self, board: Board, rank: int) -> None:
+    def __init__(self, board: Board, rank: int, lookout: Lookout) -> None:
+        self.waits_endlessly = False
+        """Whether a long wait is no stall."""
+        self._lookout = lookout
         self._board = board
         self._rank = rank
         self._arrivals = board.word(rank, _ARRIVALS)
-        self._departed: int | None = None
+        self._steps = 0
+        self._fault: CollectiveError | None = None
         self._pid = os.getpid()
         # A dissemination barrier: in round k, signal the rank 2**k ahead and hear from one behind.
         self._rounds = [
@@ -108,8 +125,8 @@ class Seat:
         return self._arrivals & 1
 
     def swap_records(self, record: bytes) -> list[bytes]:
-        if self._departed is not None:  # the semaphores are out of step for good
-            raise departure(self._departed)
+        if self._fault:  # the semaphores are out of step for good
+            raise self._fault
         memory, places = self._board.memory, self._records[self._arrivals & 1]
         memory[places[self._rank]] = record
         self._arrivals += 1
@@ -119,6 +136,7 @@ class Seat:
             if _libc.sem_trywait(own):
                 self._wait(own)
         _WORD.pack_into(memory, self._rank * _PART_BYTES + _PASSES, self._arrivals)
+        self._steps += record.startswith(STEP)
         return [memory[place] for place in places]
 
     def _wait(self, semaphore: ctypes.c_void_p) -> None:
@@ -127,8 +145,15 @@ class Seat:
             os.sched_yield()  # the awaited rank may need this very core
             if not _libc.sem_trywait(semaphore):
                 return
-        while _libc.sem_timedwait(semaphore, _timespec(time.time() + _LIVENESS_SECONDS)):
-            self._require_peers()
+        try:
+            while _libc.sem_timedwait(semaphore, _timespec(time.time() + _LIVENESS_SECONDS)):
+                self._require_peers()
+                self._lookout.keep_waiting(self.waits_endlessly)
+        except CollectiveError as fault:
+            self._fault = fault
+            raise
+        finally:
+            self._lookout.stop_waiting()
 
     def _require_peers(self) -> None:
         board = self._board
@@ -140,8 +165,7 @@ class Seat:
         ]
         if missing:
             # The one that left first is the cause; the rest may have given up on it.
-            self._departed = min(missing, key=lambda rank: board.word(rank, _ARRIVALS))
-            raise departure(self._departed)
+            raise departure(min(missing, key=lambda rank: board.word(rank, _ARRIVALS)), self._steps)
 
 
 def _timespec(moment: float) -> ctypes.Array[ctypes.c_long]:

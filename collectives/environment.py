@@ -11,6 +11,8 @@ BACKEND = "DPT_BACKEND"
 RANK = "DPT_RANK"
 SIZE = "DPT_WORLD_SIZE"
 SHM_ADDRESS = "DPT_SHM_ADDRESS"
+DEVICE = "DPT_DEVICE"
+SHARE_GPU = "DPT_SHARE_GPU"
 TIMEOUT = "DPT_TIMEOUT"
 STALL_WARNING = "DPT_STALL_WARNING"
 
@@ -75,6 +77,14 @@ def shm_variables(address: str, rank: int, size: int) -> dict[str, str]:
 
 def requested_backend() -> str | None:
     return os.environ.get(BACKEND) or None
+
+
+def requested_device() -> str:
+    return os.environ.get(DEVICE, "").strip() or "cpu"
+
+
+def may_share_gpu() -> bool:
+    return os.environ.get(SHARE_GPU, "").strip() == "1"
 
 
 def timeout() -> float | None:

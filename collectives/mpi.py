@@ -1,6 +1,7 @@
 """Collectives through MPI, for workers that mpiexec or srun started."""
 
 import atexit
+import faulthandler
 import functools
 import itertools
 import os
@@ -12,13 +13,25 @@ from typing import Any
 
 import numpy as np
 
+from collectives import environment, exits
 from collectives.communicator import REDUCTIONS, Communicator, cut
-from collectives.meeting import RECORD_BYTES, CollectiveError, DepartureError, departure
+from collectives.meeting import (
+    RECORD_BYTES,
+    STEP,
+    CollectiveError,
+    DepartureError,
+    StallError,
+    departure,
+)
+from collectives.posts import MpiPost
+from collectives.stalls import Lookout
 
 _LEAVING = "exit"
 _SPIN_SECONDS = 0.002
 _LONGEST_NAP_SECONDS = 0.002
+_LONG_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
+_START_SECONDS = 10.0  # what MPI may need to start although no rank is late
 _MOST_ELEMENTS = 2**30  # Open MPI counts in 32 bits
 
 _is_failing = False
@@ -30,13 +43,13 @@ def abandon_job() -> None:
     _is_failing = True
 
 
-def abort_at_exit() -> None:
-    """End the job with status 1. Left to itself, mpiexec may report the signal that it sends."""
+def abort_at_exit(status: int = 1) -> None:
+    """End the job with `status`. Left to itself, mpiexec may report the signal that it sends."""
     from mpi4py.run import set_abort_status
 
     if not _is_failing:  # else dpt-launch is in charge
         abandon_job()
-        set_abort_status(1)
+        set_abort_status(status)
 
 
 def load_mpi() -> ModuleType:
@@ -50,43 +63,67 @@ def load_mpi() -> ModuleType:
     return MPI
 
 
+def library_name() -> str:
+    return " ".join(load_mpi().Get_library_version().splitlines()[0].split())
+
+
+def _join_job() -> ModuleType:
+    import mpi4py
+
+    # Finalizing waits for every rank, so it must happen only once all of them are leaving.
+    mpi4py.rc.finalize = False
+    os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")  # else it is said twice
+    os.environ.setdefault("UCX_DEBUG_SIGNO", "0")  # or SIGHUP turns on its logging, even in nohup
+    if (timeout := environment.timeout()) is None:
+        return load_mpi()
+    # MPI waits for every rank as it loads, where neither a question nor an exception can reach.
+    faulthandler.dump_traceback_later(timeout + _START_SECONDS, exit=True, file=2)
+    try:
+        return load_mpi()
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 class MpiCommunicator(Communicator):
     backend = "mpi"
 
     def __init__(self, launched: int) -> None:
-        import mpi4py
-
-        # Finalizing waits for every rank, so it must happen only once all of them are leaving.
-        mpi4py.rc.finalize = False
-        self._mpi = mpi = load_mpi()
+        self._mpi = mpi = _join_job()
         if mpi.COMM_WORLD.size != launched:
-            library = mpi.Get_library_version().splitlines()[0]
             raise CollectiveError(
                 f"The launcher started {launched} workers, but MPI sees {mpi.COMM_WORLD.size}. "
-                f"Use the mpiexec that belongs to the library in use: {library}"
+                f"Use the mpiexec that belongs to the library in use: {library_name()}"
             )
         self._world = mpi.COMM_WORLD.Dup()
         self.rank, self.size = self._world.rank, self._world.size
         host = self._world.Split_type(mpi.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = host.rank, host.size
+        post = MpiPost(self._world, host)
         host.Free()
+        self._lookout = Lookout(post, self.rank, self.size)
+        if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
+            post.announce(self._lookout.open())
         self._ops = {"sum": mpi.SUM, "prod": mpi.PROD, "max": mpi.MAX, "min": mpi.MIN}
         # What MPI's own max and min make of a NaN depends on the rank that asks.
         self._float_ops = self._ops | {
             op: mpi.Op.Create(functools.partial(_combine, REDUCTIONS[op]), commute=False)
             for op in ("max", "min")
         }
-        self._departed: int | None = None
+        self._steps = 0
+        self._is_leaving = False
+        self._fault: CollectiveError | None = None
         self._pid = os.getpid()
         self._report_exception = sys.excepthook
         sys.excepthook = self._fail
+        exits.watch()
         atexit.register(self._leave)
 
     def _swap_records(self, record: bytes) -> list[bytes]:
-        if self._departed is not None:  # MPI is finalized, and would abort
-            raise departure(self._departed)
+        if self._fault:  # MPI is finalized, or in the middle of a call
+            raise self._fault
         joined = bytearray(RECORD_BYTES * self.size)
-        _await(self._world.Iallgather(record, joined))
+        self._await(self._world.Iallgather(record, joined), may_nap=True)
+        self._steps += record.startswith(STEP)
         return [bytes(joined[i : i + RECORD_BYTES]) for i in range(0, len(joined), RECORD_BYTES)]
 
     def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
@@ -96,7 +133,7 @@ class MpiCommunicator(Communicator):
         numbers = flat.astype(carrier) if carrier else flat
         operation = (self._float_ops if flat.dtype.kind == "f" else self._ops)[op]
         for piece in _pieces(numbers):
-            _drive(self._world.Iallreduce(self._mpi.IN_PLACE, piece, operation))
+            self._await(self._world.Iallreduce(self._mpi.IN_PLACE, piece, operation))
         if carrier:
             with np.errstate(over="ignore"):
                 flat[:] = numbers
@@ -110,7 +147,7 @@ class MpiCommunicator(Communicator):
     ) -> None:
         if len(joined) <= _MOST_ELEMENTS:
             starts = [0, *itertools.accumulate(lengths[:-1])]
-            _drive(self._world.Iallgatherv(mine, [joined, (lengths, starts)]))
+            self._await(self._world.Iallgatherv(mine, [joined, (lengths, starts)]))
             return
         parts = cut(joined, lengths)
         parts[self.rank][:] = mine
@@ -119,16 +156,39 @@ class MpiCommunicator(Communicator):
 
     def _send_from(self, root: int, data: np.ndarray) -> None:
         for piece in _pieces(data):
-            _drive(self._world.Ibcast(piece, root))
+            self._await(self._world.Ibcast(piece, root))
 
     def _mismatch(self, calls: list[str]) -> CollectiveError:
         if _LEAVING not in calls:
             return super()._mismatch(calls)
-        self._departed = calls.index(_LEAVING)
-        self._mpi.Finalize()  # together, or mpiexec would end the job with the leaver's status 0
+        steps = self._steps - calls[self.rank].encode().startswith(STEP)
+        self._fault = departure(calls.index(_LEAVING), steps)
+        self._finalize()  # together, or mpiexec would end the job with the leaver's status 0
         if calls[self.rank] != _LEAVING:
             time.sleep(_GRACE_SECONDS)  # if that rank failed, its status is the one to end the job
-        return departure(self._departed)
+        return self._fault
+
+    def _await(self, request: Any, may_nap: bool = False) -> None:
+        """MPI's own waits would spin. A nap suits only a wait for ranks that may be far behind."""
+        start = time.monotonic()
+        try:
+            while not request.Test():
+                waited = time.monotonic() - start
+                if may_nap and waited > _SPIN_SECONDS:
+                    time.sleep(min(waited / 50, _LONGEST_NAP_SECONDS))
+                else:
+                    os.sched_yield()  # the awaited rank may need this very core
+                if waited > _LONG_SECONDS:
+                    self._lookout.keep_waiting(is_endless=self._is_leaving)
+        except StallError as fault:
+            self._fault = fault
+            raise
+        finally:
+            self._lookout.stop_waiting()
+
+    def _finalize(self) -> None:
+        self._lookout.close()
+        self._mpi.Finalize()
 
     def _fail(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
@@ -138,13 +198,20 @@ class MpiCommunicator(Communicator):
         self._report_exception(kind, error, trace)
 
     def _leave(self) -> None:
-        if _is_failing or os.getpid() != self._pid or self._mpi.Is_finalized():
+        if os.getpid() != self._pid or self._mpi.Is_finalized():
             return
+        # A rank that obeys a scheduler's SIGTERM lets its peers finish saving.
+        if exits.status() not in (0, exits.AFTER_SIGTERM) or self._fault:
+            abort_at_exit(exits.status() or 1)
+        if _is_failing:
+            self._lookout.close()
+            return
+        self._is_leaving = True
         try:
             self._meet(_LEAVING)
         except CollectiveError:
             return  # the ranks that go on report it
-        self._mpi.Finalize()
+        self._finalize()
 
 
 def _combine(combine: np.ufunc, earlier: Any, later: Any, datatype: Any) -> None:
@@ -154,20 +221,3 @@ def _combine(combine: np.ufunc, earlier: Any, later: Any, datatype: Any) -> None
 
 def _pieces(flat: np.ndarray) -> list[np.ndarray]:
     return [flat[i : i + _MOST_ELEMENTS] for i in range(0, len(flat), _MOST_ELEMENTS)]
-
-
-def _await(request: Any) -> None:
-    """Wait for ranks that may be far behind. MPI's own waits would spin for all that time."""
-    start = time.monotonic()
-    while not request.Test():
-        waited = time.monotonic() - start
-        if waited < _SPIN_SECONDS:
-            os.sched_yield()
-        else:
-            time.sleep(min(waited / 50, _LONGEST_NAP_SECONDS))
-
-
-def _drive(request: Any) -> None:
-    """Move data between ranks that have all arrived, yielding to those that share this core."""
-    while not request.Test():
-        os.sched_yield()

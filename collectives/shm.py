@@ -1,6 +1,7 @@
 """Collectives between the workers of one host, through shared memory."""
 
 import atexit
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from collectives.board import STAGE_BYTES, Board, Seat, create_board
 from collectives.communicator import REDUCTIONS, Communicator, cut
 from collectives.meeting import CollectiveError
+from collectives.posts import PipePost
 from collectives.segment import Segment, map_segment
+from collectives.stalls import Lookout
 
 _ONE_PASS_BYTES = 16 * 1024
 
@@ -20,7 +23,12 @@ class ShmCommunicator(Communicator):
     def __init__(self, address: str, rank: int, size: int) -> None:
         self.rank = self.local_rank = rank
         self.size = self.local_size = size
-        self._seat = Seat(Board(address, size), rank)
+        board = Board(address, size)
+        post = PipePost(board, rank)
+        lookout = Lookout(post, rank, size)
+        post.announce(lookout.open())
+        weakref.finalize(self, lookout.dismiss).atexit = False
+        self._seat = Seat(board, rank, lookout)
         self._stages = [[np.frombuffer(x, np.uint8) for x in turn] for turn in self._seat.stages]
 
     def _swap_records(self, record: bytes) -> list[bytes]:

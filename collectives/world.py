@@ -8,7 +8,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from collectives import environment
+from collectives import environment, exits
 from collectives.meeting import CollectiveError
 
 if TYPE_CHECKING:
@@ -66,4 +66,5 @@ def _connect_to_leave(pid: int) -> None:
 
 
 if environment.is_hydra_rank():
+    exits.watch()
     atexit.register(_connect_to_leave, os.getpid())

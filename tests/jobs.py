@@ -3,7 +3,10 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).resolve().parent.parent
@@ -36,3 +39,22 @@ def run(program, workers=1, way="shm", env=None, check=True, timeout=120, **opti
     )
     assert not check or job.returncode == 0, f"status {job.returncode}\n{job.stdout}\n{job.stderr}"
     return job
+
+
+def await_status(processes, *statuses, seconds=30):
+    """Wait until each of psutil's `processes` has one of `statuses`."""
+    deadline = time.monotonic() + seconds
+    while others := [process for process in processes if _status(process) not in statuses]:
+        assert time.monotonic() < deadline, others
+        time.sleep(0.02)
+
+
+def await_end(processes, seconds=30):
+    await_status(processes, psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD, seconds=seconds)
+
+
+def _status(process):
+    try:
+        return process.status()
+    except psutil.NoSuchProcess:
+        return psutil.STATUS_DEAD

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import itertools
 import os
+import signal
 import struct
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import numpy as np
 import collectives
 from collectives import CollectiveError, Communicator, environment
 from collectives.board import Board, create_board
+from collectives.meeting import DepartureError
 from collectives.shm import ShmCommunicator
 from dpt.compiler.memory import padded_bytes
 from dpt.ir.op import DType
@@ -32,6 +34,7 @@ from dpt.tensor.storage import Storage
 from launch import cores
 
 _ORDER = struct.Struct("q?")
+_FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @dataclass
@@ -119,13 +122,19 @@ class HelpedTeam(_Member):
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "PYTHONWARNINGS": "ignore",  # the script has given any warning already
         }
-        helper = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.serve()"],
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the script
-        )
+        # A scheduler signals every process, and the script may need its helpers in order to save.
+        # They inherit this mask, and end when the script does.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_THE_SCRIPT)
+        try:
+            helper = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.serve()"],
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         Board(self._board.address, size).register(rank, helper.pid)
         return helper
 
@@ -139,7 +148,7 @@ class HelpedTeam(_Member):
                 return self._take_part(step, self._order(step), feeds)
         except DataError:
             raise  # all workers raised it at the same point, so they are still in step
-        except CollectiveError as error:
+        except DepartureError as error:
             statuses = ", ".join(str(helper.poll()) for helper in self._helpers if helper.poll())
             self.close()
             raise RuntimeError(
@@ -224,7 +233,10 @@ class _Helper(_Member):
 
 
 def serve() -> None:
-    helper = _Helper(collectives.init("shm"))
+    comm = collectives.init("shm")
+    assert isinstance(comm, ShmCommunicator)
+    comm._seat.waits_endlessly = True  # the script may do as it likes between steps
+    helper = _Helper(comm)
     with contextlib.suppress(CollectiveError):  # the script has ended
         while True:
             helper.obey()

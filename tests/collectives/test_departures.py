@@ -14,7 +14,7 @@ from tests import jobs
 SETUPS = [("shm", "shm"), ("mpi", "mpi"), ("mpiexec", "mpi"), ("mpiexec", "shm")]
 
 PROGRAM = """
-import sys, collectives
+import sys, time, collectives
 comm = collectives.init(sys.argv[1])
 comm.barrier()
 if comm.rank == 1:
@@ -44,10 +44,31 @@ def test_leaving_with_status_0_fails_the_job(way, backend, tmp_path):
 @pytest.mark.parametrize(("way", "backend"), SETUPS)
 @pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("{}['lost']", 1)])
 def test_a_failure_gives_the_job_its_status(way, backend, ending, status, tmp_path):
-    job = run(tmp_path, PROGRAM, [backend, ending], way)
+    """The peer never comes to another collective."""
+    job = run(tmp_path, PROGRAM.replace("try:", "time.sleep(600)\ntry:"), [backend, ending], way)
     assert job.returncode == status
-    assert ("KeyError: 'lost'" in job.stderr) == (status == 1)
-    assert "passed" not in job.stdout
+    launchers = ("dpt-launch: rank 1", f"Abort({status}) on node 1")
+    said = [line for line in job.stderr.splitlines() if not line.startswith(launchers)]
+    assert said[-1].endswith("KeyError: 'lost'") if status == 1 else not said, job.stderr
+
+
+def test_only_an_uncaught_exit_counts_under_bare_mpiexec(tmp_path):
+    ending = "import contextlib\nwith contextlib.suppress(SystemExit): sys.exit(7)"
+    job = run(tmp_path, PROGRAM, ["mpi", ending], "mpiexec")
+    assert (job.returncode, job.stdout.count("passed")) == (0, 2)
+
+
+@pytest.mark.parametrize(("way", "trace"), [("shm", True), ("mpi", False), ("mpiexec", True)])
+def test_running_out_of_batches_names_the_last_step(way, trace, tmp_path):
+    source = f"""
+import numpy as np, dpt
+step = dpt.data_parallel(trace={trace})(lambda x: x.sum())
+for _ in range(5 - 2 * dpt.distributed.get_rank()):
+    step(np.ones(4))
+"""
+    job = run(tmp_path, source, [], way)
+    assert job.returncode == 1
+    assert "Rank 1 left the job after step 3 " in job.stderr
 
 
 @pytest.mark.parametrize("way", jobs.LAUNCHED)

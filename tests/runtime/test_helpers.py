@@ -5,11 +5,12 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+from jupyter_client.manager import start_new_kernel
 
 import dpt
 from dpt import static
@@ -69,13 +70,11 @@ def test_a_script_runs_once_and_leaves_no_helper(is_killed, tmp_path):
         assert script.stdout.readline() == "10 0 1\n"
         helpers = script.stdout.readline().split()
         assert list(map(is_running, helpers)) == [True, True]
+        processes = [psutil.Process(int(pid)) for pid in helpers]
         if is_killed:
             script.kill()
         assert script.communicate(timeout=60) == ("", "")
-    deadline = time.monotonic() + 30
-    while any(map(is_running, helpers)):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    jobs.await_end(processes)
 
 
 @pytest.mark.parametrize("text", ["0", "abc", "-2", "1.5"])
@@ -178,3 +177,66 @@ def test_threads_may_take_steps_at_once(monkeypatch):
     for thread in threads:
         thread.join()
     assert seen == [list(range(0, -200, -4))] * 2
+
+
+def test_helpers_outlive_a_schedulers_signals(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "2")
+    step = descent()
+    step(X)
+    (helper,) = current_team()._helpers
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
+        helper.send_signal(number)
+    assert [step(X).item(), step(X).item()] == [-4, -8]
+    assert helper.poll() is None
+
+
+def test_a_stalled_helper_is_reported_and_replaced(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "2")
+    current_team().close()
+    monkeypatch.setenv("DPT_TIMEOUT", "600")
+    step = descent()
+    step(X)
+    monkeypatch.delenv("DPT_TIMEOUT")
+    lookout = current_team().comm._seat._lookout
+    assert lookout._timeout == 600
+    lookout._timeout = 0.1  # only now, since a helper may be slow to start
+    current_team()._helpers[0].send_signal(signal.SIGSTOP)
+    with pytest.raises(RuntimeError, match="rank 1 has been stopped by a signal"):
+        step(X)
+    assert step(X).item() == -4
+
+
+CELL = """
+import numpy as np, dpt
+from dpt.runtime.teams import current_team
+step = dpt.data_parallel(lambda x: x.sum())
+print(step(np.arange(5)).item(), current_team().comm.size)
+"""
+
+
+def test_a_notebook_runs_a_cell_twice_and_survives_an_interrupt(tmp_path):
+    variables = {"CPU_NUM": "2", "PYTHONPATH": str(jobs.ROOT), "IPYTHONDIR": str(tmp_path)}
+    manager, client = start_new_kernel(env=os.environ | variables, cwd=tmp_path)
+
+    def run(cell, on_output=lambda: None):
+        texts = []
+
+        def hear(message):
+            if message["msg_type"] == "stream":
+                texts.append(message["content"]["text"])
+                on_output()
+
+        reply = client.execute_interactive(cell, output_hook=hear, timeout=60, stop_on_error=False)
+        return reply["content"].get("ename") or "".join(texts)
+
+    try:
+        assert [run(CELL), run(CELL)] == ["10 2\n"] * 2
+        endless = "print(end='.', flush=True)\nwhile True: step(np.arange(5))"
+        assert run(endless, manager.interrupt_kernel) == "KeyboardInterrupt"
+        assert run(CELL) == "10 2\n"
+        helpers = psutil.Process(manager.provisioner.pid).children()
+        assert len(helpers) == 1
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel()
+    jobs.await_end(helpers)
