@@ -1,14 +1,16 @@
 """dpt-launch --check: runs a script twice, and prints the verdict that its second run leaves."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from launch.job import run_job
+from launch.plan import Plan
 
 DEFAULT_STEPS = 10
 VERDICT = "verdict.json"
@@ -17,17 +19,21 @@ _WORKER = "dpt.testing.worker"
 _LINES_SHOWN = 40
 
 
-def run_check(program: Sequence[str], workers: int, backend: str, steps: int) -> int:
+def run_check(plan: Plan, steps: int) -> int:
     runs = [
         ("eager", 1, "shm", "the eager run on one worker"),
-        ("parallel", workers, backend, f"the run with -n {workers}"),
+        ("parallel", plan.workers, plan.backend, f"the run with -n {plan.workers}"),
     ]
     with tempfile.TemporaryDirectory(prefix="dpt-check-") as folder:
         for role, size, its_backend, title in runs:
             log = Path(folder, f"{role}.log")
             with _redirected(log):
-                worker = ["-m", _WORKER, role, folder, str(steps), *program]
-                status = run_job(worker, size, its_backend)
+                worker = ["-m", _WORKER, role, folder, str(steps), *plan.program]
+                status = run_job(
+                    dataclasses.replace(
+                        plan, program=worker, workers=size, backend=its_backend, max_restarts=0
+                    )
+                )
             if status or not Path(folder, role, VERDICT).exists():
                 _show(log, title)
                 how = f"ended with status {status}" if status else "left without finishing"

@@ -1,27 +1,23 @@
-"""The processes of a job: started directly, or through mpiexec."""
+"""How the keepers of a job's workers are started: directly, or through mpiexec."""
 
 import contextlib
 import json
 import os
 import shutil
-import stat
+import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from collectives import environment
 from collectives.board import Board, create_board
-from launch import mpi_rank, mpi_worker
-from launch.relay import Relay
+from launch import keeper, mpi_worker
+from launch.switchboard import Switchboard
 
-_GRACE_SECONDS = 1.0
 _WIND_DOWN_SECONDS = 5.0
-
-Streams = Sequence[Mapping[int, Relay]]
 
 
 class LaunchError(Exception):
@@ -29,101 +25,81 @@ class LaunchError(Exception):
 
 
 class Crew(Protocol):
-    size: int
+    def check(self, calls: Switchboard) -> None:
+        """Look for ranks that have ended in a way that no keeper can report."""
 
-    def statuses(self) -> dict[int, int]:
-        """The ranks that have ended, earliest first. A negative status is a signal."""
+    def retire(self, rank: int) -> None:
+        """Let any peers that wait for `rank` know that it has gone."""
 
-    def stop(self) -> None: ...
+    def stop(self, has_succeeded: bool) -> None: ...
 
 
 class ShmCrew:
-    def __init__(self, program: Sequence[str], variables: Mapping[str, str], streams: Streams):
-        self.size = len(streams)
-        self._segment = create_board(self.size)
-        self._ended: dict[int, int] = {}
-        self._processes: list[subprocess.Popen[bytes]] = []
-        self._board = Board(self._segment.address, self.size)
-        for rank, relays in enumerate(streams):
+    def __init__(self, program: Sequence[str], variables: Mapping[str, str], size: int) -> None:
+        self._segment = create_board(size)
+        self._board = Board(self._segment.address, size)
+        self._keepers: list[subprocess.Popen[bytes]] = []
+        for rank in range(size):
             # Workers hear of a departure only from here. If they saw a failed peer end, their own
             # errors would race with its status and bury its traceback.
             self._board.register(rank, os.getpid())
-            place = environment.shm_variables(self._segment.address, rank, self.size)
-            process = subprocess.Popen(
-                [sys.executable, *program],
-                env={**variables, **place},
-                stdin=subprocess.DEVNULL if rank else None,
-                stdout=relays[1].writer if 1 in relays else None,
-                stderr=relays[2].writer if 2 in relays else None,
-                preexec_fn=mpi_rank.die_with_parent,
-            )
-            self._processes.append(process)
+            place = environment.shm_variables(self._segment.address, rank, size)
+            place |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "LOCAL_WORLD_SIZE": str(size)}
+            self._keepers.append(_start([], program, {**variables, **place}))
 
-    def statuses(self) -> dict[int, int]:
-        for rank, process in enumerate(self._processes):
-            if rank not in self._ended and process.poll() is not None:
-                self._ended[rank] = process.returncode
-                if process.returncode == 0:
-                    self._board.retire(rank)
-        return self._ended
+    def check(self, calls: Switchboard) -> None:
+        for rank, process in enumerate(self._keepers):
+            if status := process.poll():
+                calls.statuses.setdefault(rank, status)
 
-    def stop(self) -> None:
-        _stop(self._processes)
+    def retire(self, rank: int) -> None:
+        self._board.retire(rank)
+
+    def stop(self, has_succeeded: bool) -> None:
+        for process in self._keepers:
+            process.kill()
+            process.wait()
         self._segment.close()
 
 
 class MpiCrew:
-    """mpiexec connects the ranks. Their output and statuses bypass it: see `mpi_rank`."""
+    """mpiexec connects the ranks. Their output and statuses bypass it: see `keeper`."""
 
-    def __init__(self, program: Sequence[str], variables: Mapping[str, str], streams: Streams):
-        self.size = len(streams)
-        self._ended: dict[int, int] = {}
-        reader, writer = os.pipe()
-        os.set_blocking(reader, False)
-        self._reports = open(reader, "rb")  # noqa: SIM115 (closed by stop)
+    def __init__(self, program: Sequence[str], variables: Mapping[str, str], size: int) -> None:
+        self._size = size
         self._chatter = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
-        wiring = {
-            "program": ["-P", mpi_worker.__file__, *program],
-            "reports": _address(writer),
-            "streams": [
-                {n: _address(relays[n].writer if n in relays else n) for n in (1, 2)}
-                for relays in streams
-            ],
-            "input": _input(),
-        }
-        self._mpiexec = subprocess.Popen(
-            [_find_mpiexec(), "-n", str(self.size), sys.executable, "-P", mpi_rank.__file__],
-            env={**variables, mpi_rank.WIRING: json.dumps(wiring)},
-            stdin=subprocess.DEVNULL if wiring["input"] else None,
-            stdout=self._chatter,
-            stderr=self._chatter,
-            preexec_fn=mpi_rank.die_with_parent,
-        )
+        starter = [find_mpiexec(), "-n", str(size)]
+        program = ["-P", mpi_worker.__file__, *program]
+        self._mpiexec = _start(starter, program, variables, self._chatter)
 
-    def statuses(self) -> dict[int, int]:
-        mpiexec_ended = self._mpiexec.poll() is not None
-        for line in (self._reports.read() or b"").splitlines():
-            rank, status = map(int, line.split())
-            self._ended[rank] = status
-        if mpiexec_ended and len(self._ended) < self.size and not any(self._ended.values()):
+    def check(self, calls: Switchboard) -> None:
+        if self._mpiexec.poll() is None:
+            return
+        calls.attend(0)
+        ended = calls.statuses
+        if len(ended) < self._size and not any(ended.values()):
             self._chatter.seek(0)
             said = self._chatter.read().decode(errors="replace").strip()
             message = f"mpiexec ended with status {self._mpiexec.returncode}"
-            if self._ended:
-                message += f" after rank {list(self._ended)[-1]} left the job"
+            if ended:
+                message += f" after rank {list(ended)[-1]} left the job"
             raise LaunchError(f"{message}\n{said}".strip())
-        return self._ended
+        for rank in calls.lost:
+            ended.setdefault(rank, -signal.SIGKILL)
 
-    def stop(self) -> None:
-        if list(self._ended.values()) == [0] * self.size:
+    def retire(self, rank: int) -> None:
+        """An MPI rank tells its peers itself."""
+
+    def stop(self, has_succeeded: bool) -> None:
+        if has_succeeded:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._mpiexec.wait(_WIND_DOWN_SECONDS)
-        _stop([self._mpiexec])
-        self._reports.close()
+        self._mpiexec.kill()
+        self._mpiexec.wait()
         self._chatter.close()
 
 
-def _find_mpiexec() -> str:
+def find_mpiexec() -> str:
     # mpi4py prefers an MPI that is installed in this environment, so its mpiexec comes first too.
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if mpiexec is None:
@@ -131,28 +107,18 @@ def _find_mpiexec() -> str:
     return mpiexec
 
 
-def _address(descriptor: int) -> str:
-    return f"/proc/{os.getpid()}/fd/{descriptor}"
-
-
-def _input() -> tuple[str, int] | None:
-    """Where rank 0 finds the launcher's input, and the position in it.
-
-    mpiexec aborts if input comes faster than it is read, so it forwards only what cannot be opened
-    a second time, such as a socket.
-    """
-    mode = os.fstat(0).st_mode
-    if stat.S_ISSOCK(mode) or not os.access(_address(0), os.R_OK):
-        return None
-    return _address(0), os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(mode) else 0
-
-
-def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
-        process.terminate()
-    deadline = time.monotonic() + _GRACE_SECONDS
-    for process in processes:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(max(0, deadline - time.monotonic()))
-        process.kill()
-        process.wait()
+def _start(
+    starter: Sequence[str],
+    program: Sequence[str],
+    variables: Mapping[str, str],
+    output: IO[bytes] | None = None,
+) -> subprocess.Popen[bytes]:
+    """Deaf to the signals that a scheduler sends to every process: only workers may act on them."""
+    return subprocess.Popen(
+        [*starter, sys.executable, "-P", keeper.__file__],
+        env={**variables, keeper.PROGRAM: json.dumps(program)},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, keeper.PASSED_ON),
+    )

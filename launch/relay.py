@@ -4,6 +4,8 @@ import contextlib
 import os
 import select
 import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 _LONGEST_LINE = 16 * 2**20
 _TRACEBACK = b"Traceback (most recent call last):\n"
@@ -16,11 +18,12 @@ class Relay:
     A traceback is held back briefly: if the worker is failing, it belongs after all other output.
     """
 
-    def __init__(self, stream: int, tag: str) -> None:
+    def __init__(self, stream: int, tag: str, log: Path | None = None) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self._stream = stream
         self._tag = tag.encode()
+        self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666) if log else None
         self._pending = bytearray()
         self._held_since: float | None = None
 
@@ -30,6 +33,7 @@ class Relay:
             data = os.read(self.reader, 2**16)
         except BlockingIOError:
             return False
+        self._record(data)
         self._pending += data
         if self._held_since is None and b"\n" in data:
             start = self._pending.find(_TRACEBACK) if self._stream == 2 else -1
@@ -48,10 +52,28 @@ class Relay:
             self._held_since = None
             self._pass_lines()
 
-    def drain(self) -> None:
+    def collect(self) -> bytes:
+        """Read all that a worker has left, and return the traceback that is held back, if any."""
         while self.pump():
             pass
-        self._pass_everything()
+        return b"" if self._held_since is None else bytes(self._pending)
+
+    def close(self, is_wanted: bool) -> None:
+        if is_wanted:
+            self._pass_everything()
+        for descriptor in (self.reader, self.writer, self._log):
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def _record(self, data: bytes) -> None:
+        if self._log is None:
+            return
+        try:
+            _write(self._log, data)
+        except OSError as error:  # a full disk should cost the log, not the training
+            os.close(self._log)
+            self._log = None
+            _write(2, f"dpt-launch: a file in --log-dir ends here: {error.strerror}\n".encode())
 
     def _pass_everything(self) -> None:
         if self._pending and not self._pending.endswith(b"\n"):
@@ -78,7 +100,17 @@ def _write(stream: int, data: bytes) -> None:
                 select.select([], [stream], [])
 
 
-def relays_for(rank: int) -> dict[int, Relay]:
+def relays_for(rank: int, log_folder: Path | None) -> dict[int, Relay]:
     """By stream number. Rank 0 writes to a terminal itself, so that bars and prompts work."""
     tag = f"[rank {rank}] " if rank else ""
-    return {stream: Relay(stream, tag) for stream in (1, 2) if rank or not os.isatty(stream)}
+    log = log_folder / f"rank-{rank}.log" if log_folder else None
+    return {n: Relay(n, tag, log) for n in (1, 2) if rank or log or not os.isatty(n)}
+
+
+def drain_all(streams: Sequence[Mapping[int, Relay]], failed: int | None) -> None:
+    """The failed rank goes last, so that its traceback does. One that many share is shown once."""
+    ranks = sorted(range(len(streams)), key=lambda rank: rank == failed)
+    held = {relay: relay.collect() for rank in ranks for relay in streams[rank].values()}
+    last_with = {traceback: relay for relay, traceback in held.items()}
+    for relay, traceback in held.items():
+        relay.close(is_wanted=not traceback or last_with[traceback] is relay)

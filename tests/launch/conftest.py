@@ -18,7 +18,7 @@ def script(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     preamble = """
 import os, signal, sys, time
-rank = int(os.environ.get("DPT_RANK") or os.environ["PMI_RANK"])
+rank = int(os.environ.get("RANK") or os.environ.get("PMI_RANK", 0))
 """
 
     def write(source):
@@ -33,9 +33,9 @@ def start():
     """Starts a launcher without waiting for it, and kills it if the test leaves it running."""
     with contextlib.ExitStack() as stack:
 
-        def start(program, workers, backend, **options):
-            arguments, _ = jobs.command(program, workers, backend)
-            variables = {**os.environ, "PYTHONPATH": str(jobs.ROOT)}
+        def start(program, workers, backend, env=(), **options):
+            arguments, extra = jobs.command(program, workers, backend)
+            variables = {**os.environ, "PYTHONPATH": str(jobs.ROOT), **extra, **dict(env)}
             launcher = stack.enter_context(subprocess.Popen(arguments, env=variables, **options))
             stack.callback(launcher.kill)
             return launcher

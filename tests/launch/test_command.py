@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -20,7 +21,9 @@ def parse(script, monkeypatch):
 
     def parse(*arguments):
         asked = []
-        monkeypatch.setattr(command, "run_job", lambda *job: asked.extend(job))
+        monkeypatch.setattr(
+            command, "run_job", lambda p: asked.extend([p.program, p.workers, p.backend])
+        )
         with pytest.raises(SystemExit) as ending:
             command.main(arguments)
         assert ending.value.code == (None if asked else 2)
@@ -75,6 +78,9 @@ def test_bad_counts(count, parse, monkeypatch, capsys):
         (["-m"], "name a script"),
         (["missing.py"], "no script 'missing.py'"),
         (["--backend", "pigeon", "program.py"], "'pigeon'"),
+        (["--timeout", "soon", "program.py"], "--timeout must be a positive number of seconds"),
+        (["--grace-period", "nan", "program.py"], "--grace-period must be a positive number"),
+        (["--max-restarts", "-1", "program.py"], "--max-restarts must be at least 0"),
     ],
 )
 def test_bad_command_lines(arguments, message, parse, capsys):
@@ -95,7 +101,7 @@ def test_a_missing_mpiexec_names_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sys, "executable", str(Path(tmp_path, "python")))
     with pytest.raises(crews.LaunchError, match="pip install mpich"):
-        crews._find_mpiexec()
+        crews.find_mpiexec()
 
 
 def test_a_job_inside_a_job_is_its_own(script):
@@ -103,3 +109,27 @@ def test_a_job_inside_a_job_is_its_own(script):
     outer = {"DPT_SHM_ADDRESS": os.devnull, "DPT_RANK": "0", "DPT_WORLD_SIZE": "5"}
     job = jobs.run([program], 2, "mpi", env=outer)
     assert "[rank 1] Communicator(backend='mpi', rank=1, size=2)" in job.stdout
+
+
+def test_workers_get_torchruns_variables(script, backend):
+    names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "DPT_DEVICE", "DPT_TIMEOUT"]
+    program = script(f"print(*map(os.environ.get, {names}))")
+    job = jobs.run(["--timeout", 90, program], 2, backend, env=dict.fromkeys(names[:4], "9"))
+    assert sorted(job.stdout.splitlines()) == ["0 0 2 2 cpu 90.0", "[rank 1] 1 1 2 2 cpu 90.0"]
+
+
+@pytest.mark.parametrize("flag", ["--nproc-per-node", "--nproc_per_node"])
+def test_torchruns_spelling_of_the_count(flag, parse):
+    assert parse(f"{flag}=3", "program.py")[1] == 3
+
+
+def test_a_dry_run_prints_the_plan_and_starts_nothing(script):
+    program = script("open('ran', 'w')")
+    options = ["--dry-run", "--log-dir", "logs", "--timeout", 600, program, "two words"]
+    lines = jobs.run(options, 2, env={"OMP_NUM_THREADS": "3"}).stdout.splitlines()
+    host = socket.gethostname()
+    assert lines[0] == "program   python program.py 'two words'"
+    assert f"host      {host}, usable cores: {cores.usable_cores()}" in lines
+    assert "timeout   600 s" in lines
+    assert lines[-2:] == [f"rank {rank}    {host}, cpu, threads: 3" for rank in range(2)]
+    assert os.listdir() == ["program.py"]

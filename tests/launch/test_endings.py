@@ -1,10 +1,10 @@
 """Peers here never finish, so a job that ends at all was ended by the launcher."""
 
 import os
-import select
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from tests import jobs
@@ -47,50 +47,112 @@ collectives.init().barrier()
     assert jobs.run([program], 2, backend, check=False, timeout=30).returncode == 7
 
 
-@pytest.mark.parametrize(
-    ("send", "number", "status"),
-    [
-        (os.killpg, signal.SIGINT, 130),  # as Ctrl-C does
-        (os.kill, signal.SIGTERM, 143),
-        (os.kill, signal.SIGKILL, -9),
-    ],
-)
-def test_no_worker_outlives_the_launcher(send, number, status, script, start, backend):
-    program = script("""
+FAMILY = """
+import subprocess
+from multiprocessing import shared_memory
 import collectives
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-collectives.init().barrier()
-print(os.getpid())
-time.sleep(60)
-""")
+comm = collectives.init()
+memory = shared_memory.SharedMemory(create=True, size=1)
+subprocess.Popen(["sh", "-c", "sleep 600; true"])
+subprocess.run(["sh", "-c", "sleep 600 &"], start_new_session=True)  # a daemon
+comm.barrier()
+print(memory.name)
+if rank == 0:
+    exec(input())
+time.sleep(600)
+"""
+
+
+def interrupt(times):
+    return lambda job: [os.killpg(job.pid, signal.SIGINT) for _ in range(times)]
+
+
+def crash(job):
+    job.stdin.write(b"os._exit(3)\n")
+    job.stdin.flush()
+
+
+@pytest.mark.parametrize(
+    ("end", "status"),
+    [(interrupt(3), 130), (subprocess.Popen.kill, -9), (crash, 3)],
+    ids=["ctrl-c", "sigkill", "crash"],
+)
+def test_nothing_outlives_the_job(end, status, script, start, backend):
     launcher = start(
-        [program],
+        [script(FAMILY)],
         2,
         backend,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    workers = [os.pidfd_open(int(launcher.stdout.readline().split()[-1])) for _ in range(2)]
-    send(launcher.pid, number)
+    memories = [launcher.stdout.readline().split()[-1].decode() for _ in range(2)]
+    family = psutil.Process(launcher.pid).children(recursive=True)
+    assert len(family) >= 2 * 5
+    end(launcher)
     assert launcher.wait(20) == status
-    for worker in workers:
-        assert select.select([worker], [], [], 10)[0], "a worker is still running"
-        os.close(worker)
+    jobs.await_end(family, seconds=20 if status < 0 else 0)
+    assert not set(memories) & set(os.listdir("/dev/shm"))
 
 
-def test_a_hangup_under_nohup_changes_nothing(script, start):
-    program = script("print('ready'); sys.stdin.read(); time.sleep(0.2); print('done')")
+def test_ctrl_c_interrupts_each_worker_once_and_shows_one_traceback(script, start, backend):
+    program = script("""
+try:
+    print("ready"); time.sleep(600)
+finally:
+    time.sleep(0.2)
+    print("tidied")
+""")
     launcher = start(
-        [program],
-        1,
-        "shm",
-        stdin=subprocess.PIPE,
+        ["--max-restarts", 1, program],
+        2,
+        backend,
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    assert launcher.stdout.readline() == b"ready\n"
-    launcher.send_signal(signal.SIGHUP)
-    assert launcher.communicate(timeout=30)[0] == b"done\n"
-    assert launcher.returncode == 0
+    for _ in range(2):
+        launcher.stdout.readline()
+    for worker in psutil.Process(launcher.pid).children(recursive=True):
+        jobs.await_status([worker], psutil.STATUS_SLEEPING)
+    interrupt(1)(launcher)
+    output, errors = launcher.communicate(timeout=30)
+    assert launcher.returncode == 130
+    assert sorted(output.splitlines()) == [b"[rank 1] tidied", b"tidied"]
+    assert errors.count(b"KeyboardInterrupt") == 1
+
+
+def test_restarts(script, backend):
+    program = script("""
+count = int(os.environ["DPT_RESTART_COUNT"])
+if rank == 1 and count < 2:
+    sys.exit(5 + count)
+import collectives
+print(collectives.init().all_gather_object(count))
+""")
+    job = jobs.run(["--max-restarts", 3, program], 2, backend)
+    assert sorted(job.stdout.splitlines()) == ["[2, 2]", "[rank 1] [2, 2]"]
+    assert job.stderr.splitlines() == [
+        "dpt-launch: rank 1 exited with status 5",
+        "dpt-launch: restart 1 of 3",
+        "dpt-launch: rank 1 exited with status 6",
+        "dpt-launch: restart 2 of 3",
+    ]
+
+
+def test_restarts_run_out(script):
+    program = script("sys.exit(5 + int(os.environ['DPT_RESTART_COUNT']))")
+    assert jobs.run(["--max-restarts", 1, program], check=False).returncode == 6
+
+
+def test_a_process_that_the_launcher_inherited_is_spared(script):
+    arguments, _ = jobs.command([script("")], 1, "shm")
+    shell = ["sh", "-c", 'exec 3<&0; cat <&3 & exec "$@"', "sh", *arguments]
+    with subprocess.Popen(shell, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as launcher:
+        assert launcher.wait(30) == 0
+        assert launcher.communicate(b"still here")[0] == b"still here"

@@ -2,6 +2,7 @@ import os
 import pty
 import select
 import subprocess
+from pathlib import Path
 
 from tests import jobs
 
@@ -121,3 +122,66 @@ def test_the_job_outlives_its_reader(script, start):
     launcher.stdout.readline()
     launcher.stdout.close()
     assert (launcher.wait(30), launcher.stderr.read()) == (0, b"")
+
+
+def test_a_traceback_that_all_ranks_share_is_shown_once(script):
+    program = script("""
+import atexit, collectives, numpy
+comm = collectives.init()
+atexit.register(comm.barrier)
+comm.all_reduce(numpy.zeros(4 + rank, "float32"))
+""")
+    job = jobs.run([program], 2, check=False)
+    assert job.returncode == 1
+    assert job.stderr.count("Traceback") == 1
+    assert "rank 0: all_reduce(float32[4], sum)" in job.stderr
+    assert "rank 1: all_reduce(float32[5], sum)" in job.stderr
+
+
+def test_each_rank_has_a_log_that_grows_with_each_run(script):
+    program = script("print('out', rank); time.sleep(0.05); print('error', file=sys.stderr)")
+    for backend in jobs.LAUNCHED:
+        job = jobs.run(["--log-dir", "my logs/new", program], 2, backend)
+        assert sorted(job.stdout.splitlines()) == ["[rank 1] out 1", "out 0"]
+    for rank in range(2):
+        lines = Path(f"my logs/new/rank-{rank}.log").read_text().splitlines()
+        assert sorted(lines) == ["error"] * 2 + [f"out {rank}"] * 2
+
+
+def test_a_log_that_cannot_be_written(script):
+    program = script("print('trained')")
+    job = jobs.run(["--log-dir", "program.py/logs", program], check=False)
+    assert (job.returncode, job.stdout) == (1, "")
+    assert job.stderr == "dpt-launch: [Errno 20] Not a directory: 'program.py/logs'\n"
+    Path("rank-0.log").symlink_to("/dev/full")
+    job = jobs.run(["--log-dir", ".", program])
+    assert job.stdout == "trained\n"
+    assert "No space left" in job.stderr
+
+
+def test_a_breakpoint_on_any_rank_has_the_terminal(script, start, backend):
+    program = script("""
+import collectives
+answer = 40 + rank
+breakpoint()
+collectives.init().barrier()
+if rank == 1:
+    breakpoint()
+time.sleep(600)
+""")
+    keyboard, terminal = pty.openpty()
+    launcher = start(
+        [program], 2, backend, **dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
+    )
+    asked = []
+    for _ in range(2):
+        asked.append(rank := int(read_until(keyboard, b"(Pdb) [rank ", b"] ").split()[-1][:1]))
+        os.write(keyboard, b"answer * 1000\n")
+        assert f"\n{40 + rank}000".encode() in read_until(keyboard, b"(Pdb) [rank %d] " % rank)
+        os.write(keyboard, b"continue\n")
+    assert sorted(asked) == [0, 1]
+    read_until(keyboard, b"(Pdb) [rank 1] ")
+    os.write(keyboard, b"quit\n")
+    assert launcher.wait(30) == 1
+    os.close(keyboard)
+    os.close(terminal)

@@ -1,0 +1,178 @@
+"""Stands beside one worker: starts it, passes it signals, reports its end, and clears up after it.
+
+A keeper calls the launcher and takes orders over that line. When the line drops, for whatever
+reason, it ends the worker and all that the worker started. Under mpiexec the line also spares the
+job mpiexec's own ways: it would mix the ranks' output, give none of them the terminal, and blur
+which rank failed and how. This file runs as a script, and imports nothing of the project.
+"""
+
+import contextlib
+import ctypes
+import json
+import math
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Collection, Sequence
+from typing import Any
+
+LAUNCHER = "DPT_LAUNCHER"
+"""The variable that holds the launcher's address."""
+PROGRAM = "DPT_PROGRAM"
+"""The variable that holds the interpreter's arguments, as JSON, which mpiexec cannot misread."""
+PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+STOP_SECONDS = 0.8
+
+_ORPHAN_SECONDS = 0.3
+_ECHO_SECONDS = 0.1
+_LINGER_SECONDS = 2.0
+_POLL_SECONDS = 0.01
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def call_launcher(request: dict[str, Any]) -> tuple[socket.socket, list[int]]:
+    """A line to the launcher, and the input, output and error streams that it grants."""
+    line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    line.connect("\0" + os.environ[LAUNCHER])
+    line.send(json.dumps(request).encode())
+    return line, socket.recv_fds(line, 1, 3)[1]
+
+
+def adopt_orphans() -> None:
+    """Descendants whose parents end become children of this process, so that none gets away."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def children() -> list[Any]:
+    """As psutil's processes."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    import psutil  # slow to load, and seldom needed
+
+    return psutil.Process().children()
+
+
+def end_descendants(spared: Collection[Any] = ()) -> None:
+    """Ask first: a process such as multiprocessing's resource tracker has memory to give back."""
+    deadline, asked = time.monotonic() + _ORPHAN_SECONDS, set()
+    while remaining := [child.pid for child in children() if child not in spared]:
+        for pid in remaining:
+            with contextlib.suppress(PermissionError):  # as under sudo
+                if time.monotonic() > deadline:
+                    os.kill(pid, signal.SIGKILL)
+                elif pid not in asked:
+                    os.kill(pid, signal.SIGTERM)
+                    asked.add(pid)
+        time.sleep(_POLL_SECONDS)
+        ended = [pid for pid in remaining if os.waitpid(pid, os.WNOHANG)[0]]
+        if not ended and time.monotonic() > deadline + _LINGER_SECONDS:
+            return
+
+
+class _Worker:
+    def __init__(self, program: Sequence[str], streams: list[int]) -> None:
+        self.status: int | None = None
+        self._heard: dict[int, float] = {}
+        self._pid = os.fork()
+        if self._pid == 0:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            for stream, descriptor in enumerate(streams):
+                os.dup2(descriptor, stream)
+                os.close(descriptor)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)
+            os.execv(sys.executable, [sys.executable, *program])
+        for descriptor in streams:
+            os.close(descriptor)
+
+    def poll(self) -> None:
+        while heard := signal.sigtimedwait(PASSED_ON, 0):
+            self._heard[heard.si_signo] = time.monotonic()
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._pid:
+                    self.status = os.waitstatus_to_exitcode(ended[1])
+
+    def pass_on(self, number: int) -> None:
+        """Unless it came here too, as one sent to a whole group does: then the worker has it."""
+        time.sleep(_ECHO_SECONDS)
+        self.poll()
+        if self._heard.pop(number, -math.inf) < time.monotonic() - 1:
+            self._send(number)
+
+    def stop(self) -> None:
+        self._send(signal.SIGTERM)
+        deadline = time.monotonic() + STOP_SECONDS
+        while self.status is None:
+            time.sleep(_POLL_SECONDS)
+            if time.monotonic() > deadline:
+                self._send(signal.SIGKILL)
+            self.poll()
+
+    def _send(self, number: int) -> None:
+        if self.status is None:
+            os.kill(self._pid, number)
+
+
+def _take_place() -> int:
+    """Returns the rank, and sets the variables in which programs written for torchrun seek it."""
+    variables = os.environ
+    for rank, local_rank, local_size in (
+        ("PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ):
+        if "RANK" not in variables and rank in variables:
+            variables["RANK"] = variables[rank]
+            variables["LOCAL_RANK"] = variables.get(local_rank, variables[rank])
+            variables["LOCAL_WORLD_SIZE"] = variables.get(local_size, variables["WORLD_SIZE"])
+    return int(variables["RANK"])
+
+
+def _serve(line: socket.socket, worker: _Worker) -> None:
+    """Until the worker succeeds or the line drops. An order is a signal's number."""
+    ended, alarm = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    is_reported = False
+    while True:
+        worker.poll()
+        if worker.status is not None and not is_reported:
+            is_reported = True
+            line.send(b"%d" % worker.status)
+            if worker.status == 0:
+                return  # after a failure it stays, or mpiexec would kill the other ranks at once
+        ready = select.select([line.fileno(), ended], [], [], 0.5)[0]
+        if ended in ready:
+            os.read(ended, 4096)
+        if line.fileno() in ready:
+            if not (order := line.recv(16)):
+                return
+            worker.pass_on(int(order))
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
+    adopt_orphans()
+    program, launcher = json.loads(os.environ.pop(PROGRAM)), None
+    with contextlib.suppress(ConnectionError):  # the job is over already
+        launcher, streams = call_launcher({"rank": _take_place()})
+    if launcher is None or not streams:
+        return
+    worker = _Worker(program, streams)
+    with contextlib.suppress(ConnectionError):
+        _serve(launcher, worker)
+    has_succeeded = worker.status == 0
+    worker.stop()
+    end_descendants()
+    launcher.close()
+    if not has_succeeded and "DPT_SHM_ADDRESS" not in os.environ:
+        time.sleep(_LINGER_SECONDS)  # once one keeper goes, mpiexec kills those still clearing up
+
+
+if __name__ == "__main__":
+    main()
