@@ -7,11 +7,13 @@ import itertools
 import operator
 import pickle
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from collectives import arrays
+from collectives.arrays import Array, bytes_of, in_place, is_on_gpu
 from collectives.meeting import CALL_BYTES, NOTE_BYTES, CollectiveError
 
 T = TypeVar("T")
@@ -29,7 +31,7 @@ _COUNT = struct.Struct("q")
 class Communicator(abc.ABC):
     """A group of workers. All of them must make the same calls in the same order.
 
-    Every rank receives the same bits from a reduction.
+    Arrays are NumPy's or CuPy's. Every rank receives the same bits from a reduction.
     """
 
     backend: str
@@ -41,42 +43,52 @@ class Communicator(abc.ABC):
     def barrier(self) -> None:
         self._meet("barrier()")
 
-    def all_reduce(self, array: np.ndarray, op: str = "sum") -> None:
-        """Combine the ranks' arrays in place. `op` is "sum", "prod", "max" or "min"."""
-        call = _reduction_call("all_reduce", array, op)
-        _in_place(array, lambda flat: self._all_reduce(call, flat, op))
+    def all_reduce(self, array: Array | list[Array], op: str = "sum") -> None:
+        """Combine the ranks' arrays in place. `op` is "sum", "prod", "max" or "min".
 
-    def reduce(self, array: np.ndarray, op: str = "sum", root: int = 0) -> None:
+        A list of arrays takes one exchange for each dtype in it.
+        """
+        listed = array if isinstance(array, list | tuple) else [array]
+        call = _reduction_call("all_reduce", listed, op)
+        in_place(listed, lambda flat: self._combine(call, flat, op))
+        if not listed:
+            self._meet(call)
+
+    def reduce(self, array: Array, op: str = "sum", root: int = 0) -> None:
         """As `all_reduce`, but only the array of `root` changes."""
-        call = _reduction_call(f"reduce[root={self._checked(root)}]", array, op)
+        call = _reduction_call(f"reduce[root={self._checked(root)}]", [array], op)
         target = array if self.rank == root else array.copy()
-        _in_place(target, lambda flat: self._all_reduce(call, flat, op))
+        in_place([target], lambda flat: self._combine(call, flat, op))
 
-    def reduce_scatter(self, array: np.ndarray, op: str = "sum") -> np.ndarray:
+    def reduce_scatter(self, array: Array, op: str = "sum") -> Array:
         """This rank's rows of the combined array; the first ranks get any extra rows."""
-        call = _reduction_call("reduce_scatter", array, op)
-        combined = np.array(array, order="C", ndmin=1)
-        self._all_reduce(call, combined.reshape(-1), op)
-        return np.array_split(combined, self.size)[self.rank].copy()
+        call = _reduction_call("reduce_scatter", [array], op)
+        combined = arrays.module_of(array).array(array, order="C", ndmin=1)
+        self._combine(call, arrays.flattened(combined), op)
+        share, extra = divmod(len(combined), self.size)
+        start = self.rank * share + min(self.rank, extra)
+        return combined[start : start + share + (self.rank < extra)].copy()
 
-    def broadcast(self, array: np.ndarray, root: int = 0) -> None:
+    def broadcast(self, array: Array, root: int = 0) -> None:
         """Overwrite `array` with that of `root`."""
-        _require_array("broadcast", array)
-        call = f"broadcast[root={self._checked(root)}]({_describe(array.dtype, array.shape)})"
+        arrays.require("broadcast", array)
+        call = f"broadcast[root={self._checked(root)}]({_describe(array, array.shape)})"
+        send = self._broadcast_on_gpu if is_on_gpu(array) else self._broadcast
         if self.rank == root:
-            self._broadcast(call, _bytes_of(array), root)
+            send(call, bytes_of(array), root)
         else:
-            _in_place(array, lambda flat: self._broadcast(call, flat.view(np.uint8), root))
+            in_place([array], lambda flat: send(call, bytes_of(flat), root))
 
-    def all_gather(self, array: np.ndarray) -> np.ndarray:
+    def all_gather(self, array: Array) -> Array:
         """All ranks' rows, joined in rank order. Their row counts may differ."""
-        _require_array("all_gather", array)
-        array = np.atleast_1d(array)
-        call = f"all_gather({_describe(array.dtype, ('*', *array.shape[1:]))})"
-        counts = self._counts(call, len(array))
-        joined = np.empty((sum(counts), *array.shape[1:]), array.dtype)
-        row_bytes = joined[:1].nbytes
-        self._all_gather(call, _bytes_of(array), _bytes_of(joined), [n * row_bytes for n in counts])
+        arrays.require("all_gather", array)
+        row = array.shape[1:]
+        call = f"all_gather({_describe(array, ('*', *row))})"
+        counts = self._counts(call, len(array) if array.ndim else 1)
+        joined = arrays.module_of(array).empty((sum(counts), *row), array.dtype)
+        lengths = [count * joined[:1].nbytes for count in counts]
+        gather = self._all_gather_on_gpu if is_on_gpu(array) else self._all_gather
+        gather(call, bytes_of(array), bytes_of(joined), lengths)
         return joined
 
     def broadcast_object(self, value: T, root: int = 0) -> T:
@@ -131,6 +143,37 @@ class Communicator(abc.ABC):
         self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
     ) -> None: ...
 
+    # The same for arrays on a GPU. Unless a backend can do better, they pass through the host.
+
+    def _all_reduce_on_gpu(self, call: str, flat: Array, op: str) -> None:
+        staged = flat.get()
+        self._combine(call, staged, op)
+        flat.set(staged)
+
+    def _broadcast_on_gpu(self, call: str, data: Array, root: int) -> None:
+        staged = data.get() if self.rank == root else np.empty(len(data), np.uint8)
+        self._broadcast(call, staged, root)
+        if self.rank != root:
+            data.set(staged)
+
+    def _all_gather_on_gpu(
+        self, call: str, mine: Array, joined: Array, lengths: Sequence[int]
+    ) -> None:
+        staged = np.empty(len(joined), np.uint8)
+        self._all_gather(call, mine.get(), staged, lengths)
+        joined.set(staged)
+
+    def _combine(self, call: str, flat: Array, op: str) -> None:
+        if is_on_gpu(flat):
+            self._all_reduce_on_gpu(call, flat, op)
+        elif arrays.is_bfloat16(flat.dtype):  # too few bits to round after every addition
+            wide = flat.astype(np.float32)
+            self._all_reduce(call, wide, op)
+            with np.errstate(all="ignore"):
+                flat[:] = wide
+        else:
+            self._all_reduce(call, flat, op)
+
     def _mismatch(self, calls: list[str]) -> CollectiveError:
         lines = "".join(f"\n  rank {rank}: {call}" for rank, call in enumerate(calls))
         return CollectiveError(f"All workers must make the same call, but they made:{lines}")
@@ -171,6 +214,10 @@ class LoneCommunicator(Communicator):
     ) -> None:
         joined[:] = mine
 
+    _all_reduce_on_gpu = _all_reduce
+    _broadcast_on_gpu = _broadcast
+    _all_gather_on_gpu = _all_gather
+
 
 def cut(flat: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
     """Views of consecutive pieces of `flat`."""
@@ -186,42 +233,24 @@ def _header(call: str) -> bytes:
     return text.ljust(CALL_BYTES)
 
 
+def _describe(array: Array, shape: tuple[int | str, ...]) -> str:
+    return _describe_type(array.dtype, shape) + " on a GPU" * is_on_gpu(array)
+
+
 @functools.lru_cache(maxsize=1024)
-def _describe(dtype: np.dtype[Any], shape: tuple[int | str, ...]) -> str:
+def _describe_type(dtype: np.dtype[Any], shape: tuple[int | str, ...]) -> str:
     return f"{dtype}[{', '.join(map(str, shape))}]"
 
 
-def _require_array(name: str, array: object) -> None:
-    if not isinstance(array, np.ndarray):
-        raise TypeError(
-            f"{name} takes a NumPy array, not {type(array).__name__}. "
-            "Wrap a number in np.array(...), or use all_gather_object or broadcast_object."
-        )
-    if array.dtype.hasobject:
-        raise TypeError(f"{name} cannot send Python objects; use the *_object collectives.")
-
-
-def _reduction_call(name: str, array: np.ndarray, op: str) -> str:
-    _require_array(name, array)
+def _reduction_call(name: str, listed: Sequence[Array], op: str) -> str:
     if op not in REDUCTIONS:
         raise ValueError(f"Unknown reduction {op!r}; choose from {tuple(REDUCTIONS)}.")
-    if array.dtype.kind not in "biuf" or not array.dtype.isnative:
-        raise TypeError(f"{name} takes real numbers in native byte order, not {array.dtype}.")
-    return f"{name}({_describe(array.dtype, array.shape)}, {op})"
-
-
-def _in_place(array: np.ndarray, change: Callable[[np.ndarray], None]) -> None:
-    """Apply `change` to the elements in C order, so that ranks with other layouts still agree."""
-    if not array.flags.writeable:
-        raise ValueError("This collective works in place, but the array is read-only; copy it.")
-    dense = np.asarray(array, order="C")
-    change(dense.reshape(-1))
-    if dense is not array:
-        array[...] = dense
-
-
-def _bytes_of(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    for array in listed:
+        arrays.require(name, array)
+        dtype = array.dtype
+        if not (dtype.kind in "biuf" or arrays.is_bfloat16(dtype)) or not dtype.isnative:
+            raise TypeError(f"{name} takes real numbers in native byte order, not {dtype}.")
+    return f"{name}({', '.join([*(_describe(array, array.shape) for array in listed), op])})"
 
 
 def _pickled(value: object) -> np.ndarray:

@@ -23,6 +23,8 @@ _AS_SEPARATE_HOSTS = {
     "NCCL_NVLS_ENABLE": "0",
 }
 
+_selected: int | None = None
+
 
 class GpuError(RuntimeError):
     """A GPU was asked for, but cannot be used."""
@@ -38,8 +40,13 @@ def count() -> int:
 
 
 def select(index: int | None = None) -> int:
-    """Make card `index`, or else this worker's own, current in this thread. Returns its number."""
+    """Make this worker's card current in this thread, and return its number.
+
+    `index` chooses the card, for later calls too. By default it follows from the local rank.
+    """
+    global _selected
     cards = count()
+    index = _selected if index is None else index
     if os.environ.get(SHARE, "").strip() == "1":
         index = index or 0
         os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{os.getpid()}"
@@ -50,6 +57,7 @@ def select(index: int | None = None) -> int:
     if not 0 <= index < cards:
         raise GpuError(f"There is no GPU {index}: this process sees {cards}, numbered from 0.")
     _cupy().cuda.Device(index).use()
+    _selected = index
     return index
 
 

@@ -14,13 +14,14 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 import collectives
 from collectives import CollectiveError, mpi
 from collectives.board import STAGE_BYTES
 
 OPS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-NUMBERS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
+NUMBERS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", bfloat16]
 OTHERS = ["c8", "U3", "M8[s]", ">i4", [("a", "i1"), ("b", "f8")]]
 STAGE = STAGE_BYTES // 4
 SHAPES = [(), (0,), (0, 3), (3, 0), (1,), (7, 3), (5001,), (STAGE,), (STAGE + 1,), (STAGE + 5, 3)]
@@ -44,6 +45,10 @@ def combined(arrays, op="sum"):
 
 
 def same(found, expected):
+    found = found if isinstance(found, np.ndarray) else found.get()
+    assert found.dtype == expected.dtype
+    if found.dtype == bfloat16:  # whose NaN NumPy's comparison does not know
+        found, expected = found.astype("f4"), expected.astype("f4")
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
@@ -66,7 +71,9 @@ def check_reductions(comm, arrays, op, copy=np.copy):
     same(array, expected if comm.rank == root else mine)
     array = copy(mine)
     rows = np.array_split(np.atleast_1d(expected), comm.size)[comm.rank]
-    same(comm.reduce_scatter(array, op), rows)
+    result = comm.reduce_scatter(array, op)
+    assert type(result) is type(array)
+    same(result, rows)
     same(array, mine)
 
 
@@ -76,7 +83,20 @@ def check_moves(comm, arrays, copy=np.copy):
         comm.broadcast(array, root)
         same(array, arrays[root])
     joined = np.concatenate([np.atleast_1d(array) for array in arrays], dtype=arrays[0].dtype)
-    same(comm.all_gather(copy(arrays[comm.rank])), joined)
+    result = comm.all_gather(copy(arrays[comm.rank]))
+    assert type(result) is type(array)
+    same(result, joined)
+
+
+def check_list(comm, copies):
+    """Array n of the list is made by `copies[n]`, going round."""
+    kinds = [((7, 3), "f4"), ((), "i8"), ((0, 2), "f4"), ((2, 5), bfloat16), ((4, 2), "f4")] * 8
+    everyones = [inputs(comm, *kind) for kind in kinds]
+    pairs = zip(everyones, itertools.cycle(copies))
+    listed = [copy(arrays[comm.rank]).T for arrays, copy in pairs]
+    comm.all_reduce([*listed, listed[0]])
+    for array, arrays in zip(listed, everyones, strict=True):
+        same(array.T, combined(arrays))
 
 
 @case
@@ -110,6 +130,23 @@ def layouts_that_differ_between_ranks(comm):
 
 
 @case
+def a_list_of_arrays(comm):
+    check_list(comm, [np.copy])
+    comm.all_reduce([])
+    array = np.ones(3)
+    raises(ValueError, lambda: comm.all_reduce([array, np.broadcast_to(1, 3)]), "read-only")
+    same(array, np.ones(3))
+
+
+@case
+def bfloat16_is_rounded_once(comm):
+    """256 + 1 rounds back to 256, so adding in bfloat16 would lose every 1."""
+    array = np.array([256 if comm.rank == 0 else 1], bfloat16)
+    comm.all_reduce(array)
+    same(array, np.array([255.0 + comm.size]).astype(bfloat16))
+
+
+@case
 def a_view_leaves_its_neighbours_alone(comm):
     arrays = inputs(comm)
     expected = arrays[comm.rank].copy()
@@ -120,7 +157,7 @@ def a_view_leaves_its_neighbours_alone(comm):
 
 @case
 def nan_wins_from_any_rank(comm):
-    for dtype, op in itertools.product(["f2", "f4", "f8"], OPS):
+    for dtype, op in itertools.product(["f2", "f4", "f8", bfloat16], OPS):
         arrays = inputs(comm, (9,), dtype)
         for rank, array in enumerate(arrays):
             array[rank] = np.nan
@@ -205,6 +242,8 @@ def mismatched_calls(comm):
     mismatch(reduction(), reduction(0), last + "all_reduce(float32[0], sum)")
     mismatch(reduction(3 * STAGE), reduction(), "float32[4]")
     mismatch(reduction(), reduction(dtype="i4"), "float32[4]", "int32[4]")
+    mismatch(lambda: comm.all_reduce([array] * 30), lambda: comm.all_reduce([array] * 31))
+    mismatch(reduction(), lambda: comm.all_reduce([]), last + "all_reduce(sum)")
     mismatch(reduction(), reduction(op="max"), "sum", "max")
     mismatch(reduction(), lambda: comm.broadcast(array), "all_reduce", last + "broadcast")
     mismatch(comm.barrier, lambda: comm.all_gather_object(1), "barrier", "all_gather_object")
@@ -217,7 +256,9 @@ def mismatched_calls(comm):
 @case
 def bad_arguments(comm):
     array, frozen = np.zeros(3), np.broadcast_to(1.0, 3)
-    raises(TypeError, lambda: comm.all_reduce([1.0]), "NumPy array", "list")
+    raises(TypeError, lambda: comm.all_reduce(1.0), "NumPy array", "float")
+    raises(TypeError, lambda: comm.all_reduce([array, 1.0]), "NumPy array", "float")
+    raises(TypeError, lambda: comm.broadcast([array]), "NumPy array", "list")
     raises(TypeError, lambda: comm.all_gather(np.array([None])), "_object")
     raises(TypeError, lambda: comm.all_reduce(array.astype("c8")), "complex64")
     raises(TypeError, lambda: comm.broadcast(array, 0.5), "float")
@@ -249,16 +290,37 @@ def a_subprocess_is_not_a_worker(comm):
     assert collectives.init(comm.backend) is comm
 
 
-def main():
-    comm = collectives.init(*sys.argv[1:])
-    report = {"place": [comm.backend, comm.rank, comm.size, comm.local_rank], "faults": {}}
-    for name, function in CASES.items():
+@case
+def cupy_stays_unloaded(comm):
+    assert "cupy" not in sys.modules
+
+
+def faults_in(comm, cases):
+    faults = {}
+    for name, function in cases.items():
         try:
             function(comm)
         except Exception:
-            report["faults"][name] = traceback.format_exc()
+            faults[f"{name} on {comm.backend}"] = traceback.format_exc()
+    return faults
+
+
+def write_report(comm, faults):
+    report = {"place": [comm.backend, comm.rank, comm.size, comm.local_rank], "faults": faults}
     Path(f"report-{comm.rank}.json").write_text(json.dumps(report))
 
 
+def check_reports(folder, backend, size):
+    reports = [json.loads(path.read_text()) for path in sorted(folder.glob("report-*"))]
+    assert [r["place"] for r in reports] == [[backend, rank, size, rank] for rank in range(size)]
+    faults = [
+        f"{name}, on rank {rank}:\n{fault}"
+        for rank, report in enumerate(reports)
+        for name, fault in report["faults"].items()
+    ]
+    assert not faults, "\n".join(faults)
+
+
 if __name__ == "__main__":
-    main()
+    communicator = collectives.init(*sys.argv[1:])
+    write_report(communicator, faults_in(communicator, CASES))

@@ -1,7 +1,5 @@
 """One suite for every backend and every way to start it. The cases are in `cases.py`."""
 
-import json
-
 import pytest
 
 from tests import jobs
@@ -20,11 +18,4 @@ def test_collectives(way, backend, workers, tmp_path):
     jobs.run([cases.__file__, *filter(None, [backend])], workers, way, cwd=tmp_path)
     size = 1 if way == "cpu_num" else workers
     backend = backend or ("mpi" if way.startswith("mpi") else "shm")
-    reports = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("report-*"))]
-    assert [r["place"] for r in reports] == [[backend, rank, size, rank] for rank in range(size)]
-    faults = [
-        f"{name}, on rank {rank}:\n{fault}"
-        for rank, report in enumerate(reports)
-        for name, fault in report["faults"].items()
-    ]
-    assert not faults, "\n".join(faults)
+    cases.check_reports(tmp_path, backend, size)

@@ -57,12 +57,13 @@ def _method(function, a, *args, **kwargs):
 
 
 def _sorting(function, a, **kwargs):
-    """Thrust waits for the stream. Its sorts are stable."""
+    """CuPy's sorts are stable. Nothing says that Thrust can be captured, so this refuses."""
     if kwargs.pop("kind", None) not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
-    result = compute(function, a, kind="stable", **kwargs)
-    _current_queue().synchronize()
-    return result
+    if a.dtype == BFLOAT16:
+        raise NotImplementedError("Sorting arrays with dtype 'bfloat16' is not supported")
+    _current_queue().outside_capture("sorting")
+    return compute(function, a, kind="stable", **kwargs)
 
 
 def _arg(function, a, dtype=None, **kwargs):

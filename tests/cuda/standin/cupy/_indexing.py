@@ -12,7 +12,7 @@ from cupy._forward import compute, compute_now, launch, rehearse, require_device
 def getitem(a, key):
     key = _prepared(key)
     if not _has_arrays(key):
-        return a._viewing(a._host[key if ... in key else (*key, ...)])
+        return a._viewing(a._host[key if ... in key else (*key, ...)])  # never a scalar
     return compute(lambda a, key: a[_wrapped(a, key)], a, key)
 
 
@@ -62,12 +62,7 @@ def _prepared(key):
             raise IndexError("arrays used as indices must be of integer or boolean type.")
         is_mask = isinstance(part, ndarray) and part.dtype == bool
         parts += compute_now(np.nonzero, part) if is_mask else [part]
-    return _Key(parts)
-
-
-class _Key(tuple):
-    def __contains__(self, wanted):
-        return any(part is wanted for part in self)
+    return tuple(parts)
 
 
 def _has_arrays(key):

@@ -1,7 +1,5 @@
 """Gives the array its operators, and the methods that are also functions."""
 
-import functools
-
 from cupy import _indexing
 from cupy._array import ndarray
 from cupy._functions import FUNCTIONS
@@ -56,13 +54,9 @@ def _clip(self, min=None, max=None, out=None):
     return FUNCTIONS["clip"](self, min, max, out)
 
 
-def _function_method(function):
-    return functools.wraps(function)(_method(function))
-
-
 def attach():
-    methods = {name: _function_method(FUNCTIONS[name]) for name in _METHODS.split()}
-    methods |= {name: functools.partialmethod(_method(_arg, name)) for name in ("argmax", "argmin")}
+    methods = {name: FUNCTIONS[name] for name in _METHODS.split()}
+    methods |= {name: _method(_arg, name) for name in ("argmax", "argmin")}
     for name, ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():
         methods[f"__{name}__"] = _method(_operator, UFUNCS[ufunc])
     for name, ufunc in _ARITHMETIC.items():

@@ -11,11 +11,19 @@ from cupy.standin import counts
 lock = threading.RLock()
 BLOCKED = object()
 """What work returns while it waits for another process. It is then tried again."""
+_faults = []
 
 
 class Task:
     def __init__(self, work, after):
-        self.work, self.after, self.done = work, [task for task in after if task], False
+        self.work, self.after = work, [task for task in after if task]
+        self.done = self.was_polled = False
+
+    def submit(self):
+        """This task is to run, unlike one in a capture. A collective needs to know."""
+        if hasattr(self.work, "on_submit"):
+            self.work.on_submit(self)
+        return self
 
     def advance(self):
         """Run this and all that it depends on. False if some of that is blocked."""
@@ -26,21 +34,24 @@ class Task:
                 if earlier := next((t for t in task.after if not t.done), None):
                     path.append(earlier)
                     continue
-                if not task.done:
-                    task.done = True  # even if it raises
-                    if task.work and task.work() is BLOCKED:
-                        task.done = False
-                        return False
-                    task.work, task.after = None, []
+                if not task.done and task._run() is BLOCKED:
+                    return False
+                task.done, task.work, task.after = True, None, []
                 path.pop()
             return True
 
+    def _run(self):
+        try:
+            return self.work and self.work()
+        except Exception as fault:  # as in CUDA, whoever waits next gets it
+            _faults.append(fault)
+
     def wait(self):
         counts["waits"] += 1
-        while not self.advance():
+        while not self.advance() and not _faults:
             time.sleep(0.0005)
-
-    was_polled = False
+        if _faults:
+            raise _faults.pop(0)
 
     def poll(self):
         """The first answer is no. To keep asking is to wait."""
@@ -98,7 +109,7 @@ class Queue:
                 if queue.capture:
                     raise queue.capture.failure(906, "the default stream would join a capture")
             self.last = Task(work, [*after, *(queue.last for queue in implied), self.last])
-            return self.last
+            return self.last.submit()
 
     def _implied(self):
         """The default stream and the blocking streams wait for each other."""

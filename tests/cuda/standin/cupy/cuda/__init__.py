@@ -1,7 +1,8 @@
 from cupy.cuda import compiler, driver, memory, runtime
 from cupy.cuda.device import Device
 from cupy.cuda.graph import Graph
-from cupy.cuda.memory import MemoryPointer, MemoryPool, alloc, using_allocator
+from cupy.cuda.memory import MemoryPointer, MemoryPool, alloc
+from cupy.cuda.memory import _using_allocator as using_allocator
 from cupy.cuda.pinned_memory import alloc_pinned_memory
 from cupy.cuda.stream import Event, Stream, get_current_stream
 

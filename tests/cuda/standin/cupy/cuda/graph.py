@@ -20,7 +20,7 @@ class Graph:
             start, copies = queue.add(), {}
             for task in self._tasks:
                 after = [copies[earlier] for earlier in task.after[:: self._direction]]
-                copies[task] = _work.Task(task.work, after or [start])
+                copies[task] = _work.Task(task.work, after or [start]).submit()
             queue.add(after=list(copies.values())[::-1])
 
     def upload(self, stream=None):

@@ -30,7 +30,7 @@ def _unclaimed(device):
     return standin.card_bytes() - _claimed[device]
 
 
-class PooledMemory:
+class _Memory:
     def __init__(self, block):
         self._block, self.device_id = block, _cards.current()
         self.ptr, self.size = (block.ptr, _rounded(block.size)) if block else (0, 0)
@@ -89,14 +89,14 @@ class MemoryPool:
 
     def malloc(self, size):
         if not operator.index(size):
-            return MemoryPointer(PooledMemory(None), 0)
+            return MemoryPointer(_Memory(None), 0)
         queue, device = _current_queue(), _cards.current()
         with _work.lock:
             spare = self._free[device, queue.ptr, size]
             block = spare.pop() if spare else self._claim(size, device)
             block.is_free = False
             self._used += _rounded(size)
-        memory = PooledMemory(block)
+        memory = _Memory(block)
         weakref.finalize(memory, _give_back, weakref.ref(self), block, queue).atexit = False
         return MemoryPointer(memory, 0)
 
@@ -172,7 +172,7 @@ def alloc(size):
 
 
 @contextlib.contextmanager
-def using_allocator(allocator=None):
+def _using_allocator(allocator=None):
     outer = getattr(_thread, "allocator", None)
     _thread.allocator = allocator or (lambda size: MemoryPool().malloc(size))
     try:

@@ -1,0 +1,173 @@
+"""Collectives between GPUs, through NCCL. Everything else goes through a host backend."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from collectives import arrays, gpus
+from collectives.arrays import Array
+from collectives.communicator import Communicator
+from collectives.gpus import GpuError
+from collectives.neighbours import Neighbours
+from collectives.watchdog import Watchdog
+
+_INVALID_USAGE = 5
+
+
+def load_nccl() -> ModuleType:
+    """CuPy's wrapper, once it has found the library."""
+    gpus.count()
+    with warnings.catch_warnings(action="ignore"):  # CuPy's own advice would compete with ours
+        from cupy.cuda import nccl
+    if not nccl.available:
+        raise GpuError(
+            f"The NCCL library was not found. Run {gpus.INSTALL}; "
+            "or use the shm or mpi backend, which pass through the host."
+        )
+    return nccl
+
+
+class NcclCommunicator(Communicator):
+    backend = "nccl"
+
+    def __init__(self, host: Communicator) -> None:
+        self._host = host
+        self.rank, self.size = host.rank, host.size
+        self.local_rank, self.local_size = host.local_rank, host.local_size
+        self._card = gpus.select()
+        # Otherwise a later call may stop to connect, unwatched and perhaps inside a capture.
+        os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")
+        self._nccl = nccl = load_nccl()
+        import cupy
+
+        self._cupy = cupy
+        unique_id = host.broadcast_object(nccl.get_unique_id() if self.rank == 0 else None)
+        self._watchdog = Watchdog(self.rank, Neighbours(host))
+        with self._watchdog.watching("NCCL's start"):
+            self._comm = self._watchdog.comm = self._connect(unique_id)
+            self._warm_up()
+
+    def _connect(self, unique_id: object) -> Any:
+        try:
+            return self._nccl.NcclCommunicator(self.size, unique_id, self.rank)
+        except self._nccl.NcclError as error:
+            advice = (
+                f"Give each worker its own GPU, or set {gpus.SHARE}=1 to test on one."
+                if error.status == _INVALID_USAGE
+                else "Set NCCL_DEBUG=WARN to see why."
+            )
+            raise GpuError(f"NCCL did not start on rank {self.rank} ({error}). {advice}") from None
+
+    def _warm_up(self) -> None:
+        stream = self._cupy.cuda.get_current_stream()
+        numbers = self._cupy.zeros(self.size, np.float32)
+        self._queue_all_reduce(numbers, stream)
+        data = arrays.bytes_of(numbers)
+        for lengths in ([1] * self.size, [1] + [0] * (self.size - 1)):
+            self._queue_all_gather(data[self.rank :][: lengths[self.rank]], data, lengths, stream)
+        stream.synchronize()
+
+    # For a training engine. These meet nobody, and the first two can be captured in a graph.
+
+    def _queue_all_reduce(self, flat: Array, stream: Any, op: str = "sum") -> None:
+        """Combine a dense array in place. Hold it until `stream` has got that far."""
+        if flat.size:
+            ptr, nccl = flat.data.ptr, self._nccl
+            kind, how = (getattr(nccl, f"NCCL_{name.upper()}") for name in (flat.dtype.name, op))
+            self._comm.allReduce(ptr, ptr, flat.size, kind, how, stream.ptr)
+
+    def _queue_all_gather(
+        self, mine: Array, joined: Array, lengths: Sequence[int], stream: Any
+    ) -> None:
+        """Join the ranks' bytes. `mine` may be this rank's own part of `joined`."""
+        nccl, target = self._nccl, joined.data.ptr
+        if not any(lengths):
+            return
+        if len(set(lengths)) == 1:
+            self._comm.allGather(mine.data.ptr, target, lengths[0], nccl.NCCL_UINT8, stream.ptr)
+            return
+        nccl.groupStart()
+        try:
+            for root, length in enumerate(lengths):
+                if length:
+                    source = mine.data.ptr if root == self.rank else target
+                    self._comm.broadcast(source, target, length, nccl.NCCL_UINT8, root, stream.ptr)
+                target += length
+        finally:
+            nccl.groupEnd()
+
+    def _watch(self, event: Any, what: str) -> None:
+        """End the process unless `event`, recorded outside a capture, happens in time."""
+        self._watchdog.watch(event, what)
+
+    # Arrays on a GPU. The work is queued on the current stream, and the host does not wait for it.
+
+    def _all_reduce_on_gpu(self, call: str, flat: Array, op: str) -> None:
+        cupy, stream = self._cupy, self._begin(call, flat)
+        kind = "f" if arrays.is_bfloat16(flat.dtype) else flat.dtype.kind
+        if kind == "b":  # NCCL has neither booleans nor 16-bit integers
+            as_bits = {"sum": "max", "prod": "min"}.get(op, op)
+            self._queue_all_reduce(flat.view(np.uint8), stream, as_bits)
+        elif kind in "iu" and flat.itemsize == 2:
+            wide = flat.astype(np.int32)
+            self._queue_all_reduce(wide, stream, op)
+            flat[...] = wide
+        elif kind == "f" and op in ("max", "min"):  # NCCL does not promise to keep a NaN
+            is_nan = cupy.isnan(flat)
+            self._queue_all_reduce(is_nan.view(np.uint8), stream, "max")
+            self._queue_all_reduce(flat, stream, op)
+            flat[...] = cupy.where(is_nan, flat.dtype.type(np.nan), flat)
+        else:
+            self._queue_all_reduce(flat, stream, op)
+        self._end(call, stream)
+
+    def _broadcast_on_gpu(self, call: str, data: Array, root: int) -> None:
+        stream, ptr = self._begin(call, data), data.data.ptr
+        if data.size:
+            self._comm.broadcast(ptr, ptr, data.size, self._nccl.NCCL_UINT8, int(root), stream.ptr)
+        self._end(call, stream)
+
+    def _all_gather_on_gpu(
+        self, call: str, mine: Array, joined: Array, lengths: Sequence[int]
+    ) -> None:
+        stream = self._begin(call, mine)
+        self._queue_all_gather(mine, joined, lengths, stream)
+        self._end(call, stream)
+
+    def _begin(self, call: str, array: Array) -> Any:
+        for card in (array.device.id, self._cupy.cuda.Device().id):
+            if card != self._card:
+                raise ValueError(
+                    f"Rank {self.rank} communicates from GPU {self._card}, but {call} was made on "
+                    f"GPU {card}. Call collectives.gpus.select() in each thread that makes arrays."
+                )
+        self._meet(call)
+        return self._cupy.cuda.get_current_stream()
+
+    def _end(self, call: str, stream: Any) -> None:
+        if not stream.is_capturing():
+            self._watch(stream.record(), call)
+
+    # Meetings, and arrays on the host.
+
+    def _meet(self, call: str, note: bytes = b"") -> list[bytes]:
+        self._watchdog.hold_if_failing()
+        return self._host._meet(call, note)
+
+    def _swap_records(self, record: bytes) -> list[bytes]:
+        return self._host._swap_records(record)
+
+    def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
+        self._host._all_reduce(call, flat, op)
+
+    def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
+        self._host._broadcast(call, data, root)
+
+    def _all_gather(
+        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
+    ) -> None:
+        self._host._all_gather(call, mine, joined, lengths)

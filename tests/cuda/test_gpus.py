@@ -1,0 +1,67 @@
+"""Finding GPUs, and giving each worker its own."""
+
+import json
+import sys
+
+import pytest
+
+from collectives import gpus
+from tests import jobs
+from tests.cuda.machines import STANDIN
+
+HYDRA = {"PMI_RANK": "5", "PMI_SIZE": "8"}
+SRUN = {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_ID": "0"}
+SHM = {"DPT_SHM_ADDRESS": "unused", "DPT_RANK": "2", "DPT_WORLD_SIZE": "3"}
+ONE_CARD = {"CUDA_VISIBLE_DEVICES": "3"}
+
+# The variables, the argument of select, and its result or words of its error.
+CHOICES = [
+    ({}, None, 0),
+    ({"LOCAL_RANK": "3"}, None, 0),
+    ({}, 2, 2),
+    ({}, 4, "no GPU 4: this process sees 4"),
+    (SHM | {"SLURM_LOCALID": "0"}, None, 2),
+    (HYDRA | {"MPI_LOCALRANKID": "1"}, None, 1),
+    (SRUN | {"SLURM_LOCALID": "1"}, None, 1),
+    (SRUN | {"SLURM_LOCALID": "1"} | ONE_CARD, None, 0),
+    (HYDRA | {"MPI_LOCALRANKID": "1"} | ONE_CARD, None, "at least 2 workers"),
+    (SHM | {"SLURM_STEP_ID": "0"} | ONE_CARD, None, "DPT_SHARE_GPU=1"),
+    (SHM | {"DPT_SHARE_GPU": "1"}, None, 0),
+    ({"CUDA_VISIBLE_DEVICES": ""}, None, "CUDA_VISIBLE_DEVICES=''"),
+    ({"STANDIN_GPUS": "0", "CUDA_VISIBLE_DEVICES": None}, None, "No GPU is visible. Check"),
+    ({"STANDIN_GPUS": "no-driver"}, None, "No NVIDIA driver"),
+    ({"STANDIN_GPUS": "old-driver"}, None, "CUDA 12.2, which is too old"),
+]
+
+PROGRAM = """
+import json, os, sys
+from collectives import gpus
+assert not {"numpy", "cupy"} & set(sys.modules)
+import cupy
+for variables, index, _ in json.loads(sys.argv[1]):
+    if os.fork() == 0:  # CUDA reads its variables once
+        for name, value in variables.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
+        try:
+            result = gpus.select(index)
+            assert result == cupy.cuda.Device().id == gpus.select()
+            assert ("NCCL_HOSTID" in os.environ) == ("DPT_SHARE_GPU" in variables)
+        except gpus.GpuError as error:
+            result = str(error)
+        print(json.dumps(result), flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+
+
+def test_each_worker_gets_its_card_or_the_reason_why_not():
+    job = jobs.run(["-c", PROGRAM, json.dumps(CHOICES)], way="cpu_num", env=STANDIN.env())
+    for (variables, _, expected), line in zip(CHOICES, job.stdout.splitlines(), strict=True):
+        found = json.loads(line)
+        assert expected in str(found) if isinstance(expected, str) else found == expected, variables
+
+
+def test_without_cupy_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(gpus.GpuError, match=r"not installed.*dpt-toolkit\[cuda13\]"):
+        gpus.count()
