@@ -15,13 +15,18 @@ from dpt.tensor.tensor import Tensor, TensorLike, method
 
 # Primitives, because their gradients need only the result, so the input need not be kept.
 RELU = elementwise(
-    "relu", lambda xp, x: xp.maximum(x, 0), "x < 0 ? 0 : x", lambda g, y, x: where(y > 0, g, 0)
+    "relu",
+    lambda xp, x: xp.maximum(x, 0),
+    "x < 0 ? 0 : x",
+    lambda g, y, x: where(y > 0, g, 0),
+    onnx="Relu",
 )
 SIGMOID = elementwise(
     "sigmoid",
     lambda xp, x: 1 / (1 + xp.exp(-x)),
     "1 / (1 + exp(-x))",
     lambda g, y, x: g * y * (1 - y),
+    onnx="Sigmoid",
 )
 
 

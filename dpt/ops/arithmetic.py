@@ -1,9 +1,11 @@
 """Arithmetic with broadcasting."""
 
+from typing import Any
+
 import numpy as np
 
 from dpt.ir.kinds import is_float, is_half
-from dpt.ir.op import Draw, Linear, Op
+from dpt.ir.op import Draw, Linear, Op, Typed
 from dpt.ops.casting import as_precise, clone, convert, promote, widened
 from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.ops.logic import where
@@ -11,7 +13,13 @@ from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Firmness, Tensor, TensorLike, method
 
 ADD = elementwise(
-    "add", "add", "x + y", lambda g, z, x, y: g, lambda g, z, x, y: g, linear=Linear.JOINTLY
+    "add",
+    "add",
+    "x + y",
+    lambda g, z, x, y: g,
+    lambda g, z, x, y: g,
+    linear=Linear.JOINTLY,
+    onnx="Add",
 )
 SUBTRACT = elementwise(
     "subtract",
@@ -20,6 +28,7 @@ SUBTRACT = elementwise(
     lambda g, z, x, y: g,
     lambda g, z, x, y: -g,
     linear=Linear.JOINTLY,
+    onnx="Sub",
 )
 MULTIPLY = elementwise(
     "multiply",
@@ -28,6 +37,7 @@ MULTIPLY = elementwise(
     lambda g, z, x, y: g * y,
     lambda g, z, x, y: g * x,
     linear=Linear.IN_EACH,
+    onnx="Mul",
 )
 DIVIDE = elementwise(
     "divide",
@@ -37,6 +47,7 @@ DIVIDE = elementwise(
     lambda g, z, x, y: -g * z / y,
     domain=[ANY, POSITIVE],
     linear=Linear.IN_FIRST,
+    onnx="Div",
 )
 POW = elementwise(
     "pow",
@@ -45,6 +56,7 @@ POW = elementwise(
     lambda g, z, x, y: g * where(y == 0, 0, y * x ** (y - 1)),
     lambda g, z, x, y: g * z * where(x == 0, 1, x).log(),
     domain=[POSITIVE, ANY],
+    onnx="Pow",
 )
 # The comparisons let a NaN on either side through. A tie's gradient goes to y, as in Paddle.
 MAXIMUM = elementwise(
@@ -53,6 +65,7 @@ MAXIMUM = elementwise(
     "(x > y) | (x != x) ? x : y",
     lambda g, z, x, y: where(x > y, g, 0),
     lambda g, z, x, y: where(x > y, 0, g),
+    onnx="Max",
 )
 MINIMUM = elementwise(
     "minimum",
@@ -60,13 +73,32 @@ MINIMUM = elementwise(
     "(x < y) | (x != x) ? x : y",
     lambda g, z, x, y: where(x < y, g, 0),
     lambda g, z, x, y: where(x < y, 0, g),
+    onnx="Min",
 )
-NEGATIVE = elementwise("negative", "negative", "-x", lambda g, y, x: -g, linear=Linear.JOINTLY)
-ABS = elementwise("abs", "abs", "x <= 0 ? 0 - x : x", lambda g, y, x: g * x.sign())
-SIGN = elementwise("sign", "sign", "x > 0 ? 1 : x < 0 ? -1 : x", flat)
+NEGATIVE = elementwise(
+    "negative", "negative", "-x", lambda g, y, x: -g, linear=Linear.JOINTLY, onnx="Neg"
+)
+ABS = elementwise("abs", "abs", "x <= 0 ? 0 - x : x", lambda g, y, x: g * x.sign(), onnx="Abs")
+SIGN = elementwise("sign", "sign", "x > 0 ? 1 : x < 0 ? -1 : x", flat, onnx="Sign")
+
+
+def _onnx_remainder(graph: Any, z: Typed, x: Typed, y: Typed) -> Any:
+    if not is_float(z.dtype):
+        return graph("Mod", x, y)
+    rest = graph("Mod", x, y, fmod=1)  # which has the sign of x, not that of y
+    is_opposed = graph("Less", graph("Mul", rest, graph("Sign", y)), np.zeros((), z.dtype))
+    return graph("Where", is_opposed, graph("Add", rest, y), rest)
+
+
+def _onnx_floor_divide(graph: Any, z: Typed, x: Typed, y: Typed) -> Any:
+    quotient = graph("Div", graph("Sub", x, _onnx_remainder(graph, z, x, y)), y)
+    return graph("Round", quotient) if is_float(z.dtype) else quotient
+
 
 # These have no C form: C rounds integers the other way, and dividing them by zero kills it.
-FLOOR_DIVIDE = elementwise("floor_divide", "floor_divide", None, domain=[ANY, POSITIVE])
+FLOOR_DIVIDE = elementwise(
+    "floor_divide", "floor_divide", None, domain=[ANY, POSITIVE], onnx=_onnx_floor_divide
+)
 REMAINDER = elementwise(
     "remainder",
     "remainder",
@@ -74,8 +106,11 @@ REMAINDER = elementwise(
     lambda g, z, x, y: g,
     lambda g, z, x, y: -g * (x // y),
     domain=[ANY, POSITIVE],
+    onnx=_onnx_remainder,
 )
-INTEGER_POW = elementwise("integer_pow", "power", None, domain=[Draw((), 0, 4, int)] * 2)
+INTEGER_POW = elementwise(
+    "integer_pow", "power", None, domain=[Draw((), 0, 4, int)] * 2, onnx="Pow"
+)
 
 
 def _combine(op: Op, x: TensorLike, y: TensorLike, at_least: str) -> Tensor:

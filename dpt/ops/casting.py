@@ -17,14 +17,16 @@ CAST = elementwise(
     "x",
     lambda g, result, x, dtype: convert(g, x.dtype),
     dtype=lambda dtype: dtype,
+    onnx=lambda graph, y, x, dtype: graph.cast(x, dtype),
     sample_attrs={"dtype": dtypes.float64},
 )
-COPY = elementwise("copy", lambda xp, x: x, "x", lambda g, result, x: g)
+COPY = elementwise("copy", lambda xp, x: x, "x", lambda g, result, x: g, onnx="Identity")
 SETTLE = Op(
     "settle",
     lambda x: Type(x.shape, x.dtype),
     lambda xp, x: x,
     view=True,
+    onnx="Identity",
     samples=[Sample(Draw((5, 3)))],
 )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.ir.dims import same_shape
 from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
 from dpt.ops.casting import convert
 from dpt.ops.reductions import sum
@@ -19,8 +20,14 @@ class DataError(ValueError, IndexError):
 
 def _raise_on_failure(xp: Any, failures: Any, bad: Any, values: Any, message: str) -> Any:
     if failures:
-        raise DataError(message.format(values[bad][0].item()))
+        raise DataError(message.replace("{}", str(values[bad][0].item()), 1))
     return failures
+
+
+def _checked(failures: Typed, bad: Typed, values: Typed, message: str) -> Type:
+    if failures.shape or bad.dtype != dtypes.bool_ or not same_shape(bad.shape, values.shape):
+        raise ValueError("it takes a count, a mask, and values of the mask's shape")
+    return Type((), failures.dtype)
 
 
 def _cuts(result: Typed, failures: Typed, bad: Typed, values: Typed, **attrs: Any) -> Iterator[Cut]:
@@ -30,11 +37,12 @@ def _cuts(result: Typed, failures: Typed, bad: Typed, values: Typed, **attrs: An
 
 REQUIRE = Op(
     "require",
-    lambda failures, bad, values, message: Type((), failures.dtype),
+    _checked,
     _raise_on_failure,
     cuts=_cuts,
     effect=True,
     waits=True,
+    onnx=lambda graph, y, failures, bad, values, message: graph.require_zero(failures),
     samples=[Sample(Draw((), 0, 0), Draw((5,), 0, 1, bool), Draw((5,)), message="{}")],
 )
 

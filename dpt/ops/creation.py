@@ -21,6 +21,7 @@ IOTA = Op(
     "iota",
     lambda length: Type((length,), dtypes.int64),
     lambda xp, length: xp.arange(length),
+    onnx=lambda graph, y, length: graph("Range", np.int64(0), graph.size(length), np.int64(1)),
     samples=[Sample(length=5)],
 )
 

@@ -18,9 +18,12 @@ def _function(
     gradient: GradientRule,
     domain: Draw = ANY,
     kernel: Callable[..., Any] | None = None,
+    onnx: Callable[..., Any] | None = None,
 ) -> Callable[[TensorLike], Tensor]:
-    """A function that NumPy and C both know as `name`."""
-    op = elementwise(name, kernel or name, f"{name}(x)", gradient, domain=[domain])
+    """A function that NumPy and C both know as `name`, as does ONNX unless `onnx` is given."""
+    op = elementwise(
+        name, kernel or name, f"{name}(x)", gradient, domain=[domain], onnx=onnx or name.title()
+    )
 
     def function(x: TensorLike) -> Tensor:
         return apply(op, as_float(as_precise(x) if name in _PRECISE else x))
@@ -34,9 +37,18 @@ def _erf(xp: Any, x: Any) -> Any:
 
 
 exp = _function("exp", lambda g, y, x: g * y)
-expm1 = _function("expm1", lambda g, y, x: g * (y + 1))
+expm1 = _function(
+    "expm1",
+    lambda g, y, x: g * (y + 1),
+    onnx=lambda graph, y, x: graph("Sub", graph("Exp", x), x.dtype.type(1)),
+)
 log = _function("log", lambda g, y, x: g / x, POSITIVE)
-log1p = _function("log1p", lambda g, y, x: g / (1 + x), POSITIVE)
+log1p = _function(
+    "log1p",
+    lambda g, y, x: g / (1 + x),
+    POSITIVE,
+    onnx=lambda graph, y, x: graph("Log", graph("Add", x, x.dtype.type(1))),
+)
 sqrt = _function("sqrt", lambda g, y, x: g * 0.5 / y, POSITIVE)
 sin = _function("sin", lambda g, y, x: g * x.cos())
 cos = _function("cos", lambda g, y, x: -g * x.sin())

@@ -9,6 +9,7 @@ import numpy as np
 from dpt.ir.dims import Dim, broadcast_shapes, product, same_shape
 from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
+from dpt.ir.program import describe
 from dpt.ops.assignment import assign, check_in_place
 from dpt.ops.axes import one_axis
 from dpt.ops.casting import clone, coerce, convert
@@ -31,6 +32,19 @@ def _row_cuts(table: Typed, index: Typed) -> Iterator[tuple[int | None, int | No
         yield axis, None, axis - 1 + len(index.shape)
 
 
+def _taken(table: Typed, index: Typed) -> Type:
+    if not table.shape or index.dtype.kind not in "iu":
+        raise ValueError(f"{describe(index)} cannot pick rows of {describe(table)}")
+    return Type(index.shape + table.shape[1:], table.dtype)
+
+
+def _scattered(picked: Typed, index: Typed, rows: Dim) -> Type:
+    axes = len(index.shape)
+    if index.dtype.kind not in "iu" or not same_shape(picked.shape[:axes], index.shape):
+        raise ValueError(f"{describe(index)} cannot place the rows of {describe(picked)}")
+    return Type((rows, *picked.shape[axes:]), picked.dtype)
+
+
 def _scatter_add(xp: Any, picked: Any, index: Any, rows: int) -> Any:
     table = xp.zeros((rows, *picked.shape[index.ndim :]), picked.dtype)
     xp.add.at(table, index, picked)
@@ -43,29 +57,50 @@ def _last_writer(xp: Any, targets: Any, length: int) -> Any:
     return writers.astype("int64") - 1
 
 
+def onnx_scatter_add(graph: Any, table: Typed, picked: Any, index: Any, count: Dim) -> Any:
+    """Adds `count` rows into a table of zeros."""
+    row = table.shape[1:]
+    column = graph.reshape(graph.cast(index, "int64"), (count,) + (1,) * len(row))
+    targets = graph("Expand", column, graph.sizes((count, *row)))
+    zeros, rows = graph.full(table.shape, 0, table.dtype), graph.reshape(picked, (count, *row))
+    return graph("ScatterElements", zeros, targets, rows, reduction="add")
+
+
+def _onnx_last_writer(graph: Any, y: Typed, targets: Typed, length: Dim) -> Any:
+    """Unique finds each target's first writer, so the writers go in backward."""
+    places, firsts = graph.several("Unique", 2, graph.flip(targets, 0))
+    nobody, last = graph.full((length,), -1, y.dtype), graph.size(targets.shape[0] - 1)
+    return graph("ScatterElements", nobody, places, graph("Sub", last, firsts))
+
+
 _ROW = Draw((5, 2), 0, 4, int)
 TAKE = Op(
     "take",
-    lambda table, index: Type(index.shape + table.shape[1:], table.dtype),
+    _taken,
     lambda xp, table, index: table.take(index, 0),
     [lambda g, y, table, index: apply(SCATTER_ADD, g, index, rows=table.dims[0])],
     lambda y, table, index: [Cut((t, i), picked) for t, i, picked in _row_cuts(table, index)],
+    onnx=lambda graph, y, table, index: graph("Gather", table, graph.cast(index, "int64")),
     samples=[Sample(Draw((4, 3)), _ROW)],
 )
 SCATTER_ADD: Op = Op(
     "scatter_add",
-    lambda picked, index, rows: Type((rows, *picked.shape[len(index.shape) :]), picked.dtype),
+    _scattered,
     _scatter_add,
     [lambda g, table, picked, index, rows: apply(TAKE, g, index)],
     lambda table, picked, index, rows: [
         Cut((p, i), PARTIAL if t is None else t) for t, i, p in _row_cuts(table, index)
     ],
+    onnx=lambda graph, y, picked, index, rows: onnx_scatter_add(
+        graph, y, picked, index, product(index.shape)
+    ),
     samples=[Sample(Draw((5, 2, 3)), _ROW, rows=4)],
 )
 LAST_WRITER = Op(
     "last_writer",
     lambda targets, length: Type((length,), dtypes.int64),
     _last_writer,
+    onnx=_onnx_last_writer,
     samples=[Sample(Draw((5,), 0, 6, int), length=6)],
 )
 

@@ -8,6 +8,7 @@ from dpt.ir.dims import broadcast_shapes, may_equal, product
 from dpt.ir.kinds import is_half
 from dpt.ir.op import Cut, Draw, DType, Linear, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
+from dpt.ir.program import describe
 from dpt.ops.casting import convert, promote
 from dpt.ops.shapes import broadcast_to, reshape_exactly, transpose, unsqueeze
 from dpt.tensor import dtypes
@@ -17,6 +18,8 @@ from dpt.tensor.tensor import Tensor, TensorLike, method
 
 
 def _product_type(x: Typed, y: Typed) -> Type:
+    if x.dtype != y.dtype or not 2 <= len(x.shape) == len(y.shape):
+        raise ValueError(f"{describe(x)} and {describe(y)} are not matrices of one kind")
     paired = zip((*x.shape[:-2], x.shape[-1]), y.shape[:-1], strict=True)
     if not all(may_equal(*pair) for pair in paired):
         raise ValueError(f"shapes {list(x.shape)} and {list(y.shape)} cannot be multiplied")
@@ -42,6 +45,7 @@ MATMUL: Op = Op(
     ],
     _product_cuts,
     Linear.IN_EACH,
+    onnx="MatMul",
     samples=[Sample(Draw((5, 4)), Draw((4, 3))), Sample(Draw((2, 5, 4)), Draw((2, 4, 3)))],
 )
 
@@ -61,6 +65,7 @@ MIXED_MATMUL: Op = Op(
         lambda g, z, x, y, sources: _mixed_gradient(_swapped(x), g, x.dtype, sources[1]),
     ],
     lambda z, x, y, sources: _product_cuts(z, x, y),
+    onnx=lambda graph, z, x, y, sources: graph("MatMul", *(graph.cast(m, z.dtype) for m in (x, y))),
     samples=[Sample(Draw((5, 4)), Draw((4, 3)), sources=(dtypes.float64, dtypes.float64))],
 )
 PRODUCTS = (MATMUL, MIXED_MATMUL)

@@ -1,7 +1,9 @@
 """Comparisons, boolean algebra and selection."""
 
 from collections.abc import Callable
+from typing import Any
 
+from dpt.ir.op import Typed
 from dpt.ops.casting import convert, promote
 from dpt.ops.families import ANY, TRUTH, elementwise
 from dpt.tensor.dispatch import apply, as_tensor
@@ -11,8 +13,8 @@ from dpt.tensor.tensor import Tensor, TensorLike, method
 Binary = Callable[[TensorLike, TensorLike], Tensor]
 
 
-def _comparison(name: str, kernel: str, operator: str, special: str) -> Binary:
-    op = elementwise(name, kernel, f"x {operator} y", domain=[ANY, ANY], dtype=bool_)
+def _comparison(name: str, kernel: str, operator: str, special: str, onnx: Any) -> Binary:
+    op = elementwise(name, kernel, f"x {operator} y", domain=[ANY, ANY], dtype=bool_, onnx=onnx)
 
     def compare(x: TensorLike, y: TensorLike) -> Tensor:
         return apply(op, *promote(x, y))
@@ -27,7 +29,7 @@ def _comparison(name: str, kernel: str, operator: str, special: str) -> Binary:
 
 
 def _connective(name: str, operator: str, special: str) -> Binary:
-    op = elementwise(name, name, f"x {operator} y", domain=[TRUTH, TRUTH])
+    op = elementwise(name, name, f"x {operator} y", domain=[TRUTH, TRUTH], onnx=special.title())
 
     def connect(x: TensorLike, y: TensorLike) -> Tensor:
         return apply(op, _truth(x), _truth(y))
@@ -41,16 +43,30 @@ def _connective(name: str, operator: str, special: str) -> Binary:
     return method()(connect)
 
 
-equal = _comparison("equal", "equal", "==", "__eq__")
-not_equal = _comparison("not_equal", "not_equal", "!=", "__ne__")
-less_than = _comparison("less_than", "less", "<", "__lt__")
-less_equal = _comparison("less_equal", "less_equal", "<=", "__le__")
-greater_than = _comparison("greater_than", "greater", ">", "__gt__")
-greater_equal = _comparison("greater_equal", "greater_equal", ">=", "__ge__")
+equal = _comparison("equal", "equal", "==", "__eq__", "Equal")
+not_equal = _comparison(
+    "not_equal",
+    "not_equal",
+    "!=",
+    "__ne__",
+    lambda graph, z, x, y: graph("Not", graph("Equal", x, y)),
+)
+less_than = _comparison("less_than", "less", "<", "__lt__", "Less")
+less_equal = _comparison("less_equal", "less_equal", "<=", "__le__", "LessOrEqual")
+greater_than = _comparison("greater_than", "greater", ">", "__gt__", "Greater")
+greater_equal = _comparison("greater_equal", "greater_equal", ">=", "__ge__", "GreaterOrEqual")
 
 logical_and = _connective("logical_and", "&", "and")
 logical_or = _connective("logical_or", "|", "or")
 logical_xor = _connective("logical_xor", "^", "xor")
+
+
+def _onnx_where(graph: Any, result: Typed, condition: Typed, x: Typed, y: Typed) -> Any:
+    if result.dtype != bool_:
+        return graph("Where", condition, x, y)
+    # ONNX Runtime has no Where for booleans.
+    return graph("Or", graph("And", condition, x), graph("And", graph("Not", condition), y))
+
 
 WHERE = elementwise(
     "where",
@@ -60,6 +76,7 @@ WHERE = elementwise(
     lambda g, result, condition, x, y: condition.where(g, 0),
     lambda g, result, condition, x, y: condition.where(0, g),
     domain=[TRUTH, ANY, ANY],
+    onnx=_onnx_where,
 )
 
 

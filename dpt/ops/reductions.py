@@ -32,12 +32,17 @@ def _to_extremes(g: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tens
     return where(x == y, g, 0)
 
 
-def _position_of(name: str) -> Op:
+def _onnx_extreme(kind: str) -> Callable[..., Any]:
+    return lambda graph, y, x, axes: graph(kind, x, axes=axes) if axes else x
+
+
+def _position_of(name: str, onnx: str) -> Op:
     return Op(
         name,
         lambda x, axis: Type(with_dim(x.shape, axis, 1), dtypes.int64),
         lambda xp, x, axis: getattr(xp, name)(x, axis, keepdims=True),
         cuts=cuts_across,
+        onnx=lambda graph, y, x, axis: graph(onnx, x, axis=axis),
         samples=[Sample(Draw((5, 3)), axis=axis) for axis in (0, 1)],
     )
 
@@ -47,12 +52,21 @@ def _running_sum(xp: Any, x: Any, axis: int, reverse: bool) -> Any:
 
 
 SUM = reduction(
-    "sum", ADD, lambda dtype: 0, lambda g, y, x, axes: broadcast_to(g, x.dims), additive=True
+    "sum",
+    ADD,
+    lambda dtype: 0,
+    lambda g, y, x, axes: broadcast_to(g, x.dims),
+    additive=True,
+    onnx=lambda graph, y, x, axes: graph("ReduceSum", x, graph.sizes(axes), noop_with_empty_axes=1),
 )
-MAX = reduction("max", MAXIMUM, lambda dtype: _limits(dtype)[0], _to_extremes)
-MIN = reduction("min", MINIMUM, lambda dtype: _limits(dtype)[1], _to_extremes)
-ARGMAX = _position_of("argmax")
-ARGMIN = _position_of("argmin")
+MAX = reduction(
+    "max", MAXIMUM, lambda dtype: _limits(dtype)[0], _to_extremes, onnx=_onnx_extreme("ReduceMax")
+)
+MIN = reduction(
+    "min", MINIMUM, lambda dtype: _limits(dtype)[1], _to_extremes, onnx=_onnx_extreme("ReduceMin")
+)
+ARGMAX = _position_of("argmax", "ArgMax")
+ARGMIN = _position_of("argmin", "ArgMin")
 CUMSUM: Op = Op(
     "cumsum",
     lambda x, axis, reverse: Type(x.shape, x.dtype),
@@ -60,6 +74,9 @@ CUMSUM: Op = Op(
     [lambda g, y, x, axis, reverse: apply(CUMSUM, g, axis=axis, reverse=not reverse)],
     cuts_across,
     Linear.JOINTLY,
+    onnx=lambda graph, y, x, axis, reverse: graph(
+        "CumSum", x, np.int64(axis), reverse=int(reverse)
+    ),
     samples=[Sample(Draw((5, 3)), axis=axis, reverse=bool(axis)) for axis in (0, 1)],
 )
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dpt.ir.dims import Shape
+from dpt.ir.dims import Dim, Shape, same_shape
 from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
+from dpt.ir.program import describe
 from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.creation import positions
 from dpt.ops.functions import sqrt
+from dpt.ops.indexing import onnx_scatter_add
 from dpt.ops.logic import isnan, where
 from dpt.ops.reductions import cumsum
 from dpt.ops.shapes import reshape_exactly
@@ -27,7 +29,22 @@ def _folding(name: str) -> Callable[..., Any]:
 
 
 def _pooled(tokens: Typed, lengths: Typed) -> Type:
+    if not tokens.shape or len(lengths.shape) != 1 or lengths.dtype.kind not in "iu":
+        raise ValueError(f"{describe(lengths)} cannot be the lengths of {describe(tokens)}")
     return Type(lengths.shape + tokens.shape[1:], tokens.dtype)
+
+
+def _repeated(x: Typed, lengths: Typed, shape: Shape) -> Type:
+    if not same_shape(_pooled(Type(shape, x.dtype), lengths).shape, x.shape):
+        raise ValueError(f"shape {list(x.shape)} cannot be repeated to {list(shape)}")
+    return Type(shape, x.dtype)
+
+
+def _for_each_token(x: Any, lengths: Any, tokens: int) -> Any:
+    """The lengths decide what is allocated, and a model's file may have supplied them."""
+    if (lengths > tokens).any() or lengths.sum() != tokens:
+        raise ValueError(f"The samples' lengths do not add up to their {tokens} tokens.")
+    return x.repeat(lengths, 0)
 
 
 def _by_sample(result: Typed, x: Typed, lengths: Typed, **attrs: Any) -> Iterator[Cut]:
@@ -38,13 +55,26 @@ def _by_sample(result: Typed, x: Typed, lengths: Typed, **attrs: Any) -> Iterato
 
 def _unbag(xp: Any, pooled: Any, ids: Any, lengths: Any, rows: int) -> Any:
     table = xp.zeros((rows, *pooled.shape[ids.ndim :]), pooled.dtype)
-    xp.add.at(table, ids, pooled.repeat(lengths, 0))
+    xp.add.at(table, ids, _for_each_token(pooled, lengths, len(ids)))
     return table
 
 
 def _repeat(x: Tensor, lengths: Tensor, like: Tensor) -> Tensor:
     shape: Shape = (like.dims[0], *x.dims[1:])
     return apply(REPEAT, x, lengths, shape=shape)
+
+
+def _onnx_samples(graph: Any, lengths: Typed, tokens: Dim) -> Any:
+    """Each token's sample, which is the number of samples that end at or before it."""
+    ends = graph("CumSum", graph.cast(lengths, "int64"), graph.size(0))
+    zeros, ones = graph.full((tokens + 1,), 0, "int64"), graph.full(lengths.shape, 1, "int64")
+    marks = graph("ScatterElements", zeros, ends, ones, reduction="add")
+    return graph.slice(graph("CumSum", marks, graph.size(0)), 0, 0, tokens)
+
+
+def _onnx_pool(graph: Any, y: Typed, tokens: Typed, lengths: Typed) -> Any:
+    count = tokens.shape[0]
+    return onnx_scatter_add(graph, y, tokens, _onnx_samples(graph, lengths, count), count)
 
 
 _LENGTHS, _IDS = Draw((3,), 2, 3, int), Draw((6,), 0, 4, int)
@@ -56,6 +86,7 @@ POOL = Op(
     _by_sample,
     Linear.IN_FIRST,
     waits=True,
+    onnx=_onnx_pool,
     samples=[Sample(Draw((6, 2)), _LENGTHS)],
 )
 POOL_MAX = Op(
@@ -63,11 +94,14 @@ POOL_MAX = Op(
 )
 REPEAT: Op = Op(
     "repeat",
-    lambda x, lengths, shape: Type(shape, x.dtype),
-    lambda xp, x, lengths, shape: x.repeat(lengths, 0),
+    _repeated,
+    lambda xp, x, lengths, shape: _for_each_token(x, lengths, shape[0]),
     [lambda g, y, x, lengths, shape: apply(POOL, g, lengths)],
     _by_sample,
     waits=True,
+    onnx=lambda graph, y, x, lengths, shape: graph(
+        "Gather", x, _onnx_samples(graph, lengths, shape[0])
+    ),
     samples=[Sample(Draw((3, 2)), _LENGTHS, shape=(6, 2))],
 )
 # The compiler makes these two from a take and a pool, and from their gradients.

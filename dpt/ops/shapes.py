@@ -40,6 +40,7 @@ RESHAPE = Op(
     _reshape_cuts,
     Linear.JOINTLY,
     view=True,
+    onnx=lambda graph, y, x, shape: graph.reshape(x, shape),
     samples=[Sample(Draw((5, 6)), shape=shape) for shape in [(30,), (5, 2, 3), (3, 10), (1, 30)]],
 )
 TRANSPOSE: Op = Op(
@@ -50,6 +51,7 @@ TRANSPOSE: Op = Op(
     lambda y, x, perm: [Cut((before,), after) for after, before in enumerate(perm)],
     Linear.JOINTLY,
     view=True,
+    onnx=lambda graph, y, x, perm: graph("Transpose", x, perm=perm) if perm else x,
     samples=[Sample(Draw((5, 2, 3)), perm=(1, 2, 0))],
 )
 BROADCAST_TO = Op(
@@ -59,6 +61,7 @@ BROADCAST_TO = Op(
     [lambda g, y, x, shape: g._sum_to(x.dims)],
     broadcast_cuts,
     view=True,
+    onnx=lambda graph, y, x, shape: graph("Expand", x, graph.sizes(shape)),
     samples=[Sample(Draw((5, 1)), shape=(2, 5, 3))],
 )
 

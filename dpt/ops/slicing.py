@@ -54,6 +54,24 @@ def _share_of(position: int) -> GradientRule:
     return gradient
 
 
+def _onnx_slice(
+    graph: Any, y: Typed, x: Typed, axis: int, start: Dim, length: Dim, step: int
+) -> Any:
+    """Always forward, since Slice would count an end of -1 from the back."""
+    low = start if step > 0 else start + (length - 1) * step
+    window = graph.slice(x, axis, low, low + length * abs(step), abs(step))
+    return window if step > 0 else graph.flip(window, axis)
+
+
+def _onnx_unslice(
+    graph: Any, y: Typed, x: Typed, axis: int, start: Dim, size: Dim, step: int
+) -> Any:
+    line = with_dim((1,) * len(x.shape), axis, x.shape[axis])
+    places = graph("Range", *map(graph.size, (start, start + x.shape[axis] * step, step)))
+    targets = graph("Expand", graph.reshape(places, line), graph.sizes(x.shape))
+    return graph("ScatterElements", graph.full(y.shape, 0, y.dtype), targets, x, axis=axis)
+
+
 SLICE = Op(
     "slice",
     _sliced,
@@ -62,6 +80,7 @@ SLICE = Op(
     cuts_across,
     Linear.JOINTLY,
     view=True,
+    onnx=_onnx_slice,
     samples=[
         Sample(Draw((5, 4)), axis=0, start=1, length=3, step=1),
         Sample(Draw((5, 4)), axis=1, start=3, length=2, step=-2),
@@ -73,6 +92,7 @@ UNSLICE: Op = Op(
     _unslice,
     [lambda g, y, x, axis, start, size, step: narrow(g, axis, start, x.dims[axis], step)],
     cuts_across,
+    onnx=_onnx_unslice,
     samples=[Sample(Draw((5, 2)), axis=1, start=1, size=6, step=2)],
 )
 CONCAT = Op(
@@ -82,6 +102,7 @@ CONCAT = Op(
     _share_of,
     cuts_across,
     Linear.JOINTLY,
+    onnx=lambda graph, y, *parts, axis: graph("Concat", *parts, axis=axis),
     samples=[
         Sample(Draw((5, 3)), Draw((2, 3)), axis=0),
         Sample(Draw((5, 3)), Draw((5, 1)), Draw((5, 2)), axis=1),
