@@ -6,6 +6,7 @@ from dpt.static import nn
 from dpt.static.compiled import CompiledProgram, cpu_places
 from dpt.static.executor import Executor
 from dpt.static.gradients import append_backward, gradients
+from dpt.static.input_spec import InputSpec
 from dpt.static.program import (
     Program,
     create_global_var,
@@ -14,6 +15,7 @@ from dpt.static.program import (
     default_startup_program,
     program_guard,
 )
+from dpt.static.saving import load_inference_model, save_inference_model
 from dpt.tensor.scope import Scope, global_scope, scope_guard
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "CompiledProgram",
     "ExecutionStrategy",
     "Executor",
+    "InputSpec",
     "Program",
     "Scope",
     "append_backward",
@@ -32,7 +35,9 @@ __all__ = [
     "default_startup_program",
     "global_scope",
     "gradients",
+    "load_inference_model",
     "nn",
     "program_guard",
+    "save_inference_model",
     "scope_guard",
 ]

@@ -31,6 +31,8 @@ class StaticRecorder(Recorder):
         """Results with `stop_gradient` set, which also holds for the ops that used them before."""
         self.stand_ins: dict[Value, Value] = {}
         """What takes the place of a training op's result in a test, as for dropout."""
+        self.check_run: Callable[[tuple[tuple[Symbol, int], ...]], None] | None = None
+        """For a program from a file: raises ValueError unless it is safe to run at these sizes."""
 
     def fresh_name(self, stem: str) -> str:
         name = super().fresh_name(stem)

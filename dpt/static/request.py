@@ -12,7 +12,7 @@ from dpt.ir.dims import Symbol, may_equal
 from dpt.ir.structural import FEED, FETCH
 from dpt.runtime.feeds import Dealt, Feed, feed_of
 from dpt.static.recorder import StaticRecorder
-from dpt.tensor.ragged import Ragged
+from dpt.tensor.ragged import Ragged, token_count
 from dpt.tensor.scope import Scoped
 from dpt.tensor.tensor import Tensor
 
@@ -31,7 +31,18 @@ class Request:
         for key, item in feed.items():
             name = key.name if isinstance(key, Tensor) else key
             self.feeds[name] = self._feed(name, item)
-        self.fetches = tuple(map(self._value, fetch_list))
+        self.fetches = tuple(variable_of(recorder, variable) for variable in fetch_list)
+        if recorder.check_run:
+            counts = {
+                token_count(name): len(x.tokens)
+                for name, x in self.feeds.items()
+                if isinstance(x, Ragged)
+            }
+            sizes = self._sizes() | counts
+            try:
+                recorder.check_run(tuple(sizes.items()))
+            except ValueError as error:
+                raise (self._misfit(error) if type(error) is ValueError else error) from None
 
     def program(self) -> ir.Program:
         """With concrete shapes, and with only the operations that this run needs."""
@@ -50,11 +61,14 @@ class Request:
         try:
             return specialize(program, sizes)
         except ValueError as error:
-            shapes = ", ".join(f"{name!r} is {list(x.shape)}" for name, x in self.feeds.items())
-            raise ValueError(
-                f"The feeds do not fit the program: {shapes}. Check that they have matching "
-                f"numbers of rows. The op that failed is {error}"
-            ) from None
+            raise self._misfit(error) from None
+
+    def _misfit(self, error: ValueError) -> ValueError:
+        shapes = ", ".join(f"{name!r} is {list(x.shape)}" for name, x in self.feeds.items())
+        return ValueError(
+            f"The feeds do not fit the program: {shapes}. Check that they have matching "
+            f"numbers of rows. The op that failed is {error}"
+        )
 
     def _feed(self, name: str, item: Any) -> Feed:
         """Makes the checks that depend on elements, which a cached step does not vouch for."""
@@ -116,23 +130,22 @@ class Request:
                     sizes[dim] = size
         return sizes
 
-    def _value(self, variable: str | Tensor) -> ir.Value:
-        if isinstance(variable, Tensor):
-            # A scope knows state by name, so another program's handle stands for this one's.
-            is_shared = isinstance(variable._data, Scoped) and variable.name in self.recorder.state
-            return self.recorder.value_of(
-                self.recorder.state[variable.name] if is_shared else variable
-            )
-        if not isinstance(variable, str):
-            raise TypeError(f"fetch_list takes variables and names, not {type(variable).__name__}.")
-        if variable in self.recorder.latest:
-            return self.recorder.latest[variable]
-        if variable.endswith("@GRAD"):
-            remedy = " Set stop_gradient = False before using the variable, then append_backward."
-        else:
-            similar = difflib.get_close_matches(variable, self.recorder.latest, 1)
-            remedy = f" Did you mean {similar[0]!r}?" if similar else " print(program) lists them."
-        raise ValueError(f"The program has no variable named {variable!r} to fetch.{remedy}")
+
+def variable_of(recorder: StaticRecorder, variable: str | Tensor) -> ir.Value:
+    if isinstance(variable, Tensor):
+        # A scope knows state by name, so another program's handle stands for this one's.
+        is_shared = isinstance(variable._data, Scoped) and variable.name in recorder.state
+        return recorder.value_of(recorder.state[variable.name] if is_shared else variable)
+    if not isinstance(variable, str):
+        raise TypeError(f"fetch_list takes variables and names, not {type(variable).__name__}.")
+    if variable in recorder.latest:
+        return recorder.latest[variable]
+    if variable.endswith("@GRAD"):
+        remedy = " Set stop_gradient = False before using the variable, then append_backward."
+    else:
+        similar = difflib.get_close_matches(variable, recorder.latest, 1)
+        remedy = f" Did you mean {similar[0]!r}?" if similar else " print(program) lists them."
+    raise ValueError(f"The program has no variable named {variable!r} to fetch.{remedy}")
 
 
 def _shaped(name: str, feed: Feed, declared: ir.Value) -> Ragged:

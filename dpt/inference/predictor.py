@@ -1,0 +1,228 @@
+"""Runs a saved model on compiled plans, in this process alone."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+import os
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from collectives.communicator import LoneCommunicator
+from dpt.inference import files
+from dpt.inference.format import MEMORY_LIMIT
+from dpt.ir.dims import same_shape
+from dpt.ir.op import DType
+from dpt.ir.program import Value
+from dpt.runtime.plan import Plan
+from dpt.runtime.step import Step
+from dpt.runtime.strategies import ExecutionStrategy, Options
+from dpt.runtime.teams import _one_step_at_a_time
+from dpt.runtime.workspace import Workspace
+from dpt.static.request import Request
+from dpt.tensor.mode import mode
+
+_MOST_PLANS = 256
+
+
+class Config:
+    def __init__(
+        self, path_prefix: str | os.PathLike[str], params_file: str | os.PathLike[str] | None = None
+    ) -> None:
+        """The prefix that the model was saved under, or the paths of its program and weights."""
+        if params_file is None:
+            self._paths = files.Paths.of(os.fspath(path_prefix).removesuffix(files.PROGRAM_SUFFIX))
+        else:
+            self._paths = files.Paths(Path(path_prefix), Path(params_file))
+        self._threads, self._memory_limit = 0, MEMORY_LIMIT
+
+    def prog_file(self) -> str:
+        return str(self._paths.program)
+
+    def params_file(self) -> str:
+        return str(self._paths.weights)
+
+    def set_cpu_math_library_num_threads(self, cpu_math_library_num_threads: int) -> None:
+        """For matrix products. 0 leaves them as the process has them."""
+        self._threads = cpu_math_library_num_threads
+
+    def set_memory_limit(self, nbytes: int) -> None:
+        """Refuse a run whose values, weights aside, would need more than this at once."""
+        self._memory_limit = operator.index(nbytes)
+
+
+class _Held(threading.local):
+    """What the handles hold. Each thread has its own."""
+
+    def __init__(self) -> None:
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.inputs: dict[str, Any] = {}
+        self.outputs: dict[str, np.ndarray] = {}
+
+
+class Predictor:
+    def __init__(self, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise TypeError(f"A predictor is made from a Config, not {type(config).__name__}.")
+        self._options = Options.of(execution=ExecutionStrategy(num_threads=config._threads))
+        program, self._outputs = files.load(config._paths, config._memory_limit)
+        self._recorder = program._recorder
+        self._names = list(self._recorder.feeds)
+        for weight in self._recorder.state.values():  # keep only the copy that plans read
+            weight._storage().buffer()
+            weight._storage().changed()
+        self._plans: dict[Hashable, Plan] = {}
+        self._ready: dict[Hashable, Plan] = {}
+        """The plans again, for inputs whose shapes and dtypes are all there is to check."""
+        self._held = _Held()
+
+    def get_input_names(self) -> list[str]:
+        return list(self._names)
+
+    def get_output_names(self) -> list[str]:
+        return list(self._outputs)
+
+    def get_input_handle(self, name: str) -> InputHandle:
+        declared = _named("input", name, self._recorder.feeds)
+        return InputHandle(name, declared, self._held, name in self._recorder.ragged)
+
+    def get_output_handle(self, name: str) -> OutputHandle:
+        declared = self._recorder.value_of(_named("output", name, self._outputs))
+        return OutputHandle(name, declared, self._held)
+
+    def clone(self) -> Predictor:
+        """One with handles of its own, which shares the weights and the plans."""
+        twin = copy.copy(self)
+        twin._held = _Held()
+        return twin
+
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any] | None = None) -> list[np.ndarray]:
+        """The outputs for `inputs`, a list in order or a dict by name; or else for the handles."""
+        if inputs is None:
+            return self._run_handles()
+        if type(inputs) is not list:
+            inputs = self._in_order(inputs)
+        signature: list[Any] = []
+        for x in inputs:
+            signature += (x.shape, x.dtype) if type(x) is np.ndarray else (None,)
+        plan = self._ready.get(key := tuple(signature))
+        if plan is None:
+            return self._run_checked(inputs, key)
+        with _one_step_at_a_time:
+            plan.load(dict(zip(self._names, inputs)))  # noqa: B905 (the key has their number)
+            return plan.run()
+
+    def _run_handles(self) -> list[np.ndarray]:
+        held = self._held
+        held.outputs = {}
+        arrays = self.run(self._in_order(held.inputs))
+        held.outputs = dict(zip(self._outputs, arrays, strict=True))
+        return arrays
+
+    def _in_order(self, inputs: object) -> list[Any]:
+        if isinstance(inputs, list | tuple):
+            return list(inputs)
+        if not isinstance(inputs, Mapping):
+            raise TypeError(
+                f"run takes a list or a dict of the inputs {self._names}, "
+                f"not {type(inputs).__name__}."
+            )
+        if inputs.keys() != self._recorder.feeds.keys():
+            raise ValueError(f"The model takes the inputs {self._names}, but got {list(inputs)}.")
+        return [inputs[name] for name in self._names]
+
+    def _run_checked(self, inputs: list[Any], signature: tuple[Any, ...]) -> list[np.ndarray]:
+        if len(inputs) != len(self._names):
+            raise ValueError(f"The model takes the inputs {self._names}, but got {len(inputs)}.")
+        with _one_step_at_a_time, mode.using(recorder=None):
+            feed: dict[Any, Any] = dict(zip(self._names, inputs, strict=True))
+            request = Request(self._recorder, feed, list(self._outputs.values()))
+            plan = self._plan(request)
+            plan.load(request.feeds)
+            if all(self._is_plain(name, x) for name, x in feed.items()):
+                self._ready[signature] = plan
+            return plan.run()
+
+    def _is_plain(self, name: str, item: object) -> bool:
+        if type(item) is not np.ndarray or name in self._recorder.ragged:
+            return False
+        dtype = self._recorder.feeds[name].dtype
+        return dtype.kind == "f" or np.can_cast(item.dtype, dtype)
+
+    def _plan(self, request: Request) -> Plan:
+        key = tuple(x.shape for x in request.feeds.values())
+        if key not in self._plans:
+            if len(self._plans) >= _MOST_PLANS:
+                del self._plans[next(iter(self._plans))]
+                self._ready.clear()
+            step = Step.of(request.program(), self._recorder.state, request.feeds, self._options)
+            self._plans[key] = Plan(step, LoneCommunicator(), Workspace())
+        return self._plans[key]
+
+
+def create_predictor(config: Config) -> Predictor:
+    return Predictor(config)
+
+
+class _Handle:
+    def __init__(self, name: str, declared: Value, held: _Held) -> None:
+        self._name, self._declared, self._held = name, declared, held
+
+    def type(self) -> DType:
+        return self._declared.dtype
+
+    def _declared_shape(self) -> list[int]:
+        return [dim if isinstance(dim, int) else -1 for dim in self._declared.shape]
+
+
+class InputHandle(_Handle):
+    def __init__(self, name: str, declared: Value, held: _Held, is_ragged: bool) -> None:
+        super().__init__(name, declared, held)
+        self._is_ragged = is_ragged
+
+    def shape(self) -> list[int]:
+        """With -1 for a size that has not been given yet."""
+        return list(self._held.shapes.get(self._name, self._declared_shape()))
+
+    def reshape(self, shape: Sequence[int]) -> None:
+        """Say what shape the input has, so that a flat array can be copied into it."""
+        sizes = tuple(map(operator.index, shape))
+        if not same_shape(sizes, self._declared.shape) or min(sizes, default=0) < 0:
+            raise ValueError(
+                f"The input {self._name!r} has shape {self._declared_shape()}, so it cannot "
+                f"become {list(sizes)}."
+            )
+        self._held.shapes[self._name] = sizes
+
+    def copy_from_cpu(self, data: Any) -> None:
+        """An array, or for a ragged input a list of arrays, one for each sample."""
+        if self._is_ragged:
+            self._held.inputs[self._name] = [np.array(sample) for sample in data]
+            return
+        array, shape = np.array(data), self._held.shapes.get(self._name)
+        if shape is not None and array.shape == (math.prod(shape),):
+            array = array.reshape(shape)
+        self._held.inputs[self._name], self._held.shapes[self._name] = array, array.shape
+
+
+class OutputHandle(_Handle):
+    def shape(self) -> list[int]:
+        """That of the latest run; before one, with -1 for each size that varies."""
+        array = self._held.outputs.get(self._name)
+        return self._declared_shape() if array is None else list(array.shape)
+
+    def copy_to_cpu(self) -> np.ndarray:
+        if self._name not in self._held.outputs:
+            raise RuntimeError(f"{self._name!r} has no value yet. Call run() in this thread first.")
+        return self._held.outputs[self._name].copy()
+
+
+def _named(kind: str, name: str, members: Mapping[str, Any]) -> Any:
+    if name not in members:
+        raise ValueError(f"The model has no {kind} named {name!r}; it has {list(members)}.")
+    return members[name]
