@@ -1,0 +1,183 @@
+"""Builds an ONNX graph from the forms that ops declare.
+
+A form is the name of an ONNX op, or `(graph, result, *inputs, **attrs)`, which adds nodes to the
+Graph and returns the result's name. With several results it is given a list, and returns one.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import dpt
+from dpt.inference.format import ModelError
+from dpt.inference.reader import Model
+from dpt.ir.dims import Dim, Shape, Symbol, is_bound
+from dpt.ir.op import DType
+from dpt.ir.program import Operation, Value
+from dpt.ir.structural import CONSTANT, FEED, LOAD, SIZE
+
+Operand: TypeAlias = Value | str | np.ndarray | np.generic
+"""A value of the program, the name of a node's result, or a constant."""
+
+_IR_VERSION = 8
+_MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
+_SIZE_FUNCTIONS = {"+": "Add", "-": "Sub", "*": "Mul", "min": "Min", "max": "Max"}
+
+
+class Graph:
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.names: dict[Value, str] = {}
+        self._checks: list[str] = []
+        taken = set(reserved)
+        self._fresh = (name for i in itertools.count() if (name := f"v{i}") not in taken)
+        self._sizes: dict[Dim, str] = {}
+        self._axes: dict[Dim, tuple[str, int]] = {}
+
+    def __call__(self, kind: str, *operands: Operand, **attributes: Any) -> str:
+        """Add a node with one result."""
+        return self.several(kind, 1, *operands, **attributes)[0]
+
+    def several(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
+        """Add a node with `count` results."""
+        inputs, results = list(map(self.name_of, operands)), [*itertools.islice(self._fresh, count)]
+        self.nodes.append(helper.make_node(kind, inputs, results, **attributes))
+        return results
+
+    def name_of(self, operand: Operand) -> str:
+        if isinstance(operand, Value | str):
+            return operand if isinstance(operand, str) else self.names[operand]
+        self.constants.append(numpy_helper.from_array(np.asarray(operand), next(self._fresh)))
+        return self.constants[-1].name
+
+    def define(self, value: Value, name: str) -> None:
+        self.names[value] = name
+        for axis, dim in enumerate(value.shape):
+            self._axes.setdefault(dim, (name, axis))
+
+    def cast(self, x: Operand, dtype: DType | str) -> str:
+        return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def size(self, dim: Dim) -> str:
+        """As an int64 scalar."""
+        if dim not in self._sizes:
+            self._sizes[dim] = self._compute_size(dim)
+        return self._sizes[dim]
+
+    def sizes(self, shape: Sequence[Dim]) -> str:
+        """As an int64 vector."""
+        if is_bound(tuple(shape)):
+            return self.name_of(np.array(shape, np.int64))
+        vectors = [self("Unsqueeze", self.size(dim), self.sizes([0])) for dim in shape]
+        return self("Concat", *vectors, axis=0)
+
+    def reshape(self, x: Operand, shape: Shape) -> str:
+        return self("Reshape", x, self.sizes(shape), allowzero=1)
+
+    def slice(self, x: Operand, axis: int, start: Dim, stop: Dim, step: int = 1) -> str:
+        return self("Slice", x, *(self.sizes([n]) for n in (start, stop, axis, step)))
+
+    def flip(self, x: Operand, axis: int) -> str:
+        """Not a Gather of a falling Range, which ONNX Runtime turns into a Slice that is empty."""
+        return self.slice(x, axis, -1, -(2**63), -1)
+
+    def full(self, shape: Shape, number: float, dtype: DType | str) -> str:
+        return self("Expand", np.array(number, dtype), self.sizes(shape))
+
+    def require_zero(self, count: Operand) -> Operand:
+        """ONNX cannot raise, but a Gather out of bounds is an error."""
+        self._checks.append(self("Gather", np.zeros(1, np.int64), self.cast(count, "int64")))
+        return count
+
+    def after_checks(self, value: Value) -> str:
+        """The value, made to depend on the checks so that no runtime drops them."""
+        if not self._checks:
+            return self.names[value]
+        shape = self("Shape", value)
+        for zero in self._checks:
+            shape = self("Add", shape, zero)
+        return self("Reshape", value, shape, allowzero=1)
+
+    def _compute_size(self, dim: Dim) -> str:
+        if not isinstance(dim, Symbol):
+            return self.name_of(np.int64(dim))
+        if dim in self._axes:
+            name, axis = self._axes[dim]
+            return self("Gather", self("Shape", name), np.int64(axis))
+        if not dim.operands:
+            raise ModelError(f"The size {dim} is not that of any input or earlier result.")
+        left, right = map(self.size, dim.operands)
+        if dim.name == "//":  # Div would round toward zero
+            return self("Div", self("Sub", left, self("Mod", left, right)), right)
+        return self(_SIZE_FUNCTIONS[dim.name], left, right)
+
+
+def to_onnx(model: Model, opset: int) -> onnx.ModelProto:
+    recorder = model.program._recorder
+    arrays = {
+        x.output: x.attrs["value"] if x.op is CONSTANT else recorder.state[x.attrs["name"]].numpy()
+        for x in recorder.program.of(LOAD, CONSTANT)
+    }
+    computed = [x for x in recorder.program if x.op not in (FEED, LOAD, CONSTANT)]
+    _check_exportable(computed, sum(array.nbytes for array in arrays.values()))
+    inputs = [feed.output for feed in recorder.program.of(FEED)]
+    graph = Graph([*(x.name for x in inputs), *model.outputs])
+    for value in inputs:
+        graph.define(value, value.name)
+    for value, array in arrays.items():
+        graph.define(value, graph.name_of(array))
+    for operation in computed:
+        for value, name in zip(operation.outputs, _add(graph, operation), strict=True):
+            graph.define(value, name)
+
+    outputs: list[Value] = []
+    for name, variable in model.outputs.items():
+        value = recorder.value_of(variable)
+        while any(name == x.name for x in (*inputs, *outputs)):
+            name += ".output"
+        graph.nodes.append(helper.make_node("Identity", [graph.after_checks(value)], [name]))
+        outputs.append(value.replace(name=name))
+    return helper.make_model(
+        helper.make_graph(
+            graph.nodes, "model", [*map(_info, inputs)], [*map(_info, outputs)], graph.constants
+        ),
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", opset)],
+        producer_name="dpt",
+        producer_version=dpt.__version__,
+    )
+
+
+def _check_exportable(operations: Sequence[Operation], weight_bytes: int) -> None:
+    if lacking := sorted({x.type for x in operations if x.op.onnx is None and x.op is not SIZE}):
+        raise ModelError(
+            f"The ops {lacking} have no ONNX form. Compute that part outside the model, or run it "
+            "with dpt.inference."
+        )
+    if weight_bytes > _MOST_BYTES:
+        raise ModelError(
+            f"The weights have {weight_bytes:,} bytes, and an ONNX file holds {_MOST_BYTES:,}."
+        )
+
+
+def _add(graph: Graph, operation: Operation) -> list[str]:
+    op, inputs, attrs = operation.op, operation.inputs, operation.attrs
+    if op is SIZE:
+        return [graph.size(attrs["dim"])]
+    if not callable(op.onnx):
+        return [graph(str(op.onnx), *inputs)]
+    if op.several:
+        return list(map(graph.name_of, op.onnx(graph, list(operation.outputs), *inputs, **attrs)))
+    return [graph.name_of(op.onnx(graph, operation.output, *inputs, **attrs))]
+
+
+def _info(value: Value) -> onnx.ValueInfoProto:
+    shape = [dim if isinstance(dim, int) else repr(dim) for dim in value.shape]
+    return helper.make_tensor_value_info(
+        value.name, helper.np_dtype_to_tensor_dtype(value.dtype), shape
+    )
