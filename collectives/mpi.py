@@ -98,7 +98,7 @@ class MpiCommunicator(Communicator):
         self.rank, self.size = self._world.rank, self._world.size
         host = self._world.Split_type(mpi.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = host.rank, host.size
-        post = MpiPost(self._world, host)
+        self._post = post = MpiPost(self._world, host)
         host.Free()
         self._lookout = Lookout(post, self.rank, self.size)
         if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
@@ -188,6 +188,7 @@ class MpiCommunicator(Communicator):
 
     def _finalize(self) -> None:
         self._lookout.close()
+        self._post.close()
         self._mpi.Finalize()
 
     def _fail(

@@ -1,5 +1,6 @@
 """How ranks' questions about a stall travel: through pipes on one host, or through MPI."""
 
+import collections
 import contextlib
 import json
 import os
@@ -53,11 +54,21 @@ class MpiPost:
         self._world = world
         self._beacons: list[Beacon] = []
         self._sending: list[Any] = []
+        self._addressees: list[int] = []
+        self._received = 0
 
     def announce(self, beacon: Beacon) -> None:
         self._beacons = self._world.allgather(beacon)
 
+    def close(self) -> None:
+        """All ranks must call this. MPI complains of any message that is left unread."""
+        sent = collections.Counter(self._addressees)
+        expected = sum(self._world.alltoall([sent[rank] for rank in range(self._world.size)]))
+        while self._received < expected or self._sending:
+            self.receive()
+
     def send(self, rank: int, message: Sequence[Any]) -> None:
+        self._addressees.append(rank)  # two threads send, and a count could lose one
         self._sending.append(self._line.isend(message, rank))
 
     def receive(self) -> list[Sequence[Any]]:
@@ -65,7 +76,9 @@ class MpiPost:
             if request.Test():
                 self._sending.remove(request)
         # A probe that finds nothing may have been the one to fetch a message, so it takes two.
-        return [m.recv() for _ in range(2) for m in iter(self._line.improbe, None)]
+        messages = [m.recv() for _ in range(2) for m in iter(self._line.improbe, None)]
+        self._received += len(messages)
+        return messages
 
     def neighbours(self, rank: int) -> Sequence[int]:
         return [peer for peer, host in enumerate(self._hosts) if host == self._hosts[rank]]

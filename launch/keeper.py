@@ -89,6 +89,8 @@ class _Worker:
             os.execv(sys.executable, [sys.executable, *program])
         for descriptor in streams:
             os.close(descriptor)
+        while signal.sigtimedwait(PASSED_ON, 0):
+            pass  # these came before there was a worker to hear them
 
     def poll(self) -> None:
         while heard := signal.sigtimedwait(PASSED_ON, 0):

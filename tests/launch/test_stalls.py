@@ -27,17 +27,20 @@ def line_number(text):
     return next(number for number, line in enumerate(lines, 1) if text in line)
 
 
-@pytest.mark.parametrize(("way", "workers"), [("shm", 3), ("mpi", 2), ("mpiexec", 2)])
+@pytest.mark.parametrize(("way", "workers"), [("shm", 3), ("mpi", 4), ("mpiexec", 2)])
 def test_a_stall_is_reported_and_training_goes_on(way, workers, script, start, tmp_path):
     pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
     for gate in ("first", "second"):
         os.mkfifo(gate)
-    job = start([script(SLOW)], workers, way, {"DPT_STALL_WARNING": "0.1"}, text=True, **pipes)
+    # MPICH then treats the ranks as on hosts of two, so one that cannot answer needs its neighbour.
+    variables = {"DPT_STALL_WARNING": "0.1", "MPIR_CVAR_NUM_CLIQUES": str(workers // 2)}
+    job = start([script(SLOW)], workers, way, variables, text=True, **pipes)
     for rank, gate in [(1, "first"), (0, "second")]:
         report = f"rank {rank} is at {tmp_path}/program.py:{line_number(gate)}, in <module>"
         assert any(report in line for line in iter(job.stderr.readline, ""))
         os.close(os.open(gate, os.O_WRONLY))
-    assert job.communicate(timeout=30)[0].count("finished") == workers
+    output = job.communicate(timeout=30)[0]
+    assert output.count("finished") == output.count("\n") == workers
     assert job.returncode == 0
 
 
