@@ -29,14 +29,6 @@ def resume_from_another_worker_count(folder, straight):
     assert Run(folder.with_name("given"), sharded, seed=2).resume().outcome() == straight
 
 
-def sharded_state_is_gathered_and_restored_under_another_strategy(folder, straight):
-    run = Run(folder, sharded).save_at("step 7")
-    run.train()
-    assert any(slot._storage().collect for slot in run.optimizer._slots.values())
-    assert run.resume().outcome() == straight
-    assert Run(folder, dpt.data_parallel).resume().outcome() == straight
-
-
 def a_static_program_resumes(folder, straight):
     assert static_losses(folder, 0, 6)[3:] == static_losses(folder, 3, 6)
 
@@ -101,11 +93,13 @@ def a_failed_restore_is_raised_everywhere(folder, straight):
     assert model.weight.tolist() == before
 
 
-def sigusr1_to_one_rank_saves_and_goes_on(folder, straight):
+def sigusr1_to_one_rank_saves_sharded_state_and_goes_on(folder, straight):
     run = Run(folder, sharded).train(on_last_rank(["step 3"], signal.SIGUSR1))
     assert run.outcome() == straight
-    assert run.checkpointer.restore() and len(run.progress["losses"]) == 3 + LAG
     assert len(os.listdir(folder)) == 1
+    assert any(slot._storage().collect for slot in run.optimizer._slots.values())
+    assert run.checkpointer.restore() and len(run.progress["losses"]) == 3 + LAG
+    assert run.train().outcome() == straight
 
 
 def an_untraced_step_carries_a_signal_too(folder, straight):
@@ -117,13 +111,12 @@ def an_untraced_step_carries_a_signal_too(folder, straight):
 
 CASES = [
     resume_from_another_worker_count,
-    sharded_state_is_gathered_and_restored_under_another_strategy,
     a_static_program_resumes,
     only_rank_0_needs_the_folder,
     all_ranks_save_to_one_path,
     a_failed_save_is_raised_everywhere,
     a_failed_restore_is_raised_everywhere,
-    sigusr1_to_one_rank_saves_and_goes_on,
+    sigusr1_to_one_rank_saves_sharded_state_and_goes_on,
     an_untraced_step_carries_a_signal_too,
 ]
 

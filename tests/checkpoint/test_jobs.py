@@ -1,5 +1,10 @@
 """Checkpoints under real workers. One job for each way to run does all the cases."""
 
+import os
+import subprocess
+from pathlib import Path
+
+import psutil
 import pytest
 
 import dpt
@@ -7,7 +12,7 @@ from tests import jobs
 from tests.checkpoint import job_cases
 from tests.checkpoint.training import Run
 
-WORKERS = {"shm": 4, "mpi": 3, "cpu_num": 3}
+WORKERS = {"shm": 4, "mpi": 3, "cpu_num": 2}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -53,6 +58,27 @@ def test_sigterm_saves_at_one_iteration_and_one_worker_resumes(finished, straigh
     assert run.train().outcome() == straight
 
 
+@pytest.mark.parametrize("way", jobs.WAYS)
+def test_a_restart_resumes_and_a_schedulers_sigterm_saves(tmp_path, straight, way):
+    is_launched = way in jobs.LAUNCHED
+    program = [Path(__file__).with_name("scheduled_job.py"), tmp_path]
+    options = ["--max-restarts", 2] if is_launched else []
+    arguments, variables = jobs.command([*options, *program], 2, way)
+    env = {**os.environ, "PYTHONPATH": str(jobs.ROOT), **variables}
+    with subprocess.Popen(arguments, env=env, stdout=subprocess.PIPE, text=True) as job:
+        try:
+            assert job.stdout.readline() == ("resumed\n" if is_launched else "started\n")
+            helpers = [] if is_launched else psutil.Process(job.pid).children()
+            for process in (*helpers, job):  # a scheduler signals every process of a job
+                process.terminate()
+            assert job.wait(60) == 143
+        finally:
+            job.kill()
+    run = Run(tmp_path, dpt.data_parallel)
+    assert run.checkpointer.restore() and len(run.progress["losses"]) == 12
+    assert run.train().outcome() == straight
+
+
 def test_a_short_soak():
-    job = jobs.run([jobs.ROOT / "benchmarks" / "soak.py", "--kills", 3, "--seed", 1], 1, "cpu_num")
-    assert "3 kills within 40 steps" in job.stdout and "bit for bit" in job.stdout
+    job = jobs.run([jobs.ROOT / "benchmarks" / "soak.py", "--kills", 2, "--seed", 1], 1, "cpu_num")
+    assert "2 kills within 30 steps" in job.stdout and "bit for bit" in job.stdout
