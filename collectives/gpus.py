@@ -8,7 +8,6 @@ from collectives import environment
 
 __all__ = ["GpuError", "count", "select"]
 
-SHARE = "DPT_SHARE_GPU"
 INSTALL = "`pip install 'dpt-toolkit[cuda13]'`, or 'dpt-toolkit[cuda12]' with a CUDA 12 driver"
 
 _LOCAL_RANKS = ("LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
@@ -47,7 +46,7 @@ def select(index: int | None = None) -> int:
     global _selected
     cards = count()
     index = _selected if index is None else index
-    if os.environ.get(SHARE, "").strip() == "1":
+    if environment.may_share_gpu():
         index = index or 0
         os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{os.getpid()}"
         for name, value in _AS_SEPARATE_HOSTS.items():
@@ -73,7 +72,8 @@ def _own_card(cards: int) -> int:
     if place >= cards:
         raise GpuError(
             f"This host runs at least {place + 1} workers, but they see only {cards} GPU(s). "
-            f"Start at most {cards} on each host, or set {SHARE}=1 to test them all on one card."
+            f"Start at most {cards} on each host, "
+            f"or set {environment.SHARE_GPU}=1 to test them all on one card."
         )
     return place
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from collectives import arrays, gpus
+from collectives import arrays, environment, gpus
 from collectives.arrays import Array
 from collectives.communicator import Communicator
 from collectives.gpus import GpuError
@@ -56,7 +56,7 @@ class NcclCommunicator(Communicator):
             return self._nccl.NcclCommunicator(self.size, unique_id, self.rank)
         except self._nccl.NcclError as error:
             advice = (
-                f"Give each worker its own GPU, or set {gpus.SHARE}=1 to test on one."
+                f"Give each worker its own GPU, or set {environment.SHARE_GPU}=1 to test on one."
                 if error.status == _INVALID_USAGE
                 else "Set NCCL_DEBUG=WARN to see why."
             )

@@ -14,14 +14,13 @@ import traceback
 from pathlib import Path
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 import collectives
 from collectives import CollectiveError, mpi
 from collectives.board import STAGE_BYTES
 
 OPS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-NUMBERS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", bfloat16]
+NUMBERS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
 OTHERS = ["c8", "U3", "M8[s]", ">i4", [("a", "i1"), ("b", "f8")]]
 STAGE = STAGE_BYTES // 4
 SHAPES = [(), (0,), (0, 3), (3, 0), (1,), (7, 3), (5001,), (STAGE,), (STAGE + 1,), (STAGE + 5, 3)]
@@ -47,7 +46,7 @@ def combined(arrays, op="sum"):
 def same(found, expected):
     found = found if isinstance(found, np.ndarray) else found.get()
     assert found.dtype == expected.dtype
-    if found.dtype == bfloat16:  # whose NaN NumPy's comparison does not know
+    if found.dtype.name == "bfloat16":  # whose NaN NumPy's comparison does not know
         found, expected = found.astype("f4"), expected.astype("f4")
     np.testing.assert_array_equal(found, expected, strict=True)
 
@@ -90,7 +89,7 @@ def check_moves(comm, arrays, copy=np.copy):
 
 def check_list(comm, copies):
     """Array n of the list is made by `copies[n]`, going round."""
-    kinds = [((7, 3), "f4"), ((), "i8"), ((0, 2), "f4"), ((2, 5), bfloat16), ((4, 2), "f4")] * 8
+    kinds = [((7, 3), "f4"), ((), "i8"), ((0, 2), "f4"), ((2, 5), "f2"), ((4, 2), "f4")] * 8
     everyones = [inputs(comm, *kind) for kind in kinds]
     pairs = zip(everyones, itertools.cycle(copies))
     listed = [copy(arrays[comm.rank]).T for arrays, copy in pairs]
@@ -139,14 +138,6 @@ def a_list_of_arrays(comm):
 
 
 @case
-def bfloat16_is_rounded_once(comm):
-    """256 + 1 rounds back to 256, so adding in bfloat16 would lose every 1."""
-    array = np.array([256 if comm.rank == 0 else 1], bfloat16)
-    comm.all_reduce(array)
-    same(array, np.array([255.0 + comm.size]).astype(bfloat16))
-
-
-@case
 def a_view_leaves_its_neighbours_alone(comm):
     arrays = inputs(comm)
     expected = arrays[comm.rank].copy()
@@ -157,7 +148,7 @@ def a_view_leaves_its_neighbours_alone(comm):
 
 @case
 def nan_wins_from_any_rank(comm):
-    for dtype, op in itertools.product(["f2", "f4", "f8", bfloat16], OPS):
+    for dtype, op in itertools.product(["f2", "f4", "f8"], OPS):
         arrays = inputs(comm, (9,), dtype)
         for rank, array in enumerate(arrays):
             array[rank] = np.nan

@@ -13,6 +13,7 @@ from tests.collectives import cases
 from tests.collectives.cases import check_moves, check_reductions, combined, inputs, raises, same
 
 ON_EVERY_BACKEND, ON_NCCL = {}, {}
+NUMBERS = [*cases.NUMBERS, bfloat16]
 HOST_CASES = ["objects", "uneven_all_gather", "a_list_of_arrays", "mismatched_calls"]
 
 
@@ -22,10 +23,22 @@ def case_in(table):
 
 @case_in(ON_EVERY_BACKEND)
 def every_dtype_and_op(comm):
-    for dtype, op in itertools.product(cases.NUMBERS, cases.OPS):
+    for dtype, op in itertools.product(NUMBERS, cases.OPS):
         check_reductions(comm, inputs(comm, dtype=dtype), op, cupy.array)
-    for dtype in [*cases.NUMBERS, "c8"]:
+    for dtype in [*NUMBERS, "c8"]:
         check_moves(comm, inputs(comm, dtype=dtype), cupy.array)
+
+
+@case_in(ON_EVERY_BACKEND)
+def bfloat16_on_the_host(comm):
+    """Here rather than with the host's cases, whose many jobs would each import ml_dtypes."""
+    for op in cases.OPS:
+        check_reductions(comm, inputs(comm, dtype=bfloat16), op)
+    check_moves(comm, inputs(comm, dtype=bfloat16))
+    # 256 + 1 rounds back to 256, so rounding after each addition would lose every 1.
+    array = np.array([256 if comm.rank == 0 else 1], bfloat16)
+    comm.all_reduce(array)
+    same(array, np.array([255.0 + comm.size]).astype(bfloat16))
 
 
 @case_in(ON_EVERY_BACKEND)

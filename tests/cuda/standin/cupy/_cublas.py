@@ -9,11 +9,11 @@ import traceback
 import numpy as np
 
 from cupy import _blocks, _cards, _native, _work
-from cupy._forward import BFLOAT16
+from cupy._forward import dtype_named
 
 NOT_INITIALIZED, INVALID_VALUE, EXECUTION_FAILED, INTERNAL_ERROR, NOT_SUPPORTED = 1, 7, 13, 14, 15
 
-_TYPES = {0: np.dtype("float32"), 1: np.dtype("float64"), 2: np.dtype("float16"), 14: BFLOAT16}
+_TYPES = {0: "float32", 1: "float64", 2: "float16", 14: "bfloat16"}
 # By compute type: the type of alpha and beta, and the allowed pairs of input and output type.
 _COMPUTE = {
     68: ("float32", [(0, 0), (2, 2), (14, 14), (2, 0), (14, 0)]),
@@ -84,7 +84,7 @@ class _Handle:
 
 def _matrices(ptr, code, leading, stride, batch, rows, columns, is_transposed, blocks):
     """Column-major, as the product sees them."""
-    dtype = _TYPES[code]
+    dtype = dtype_named(_TYPES[code])
     shape = (batch, columns, rows) if is_transposed else (batch, rows, columns)
     _require(
         leading >= max(shape[1], 1), INVALID_VALUE, f"leading dimension {leading} is too small"

@@ -1,15 +1,19 @@
 """Runs a NumPy function as device work."""
 
+import importlib
 import warnings
 
-import ml_dtypes
 import numpy as np
 
 from cupy._array import ndarray
 from cupy.cuda.stream import _current_queue
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-HALVES = (np.dtype("float16"), BFLOAT16)
+
+def dtype_named(name):
+    """ml_dtypes takes a second to import, so only a job that uses bfloat16 does."""
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
 
 
 def mapped(change, value):
@@ -92,7 +96,7 @@ def widening(function):
 
     def widened(*args, **kwargs):
         arrays = [x for x in args if isinstance(x, np.ndarray)]
-        if kwargs.get("dtype") or any(x.dtype not in HALVES for x in arrays):
+        if kwargs.get("dtype") or any(x.dtype.name not in ("float16", "bfloat16") for x in arrays):
             return function(*args, **kwargs)
         wide = [x.astype("float32") if isinstance(x, np.ndarray) else x for x in args]
         return function(*wide, **kwargs).astype(np.result_type(*arrays))

@@ -8,7 +8,6 @@ import numpy as np
 from cupy._array import ndarray
 from cupy._creation import array, asarray
 from cupy._forward import (
-    BFLOAT16,
     compute,
     compute_now,
     refuse_in_capture,
@@ -60,7 +59,7 @@ def _sorting(function, a, **kwargs):
     """CuPy's sorts are stable. Nothing says that Thrust can be captured, so this refuses."""
     if kwargs.pop("kind", None) not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
-    if a.dtype == BFLOAT16:
+    if a.dtype.name == "bfloat16":
         raise NotImplementedError("Sorting arrays with dtype 'bfloat16' is not supported")
     _current_queue().outside_capture("sorting")
     return compute(function, a, kind="stable", **kwargs)
@@ -180,7 +179,7 @@ def _product(function, a, b, *args, out=None):
 @_export
 def matmul(x1, x2, /, out=None):
     require_device(x1, x2)
-    if max(x1.ndim, x2.ndim) > 2 and np.result_type(x1.dtype, x2.dtype) == BFLOAT16:
+    if max(x1.ndim, x2.ndim) > 2 and np.result_type(x1.dtype, x2.dtype).name == "bfloat16":
         raise TypeError("CuPy sends a batched bfloat16 product to its kernel for integers.")
     return _product(operator.matmul, x1, x2, out=out)
 

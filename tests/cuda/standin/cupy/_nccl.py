@@ -9,16 +9,16 @@ import uuid
 import numpy as np
 
 from cupy import _blocks, _cards, _work
-from cupy._forward import BFLOAT16
+from cupy._forward import dtype_named
 from cupy._mesh import Mesh, Operation
 from cupy.standin import Misuse
 
-_TYPES = [*map(np.dtype, ["i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]), BFLOAT16]
+_TYPES = [np.dtype(code).name for code in "bBiIlLefd"] + ["bfloat16"]
 _OPS = {"SUM": np.add, "PROD": np.multiply, "MAX": np.fmax, "MIN": np.fmin}  # these drop a NaN
 _STATUSES = {4: "INVALID_ARGUMENT", 5: "INVALID_USAGE", 6: "REMOTE_ERROR"}
 _ID_BYTES = 128
 
-CONSTANTS = {f"NCCL_{dtype.name.upper()}": code for code, dtype in enumerate(_TYPES)}
+CONSTANTS = {f"NCCL_{name.upper()}": code for code, name in enumerate(_TYPES)}
 CONSTANTS |= {f"NCCL_{name}": code for code, name in enumerate(_OPS)}
 
 
@@ -128,7 +128,7 @@ class NcclCommunicator:
             raise NcclError(4, f"invalid type {datatype}")
         if _cards.current() != self._device:
             raise Misuse(f"The communicator belongs to device {self._device}.")
-        dtype, blocks, queue = _TYPES[datatype], [], _work.queue_at(stream)
+        dtype, blocks, queue = dtype_named(_TYPES[datatype]), [], _work.queue_at(stream)
         source, target = _elements(*sent, dtype, blocks), _elements(*received, dtype, blocks)
         if np.shares_memory(source, target) and received[0] - sent[0] != offset * dtype.itemsize:
             raise Misuse(f"The buffers of {call[0]} overlap, but not as they must to be in place.")

@@ -6,7 +6,7 @@ import numpy as np
 
 import cupy
 from cupy._array import ndarray
-from cupy._forward import BFLOAT16, compute, rehearse, require_device
+from cupy._forward import compute, rehearse, require_device
 from cupy._indexing import scatter
 
 _NAMES = """
@@ -34,9 +34,9 @@ def weakened(operands):
     for x in operands:
         if not isinstance(x, ndarray | np.generic | int | float | complex):
             raise TypeError(f"Unsupported type {type(x)}")
-    if {x.dtype for x in operands if hasattr(x, "dtype")} - {np.dtype(bool)} != {BFLOAT16}:
+    if {x.dtype.name for x in operands if hasattr(x, "dtype")} - {"bool"} != {"bfloat16"}:
         return operands
-    return [x if hasattr(x, "dtype") else BFLOAT16.type(float(x)) for x in operands]
+    return [x if hasattr(x, "dtype") else np.dtype("bfloat16").type(float(x)) for x in operands]
 
 
 class ufunc:
