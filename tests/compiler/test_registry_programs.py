@@ -10,7 +10,7 @@ import dpt
 from dpt.ir.op import REGISTRY
 from dpt.nn import functional as F
 from dpt.static import ExecutionStrategy
-from dpt.tensor.dispatch import apply
+from dpt.tensor.dispatch import apply_all
 
 ROWS = 5  # as in the samples, so that they come out sharded
 PROGRAMS = 24
@@ -46,7 +46,7 @@ def run(number, decorate):
         pool = [x @ weight]
         for op, sample in calls_of(number):
             inputs = [shaped_like(d, pool[rng.integers(len(pool))], rng) for d in sample.inputs]
-            pool.append(apply(op, *inputs, **sample.attrs))
+            pool += apply_all(op, *inputs, **sample.attrs)
         loss = sum(dpt.tanh(x.astype("float64")).mean() for x in pool)
         return *pool, dpt.grad(loss, weight)[0]
 

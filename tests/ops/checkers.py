@@ -1,14 +1,20 @@
 """Holds each rule of an op's declaration to its array kernel, on the op's own samples."""
 
+import functools
 import itertools
+import math
 
 import numpy as np
 
 import dpt
-from dpt.ir.dims import with_dim
 from dpt.ir.op import Linear
 from dpt.ir.placement import PARTIAL
-from dpt.tensor.dispatch import apply
+from dpt.tensor.dispatch import apply_all
+from dpt.testing import check_grad, check_output
+from dpt.testing.closeness import Tolerance
+
+# A few units in the last place of numbers of the samples' size.
+LIMITS = {"float16": 1e-3, "float32": 1e-6, "float64": 1e-14}
 
 
 def draw(sample, dtype="float64", seed=0):
@@ -22,97 +28,80 @@ def draw(sample, dtype="float64", seed=0):
 
 
 def run_kernel(op, arrays, attrs):
-    """The kernel's own result, not converted to the inferred type."""
+    """The kernel's own results, not converted to the inferred types."""
     with np.errstate(over="ignore"):
-        return np.asarray(op.kernel(np, *arrays, **attrs))
+        results = op.kernel(np, *arrays, **attrs)
+    return list(map(np.asarray, results if op.several else [results]))
 
 
-def assert_close(actual, expected, note=""):
-    """To a few units in the last place of numbers of the samples' size."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    tolerance = {"e": 1e-3, "f": 1e-6, "d": 1e-14}.get(expected.dtype.char)
-    if tolerance is None:
-        np.testing.assert_array_equal(actual, expected, note, strict=True)
-    else:
-        np.testing.assert_allclose(
-            actual, expected, tolerance, tolerance, err_msg=note, strict=True
-        )
+def assert_close(actual, expected, what):
+    actual = np.asarray(actual)
+    assert actual.dtype == expected.dtype, what
+    exact = dict.fromkeys(LIMITS, (0, 0))
+    Tolerance(LIMITS, LIMITS, exact).require(actual, expected, (), what, "computed whole")
+
+
+def differentiable(op, inputs):
+    return [
+        i for i, x in enumerate(inputs) if x.dtype.kind == "f" and (op.pullback or op.gradient(i))
+    ]
 
 
 def check_type(op):
     for sample, dtype in itertools.product(op.samples, ["float32", "float64"]):
         arrays = draw(sample, dtype)
-        result = run_kernel(op, arrays, sample.attrs)
-        assert op.result_type(arrays, sample.attrs) == (result.shape, result.dtype)
+        results = run_kernel(op, arrays, sample.attrs)
+        assert op.result_types(arrays, sample.attrs) == [(x.shape, x.dtype) for x in results]
         if op.view:
-            assert np.shares_memory(result, arrays[0])
+            assert np.shares_memory(results[0], arrays[0])
 
 
 def check_gradients(op):
     for sample in op.samples:
         arrays = draw(sample)
-        wanted = [i for i, a in enumerate(arrays) if a.dtype.kind == "f" and op.gradient(i)]
-        check_derivatives(lambda *xs, attrs=sample.attrs: apply(op, *xs, **attrs), arrays, wanted)
+        function = functools.partial(apply_all, op, **sample.attrs)
+        check_derivatives(function, arrays, differentiable(op, arrays))
 
 
-def check_derivatives(function, arrays, wanted):
-    """The gradient of a random weighting of the result, against central differences."""
-    tensors = [dpt.to_tensor(a, stop_gradient=i not in wanted) for i, a in enumerate(arrays)]
-    result = function(*tensors)
-    weights = np.random.default_rng(1).normal(size=result.shape)
-    gradients = dpt.grad(result, [tensors[i] for i in wanted], dpt.to_tensor(weights))
-
-    def nudged(position, element, step):
-        moved = [array.copy() for array in arrays]
-        moved[position][element] += step
-        return (function(*map(dpt.to_tensor, moved)).numpy() * weights).sum()
-
-    for position, gradient in zip(wanted, gradients, strict=True):
-        expected = np.zeros_like(arrays[position])
-        for element in np.ndindex(expected.shape):
-            ahead, behind = (nudged(position, element, step) for step in (1e-6, -1e-6))
-            expected[element] = (ahead - behind) / 2e-6
-        np.testing.assert_allclose(gradient.numpy(), expected, 1e-6, 1e-7, strict=True)
+check_derivatives = functools.partial(check_grad, dtypes=["float64"], modes=["eager"])
 
 
 def check_cuts(op):
     tried = 0
     for sample in op.samples:
         arrays = draw(sample)
-        whole = run_kernel(op, arrays, sample.attrs)
-        for cut in op.cuts(whole, *arrays, **sample.attrs):
-            pieces = list(_pieces(op, arrays, sample.attrs, whole, cut))
-            if cut.output is None:
-                for piece in pieces:
-                    assert_close(piece, whole, str(cut))
-            elif cut.output == PARTIAL:
-                assert_close(sum(pieces), whole, str(cut))
-            else:
-                assert_close(np.concatenate(pieces, cut.output), whole, str(cut))
+        wholes = run_kernel(op, arrays, sample.attrs)
+        for cut in op.cuts(wholes if op.several else wholes[0], *arrays, **sample.attrs):
+            by_result = zip(*_pieces(op, arrays, sample.attrs, wholes, cut), strict=True)
+            for joint, pieces, whole in zip(cut.outputs, by_result, wholes, strict=True):
+                if joint is None:
+                    for piece in pieces:
+                        assert_close(piece, whole, str(cut))
+                elif joint == PARTIAL:
+                    assert_close(sum(pieces), whole, str(cut))
+                else:
+                    assert_close(np.concatenate(pieces, joint), whole, str(cut))
             tried += 1
     assert tried, "no sample can be cut"
 
 
-def _pieces(op, arrays, attrs, whole, cut):
+def _pieces(op, arrays, attrs, wholes, cut):
     """Every cut axis is divided in the same proportions: one part, none, and the rest."""
-    joins = isinstance(cut.output, int)
-    sizes = [a.shape[axis] for a, axis in zip(arrays, cut.inputs, strict=True) if axis is not None]
-    parts = int(np.gcd.reduce(sizes + ([whole.shape[cut.output]] if joins else [])))
+    axes = zip((*arrays, *wholes), (*cut.inputs, *cut.outputs), strict=True)
+    parts = math.gcd(*(a.shape[axis] for a, axis in axes if isinstance(axis, int)))
     for start, stop in [(0, 1), (1, 1), (1, parts)]:
 
-        def span(size, start=start, stop=stop):
-            return range(size * start // parts, size * stop // parts)
+        def part(array, axis, start=start, stop=stop):
+            if not isinstance(axis, int):
+                return array
+            size = array.shape[axis]
+            return array.take(np.arange(size * start // parts, size * stop // parts), axis)
 
-        inputs = [
-            a if axis is None else a.take(np.array(span(a.shape[axis]), int), axis)
-            for a, axis in zip(arrays, cut.inputs, strict=True)
-        ]
-        shape = whole.shape
-        if joins:
-            shape = with_dim(shape, cut.output, len(span(shape[cut.output])))
-        piece = run_kernel(op, inputs, {**attrs, "shape": shape} if "shape" in attrs else attrs)
-        assert piece.shape == shape, cut
-        yield piece
+        shapes = [x.shape for x in map(part, wholes, cut.outputs)]
+        own = {**attrs, "shape": shapes[0]} if "shape" in attrs else attrs
+        pieces = run_kernel(op, list(map(part, arrays, cut.inputs)), own)
+        assert [piece.shape for piece in pieces] == shapes, cut
+        yield pieces
 
 
 def check_linearity(op):
@@ -127,31 +116,43 @@ def check_linearity(op):
         for group in groups[op.linear]:
             other = [second[i] if i in group else first[i] for i in positions]
             added = [first[i] + second[i] if i in group else first[i] for i in positions]
-            a, b, both = (run_kernel(op, arrays, sample.attrs) for arrays in (first, other, added))
-            assert_close(a + b, both)
+            results = (run_kernel(op, arrays, sample.attrs) for arrays in (first, other, added))
+            for a, b, both in zip(*results, strict=True):
+                assert_close(a + b, both, "The sum of two results")
 
 
-def check_step(op, dtypes):
-    """All samples, and their gradients, in one step against eager. Returns the step."""
+def all_samples(op, dtypes):
+    """One function that gives every sample's results and gradients, and its inputs."""
     cases = [(sample, dtype) for dtype in dtypes for sample in op.samples]
 
-    def body(inputs):
-        results = []
+    def function(*inputs):
+        found = []
         for (sample, _), tensors in zip(cases, inputs, strict=True):
-            wanted = [x for i, x in enumerate(tensors) if x.dtype.kind == "f" and op.gradient(i)]
+            wanted = [tensors[i] for i in differentiable(op, tensors)]
             for x in wanted:
                 x.stop_gradient = False
-            result = apply(op, *tensors, **sample.attrs)
-            results.append(result)
+            results = apply_all(op, *tensors, **sample.attrs)
+            found += results
             # Half precision may be rounded after each op of a gradient rule, or only at its end.
             if wanted and wanted[0].dtype != "float16":
-                results += dpt.grad(result, wanted, result.detach())
-        return results
+                found += dpt.grad(results, wanted, [x.detach() for x in results])
+        return found
 
-    def inputs():
-        return [[dpt.to_tensor(array) for array in draw(*case)] for case in cases]
+    return function, [tuple(draw(*case)) for case in cases]
 
-    step = dpt.data_parallel(body)
-    for position, (actual, expected) in enumerate(zip(step(inputs()), body(inputs()), strict=True)):
-        assert_close(actual.numpy(), expected.numpy(), f"result {position}")
-    return step
+
+def check_modes(op, dtypes, modes, places=None):
+    """Against an eager run on the CPU."""
+    function, inputs = all_samples(op, dtypes)
+    check_output(
+        function, inputs, dtypes=[None], modes=modes, places=places, rtol=LIMITS, atol=LIMITS
+    )
+
+
+def check_workers(op):
+    """As a step on this job's workers, against eager. Returns the step's explanation."""
+    function, inputs = all_samples(op, ["float64"])
+    expected = function(*(tuple(map(dpt.to_tensor, arrays)) for arrays in inputs))
+    step = dpt.data_parallel(function)
+    check_output(step, inputs, expected, modes=["eager"], places="cpu", rtol=LIMITS, atol=LIMITS)
+    return step.explain()

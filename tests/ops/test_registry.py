@@ -25,7 +25,7 @@ def test_inferred_type_is_the_kernels(op):
     checkers.check_type(op)
 
 
-@every_op(lambda op: op.gradients)
+@every_op(lambda op: op.gradients or op.pullback)
 def test_gradients_match_finite_differences(op):
     checkers.check_gradients(op)
 
@@ -42,14 +42,15 @@ def test_linear_ops_are_linear(op):
 
 # An effect has no result to compare; test_checks.py covers what it does.
 @every_op(lambda op: not op.effect)
-def test_compiled_matches_eager(op):
-    checkers.check_step(op, FLOATS)
+def test_each_mode_and_place_matches_eager(op):
+    checkers.check_modes(op, FLOATS, ["eager", "static", "step"])
+    checkers.check_modes(op, ["float64"], ["sharded"])
 
 
 @every_op(lambda op: not op.effect)
 def test_three_workers_match_eager(op, monkeypatch):
     monkeypatch.setenv("CPU_NUM", "3")
-    report = checkers.check_step(op, ["float64"]).explain()
+    report = checkers.check_workers(op)
     assert report.startswith("3 workers")
     if op.elementwise:
         assert "rows dealt 2 + 2 + 1" in report
@@ -67,7 +68,7 @@ def altered():
 
 
 def compiled(op):
-    checkers.check_step(op, ["float32"])
+    checkers.check_modes(op, ["float32"], ["step"])
 
 
 WRONG_RULES = {
@@ -103,11 +104,11 @@ def test_three_workers_expose_a_wrong_cut(tmp_path):
     script.write_text(
         "import dataclasses\n"
         "from dpt.ir.op import REGISTRY, Cut\n"
-        "from tests.ops.checkers import check_step\n"
+        "from tests.ops.checkers import check_workers\n"
         "cuts = lambda *inputs, **attrs: [Cut((0,), 0)]\n"
         "wrong = dataclasses.replace(REGISTRY['cumsum'], name='wrong', cuts=cuts)\n"
-        "check_step(wrong, ['float64'])\n"
+        "check_workers(wrong)\n"
     )
     job = jobs.run([script], workers=3, check=False)
     assert job.returncode != 0
-    assert "Not equal to tolerance" in job.stdout + job.stderr
+    assert "elements differ by more than" in job.stdout + job.stderr
