@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-BACKENDS = ("shm", "mpi")
+BACKENDS = ("shm", "mpi", "nccl")
 
 BACKEND = "DPT_BACKEND"
 RANK = "DPT_RANK"

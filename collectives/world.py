@@ -18,18 +18,23 @@ if TYPE_CHECKING:
 def init(backend: str | None = None) -> Communicator:
     """The communicator of all workers. Without a launcher its size is 1.
 
-    `backend` is "shm" or "mpi". The default is the launcher's: "shm" under dpt-launch, and "mpi"
-    under `dpt-launch --backend mpi`, mpiexec and srun. Later calls return the same object.
+    `backend` is "shm", "mpi" or "nccl". The default is the launcher's: "shm" under dpt-launch, and
+    "mpi" under `dpt-launch --backend mpi`, mpiexec and srun; or "nccl" if DPT_DEVICE is "gpu".
+    Later calls return the same object.
     """
     member = environment.membership()
-    started_by_mpi = member is not None and member.shm_address is None
-    backend = backend or environment.requested_backend() or ("mpi" if started_by_mpi else "shm")
+    usual = "nccl" if environment.requested_device() == "gpu" else _host_backend(member)
+    backend = backend or environment.requested_backend() or usual
     if backend not in environment.BACKENDS:
         raise ValueError(f"Unknown backend {backend!r}; choose from {environment.BACKENDS}.")
     communicator = _connect(backend, member)
     if member is not None and member.size > 1:
         environment.claim(member)
     return communicator
+
+
+def _host_backend(member: environment.Membership | None) -> str:
+    return "mpi" if member is not None and member.shm_address is None else "shm"
 
 
 @functools.cache
@@ -41,6 +46,10 @@ def _connect(backend: str, member: environment.Membership | None) -> Communicato
 
     if member is None or member.size == 1:
         return LoneCommunicator(backend)
+    if backend == "nccl":
+        from collectives.nccl import NcclCommunicator
+
+        return NcclCommunicator(_connect(_host_backend(member), member))
     if member.shm_address is None:
         if backend == "mpi":
             return MpiCommunicator(member.size)
