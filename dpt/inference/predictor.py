@@ -8,6 +8,7 @@ import operator
 import os
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 from collectives.communicator import LoneCommunicator
 from dpt.inference import files
 from dpt.inference.format import MEMORY_LIMIT
+from dpt.inference.validation import finds_sizes
 from dpt.ir.dims import same_shape
 from dpt.ir.op import DType
 from dpt.ir.program import Value
@@ -160,7 +162,10 @@ class Predictor:
             if len(self._plans) >= _MOST_PLANS:
                 del self._plans[next(iter(self._plans))]
                 self._ready.clear()
-            step = Step.of(request.program(), self._recorder.state, request.feeds, self._options)
+            program = request.program()
+            # Shapes that depend on elements were not checked, and only NumPy checks them itself.
+            options = replace(self._options, is_compiled=not finds_sizes(program))
+            step = Step.of(program, self._recorder.state, request.feeds, options)
             self._plans[key] = Plan(step, LoneCommunicator(), Workspace())
         return self._plans[key]
 

@@ -2,7 +2,7 @@
 
 import functools
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +76,7 @@ class _Reader:
         self._weights: dict[str, np.ndarray] = {}
         self._values: list[Value] = []
         self._sizes: set[Dim] = set()
+        self._terms = 0
 
     def add_input(self, entry: Any) -> None:
         name, kind = _name(entry), _type(entry)
@@ -95,10 +96,7 @@ class _Reader:
     def add_operation(self, entry: Any) -> None:
         op = _op(field(entry, "op", str))
         inputs = tuple(map(self._value, field(entry, "inputs", list)))
-        attrs = {
-            key: self._decoded(item, iter(range(format.MOST_ATTRIBUTE_TERMS)))
-            for key, item in field(entry, "attributes", dict).items()
-        }
+        attrs = {key: self._decoded(item) for key, item in field(entry, "attributes", dict).items()}
         if op is CONSTANT and not isinstance(attrs.get("value"), np.ndarray):
             raise ModelError("a constant's value must be an array")
         if op in (LOAD, STORE):
@@ -122,6 +120,9 @@ class _Reader:
         self.outputs[name]._name = name
 
     def _define(self, values: list[Value]) -> None:
+        # Each op can double the length of a size's formula.
+        for _ in validation.terms_of(dim for value in values for dim in value.shape):
+            self._count_term()
         self._values += values
         self._sizes.update(dim for value in values for dim in value.shape)
 
@@ -152,19 +153,22 @@ class _Reader:
             raise ModelError(f"there is no weight named {reprlib.repr(name)}")
         return self._weights[name]
 
-    def _decoded(self, item: Any, allowance: Iterator[int], depth: int = 0) -> Any:
-        if next(allowance, None) is None or depth > format.MOST_ATTRIBUTE_DEPTH:
-            raise ModelError(
-                f"an attribute may have {format.MOST_ATTRIBUTE_TERMS} terms, "
-                f"nested {format.MOST_ATTRIBUTE_DEPTH} deep"
-            )
+    def _count_term(self) -> None:
+        self._terms += 1
+        if self._terms > format.MOST_TERMS:
+            raise ModelError(f"sizes and attributes may have {format.MOST_TERMS:,} terms in all")
+
+    def _decoded(self, item: Any, depth: int = 0) -> Any:
+        self._count_term()
+        if depth > format.MOST_ATTRIBUTE_DEPTH:
+            raise ModelError(f"an attribute may be nested {format.MOST_ATTRIBUTE_DEPTH} deep")
         match item:
             case None | float() | str():
                 return item
             case int() if -(2**63) <= item < 2**63:
                 return item
             case list():
-                return tuple([self._decoded(part, allowance, depth + 1) for part in item])
+                return tuple([self._decoded(part, depth + 1) for part in item])
             case {"float": "inf" | "-inf" | "nan" as text}:
                 return float(text)
             case {"dtype": _}:
@@ -174,7 +178,7 @@ class _Reader:
             case {"size": _}:
                 return Symbol(_name(item, "size", 2 * format.MOST_NAME_LENGTH))
             case {"function": "+" | "-" | "*" | "//" | "min" | "max" as function, "of": [_, _]}:
-                operands = self._decoded(item["of"], allowance, depth)
+                operands = self._decoded(item["of"], depth)
                 if all(map(validation.is_size, operands)):
                     return derive(function, *operands)
         raise ModelError(f"{reprlib.repr(item)} is not an attribute")

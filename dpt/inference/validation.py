@@ -5,7 +5,7 @@ Tensor functions never emit an op with a wrong attribute or type, but a file can
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,14 @@ def is_size(item: object) -> bool:
     return type(item) in (int, Symbol)
 
 
+def terms_of(items: Iterable[object]) -> Iterator[object]:
+    """The items, and all that their lists and formulas are made of."""
+    waiting = list(items)
+    while waiting:
+        yield (term := waiting.pop())
+        waiting += term if isinstance(term, tuple) else getattr(term, "operands", ())
+
+
 def result_types(op: Op, inputs: Sequence[Value], attrs: dict[str, Any]) -> list[Type]:
     """The op's own rule decides them. What the file declares is only compared with that."""
     _check_attributes(op, inputs, attrs)
@@ -38,17 +46,12 @@ def result_types(op: Op, inputs: Sequence[Value], attrs: dict[str, Any]) -> list
         is_shape = len(shape) <= format.MOST_AXES and all(map(is_size, shape))
         if not is_shape or not isinstance(dtype, np.dtype):
             raise ModelError(f"the attributes of {op} do not describe a tensor")
-        # Each op could otherwise double the length of a size's formula.
-        if any(_is_too_long(dim) for dim in shape):
-            raise ModelError(f"a size may have {format.MOST_ATTRIBUTE_TERMS} terms")
     return kinds
 
 
 def check_symbols(op: Op, is_source: bool, attrs: dict[str, Any], known: Collection[Dim]) -> None:
     """Only an op that computes from inputs can find a size that nothing has bound yet."""
-    terms = list(attrs.values()) if op.view or is_source else []
-    for term in terms:
-        terms += term if isinstance(term, tuple) else getattr(term, "operands", ())
+    for term in terms_of(attrs.values() if op.view or is_source else ()):
         if isinstance(term, Symbol) and not term.operands and term not in known:
             raise ModelError(f"nothing gives the size {term.name!r}")
 
@@ -74,17 +77,15 @@ def check_run(
         )
 
 
+def finds_sizes(program: Program) -> bool:
+    """Whether some size comes from an op's result, and not from a feed."""
+    fed = {dim for feed in program.of(FEED) for dim in feed.output.shape}
+    terms = terms_of(value.shape for value in _values(program))
+    return any(isinstance(x, Symbol) and not x.operands and x not in fed for x in terms)
+
+
 def _values(operations: Iterable[Operation]) -> list[Value]:
     return [value for operation in operations for value in operation.outputs]
-
-
-def _is_too_long(dim: object) -> bool:
-    terms = [dim]
-    for term in terms:
-        terms += getattr(term, "operands", ())
-        if len(terms) > format.MOST_ATTRIBUTE_TERMS:
-            return True
-    return False
 
 
 def _check_attributes(op: Op, inputs: Sequence[Value], attrs: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ import dpt
 from dpt import nn, static
 from dpt.inference import ModelError, files, format
 from dpt.inference.layers import saved_layer
+from dpt.ir.dims import Symbol
 from dpt.ir.op import REGISTRY, Op, Type
 from dpt.tensor.dispatch import apply, apply_all
 from tests import jobs
@@ -184,7 +185,7 @@ WEIGHTS = {
     "none": np.zeros((4, 0), "int64"),
 }
 WINDOW = {"axis": 0, "start": 0, "length": 2, "step": 1}
-SQUARED = [("repeat", [2, 2], {"shape": [{"size": "n"}]}, "int64", 1)] + [
+DOUBLING = [("repeat", [2, 2], {"shape": [{"size": "n"}]}, "int64", 1)] + [
     ("concat", [i, i], {"axis": 0}, "int64", 1) for i in range(5, 60)
 ]
 ATTACKS = {
@@ -203,7 +204,7 @@ ATTACKS = {
     "may not hold the op 'bag'": [("bag", [0, 2, 2], {}, "float32", 2)],
     "may not hold the op 'fused'": [("fused", [0], {}, "float32", 2)],
     "over the limit of 8,192 MiB": [("iota", [], {"length": 2**40}, "int64", 1)],
-    "a size may have 4096 terms": SQUARED,
+    "1,000,000 terms in all": DOUBLING,
     "nothing gives the size 'n'": [("iota", [], {"length": {"size": "n"}}, "int64", 1)],
     "value must be an array": [("constant", [0], {}, "float32", 2)],
     "value 5 is not defined": [("exp", [5], {}, "float32", 2)],
@@ -234,6 +235,20 @@ def test_a_size_that_explodes_with_the_batch_is_refused_by_every_runner(prefix):
         assert static.Executor().run(runnable, {"x": [1]}, fetches)[0].shape == (0,)
         with pytest.raises(ModelError, match="over the limit"):
             static.Executor().run(runnable, {"x": [1, 2]}, fetches)
+
+
+def test_a_size_that_depends_on_elements_is_checked_by_numpy(prefix):
+    op = Op("positives", lambda x, n: Type((n,), x.dtype), lambda xp, x, n: x[x > 0])
+    try:
+        layer = nn.Layer()
+        layer.forward = lambda x: apply(op, x, n=Symbol("n")) @ np.ones((2, 1), "float32")
+        dpt.jit.save(layer, prefix, [static.InputSpec([None])])
+        predictor = predictor_of(prefix)
+        assert_match(predictor.run([[1, -1, 2]]), [np.float32([3])])
+        with pytest.raises(ValueError, match="mismatch"):
+            predictor.run([[1, 1, 2]])
+    finally:
+        del REGISTRY[op.name]
 
 
 def test_text_stays_text(prefix):
