@@ -207,14 +207,15 @@ def test_the_process_is_left_as_it_was(is_static, fails):
     main, scope = dpt.static.default_main_program(), dpt.static.global_scope()
 
     def function(x):
-        return dpt.nn.Linear(3, 1)(x), F.dropout(layer(x))
+        return dpt.nn.Linear(3, 1)(x)
 
     with dpt.no_grad():
         if fails:
             with pytest.raises(AssertionError):
-                check_output(function, [X], (X, X), modes=["static"])
+                check_output(function, [X], X, modes=["static"])
         else:
-            check_output(function, [X], dtypes=["float32"])
+            check_output(function, [X], modes=["static", "sharded"], dtypes=["float32"])
+            check_output(lambda x: F.dropout(layer(x)), [X], dtypes=["float32"])
             check_grad(lambda x: F.dropout(x * x), [X], dtypes=["float64"])
         assert not mode.grad_enabled
     assert dpt.in_dynamic_mode() is not is_static
