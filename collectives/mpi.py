@@ -5,9 +5,11 @@ import faulthandler
 import functools
 import itertools
 import os
+import re
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -84,6 +86,13 @@ def _join_job() -> ModuleType:
         faulthandler.cancel_dump_traceback_later()
 
 
+def _unname_shared_memory() -> None:
+    """MPICH removes its files only as it finalizes, so each failed job would leave megabytes."""
+    mapped = Path("/proc/self/maps").read_text(errors="replace")
+    for name in re.findall(r"/dev/shm/mpich_shm_\w+$", mapped, re.MULTILINE):
+        Path(name).unlink(missing_ok=True)
+
+
 class MpiCommunicator(Communicator):
     backend = "mpi"
 
@@ -100,6 +109,7 @@ class MpiCommunicator(Communicator):
         self.local_rank, self.local_size = host.rank, host.size
         self._post = post = MpiPost(self._world, host)
         host.Free()
+        _unname_shared_memory()  # every rank has mapped it by now
         self._lookout = Lookout(post, self.rank, self.size)
         if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
             post.announce(self._lookout.open())

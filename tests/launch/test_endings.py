@@ -92,10 +92,13 @@ def test_nothing_outlives_the_job(end, status, script, start, backend):
     memories = [launcher.stdout.readline().split()[-1].decode() for _ in range(2)]
     family = psutil.Process(launcher.pid).children(recursive=True)
     assert len(family) >= 2 * 5
+    jobs.await_status(family, psutil.STATUS_SLEEPING)  # so the resource trackers have started
+    mapped = {part.path for process in family for part in process.memory_maps()}
+    assert {f"/dev/shm/{name}" for name in memories} <= mapped
     end(launcher)
     assert launcher.wait(20) == status
     jobs.await_end(family, seconds=20 if status < 0 else 0)
-    assert not set(memories) & set(os.listdir("/dev/shm"))
+    assert not [path for path in mapped if path.startswith("/dev/shm") and os.path.exists(path)]
 
 
 def test_ctrl_c_interrupts_each_worker_once_and_shows_one_traceback(script, start, backend):
