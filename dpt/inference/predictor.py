@@ -8,7 +8,6 @@ import operator
 import os
 import threading
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +70,15 @@ class Predictor:
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"A predictor is made from a Config, not {type(config).__name__}.")
-        self._options = Options.of(execution=ExecutionStrategy(num_threads=config._threads))
         program, self._outputs = files.load(config._paths, config._memory_limit)
         self._recorder = program._recorder
+        self._finds_sizes = finds_sizes(self._recorder.program)
+        # Shapes that depend on elements cannot be checked ahead, and only NumPy checks them itself.
+        self._options = Options.of(
+            execution=ExecutionStrategy(
+                num_threads=config._threads, use_compiled_plan=not self._finds_sizes
+            )
+        )
         self._names = list(self._recorder.feeds)
         for weight in self._recorder.state.values():  # keep only the copy that plans read
             weight._storage().buffer()
@@ -157,15 +162,14 @@ class Predictor:
         return dtype.kind == "f" or np.can_cast(item.dtype, dtype)
 
     def _plan(self, request: Request) -> Plan:
-        key = tuple(x.shape for x in request.feeds.values())
+        key: tuple[Any, ...] = tuple(x.shape for x in request.feeds.values())
+        if self._finds_sizes:  # its checks in mid-run hold the sizes of the feeds
+            key += tuple(request.token_counts().values())
         if key not in self._plans:
             if len(self._plans) >= _MOST_PLANS:
                 del self._plans[next(iter(self._plans))]
                 self._ready.clear()
-            program = request.program()
-            # Shapes that depend on elements were not checked, and only NumPy checks them itself.
-            options = replace(self._options, is_compiled=not finds_sizes(program))
-            step = Step.of(program, self._recorder.state, request.feeds, options)
+            step = Step.of(request.program(), self._recorder.state, request.feeds, self._options)
             self._plans[key] = Plan(step, LoneCommunicator(), Workspace())
         return self._plans[key]
 

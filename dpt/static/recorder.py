@@ -11,6 +11,7 @@ from dpt.ir.dims import Symbol
 from dpt.ir.op import Type
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import LOAD, STORE
+from dpt.static.rechecks import RunCheck
 from dpt.tensor.mode import mode
 from dpt.tensor.recorder import Recorder
 from dpt.tensor.scope import Scoped
@@ -31,8 +32,8 @@ class StaticRecorder(Recorder):
         """Results with `stop_gradient` set, which also holds for the ops that used them before."""
         self.stand_ins: dict[Value, Value] = {}
         """What takes the place of a training op's result in a test, as for dropout."""
-        self.check_run: Callable[[tuple[tuple[Symbol, int], ...]], None] | None = None
-        """For a program from a file: raises ValueError unless it is safe to run at these sizes."""
+        self.check_run: RunCheck | None = None
+        """Set for a program that was read from a file."""
 
     def fresh_name(self, stem: str) -> str:
         name = super().fresh_name(stem)

@@ -11,6 +11,7 @@ from dpt.ir import program as ir
 from dpt.ir.dims import Symbol, may_equal
 from dpt.ir.structural import FEED, FETCH
 from dpt.runtime.feeds import Dealt, Feed, feed_of
+from dpt.static.rechecks import with_rechecks
 from dpt.static.recorder import StaticRecorder
 from dpt.tensor.ragged import Ragged, token_count
 from dpt.tensor.scope import Scoped
@@ -33,16 +34,15 @@ class Request:
             self.feeds[name] = self._feed(name, item)
         self.fetches = tuple(variable_of(recorder, variable) for variable in fetch_list)
         if recorder.check_run:
-            counts = {
-                token_count(name): len(x.tokens)
-                for name, x in self.feeds.items()
-                if isinstance(x, Ragged)
-            }
-            sizes = self._sizes() | counts
+            sizes = self._sizes() | self.token_counts()
             try:
                 recorder.check_run(tuple(sizes.items()))
             except ValueError as error:
                 raise (self._misfit(error) if type(error) is ValueError else error) from None
+
+    def token_counts(self) -> dict[Symbol, int]:
+        feeds = self.feeds.items()
+        return {token_count(name): len(x.tokens) for name, x in feeds if isinstance(x, Ragged)}
 
     def program(self) -> ir.Program:
         """With concrete shapes, and with only the operations that this run needs."""
@@ -59,9 +59,11 @@ class Request:
                     f"Add it: feed={{{name!r}: array, ...}}."
                 )
         try:
-            return specialize(program, sizes)
+            program = specialize(program, sizes)
         except ValueError as error:
             raise self._misfit(error) from None
+        check = self.recorder.check_run
+        return with_rechecks(program, sizes | self.token_counts(), check) if check else program
 
     def _misfit(self, error: ValueError) -> ValueError:
         shapes = ", ".join(f"{name!r} is {list(x.shape)}" for name, x in self.feeds.items())

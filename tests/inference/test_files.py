@@ -237,16 +237,27 @@ def test_a_size_that_explodes_with_the_batch_is_refused_by_every_runner(prefix):
             static.Executor().run(runnable, {"x": [1, 2]}, fetches)
 
 
-def test_a_size_that_depends_on_elements_is_checked_by_numpy(prefix):
+def test_a_size_that_depends_on_elements_is_checked_when_it_is_found(prefix):
     op = Op("positives", lambda x, n: Type((n,), x.dtype), lambda xp, x, n: x[x > 0])
+
     try:
         layer = nn.Layer()
         layer.forward = lambda x: apply(op, x, n=Symbol("n")) @ np.ones((2, 1), "float32")
         dpt.jit.save(layer, prefix, [static.InputSpec([None])])
-        predictor = predictor_of(prefix)
-        assert_match(predictor.run([[1, -1, 2]]), [np.float32([3])])
-        with pytest.raises(ValueError, match="mismatch"):
-            predictor.run([[1, 1, 2]])
+        program, _, fetches = static.load_inference_model(prefix, static.Executor())
+        predictor, compiled = predictor_of(prefix), static.CompiledProgram(program)
+        for run in (
+            lambda x: predictor.run([x]),
+            lambda x: static.Executor().run(program, {"x": x}, fetches),
+            lambda x: static.Executor().run(compiled, {"x": x}, fetches),
+        ):
+            with pytest.raises(ValueError, match="cannot"):
+                run([1, -1, -2])
+            assert_match(run([1, -1, 2]), [np.float32([3])])
+        layer.forward = lambda x: [apply(op, x, n=Symbol("n")), dpt.arange(Symbol("n") * 2**50)]
+        dpt.jit.save(layer, prefix, [static.InputSpec([None])])
+        with pytest.raises(ModelError, match="over the limit"):
+            predictor_of(prefix).run([[1]])
     finally:
         del REGISTRY[op.name]
 
