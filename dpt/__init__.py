@@ -2,11 +2,12 @@
 
 import importlib as _importlib
 
-from dpt import dataset, distributed, io, nn, optimizer, regularizer, static, unique_name
+from dpt import dataset, distributed, io, linalg, nn, optimizer, regularizer, static, unique_name
 from dpt.autodiff.reverse import grad
 from dpt.checkpoint.checkpointer import Checkpointer
 from dpt.checkpoint.file import load, save
 from dpt.io.readers import batch
+from dpt.ir.op import attr_accepts_tensor
 from dpt.nn.parameters import ParamAttr, create_parameter
 from dpt.ops.arithmetic import (
     abs,
@@ -86,9 +87,11 @@ from dpt.ops.shapes import (
 )
 from dpt.ops.shapes import broadcast_to as expand
 from dpt.ops.slicing import chunk, concat, split, stack, unbind
-from dpt.places import CPUPlace, get_device, set_device
+from dpt.ops.tiling import tile
+from dpt.places import CPUPlace, CUDAPlace, CustomPlace, get_device, set_device
 from dpt.runtime.data_parallel import data_parallel
 from dpt.static.program import disable_static, enable_static, in_dynamic_mode
+from dpt.tensor.dtypes import as_dtype as _as_dtype
 from dpt.tensor.dtypes import bool_ as bool
 from dpt.tensor.dtypes import (
     float16,
@@ -109,7 +112,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CPUPlace",
+    "CUDAPlace",
     "Checkpointer",
+    "CustomPlace",
     "ParamAttr",
     "Tensor",
     "abs",
@@ -120,6 +125,7 @@ __all__ = [
     "argmax",
     "argmin",
     "assign",
+    "attr_accepts_tensor",
     "batch",
     "bool",
     "broadcast_to",
@@ -171,6 +177,7 @@ __all__ = [
     "isnan",
     "less_equal",
     "less_than",
+    "linalg",
     "linspace",
     "load",
     "log",
@@ -223,6 +230,7 @@ __all__ = [
     "t",
     "tanh",
     "testing",
+    "tile",
     "to_tensor",
     "transpose",
     "uint8",
@@ -237,10 +245,12 @@ __all__ = [
 ]
 
 
-_ON_DEMAND = ("cpp_extension", "inference", "jit", "onnx", "testing")
+_ON_DEMAND = ("amp", "cpp_extension", "device", "inference", "jit", "onnx", "testing")
 
 
 def __getattr__(name: str) -> object:
     if name in _ON_DEMAND:  # every worker pays for what is imported above
         return _importlib.import_module(f"dpt.{name}")
+    if name == "bfloat16":  # ml_dtypes is slow to import
+        return _as_dtype(name)
     raise AttributeError(f"module 'dpt' has no attribute {name!r}")

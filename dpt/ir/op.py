@@ -120,6 +120,8 @@ class Op:
     onnx: str | Callable[..., Any] | None = None
     """The ONNX op that takes the same inputs, or a function that builds its equal."""
     samples: Sequence[Sample] = ()
+    tensor_attrs: Sequence[str] = ()
+    """The attributes that users may give as tensors. Those become inputs: see `from_input`."""
 
     def __post_init__(self) -> None:
         if REGISTRY.setdefault(self.name, self) is not self:
@@ -136,6 +138,12 @@ class Op:
 
     def result_types(self, inputs: Sequence[Typed], attrs: dict[str, Any]) -> list[Type]:
         assert self.infer is not None, f"{self.name} is given its type by whoever emits it"
+        for key, item in attrs.items():
+            if _is_tensor(item) or (type(item) is list and any(map(_is_tensor, item))):
+                raise TypeError(
+                    f"{self.name}: {key} cannot be a tensor, since it must be known before the "
+                    "program runs. Pass a Python value."
+                )
         try:
             inferred = self.infer(*inputs, **attrs)
         except ValueError as error:
@@ -163,6 +171,33 @@ class Op:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def from_input(position: int) -> str:
+    """Stands for that input in an attribute. It is text, which passes and files leave alone."""
+    return f"#{position}"
+
+
+def with_inputs(attribute: Any, inputs: Sequence[Any]) -> Any:
+    """One of an op's `tensor_attrs`, with each `from_input` replaced by that input."""
+    if isinstance(attribute, tuple):
+        return [with_inputs(part, inputs) for part in attribute]
+    return inputs[int(attribute[1:])] if isinstance(attribute, str) else attribute
+
+
+def attr_accepts_tensor(op_type: str, attr_name: str) -> bool:
+    """Whether that attribute of that op may be computed at run time."""
+    if op_type not in REGISTRY:
+        raise ValueError(f"There is no op named {op_type!r}. print(program) shows ops' names.")
+    op = REGISTRY[op_type]
+    known = sorted({key for sample in op.samples for key in sample.attrs})
+    if op.samples and attr_name not in known:  # only samples show what attributes an op has
+        raise ValueError(f"{op_type} has no attribute {attr_name!r}; its attributes are {known}.")
+    return attr_name in op.tensor_attrs
+
+
+def _is_tensor(item: object) -> bool:
+    return hasattr(type(item), "stop_gradient")  # Tensor belongs to a higher layer
 
 
 def _lookup(name: str) -> Op:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dpt.ir.dims import Shape, estimate, is_bound, product
-from dpt.ir.op import DType, Op, Typed
+from dpt.ir.op import DType, Op, Typed, with_inputs
 from dpt.ir.placement import Placement
 
 
@@ -76,14 +76,21 @@ class Operation:
         return self.op.view and not self.is_dynamic
 
     def all_attrs(self) -> dict[str, Any]:
-        return dict(self.attrs)
+        """An attribute that was given as a tensor is that input, or a list that holds it."""
+        return {
+            key: with_inputs(item, self.inputs) if key in self.op.tensor_attrs else item
+            for key, item in self.attrs.items()
+        }
 
     def replace(self, **changes: Any) -> Operation:
         return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:
-        arguments = [value.name for value in self.inputs]
-        arguments += [f"{key}={_show(item)}" for key, item in self.attrs.items()]
+        attrs = self.all_attrs()
+        # Inputs that are attributes come last, and are shown as attributes only.
+        hidden = sum(len(_values_in(item)) for item in attrs.values())
+        arguments = [value.name for value in self.inputs[: len(self.inputs) - hidden]]
+        arguments += [f"{key}={_show(item)}" for key, item in attrs.items()]
         call = f"{self.op.name}({', '.join(arguments)})"
         return f"{', '.join(map(repr, self.outputs))} = {call}" if self.outputs else call
 
@@ -146,7 +153,16 @@ def describe(typed: Typed) -> str:
     return f"{typed.dtype}{list(typed.shape)}"
 
 
+def _values_in(attribute: object) -> list[Value]:
+    parts = attribute if isinstance(attribute, list) else [attribute]
+    return [part for part in parts if isinstance(part, Value)]
+
+
 def _show(attribute: object) -> str:
+    if isinstance(attribute, Value):
+        return f"Var[{attribute.name!r}]"
+    if isinstance(attribute, list) and _values_in(attribute):
+        return f"Vars{[x.name if isinstance(x, Value) else x for x in attribute]}"
     if isinstance(attribute, Program):
         return "{\n" + textwrap.indent(repr(attribute), "    ") + "\n}"
     if isinstance(attribute, np.ndarray):

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from dpt.ir.dims import may_equal, product
 from dpt.nn.layer import Layer
 from dpt.nn.phases import while_training
 from dpt.ops.axes import some_axes
 from dpt.ops.casting import as_float, convert, detach
 from dpt.ops.checks import forbid
-from dpt.ops.logic import where
+from dpt.ops.dropping import drop
 from dpt.ops.random import rand
+from dpt.ops.shapes import reshape_exactly
 from dpt.tensor import dtypes
+from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike
 
 _MODES = ("upscale_in_train", "downscale_in_infer")
@@ -28,28 +33,38 @@ def dropout(
     "upscale_in_train" divides the rest by 1 - p; "downscale_in_infer" multiplies by 1 - p when
     not `training`.
     """
+    p = as_tensor(p) if isinstance(p, np.ndarray) else p
     _check(p, mode)
     values, upscales = as_float(x), mode == "upscale_in_train"
     axes = some_axes(axis, values.ndim)
     if isinstance(p, Tensor):
-        p = detach(as_float(p)).reshape([])
-        forbid(~((p >= 0) & (p <= 1)), p, _BAD_P, values.dtype)
+        p = detach(as_float(p))
+        if p.dims != (1,) or not values.ndim:  # otherwise the program shows the user's variable
+            p = reshape_exactly(p, ())
+
+    def check_p() -> None:
+        """Where p is used, so that a model that only infers needs it only if it scales by it."""
+        if isinstance(p, Tensor):
+            forbid(~((p >= 0) & (p <= 1)), p, _BAD_P, values.dtype)
 
     def scaled(factor: float | Tensor) -> Tensor:
         is_firm = isinstance(factor, Tensor) and factor._firmness
         return values * (convert(factor, values.dtype) if is_firm else factor)  # type: ignore[arg-type]
 
     def infer() -> Tensor:
+        if not (upscales and training):
+            check_p()
         return values if upscales else scaled(1 - p)
 
     def train() -> Tensor:
         if not isinstance(p, Tensor) and p == 0:
             rand([])  # a traced p of 0 draws, and later masks must not depend on tracing
             return values
+        check_p()
         shape = [dim if a in axes else 1 for a, dim in enumerate(values.dims)]
-        is_kept = rand(shape, dtypes.float32) >= p
+        noise = rand(shape, dtypes.float32)
         # At p = 1 nothing is kept, and the factor only has to be finite.
-        return where(is_kept, scaled(1 / (1 - p + (p == 1))) if upscales else values, 0)
+        return drop(scaled(1 / (1 - p + (p == 1))) if upscales else values, noise, p)
 
     return while_training(train, infer) if training else infer()
 
@@ -59,6 +74,8 @@ def _check(p: float | Tensor, mode: str) -> None:
         raise ValueError(f"dropout: mode must be one of {_MODES}, not {mode!r}.")
     if not isinstance(p, Tensor) and not 0 <= p <= 1:
         raise ValueError(_BAD_P.format(p))
+    if isinstance(p, Tensor) and not may_equal(product(p.dims), 1):
+        raise ValueError(f"dropout: p must be one number, but has shape {p.shape}.")
 
 
 class Dropout(Layer):
@@ -66,7 +83,7 @@ class Dropout(Layer):
 
     def __init__(
         self,
-        p: float = 0.5,
+        p: float | Tensor = 0.5,
         axis: int | Sequence[int] | None = None,
         mode: str = "upscale_in_train",
     ) -> None:

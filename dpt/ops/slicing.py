@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import Dim, derive, may_equal, same_shape, with_dim
-from dpt.ir.op import Draw, GradientRule, Linear, Op, Sample, Type, Typed
+from dpt.ir.dims import Dim, Shape, derive, may_equal, same_shape, with_dim
+from dpt.ir.op import Draw, GradientRule, Linear, Op, Sample, Type, Typed, from_input
 from dpt.ops.axes import as_dims, one_axis
 from dpt.ops.casting import promote
+from dpt.ops.creation import size_of
 from dpt.ops.families import cuts_across
+from dpt.ops.found_sizes import find_sizes, one_integer
+from dpt.ops.logic import where
 from dpt.ops.shapes import reshape_exactly, unsqueeze
 from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.mode import can_read
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 
@@ -50,6 +54,25 @@ def _share_of(position: int) -> GradientRule:
     def gradient(g: Tensor, result: Tensor, *parts: Tensor, axis: int) -> Tensor:
         start = sum(part.dims[axis] for part in parts[:position])
         return narrow(g, axis, start, parts[position].dims[axis])
+
+    return gradient
+
+
+def _joined_along(*inputs: Typed, axis: str, shape: Shape) -> Type:
+    *parts, number = inputs
+    is_last = axis == from_input(len(parts)) and number.dtype.kind in "iu"
+    if not (parts and is_last and all(len(part.shape) == len(shape) for part in parts)):
+        raise ValueError(f"it takes tensors of {len(shape)} axes, and then an integer")
+    return Type(shape, parts[0].dtype)
+
+
+def _share_along(position: int) -> GradientRule:
+    def gradient(g: Tensor, result: Tensor, *inputs: Tensor, **attrs: Any) -> Tensor:
+        """On the axes that were not joined, a part is as long as the whole, so it starts at 0."""
+        for axis, length in enumerate(inputs[position].dims):
+            before = sum(part.dims[axis] for part in inputs[:position])
+            g = narrow(g, axis, derive("min", before, result.dims[axis] - length), length)
+        return g
 
     return gradient
 
@@ -107,6 +130,19 @@ CONCAT = Op(
         Sample(Draw((5, 3)), Draw((2, 3)), axis=0),
         Sample(Draw((5, 3)), Draw((5, 1)), Draw((5, 2)), axis=1),
     ],
+    tensor_attrs=["axis"],
+)
+# What a concat is recorded as if its axis is a tensor. It has none of the other's cuts.
+CONCAT_ALONG = Op(
+    "concat_along",
+    _joined_along,
+    lambda xp, *inputs, axis, shape: xp.concatenate(inputs[:-1], inputs[-1].item()),
+    _share_along,
+    waits=True,
+    samples=[
+        Sample(Draw((5, 3)), Draw((5, 2)), Draw((1,), 1, 2, int), axis=from_input(2), shape=(5, 5))
+    ],
+    tensor_attrs=["axis"],
 )
 
 
@@ -143,11 +179,39 @@ def select(x: Tensor, axis: int, index: int) -> Tensor:
     return reshape_exactly(picked, x.dims[:axis] + x.dims[axis + 1 :])
 
 
-def concat(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
+def concat(x: Sequence[TensorLike], axis: int | Tensor = 0) -> Tensor:
     if not len(x):
         raise ValueError("concat needs at least one tensor.")
     parts = promote(*x)
+    if isinstance(axis, Tensor):
+        number = one_integer(axis, "concat: axis")
+        if not can_read():
+            shape = _find_joined_shape(parts, axis, number)
+            return apply(CONCAT_ALONG, *parts, axis, axis=from_input(len(parts)), shape=shape)
+        axis = int(number)
+    elif isinstance(axis, np.ndarray):  # as a step's argument is, with its decorator taken off
+        axis = axis.item()
     return apply(CONCAT, *parts, axis=one_axis(axis, parts[0].ndim))
+
+
+def _find_joined_shape(parts: Sequence[Tensor], axis: Tensor, number: Tensor) -> Shape:
+    """`number` is the one element of `axis`."""
+    rank, shapes = parts[0].ndim, ", ".join(str(part.shape) for part in parts)
+    if not rank or any(part.ndim != rank for part in parts):
+        raise ValueError(f"concat: shapes {shapes} must have the same number of axes, and not 0.")
+    outside = (number < -rank) | (number >= rank)
+    sizes, misfit = [], outside & False
+    for own, dims in enumerate(zip(*(part.dims for part in parts), strict=True)):
+        is_joined = (number == own) | (number == own - rank)
+        sizes.append(where(is_joined, size_of(sum(dims)), size_of(dims[0])))
+        for dim in dict.fromkeys(dim for dim in dims if dim != dims[0]):
+            misfit |= ~is_joined & ~outside & (size_of(dim) != size_of(dims[0]))
+    faults = [
+        (outside, f"Axis {{}} is out of range for a tensor with {rank} dimensions."),
+        (misfit, f"concat: shapes {shapes} may differ only on axis {{}}"),
+    ]
+    rules = [(reshape_exactly(bad, axis.dims), axis, message) for bad, message in faults]
+    return find_sizes(sizes, rules, parts[0].dtype)
 
 
 def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:

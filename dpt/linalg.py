@@ -1,0 +1,6 @@
+"""Linear algebra."""
+
+from dpt.ops.linalg import matmul
+from dpt.ops.svd import svd
+
+__all__ = ["matmul", "svd"]
