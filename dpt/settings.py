@@ -16,6 +16,14 @@ def c_compiler() -> list[str]:
     return shlex.split(os.environ.get("CC") or "cc")
 
 
+def cxx_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CXX") or "c++")
+
+
+def cuda_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CUDACXX") or "nvcc")
+
+
 def device_name() -> str:
     """Where ops run until `set_device` is called. `dpt-launch --device` sets it."""
     return os.environ.get("DPT_DEVICE", "").strip() or "cpu"

@@ -1,5 +1,6 @@
 """Compiles C into shared libraries, cached by content, flags, compiler and processor."""
 
+import contextlib
 import ctypes
 import fcntl
 import functools
@@ -9,10 +10,14 @@ import platform
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from dpt import settings
+from dpt.files import write_atomically
+
+T = TypeVar("T")
 
 
 class BuildError(RuntimeError):
@@ -20,41 +25,64 @@ class BuildError(RuntimeError):
 
 
 def build(source: str, flags: Sequence[str]) -> ctypes.CDLL:
-    name, *options = settings.c_compiler()
+    compiler = find_compiler(settings.c_compiler(), "C")
+    command = [*compiler, *flags, "-shared", "-fPIC", "-x", "c", "-", "-lm"]
+    file_name = digest(source, command, identity_of(compiler)) + ".so"
+
+    def compile_to(output: Path) -> None:
+        run_compiler([*command, "-o", str(output)], source)
+
+    def load(cache: Path) -> ctypes.CDLL:
+        library = cache / file_name
+        if not library.exists():
+            with locked(library):
+                if not library.exists():
+                    write_atomically(library, compile_to)
+        return ctypes.CDLL(str(library))
+
+    return in_cache(load)
+
+
+def find_compiler(command: Sequence[str], language: str) -> list[str]:
+    name, *options = command
     if (compiler := shutil.which(name)) is None:
-        raise BuildError(f"no C compiler named {name!r} was found")
-    command = [compiler, *options, *flags, "-shared", "-fPIC", "-x", "c", "-", "-lm"]
-    identity = (source, command, os.stat(compiler).st_mtime_ns, _processor())
-    file_name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32] + ".so"
+        raise BuildError(f"no {language} compiler named {name!r} was found")
+    return [compiler, *options]
+
+
+def run_compiler(command: Sequence[str], source: str = "") -> subprocess.CompletedProcess[str]:
+    run = subprocess.run(
+        command, input=source, capture_output=True, text=True, errors="replace", check=False
+    )
+    if run.returncode:
+        raise BuildError(f"{command[0]} failed with status {run.returncode}:\n{run.stderr}")
+    return run
+
+
+def identity_of(compiler: Sequence[str]) -> tuple[int, str]:
+    """What, besides its command and its input, decides the code that it gives."""
+    return os.stat(compiler[0]).st_mtime_ns, _processor()
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def in_cache(load: Callable[[Path], T]) -> T:
     try:
-        return _load_or_compile(settings.cache_folder() / "kernels" / file_name, command, source)
+        return load(settings.cache_folder() / "kernels")
     except OSError:  # a read-only home folder should cost time, not the job
         with tempfile.TemporaryDirectory() as folder:
-            return _load_or_compile(Path(folder, file_name), command, source)
+            return load(Path(folder))
 
 
-def _load_or_compile(library: Path, command: list[str], source: str) -> ctypes.CDLL:
-    if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        # The lock only saves work, and dies with its holder. Renaming is what makes a race safe.
-        with library.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not library.exists():
-                _compile(library, command, source)
-    return ctypes.CDLL(str(library))
-
-
-def _compile(library: Path, command: list[str], source: str) -> None:
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        output = Path(folder, library.name)
-        run = subprocess.run(
-            [*command, "-o", output], input=source, capture_output=True, text=True, check=False
-        )
-        if run.returncode:
-            raise BuildError(f"{command[0]} failed with status {run.returncode}:\n{run.stderr}")
-        with output.open("rb") as built:
-            os.fsync(built.fileno())
-        output.replace(library)
+@contextlib.contextmanager
+def locked(file: Path) -> Iterator[None]:
+    """The lock only saves work, and dies with its holder. Renaming is what makes a race safe."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @functools.cache
