@@ -13,19 +13,30 @@ from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor
 
+TEXT = "{text}"
+"""Ends the message of a check whose values are rows of UTF-8 bytes: the first that is not blank."""
+
 
 class DataError(ValueError, IndexError):
     """The data broke a rule, such as a label that names no class. No state was changed."""
 
 
 def _raise_on_failure(xp: Any, failures: Any, bad: Any, values: Any, message: str) -> Any:
+    if failures and message.endswith(TEXT):
+        notes = [bytes(row).partition(b"\0")[0] for row in values.tolist()]
+        text = next(filter(None, notes), b"").decode(errors="replace")
+        raise DataError(message.removesuffix(TEXT) + text)
     if failures:
         raise DataError(message.replace("{}", str(values[bad][0].item()), 1))
     return failures
 
 
 def _checked(failures: Typed, bad: Typed, values: Typed, message: str) -> Type:
-    if failures.shape or bad.dtype != dtypes.bool_ or not same_shape(bad.shape, values.shape):
+    is_text = message.endswith(TEXT)
+    if is_text and (len(values.shape), values.dtype) != (2, dtypes.uint8):
+        raise ValueError("it takes text as rows of bytes")
+    shape = values.shape[:1] if is_text else values.shape
+    if failures.shape or bad.dtype != dtypes.bool_ or not same_shape(bad.shape, shape):
         raise ValueError("it takes a count, a mask, and values of the mask's shape")
     return Type((), failures.dtype)
 
