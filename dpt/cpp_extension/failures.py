@@ -1,0 +1,50 @@
+"""How an exception in one shard of a custom op stops the step on all workers.
+
+Raising at once would leave the others waiting. So the op takes a blank note as a hidden input and
+gives a count of failures as a hidden result. A shard that fails counts 1 and writes its message on
+its worker's note, and a check on the total reads the notes before any state is written.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dpt.ir.op import Op, Sample, Type
+from dpt.ops.checks import REQUIRE, TEXT
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, apply_all, constant
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Tensor
+
+NOTE_BYTES = 1024
+_NOTE = Type((1, NOTE_BYTES), dtypes.uint8)
+
+
+class _BlankNote(Op):
+    def __reduce__(self) -> Any:
+        return "BLANK_NOTE"  # so that a helper process imports this module to find it
+
+
+BLANK_NOTE = _BlankNote(
+    "blank_note",
+    lambda: [_NOTE],
+    lambda xp: [xp.zeros(*_NOTE)],
+    several=True,  # which also keeps it from being folded: each run needs a fresh one
+    samples=[Sample()],
+)
+
+
+def apply_checked(op: Op, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
+    """Eager code has nobody to wait for. Its note has no room, which tells the kernel to raise."""
+    note = apply(BLANK_NOTE) if mode.recorder else constant([], dtypes.uint8)
+    *results, failures = apply_all(op, *inputs, note, **attrs)
+    if mode.recorder:
+        apply(REQUIRE, failures, constant([True], dtypes.bool_), note, message=f"{op}: {TEXT}")
+    return results
+
+
+def write_note(xp: Any, note: Any, message: str) -> None:
+    """The first shard's message stays."""
+    if not note.any():
+        text = message.encode(errors="replace")[: note.size - 1].ljust(note.size, b"\0")
+        note[...] = xp.asarray(np.frombuffer(text, np.uint8))
