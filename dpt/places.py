@@ -31,16 +31,16 @@ class CPUPlace:
 
 @dataclass(frozen=True)
 class CUDAPlace:
-    """The GPU of that number among those that CUDA_VISIBLE_DEVICES leaves."""
+    """A GPU by its number among those that CUDA_VISIBLE_DEVICES leaves, or this worker's."""
 
-    device_id: int
+    device_id: int | None = None
 
     def __post_init__(self) -> None:
-        if operator.index(self.device_id) < 0:
+        if operator.index(self.device_id or 0) < 0:
             raise ValueError(f"A GPU's number must not be negative, but is {self.device_id}.")
 
     def __str__(self) -> str:
-        return f"gpu:{self.device_id}"
+        return "gpu" if self.device_id is None else f"gpu:{self.device_id}"
 
     __repr__ = CustomPlace.__repr__
 

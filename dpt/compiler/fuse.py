@@ -1,8 +1,10 @@
 """Merges chains of elementwise ops, and a reduction that ends one, into single loops."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dpt.ir.dims import Shape
+from dpt.ir.kinds import is_half
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, FUSED
 
@@ -18,14 +20,14 @@ class _Loop:
     """Last first."""
 
 
-def fuse(program: Program) -> Program:
+def fuse(program: Program, fits: Callable[[Operation], bool]) -> Program:
     """An op sinks into the loop of its first reader, if that runs over the same elements."""
     consumers = program.consumers()
     loops: dict[Operation, _Loop] = {}
     runs_at: dict[Operation, int] = {}
     for position, operation in reversed(list(enumerate(program))):
         runs_at[operation] = position
-        if not _fits_a_loop(operation):
+        if not fits(operation):
             continue
         reader = min(consumers[operation.output], key=runs_at.__getitem__)
         loop, extent = loops.get(reader), _extent(operation)
@@ -50,8 +52,8 @@ def fuse(program: Program) -> Program:
     return result
 
 
-def as_loop(operation: Operation) -> Operation:
-    return _fused([operation], [operation.output]) if _fits_a_loop(operation) else operation
+def as_loop(operation: Operation, fits: Callable[[Operation], bool]) -> Operation:
+    return _fused([operation], [operation.output]) if fits(operation) else operation
 
 
 def reduction_of(loop: Operation) -> Operation | None:
@@ -67,12 +69,11 @@ def domain_of(loop: Operation) -> Shape:
     )
 
 
-def _fits_a_loop(operation: Operation) -> bool:
+def fits_a_loop(operation: Operation, halves: bool) -> bool:
     if not (operation.op.expression or operation.op.folds):
         return False
-    # C compilers differ too much about half precision; the array kernels handle it.
     values = (*operation.inputs, *operation.outputs)
-    return all(value.dtype.char != "e" and len(value.shape) <= MOST_AXES for value in values)
+    return all((halves or not is_half(x.dtype)) and len(x.shape) <= MOST_AXES for x in values)
 
 
 def _extent(operation: Operation) -> object:

@@ -14,6 +14,8 @@ from dpt.tensor.device import ALIGNMENT
 class MemoryPlan:
     """Constants and views need no place, and dynamic values get theirs as they are computed."""
 
+    owners: dict[Value, Value] = field(default_factory=dict)
+    """The value whose memory each one is a view of; itself if it has memory of its own."""
     state: dict[Value, str] = field(default_factory=dict)
     """Values that are the named state itself: loaded from it, or computed straight into it."""
     bucketed: dict[Value, tuple[int, int]] = field(default_factory=dict)
@@ -26,16 +28,16 @@ class MemoryPlan:
     scratch_bytes: int = 0
 
 
-def plan_memory(program: Program, reuse: bool) -> MemoryPlan:
-    return _Planner(program, reuse).plan
+def plan_memory(program: Program, reuse: bool, defers_checks: bool = False) -> MemoryPlan:
+    """With `defers_checks` only loops write state, since only they heed a failed check."""
+    return _Planner(program, reuse, defers_checks).plan
 
 
 class _Planner:
-    def __init__(self, program: Program, reuse: bool) -> None:
+    def __init__(self, program: Program, reuse: bool, defers_checks: bool) -> None:
         self.plan = MemoryPlan()
-        self._reuse = reuse
-        self._owner: dict[Value, Value] = {}
-        """The value whose memory each one is a view of; itself if it has memory of its own."""
+        self._reuse, self._defers_checks = reuse, defers_checks
+        self._owner = self.plan.owners
         self._last_use: dict[Value, int] = {}
         self._find_lifetimes(program)
         self._fill_buckets(program)
@@ -76,7 +78,8 @@ class _Planner:
             default=-1,
         )
         for position, operation in enumerate(program):
-            if position <= commit or not _computes(operation):
+            may_write = operation.op is FUSED if self._defers_checks else _computes(operation)
+            if position <= commit or not may_write:
                 continue
             for value in filter(stored.__contains__, operation.outputs):
                 old = loaded.get(stored[value])
@@ -90,6 +93,7 @@ class _Planner:
     def _place_scratch(self, program: Program) -> None:
         plan = self.plan
         live: list[tuple[int, int, Value]] = []  # start, stop and occupant, by address
+        scalars: list[Value] = []
 
         def occupy(value: Value, start: int) -> None:
             plan.scratch[value] = start
@@ -116,12 +120,19 @@ class _Planner:
             for value in operation.outputs:
                 if value in plan.state or value in plan.bucketed or value.is_dynamic:
                     continue
+                if not value.shape:
+                    scalars.append(value)
+                    continue
                 old = next(
                     (x for x in spare if self._can_replace(x, value, operation, position)), None
                 )
                 if old:
                     spare.remove(old)
                 occupy(value, plan.scratch[old] if old else first_gap(value))
+        # They are not worth reusing, and sharing would keep a GPU from running loops side by side.
+        for value in scalars:
+            plan.scratch[value] = plan.scratch_bytes
+            plan.scratch_bytes += padded_bytes(value)
 
     def _can_replace(self, old: Value, new: Value, operation: Operation, position: int) -> bool:
         """A loop reads each element before writing it, so it may overwrite an input it ends."""

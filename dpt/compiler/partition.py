@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpt.compiler.division import Division
+from dpt.compiler.narrowing import OPTIMIZER
 from dpt.compiler.ragged import Splits
 from dpt.compiler.specialize import prune
 from dpt.ir.dims import Shape
@@ -306,7 +307,7 @@ def _reducing_early(program: Program) -> Program:
 
 
 def _cause(user: Operation) -> str:
-    named = {"settle": "the optimizer", "fetch": "a result", "require": "a check"}
+    named = {"settle": OPTIMIZER, "fetch": "a result", "require": "a check"}
     named |= dict.fromkeys(["distinct", "rank", "unbag"], "a sparse gradient")
     if user.type == "store":
         return f"the new value of {user.attrs['name']}"

@@ -1,30 +1,45 @@
 """The passes, in order."""
 
+import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from dpt.compiler.bags import join_bags
 from dpt.compiler.copies import insert_copies, insert_summing_copies
 from dpt.compiler.division import Division
-from dpt.compiler.fuse import as_loop, fuse
+from dpt.compiler.fuse import as_loop, fits_a_loop, fuse
 from dpt.compiler.localize import localize
 from dpt.compiler.micro_batches import check_micro_batches
+from dpt.compiler.narrowing import narrow_gradients
 from dpt.compiler.partition import partition
 from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
 from dpt.compiler.specialize import fold_constants
+from dpt.compiler.waves import in_waves
+from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Program
+
+
+@dataclass(frozen=True)
+class Loops:
+    """What a backend's fused loops can do beyond the common ground."""
+
+    takes_halves: bool = False
+    updates_rows: bool = False
+    """They can work on some rows of a table, where those lie."""
+    launch_together: bool = False
+    """Independent ones that stand side by side cost one launch."""
 
 
 @dataclass(frozen=True)
 class Target:
     division: Division
     bucket_bytes: float
-    has_loops: bool
-    """Fused loops can be built."""
+    loops: Loops | None
     sums_on_read: bool
     """Loops read all the pieces' buckets and add them up, so an all-reduce moves nothing."""
+    gradient_dtype: DType | None = None
 
 
 def passes(
@@ -34,15 +49,21 @@ def passes(
     sharded_state: Collection[str] = (),
 ) -> Iterator[tuple[str, Program]]:
     """The program after each pass. The last is the worker's own, ready for `plan_memory`."""
-    division = target.division
+    division, loops = target.division, target.loops
+    fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
+    alone = functools.partial(as_loop, fits=fits)
     yield "simplify", (program := join_bags(fold_constants(program)))
     yield "partition", (program := partition(program, division, dealt, sharded_state))
     if division.micro_batches > 1:
         check_micro_batches(program)
+    if target.gradient_dtype is not None:
+        yield "narrow", (program := narrow_gradients(program, target.gradient_dtype))
     yield "copy", (program := insert_copies(program))
     yield "schedule", (program := schedule(program, target.bucket_bytes))
-    if target.has_loops:
-        yield "fuse", (program := update_rows_in_place(fuse(program)))
+    if loops:
+        program = fuse(program, fits)
+        yield "fuse", (program := update_rows_in_place(program) if loops.updates_rows else program)
     if target.sums_on_read:
-        yield "sum on read", (program := insert_summing_copies(program, as_loop))
-    yield "localize", localize(program, division, as_loop if target.has_loops else lambda op: op)
+        yield "sum on read", (program := insert_summing_copies(program, alone))
+    program = localize(program, division, alone)
+    yield "localize", in_waves(program) if loops and loops.launch_together else program

@@ -50,9 +50,12 @@ class Optimizer(abc.ABC):
 
     def step(self) -> None:
         """Update each trainable parameter that has a gradient."""
+        self._apply(self._gradients())
+
+    def _gradients(self) -> list[tuple[Tensor, Tensor]]:
         if self._parameters is None or not in_dynamic_mode():
             raise RuntimeError("In a static program, call minimize(loss) and not step().")
-        self._apply(_gradients(self._parameters))
+        return _gradients(self._parameters)
 
     def minimize(
         self,
@@ -68,8 +71,7 @@ class Optimizer(abc.ABC):
         """
         chosen = self._parameters if parameters is None else list(parameters)
         if in_dynamic_mode():
-            if all(x._get("_grad") is None for x in chosen or ()):
-                loss.backward()
+            backward_once(loss, chosen or ())
             barred = set(no_grad_set or ())
             pairs = _gradients(x for x in chosen or () if x not in barred)
             self._apply(pairs)
@@ -129,7 +131,7 @@ class Optimizer(abc.ABC):
         return next(x.__name__ for x in type(self).__mro__ if x.__module__.startswith("dpt."))
 
     @no_grad()
-    def _apply(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
+    def _apply(self, pairs: list[tuple[Tensor, Tensor]], skip: Tensor | None = None) -> None:
         if probe.is_active():
             self._report(pairs)
         pending = {parameter: settled(gradient) for parameter, gradient in pairs}
@@ -138,9 +140,11 @@ class Optimizer(abc.ABC):
             group = [(x, pending.pop(x)) for x in members]
             clip = options["grad_clip"]
             for parameter, gradient in clip(group) if clip else group:
-                self._update(parameter, gradient, options)
+                self._update(parameter, gradient, options, skip)
 
-    def _update(self, parameter: Tensor, gradient: Tensor, options: Options) -> None:
+    def _update(
+        self, parameter: Tensor, gradient: Tensor, options: Options, skip: Tensor | None
+    ) -> None:
         ids = None
         decay = getattr(parameter, "regularizer", None) or self._regularizer(options)
         if decay and getattr(decay, "coeff", None) != 0:
@@ -149,9 +153,8 @@ class Optimizer(abc.ABC):
             ids, gradient = split(gradient)
         factor = options.get("learning_rate", 1) * _own_factor(parameter)
         rate = self._rate if factor == 1 else self._rate * factor
-        update = Update(parameter, gradient, rate, ids, self._slots)
-        change = self._change(update, options)
-        update.write(parameter, update.read(parameter) - change)
+        update = Update(parameter, gradient, rate, ids, self._slots, skip)
+        update.subtract(self._change(update, options))
 
     def _report(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
         """Show the equivalence check what goes into the update."""
@@ -172,6 +175,11 @@ class Optimizer(abc.ABC):
                 for part, number in getattr(setting, "__dict__", {}).items():
                     if isinstance(number, int | float | Tensor):
                         probe.note("hyperparameter", f"{name}.{part}", number)
+
+
+def backward_once(loss: Tensor, parameters: Iterable[Tensor]) -> None:
+    if all(x._get("_grad") is None for x in parameters):
+        loss.backward()
 
 
 def _gradients(parameters: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:

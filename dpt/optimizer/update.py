@@ -9,6 +9,7 @@ from dpt.ir.op import Type
 from dpt.ops.casting import convert
 from dpt.ops.creation import full
 from dpt.ops.embedding import put_rows, take_rows
+from dpt.ops.logic import where
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import new_state, overwrite
 from dpt.tensor.tensor import Firmness, Tensor
@@ -28,6 +29,8 @@ class Update:
     """The rows that `gradient` holds, or None if it holds all."""
     slots: dict[tuple[Tensor, str], Tensor]
     """All of the optimizer's state, which is made on first use."""
+    skip: Tensor | None = None
+    """Where this is true, all state stays as it was."""
 
     def read(self, state: Tensor) -> Tensor:
         return state if self.ids is None else take_rows(state, self.ids)
@@ -36,21 +39,29 @@ class Update:
         value = convert(value, state.dtype)
         overwrite(state, value if self.ids is None else put_rows(state, self.ids, value))
 
+    def subtract(self, change: Tensor) -> None:
+        old = self.read(self.parameter)
+        self.write(self.parameter, self._unless_skipped(old, old - change))
+
     def accumulate(self, name: str, kept: float, added: Tensor, initial: float = 0.0) -> Tensor:
         """Set state of the parameter's shape to `kept` times itself plus `added`, and return it."""
         slot = self._slot(name, Type(self.parameter.dims, added.dtype), initial)
         slot._is_optimizer_state = True
-        total = (self.read(slot) if kept == 1 else kept * self.read(slot)) + added
+        old = self.read(slot)
+        total = self._unless_skipped(old, (old if kept == 1 else kept * old) + added)
         self.write(slot, total)
         return total
 
     def power(self, name: str, base: float) -> Tensor:
         """`base` to the number of updates, this one included. As state it needs no new trace."""
         slot = self._slot(name, Type((), dtypes.float64), 1.0)
-        slot._firmness = Firmness.NUMBER
-        power = slot * base
+        power = self._unless_skipped(slot, slot * base)
         overwrite(slot, power)
+        power._firmness = Firmness.NUMBER
         return power
+
+    def _unless_skipped(self, old: Tensor, new: Tensor) -> Tensor:
+        return new if self.skip is None else where(self.skip, old, new)
 
     def _slot(self, name: str, kind: Type, initial: float) -> Tensor:
         if (self.parameter, name) not in self.slots:

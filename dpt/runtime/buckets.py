@@ -4,13 +4,14 @@ import functools
 
 import numpy as np
 
-from collectives import Communicator
-from dpt.backends.cpu import lowering
-from dpt.backends.cpu.calls import SUMMABLE, Summed
-from dpt.backends.cpu.lowering import Call
+from dpt.backends import exchange
+from dpt.backends.base import Backend, Call
+from dpt.backends.cpu.calls import Summed
 from dpt.compiler.division import Division
 from dpt.ir.op import DType
+from dpt.ir.placement import Sharded
 from dpt.runtime.workspace import Tenant, Workspace
+from dpt.tensor.device import HOST, Array
 
 _READ_ALL_BYTES = 64 * 1024
 
@@ -23,50 +24,52 @@ class Buckets:
     """
 
     def __init__(
-        self,
-        comm: Communicator,
-        workspace: Workspace,
-        division: Division,
-        is_ordered: bool,
-        has_loops: bool,
+        self, backend: Backend, workspace: Workspace, division: Division, is_ordered: bool
     ) -> None:
-        self._comm, self._workspace, self._division = comm, workspace, division
-        self._has_all_slots = comm._shares_memory or is_ordered
-        self.sums_on_read = self._has_all_slots and has_loops
+        self._backend, self._workspace, self._division = backend, workspace, division
+        self._is_shared = backend.comm._shares_memory and backend.device is HOST
+        self._has_all_slots = self._is_shared or is_ordered
+        self.sums_on_read = self._has_all_slots and bool(backend.summable)
 
-    def reserve(self, slot_bytes: int, tenant: Tenant) -> np.ndarray:
+    def reserve(self, slot_bytes: int, tenant: Tenant) -> Array:
         count = self._division.pieces + 1 if self._has_all_slots else 1
         return self._workspace.reserve(count * slot_bytes, tenant).reshape(count, slot_bytes)
 
-    def own(self, slots: np.ndarray) -> np.ndarray:
+    def own(self, slots: Array) -> Array:
         pieces = self._division.own_pieces
         return slots[pieces.start : pieces.stop] if self._has_all_slots else slots
 
     def all_reduce(
-        self, slots: np.ndarray, span: slice, dtype: DType
-    ) -> tuple[list[Call], np.ndarray | Summed]:
-        """The calls that reduce one bucket, and where its total can be read after them."""
-        comm, pieces, buckets = self._comm, self._division.pieces, slots[:, span].view(dtype)
+        self, slots: Array, span: slice, dtype: DType
+    ) -> tuple[list[Call], list[Call], Array | Summed]:
+        """The calls that start to reduce a bucket, those that wait for it, and its total."""
         if not self._has_all_slots:
-            return [functools.partial(comm.all_reduce, buckets[0])], buckets[0]
+            bucket = slots[0, span].view(dtype)
+            return *self._backend.all_reduce(bucket), bucket
+        calls, total = self._add_slots(slots[:, span].view(dtype), slots.strides[0])
+        return calls, [], total
+
+    def _add_slots(self, buckets: Array, apart: int) -> tuple[list[Call], Array | Summed]:
+        backend, comm, pieces = self._backend, self._backend.comm, self._division.pieces
+        dtype = buckets.dtype
+
+        def gather() -> None:
+            buckets[:-1] = exchange.all_gather(comm, [self.own(buckets)], Sharded(0, ()))
 
         # A slot is not written again until the next step, which begins with a meeting.
         meet = functools.partial(comm._meet, f"all_reduce({dtype}[{buckets.shape[1]}]) of a step")
-        calls: list[Call] = [meet]
-        if comm.size > 1 and not comm._shares_memory:
-            calls = [lambda: np.copyto(buckets[:-1], comm.all_gather(self.own(buckets)))]
-        if not self.sums_on_read or dtype not in SUMMABLE:
-            total = np.empty_like(buckets[0])
+        calls: list[Call] = [meet if comm.size == 1 or self._is_shared else gather]
+        if dtype not in backend.summable:
+            total = backend.device.empty(buckets.shape[1:], dtype)
             return [*calls, functools.partial(add_in_order, buckets[:-1], total)], total
-        if not comm._shares_memory or pieces == 2 or buckets[0].nbytes <= _READ_ALL_BYTES:
-            return calls, Summed(buckets[0], pieces, slots.strides[0])
+        if not self._is_shared or pieces == 2 or buckets[0].nbytes <= _READ_ALL_BYTES:
+            return calls, Summed(buckets[0], pieces, apart)
         # Reading every bucket would cost more with each piece, so each worker totals a share.
         shares = np.array_split(buckets, comm.size, axis=1)[comm.rank]
-        total_share = lowering.copy_call(Summed(shares[0], pieces, slots.strides[0]), shares[-1])
-        return [meet, total_share, meet], buckets[-1]
+        return [meet, backend.copy(Summed(shares[0], pieces, apart), shares[-1]), meet], buckets[-1]
 
 
-def add_in_order(parts: np.ndarray, total: np.ndarray) -> None:
+def add_in_order(parts: Array, total: Array) -> None:
     total[...] = parts[0]
     with np.errstate(all="ignore"):  # the padding between a bucket's values may hold anything
         for part in parts[1:]:

@@ -88,7 +88,7 @@ class DataParallel(_Decorated):
     def _call(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self._calls += 1
         arguments = Arguments(positional, keywords)
-        signature = arguments.signature, mode.grad_enabled, dtypes.as_dtype(None)
+        signature = arguments.signature, mode.grad_enabled, mode.precision, dtypes.as_dtype(None)
         for trace in self._traces.get(signature, ()):
             if trace.guards.hold():
                 self._by_age.move_to_end(trace)

@@ -12,6 +12,7 @@ import collectives
 from dpt.distributed import get_rank
 from dpt.ir.placement import Sharded
 from dpt.ir.program import describe
+from dpt.tensor.device import to_host
 from dpt.tensor.ragged import Ragged
 from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Tensor
@@ -62,6 +63,7 @@ class Local:
 
 
 Feed: TypeAlias = np.ndarray | Dealt | Ragged
+"""The array may also be a device's."""
 
 
 def feed_of(tensor: Tensor) -> Feed:
@@ -70,7 +72,7 @@ def feed_of(tensor: Tensor) -> Feed:
     if tensor._lengths is not None:
         return Ragged(source.read(), tensor._lengths._data.read())  # type: ignore[union-attr]
     if isinstance(source, Storage):
-        return source.read()
+        return source.anywhere()
     # In bitwise mode a step must not depend on how its batch arrived, so all arrive whole.
     if isinstance(source, Dealt) and not cores.bitwise_shards():
         return source
@@ -83,7 +85,7 @@ def digest_of(feed: Feed, fully: bool) -> int:
         return feed.digest()
     if isinstance(feed, Ragged):
         return digest_of(feed.tokens, fully) ^ full_digest(feed.lengths)
-    return full_digest(feed) if fully else sampled_digest(feed)
+    return (full_digest if fully else sampled_digest)(to_host(feed))
 
 
 def full_digest(array: np.ndarray) -> int:

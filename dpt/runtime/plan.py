@@ -1,12 +1,12 @@
 """One worker's compiled step."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Mapping
 
-import numpy as np
-
 from collectives import Communicator
-from dpt.backends.cpu import lowering
+from dpt.backends.base import backend_for
 from dpt.compiler.division import Division
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import part_name
@@ -24,27 +24,42 @@ from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.threads import blas_threads
 from dpt.runtime.workspace import Workspace
+from dpt.tensor.device import HOST, Array, Device
 
-_scratch = Workspace()
+
+@functools.cache
+def _scratch(device: Device) -> Workspace:
+    return Workspace(device=device)
 
 
 class Plan:
-    def __init__(self, step: Step, comm: Communicator, bucket_memory: Workspace) -> None:
+    def __init__(
+        self, step: Step, comm: Communicator, bucket_memory: Workspace, device: Device = HOST
+    ) -> None:
         options = step.options
-        self._comm, self.division = comm, divide(options, comm)
+        self._device, self.division = device, divide(options, comm)
         is_bitwise = options.bitwise_shards is not None
-        self._is_native = options.is_compiled and lowering.has_loops()
+        backend = self._backend = backend_for(device, comm, options.is_compiled)
         # BLAS rounds differently with more threads.
-        self._threads = 1 if is_bitwise else options.threads
-        self._buckets = Buckets(comm, bucket_memory, self.division, is_bitwise, self._is_native)
+        threads = 1 if is_bitwise else options.threads
+        self._threads = blas_threads(threads) if threads else contextlib.nullcontext()
+        self._buckets = Buckets(backend, bucket_memory, self.division, is_bitwise)
 
         # A bucket that left early would make each of a worker's shards stop in mid-pass.
         bucket_bytes = math.inf if is_bitwise or options.micro_batches > 1 else options.bucket_bytes
-        target = Target(self.division, bucket_bytes, self._is_native, self._buckets.sums_on_read)
+        target = Target(
+            self.division,
+            bucket_bytes,
+            backend.loops,
+            self._buckets.sums_on_read,
+            options.gradient_dtype,
+        )
         stages = dict(passes(step.program, step.dealt, target, step.sharded_state))
         self.report = explain(stages["schedule"], comm.size)
         self.program = stages["localize"]
-        self.memory = plan_memory(self.program, options.reuses_memory)
+        with device.working():
+            backend.build(self.program)
+        self.memory = plan_memory(self.program, options.reuses_memory, backend.defers_checks)
 
         self.scattered = {
             load.attrs["name"]: placement
@@ -62,33 +77,27 @@ class Plan:
         self._written = [step.state[store.attrs["name"]] for store in step.program.of(STORE)]
         self._assumptions = size_assumptions(step.program)
         self._binding: Binding | None = None
-        if self._is_native:
-            lowering.build_kernels(self.program)
 
     def load(self, feeds: Mapping[str, Feed]) -> None:
         """Copy this worker's inputs in. All workers must call it together: memory may grow."""
-        if self._binding is None:
-            self._binding = Binding(
-                self.program,
-                self.memory,
-                _scratch.reserve(self.memory.scratch_bytes, self),
-                self._buckets.reserve(self.memory.bucket_bytes, self),
-                self._buckets,
-                self._state,
-                self._comm,
-                self._is_native,
-            )
         confirm_sizes(self._assumptions, feeds)
-        self._binding.load(feeds)
+        with self._device.working():
+            self._binding = self._binding or self._bind()
+            self._binding.load(feeds)
 
-    def run(self) -> list[np.ndarray]:
+    def run(self) -> list[Array]:
         assert self._binding is not None
         for storage in self._written:
             storage.changed()
-        if self._threads is None:
+        with self._device.working(), self._threads:
             return self._binding.run()
-        with blas_threads(self._threads):
-            return self._binding.run()
+
+    def _bind(self) -> Binding:
+        scratch = _scratch(self._device).reserve(self.memory.scratch_bytes, self)
+        slots = self._buckets.reserve(self.memory.bucket_bytes, self)
+        return Binding(
+            self.program, self.memory, scratch, slots, self._buckets, self._state, self._backend
+        )
 
     def evict(self) -> None:
         self._binding = None

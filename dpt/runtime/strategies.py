@@ -5,6 +5,8 @@ import operator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from dpt.ir.kinds import DType, is_half
+from dpt.tensor.dtypes import as_dtype
 from launch import cores
 
 
@@ -22,6 +24,8 @@ class BuildStrategy:
     """Reuse a buffer once its value is no longer needed."""
     bucket_size_mb: float = 25
     """Gradients are sent as soon as this many MiB of them are ready."""
+    gradient_dtype: str | None = None
+    """With "float16" or "bfloat16", gradients are rounded to that to be summed over the workers."""
 
     ReduceStrategy: ClassVar = ReduceStrategy
 
@@ -44,6 +48,7 @@ class Options:
     threads: int | None
     is_compiled: bool
     micro_batches: int
+    gradient_dtype: DType | None
     bitwise_shards: int | None = None
 
     @classmethod
@@ -68,6 +73,9 @@ class Options:
             raise ValueError(f"num_threads must not be negative, but is {execution.num_threads}.")
         if operator.index(micro_batches) < 1:
             raise ValueError(f"micro_batches must be at least 1, not {micro_batches}.")
+        sent = None if build.gradient_dtype is None else as_dtype(build.gradient_dtype)
+        if sent is not None and not is_half(sent):
+            raise ValueError(f"gradient_dtype must be None, float16 or bfloat16, not {sent}.")
         return cls(
             build.reduce_strategy is ReduceStrategy.Reduce,
             bool(build.memory_optimize),
@@ -75,6 +83,7 @@ class Options:
             execution.num_threads or None,
             bool(execution.use_compiled_plan),
             micro_batches,
+            sent,
         )
 
     def in_this_process(self) -> "Options":

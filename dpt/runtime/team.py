@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from collectives import Communicator
+from dpt.backends.exchange import all_gather
 from dpt.ir.placement import Sharded
 from dpt.runtime import signals
-from dpt.runtime.exchange import all_gather
 from dpt.runtime.feeds import Dealt, Feed, digest_of
 from dpt.runtime.plan import Plan
 from dpt.runtime.step import Step
-from dpt.runtime.workspace import Workspace, private_bytes
+from dpt.runtime.workspace import Workspace
+from dpt.tensor.device import HOST, Array, Device
 from dpt.tensor.storage import Storage
 
 _OPENING = struct.Struct("8sq??B")
@@ -31,11 +32,10 @@ class DisagreementError(ValueError, RuntimeError):
 class Team:
     """Workers that each run the whole script, as under a launcher. A team may be of one."""
 
-    def __init__(self, comm: Communicator) -> None:
-        self.comm = comm
-        self._bucket_memory = Workspace(
-            comm._allocate_shared if comm._shares_memory else private_bytes
-        )
+    def __init__(self, comm: Communicator, device: Device = HOST) -> None:
+        self.comm, self.device = comm, device
+        is_shared = comm._shares_memory and device is HOST
+        self._bucket_memory = Workspace(comm._allocate_shared if is_shared else None, device)
         self._plans: weakref.WeakKeyDictionary[Step, tuple[Plan, list[object]]]
         self._plans = weakref.WeakKeyDictionary()
         self._compared: weakref.WeakSet[Step] = weakref.WeakSet()
@@ -47,12 +47,12 @@ class Team:
         """The plan, and the `agreed_by` that each piece of state must have for it to run."""
         prepared = self._plans.get(step)
         if prepared is None:
-            plan = Plan(step, self.comm, self._bucket_memory)
+            plan = Plan(step, self.comm, self._bucket_memory, self.device)
             marks = [(self, plan.scattered[n]) if n in plan.scattered else self for n in step.state]
             prepared = self._plans[step] = plan, list[object](marks)
         return prepared
 
-    def run(self, step: Step, feeds: Mapping[str, Feed]) -> list[np.ndarray]:
+    def run(self, step: Step, feeds: Mapping[str, Feed]) -> list[Array]:
         plan, marks = self._prepared(step)
         changed = _marks_of(step) != marks
         if self.comm.size > 1:
@@ -80,17 +80,17 @@ class Team:
                 self._broadcast(step.state[name])
             step.state[name].agreed_by = mark
 
-    def read(self, storage: Storage) -> np.ndarray:
+    def read(self, storage: Storage) -> Array:
         """Rank 0's value. All workers must call this."""
         if self._find_changed([storage], [self])[0]:
             self._broadcast(storage)
             storage.agreed_by = self
-        return storage.read()
+        return storage.on(self.device)
 
-    def write(self, storage: Storage, array: np.ndarray) -> None:
+    def write(self, storage: Storage, array: Array) -> None:
         """Set a value that all workers have computed alike."""
         storage.write(array)
-        storage.buffer()
+        storage.buffer(self.device)
         storage.agreed_by = self
 
     def _find_changed(self, storages: list[Storage], marks: Sequence[object]) -> list[bool]:
@@ -112,22 +112,31 @@ class Team:
         return [bool(is_changed) for is_changed, _ in flags]
 
     def _broadcast(self, storage: Storage) -> None:
-        self.comm.broadcast(storage.buffer())
+        if self.device is HOST:
+            self.comm.broadcast(storage.buffer())
+        elif self.comm.size > 1:
+            storage.write(self._first_rank_value(storage))
+        storage.buffer(self.device)
         storage.changed()
 
+    def _first_rank_value(self, storage: Storage) -> np.ndarray:
+        value = storage.read() if self.comm.rank == 0 else np.empty(storage.shape, storage.dtype)
+        self.comm.broadcast(value)
+        return value
+
     def _scatter(self, storage: Storage, placement: Sharded, shards: range) -> None:
-        whole = storage.read() if self.comm.rank == 0 else np.empty(storage.shape, storage.dtype)
-        self.comm.broadcast(whole)
-        parts = [storage.part((placement, shard)).buffer() for shard in shards]
+        whole = self._first_rank_value(storage)
+        parts = [storage.part((placement, shard)).buffer(self.device) for shard in shards]
         for shard, part in zip(shards, parts, strict=True):
-            part[...] = whole[(slice(None),) * placement.axis + (placement.span(shard),)]
+            window = (slice(None),) * placement.axis + (placement.span(shard),)
+            part[...] = self.device.upload(whole[window])
         storage.write(whole)  # so that a whole buffer, if there is one, is known to be behind
         storage.changed()
         storage.collect = self._collector(storage, parts, placement)
 
     def _collector(
-        self, storage: Storage, parts: list[np.ndarray], placement: Sharded
-    ) -> Callable[[], np.ndarray]:
+        self, storage: Storage, parts: list[Array], placement: Sharded
+    ) -> Callable[[], Array]:
         return functools.partial(all_gather, self.comm, parts, placement)
 
     # Programs and inputs: all workers must bring the same.

@@ -6,14 +6,13 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-import numpy as np
-
 import collectives
 from collectives import environment
 from dpt.runtime.feeds import Feed
 from dpt.runtime.helpers import HelpedTeam
 from dpt.runtime.step import Step
 from dpt.runtime.team import Team
+from dpt.tensor.device import HOST, Array, Device, current_device
 from launch import cores
 
 T = TypeVar("T")
@@ -22,7 +21,7 @@ _helped: dict[int, HelpedTeam] = {}
 _one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
 
 
-def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) -> list[np.ndarray]:
+def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) -> list[Array]:
     """`workers` takes the place of CPU_NUM. A launcher overrides both."""
     with _one_step_at_a_time:
         return current_team(workers).run(step, feeds)
@@ -31,7 +30,7 @@ def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) 
 def run_alone_or_launched(run: Callable[[Team], T]) -> T:
     """For work that cannot be sent to helpers."""
     with _one_step_at_a_time:
-        return run(_world())
+        return run(_world(current_device()))
 
 
 def report(step: Step, workers: int | None = None) -> str:
@@ -47,11 +46,12 @@ def show(explanation: Callable[[], str] | None) -> str:
 
 
 def current_team(workers: int | None = None) -> Team:
-    if _is_launched():
-        return _world()
+    device = current_device()
+    if _is_launched() or device is not HOST:  # CPU_NUM counts processor cores
+        return _world(device)
     size = workers or cores.cpu_num() or 1
     if size == 1:
-        return _world()
+        return _world(device)
     team = _helped.get(size)
     if team is None or not team.is_open or team.owner != os.getpid():
         team = _helped[size] = HelpedTeam(size)
@@ -64,5 +64,5 @@ def _is_launched() -> bool:
 
 
 @functools.cache
-def _world() -> Team:
-    return Team(collectives.init())
+def _world(device: Device) -> Team:
+    return Team(collectives.init(), device)

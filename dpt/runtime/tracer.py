@@ -39,7 +39,7 @@ def gradient_feeds(name: str, tensor: Tensor) -> dict[str, Feed]:
     gradient: Any = tensor._grad
     with mode.using(recorder=None):
         if not has_sparse_gradient(tensor):
-            return {name: gradient._read()}
+            return {name: gradient._array()}
         ids, rows = gradient.merged()
         return {
             f"{name}.ids": Ragged.of([ids._read()]),

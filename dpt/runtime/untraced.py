@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.backends import exchange
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import Localizer, is_replicated
 from dpt.compiler.partition import Partitioner, batches_of
@@ -16,7 +17,6 @@ from dpt.ir.placement import REPLICATED
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, COLLECTIVES, FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import REQUIRE
-from dpt.runtime import exchange
 from dpt.runtime.arguments import Arguments
 from dpt.runtime.buckets import add_in_order
 from dpt.runtime.plan import divide
@@ -27,7 +27,7 @@ from dpt.runtime.strategies import Options
 from dpt.runtime.team import Team
 from dpt.runtime.threads import blas_threads
 from dpt.runtime.tracer import Tracer
-from dpt.tensor.device import HOST
+from dpt.tensor.device import Array
 from dpt.tensor.tensor import Tensor
 
 
@@ -56,29 +56,30 @@ class _Runner(Tracer):
         self.done = Program()
         """The feeds and collectives that have run."""
         self._team, self._comm, self._is_first = team, team.comm, is_first
+        self._device = team.device
         self._options, self._division = options, divide(options, team.comm)
         self._is_ordered = options.bitwise_shards is not None
         self._localizer = Localizer(self._division.own_shards)
         self._partitioner: Partitioner | None = None
         self._placed = 0
         self._pending: list[Operation] = []
-        self._arrays: dict[Value, np.ndarray] = {}
+        self._arrays: dict[Value, Array] = {}
         self._sizes = Sizes()
         self._compared: set[str] = set()
 
     def elements_of(self, tensor: Tensor) -> np.ndarray:
-        return self._compute([self.value_of(tensor)])[0]
+        return self._device.download(self._compute([self.value_of(tensor)])[0])
 
-    def finish(self) -> list[np.ndarray]:
+    def finish(self) -> list[Array]:
         stores = {store.attrs["name"]: store.inputs[0] for store in self.program.of(STORE)}
         fetches = [fetch.inputs[0] for fetch in self.program.of(FETCH)]
         self._team.compare_programs(Step.of(self.program, self.state, self.feeds, self._options))
         arrays = self._compute([*stores.values(), *fetches])
         for name, array in zip(stores, arrays, strict=False):
-            self._team.write(self.state[name]._storage(), np.array(array, order="C"))
-        return [np.array(array, order="C") for array in arrays[len(stores) :]]
+            self._team.write(self.state[name]._storage(), array.copy())
+        return [array.copy() for array in arrays[len(stores) :]]
 
-    def _compute(self, values: Sequence[Value]) -> list[np.ndarray]:
+    def _compute(self, values: Sequence[Value]) -> list[Array]:
         """Run what these need, and the checks so far. What they do not need stays pending."""
         partitioner = self._place_new_operations()
         wholes = [partitioner.whole(value) for value in values]
@@ -120,28 +121,32 @@ class _Runner(Tracer):
                 self._arrays[local.output] = self._input(local)
             else:
                 inputs = [self._arrays[x] for x in local.inputs]
-                self._arrays |= self._sizes.evaluate(local, inputs, HOST)
+                self._arrays |= self._sizes.evaluate(local, inputs, self._device)
 
-    def _input(self, operation: Operation) -> np.ndarray:
+    def _input(self, operation: Operation) -> Array:
         if operation.op is LOAD:
             return self._team.read(self.state[operation.attrs["name"]]._storage())
         if (name := operation.attrs["name"]) not in self._compared:
             self._team.compare_feeds([name], self.feeds, fully=self._is_first)
             self._compared.add(name)
-        return np.asarray(self._sizes.feed(operation, self.feeds), operation.output.dtype)
+        rows = self._device.take(self._sizes.feed(operation, self.feeds))
+        return rows.astype(operation.output.dtype, copy=False)
 
-    def _communicate(self, operation: Operation, parts: list[np.ndarray]) -> None:
+    def _communicate(self, operation: Operation, parts: list[Array]) -> None:
         if operation.op is REQUIRE:
             exchange.require(self._comm, operation, parts)
             return
         assert operation.output.placement == REPLICATED
         if operation.op is ALL_GATHER:
             whole = exchange.all_gather(self._comm, parts, operation.inputs[0].placement)
-        elif self._is_ordered:
+            self._arrays[operation.output] = whole
+            return
+        parts = list(map(self._device.download, parts))
+        if self._is_ordered:
             whole = np.empty(parts[0].shape, parts[0].dtype)
             add_in_order(self._comm.all_gather(np.stack(parts)), whole)
         else:
             assert operation.op is ALL_REDUCE
             whole = np.array(parts[0], order="C")
             self._comm.all_reduce(whole)
-        self._arrays[operation.output] = whole
+        self._arrays[operation.output] = self._device.upload(whole)

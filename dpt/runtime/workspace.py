@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from dpt.tensor.device import HOST
+from dpt.tensor.device import HOST, Array, Device
 
 
 class Tenant(Protocol):
@@ -14,22 +14,24 @@ class Tenant(Protocol):
         """Drop every view of the workspace, which is about to be replaced."""
 
 
-def private_bytes(count: int) -> np.ndarray:
-    return HOST.empty((count,), np.dtype(np.uint8))
-
-
 class Workspace:
-    def __init__(self, allocate: Callable[[int], np.ndarray] = private_bytes) -> None:
-        self._allocate = allocate
-        self._bytes = np.empty(0, np.uint8)
+    def __init__(
+        self, allocate: Callable[[int], Array] | None = None, device: Device = HOST
+    ) -> None:
+        """Without `allocate`, the memory is this process's own."""
+        self._allocate = allocate or (lambda count: device.empty((count,), np.dtype(np.uint8)))
+        # The host's pages cost nothing until they are touched, so growing in big steps is free.
+        self._growth = 2 if device is HOST else 1
+        self._bytes: Array = device.empty((0,), np.dtype(np.uint8))
         self._tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
 
-    def reserve(self, nbytes: int, tenant: Tenant) -> np.ndarray:
+    def reserve(self, nbytes: int, tenant: Tenant) -> Array:
         """So many bytes, valid until the tenant is evicted."""
         if nbytes > len(self._bytes):
             for other in list(self._tenants):
                 other.evict()
-            # Pages cost nothing until they are touched, so growing in big steps is free.
-            self._bytes = self._allocate(max(nbytes, 2 * len(self._bytes)))
+            size = max(nbytes, self._growth * len(self._bytes))
+            self._bytes = self._bytes[:0].copy()  # let go first, so that both need not fit
+            self._bytes = self._allocate(size)
         self._tenants.add(tenant)
         return self._bytes[:nbytes]

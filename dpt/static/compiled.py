@@ -8,13 +8,15 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from dpt.places import CPUPlace
+from collectives import environment
+from dpt.places import CPUPlace, Place
 from dpt.runtime.data_parallel import MOST_TRACES, show_unless_checking
 from dpt.runtime.step import Step, placements_of
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
 from dpt.runtime.teams import report, run_step
 from dpt.static.program import Program
 from dpt.static.request import Request
+from dpt.tensor.device import to_host
 from dpt.tensor.scope import global_scope
 from launch import cores
 
@@ -34,7 +36,7 @@ class CompiledProgram:
         loss_name: str | None = None,
         build_strategy: BuildStrategy | None = None,
         exec_strategy: ExecutionStrategy | None = None,
-        places: Sequence[CPUPlace] | None = None,
+        places: Sequence[Place] | None = None,
     ) -> CompiledProgram:
         """Use one worker for each of `places` and not CPU_NUM. A launcher overrides both.
 
@@ -46,6 +48,7 @@ class CompiledProgram:
         self._options = Options.of(build_strategy or self._build_strategy, exec_strategy)
         self._steps.clear()
         if places is not None:
+            _require_startable(places)
             self._workers = cores.parse_worker_count(str(len(places)), "The length of places")
         return self
 
@@ -70,7 +73,16 @@ class CompiledProgram:
             if len(self._steps) > MOST_TRACES:
                 self._steps.popitem(last=False)
         self._steps.move_to_end(key)
-        return run_step(step, request.feeds, workers)
+        return list(map(to_host, run_step(step, request.feeds, workers)))
+
+
+def _require_startable(places: Sequence[Place]) -> None:
+    is_cpu = all(isinstance(place, CPUPlace) for place in places)
+    if not is_cpu and len(places) > 1 and environment.membership() is None:
+        raise ValueError(
+            "One process drives one GPU. To use several, start the script with "
+            f"`dpt-launch -n {len(places)} --device gpu`."
+        )
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:

@@ -1,6 +1,7 @@
 """The interface of a device, and which one ops run on."""
 
 import abc
+import contextlib
 import functools
 import math
 import pkgutil
@@ -18,6 +19,8 @@ Array: TypeAlias = Any
 
 ALIGNMENT = 64
 ENTRY_POINTS = "dpt.devices"
+
+_UNGUARDED = contextlib.nullcontext()
 
 
 class Device(abc.ABC):
@@ -46,12 +49,18 @@ class Device(abc.ABC):
         return isinstance(array, self.xp.ndarray)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return self.xp.empty(shape, dtype)
+        with self.working():
+            return self.xp.empty(shape, dtype)
 
     def evaluate(
         self, op: Op, arrays: Sequence[Array], attrs: dict[str, Any], dtypes: Sequence[DType]
     ) -> list[Array]:
-        return op.evaluate_all(self.xp, arrays, attrs, dtypes)
+        with self.working():
+            return op.evaluate_all(self.xp, arrays, attrs, dtypes)
+
+    def working(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds all work on the device: the place to make it current and explain its errors."""
+        return _UNGUARDED
 
     def take(self, array: Array) -> Array:
         """The array on this device, from wherever it is."""

@@ -4,7 +4,7 @@ import numpy as np
 
 import dpt
 from dpt.compiler.division import Division
-from dpt.compiler.pipeline import Target, passes
+from dpt.compiler.pipeline import Loops, Target, passes
 from dpt.static.request import Request
 
 
@@ -21,7 +21,12 @@ def stages(program, shards, shard=0, bucket_bytes=2**30, sums_on_read=False):
         passes(
             program,
             {},
-            Target(Division(shards, range(shard, shard + 1)), bucket_bytes, True, sums_on_read),
+            Target(
+                Division(shards, range(shard, shard + 1)),
+                bucket_bytes,
+                Loops(updates_rows=True),
+                sums_on_read,
+            ),
         )
     )
 

@@ -53,9 +53,10 @@ def load_kernels(sources: Iterable[str]) -> None:
     missing = sorted({source for source in sources if source not in _addresses})
     if not missing:
         return
-    header = Path(__file__).with_name("elements.h").read_text()
+    folder = Path(__file__).parent
+    headers = [path.read_text() for path in (folder / "elements.h", folder / "../expressions.h")]
     functions = [source.replace(NAME, f"kernel{i}") for i, source in enumerate(missing)]
-    library = build("\n".join([header, *functions]), _FLAGS)
+    library = build("\n".join([*headers, *functions]), _FLAGS)
     for i, source in enumerate(missing):
         _addresses[source] = address_of(library[f"kernel{i}"])
 

@@ -14,6 +14,7 @@ from cupy.cuda.compiler import CompileException
 
 HERE = Path(__file__).parent
 _FLAGS = ["-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-exceptions", "-shared", "-fPIC"]
+_FLAGS += ["-fno-gnu-unique"]  # as in CUDA, modules may use the same names
 
 
 def compiler(text, *arguments):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dpt.runtime.pool import Pool
+from dpt.backends.cpu.pool import Pool
 
 FLOAT = np.dtype("float32")
 

@@ -1,0 +1,103 @@
+"""What a plan needs of a device: its operations as calls, and a way to make them."""
+
+import functools
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from collectives import Communicator
+from dpt.backends import exchange
+from dpt.compiler.pipeline import Loops
+from dpt.ir.op import DType
+from dpt.ir.program import Operation, Program
+from dpt.tensor.device import Array, Device
+
+Call: TypeAlias = Any
+"""A function of no arguments, or whatever else the backend that made it can `make` and `link`."""
+
+
+class Backend:
+    """One plan's backend. This one runs array kernels in turn; the others improve on it."""
+
+    loops: Loops | None = None
+    """Which fused loops it can build."""
+    summable: tuple[DType, ...] = ()
+    """The types of bucket that its loops can add up as they read them."""
+    defers_checks = False
+    """A failed check does not stop the run, but makes loops and copies leave the state alone."""
+
+    def __init__(self, device: Device, comm: Communicator) -> None:
+        self.device, self.comm = device, comm
+
+    @classmethod
+    def is_available(cls) -> bool:
+        return True
+
+    def build(self, program: Program) -> None:
+        """Get ready for this worker's program, before any other call."""
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """For a value whose size is found at each run."""
+        return self.device.empty(shape, dtype)
+
+    def prepare(
+        self,
+        operation: Operation,
+        attrs: dict[str, Any],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        writes_state: bool,
+    ) -> Call:
+        """`attrs` are the operation's, with their symbols bound."""
+        op, device, dtypes = operation.op, self.device, [x.dtype for x in outputs]
+        if op.updates and op.kernel and inputs[0] is outputs[0]:
+            return functools.partial(op.kernel, device.xp, *inputs, **attrs)
+        return lambda: list(map(_copy, device.evaluate(op, inputs, attrs, dtypes), outputs))
+
+    def copy(self, source: Array, target: Array, writes_state: bool = False) -> Call:
+        return functools.partial(_copy, source, target)
+
+    def check(self, operation: Operation, inputs: Sequence[Array]) -> list[Call]:
+        return [functools.partial(exchange.require, self.comm, operation, inputs)]
+
+    def all_gather(self, operation: Operation, parts: Sequence[Array], whole: Array) -> list[Call]:
+        placement = operation.inputs[0].placement
+        return [lambda: _copy(exchange.all_gather(self.comm, parts, placement), whole)]
+
+    def all_reduce(self, bucket: Array) -> tuple[list[Call], list[Call]]:
+        """The calls that start to sum it in place, and those that wait for the sum."""
+
+        def through_host() -> None:
+            self.comm.all_reduce(staged := np.array(self.device.download(bucket)))
+            bucket[...] = self.device.upload(staged)
+
+        is_host = isinstance(bucket, np.ndarray)
+        return [functools.partial(self.comm.all_reduce, bucket) if is_host else through_host], []
+
+    def feeder(self, targets: Sequence[Array]) -> Callable[[Sequence[Array]], None]:
+        """A function that fills the targets from arrays that may be anywhere, and of any type."""
+        take = self.device.take
+
+        def feed(sources: Sequence[Array]) -> None:
+            for source, target in zip(sources, targets, strict=True):
+                target[...] = take(source)
+
+        return feed
+
+    def make(self, call: Call) -> None:
+        call()
+
+    def link(self, calls: Sequence[Call]) -> Sequence[Callable[[], object]]:
+        """Functions that make these calls, at every run. The caller keeps the calls alive."""
+        return calls
+
+
+def backend_for(device: Device, comm: Communicator, is_compiled: bool) -> Backend:
+    tuned: type[Backend] = pkgutil.resolve_name(device.backend)
+    return (tuned if is_compiled and tuned.is_available() else Backend)(device, comm)
+
+
+def _copy(source: Array, target: Array) -> None:
+    target[...] = source

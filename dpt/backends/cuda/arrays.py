@@ -1,0 +1,56 @@
+"""CuPy as array kernels see it: with what it lacks, and with sums that do not depend on timing."""
+
+import functools
+import importlib
+import math
+from typing import Any
+
+import cupy
+import numpy as np
+
+from dpt.backends.cuda import kernels
+from dpt.backends.expressions import c_type
+from dpt.tensor.device import Array
+
+_MOST_OWNERS = 1024
+
+
+class _Ufunc:
+    def __init__(self, name: str) -> None:
+        self._name, self._own = name, getattr(cupy, name)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Array:
+        return self._own(*arguments, **keywords)
+
+    def at(self, table: Array, ids: Array, rows: Array) -> None:
+        """`table` is dense, and `ids` are among its rows."""
+        if self._name != "add":
+            self._own.at(table, ids, rows)
+        elif table.size and ids.size:
+            owners = min(1 << (len(table) - 1).bit_length(), _MOST_OWNERS)
+            _over_rows("add_at", owners, table, ids, rows, ids.size)
+
+    def reduceat(self, rows: Array, starts: Array) -> Array:
+        """`starts` rise strictly."""
+        totals = cupy.empty((len(starts), *rows.shape[1:]), rows.dtype)
+        if totals.size:
+            _over_rows(f"{self._name}_reduceat", len(starts), totals, starts, rows, len(rows))
+        return totals
+
+
+def _over_rows(name: str, blocks: int, out: Array, at: Array, rows: Array, count: int) -> None:
+    kernel = kernels.from_file("rows.cu", f"{name}_{c_type(out.dtype)}")
+    width = math.prod(out.shape[1:])
+    dense = cupy.ascontiguousarray(at, np.int64), cupy.ascontiguousarray(rows, out.dtype)
+    kernel((blocks,), (min(width, 256),), (out, *dense, np.int64(count), np.int64(width)))
+
+
+class Arrays:
+    add, maximum = _Ufunc("add"), _Ufunc("maximum")
+
+    @functools.cached_property
+    def erf(self) -> Any:
+        return importlib.import_module("cupyx.scipy.special").erf
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cupy, name)

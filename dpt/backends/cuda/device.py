@@ -1,0 +1,79 @@
+"""A worker's GPU."""
+
+import atexit
+import contextlib
+import os
+import sys
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from collectives import gpus
+from collectives.gpus import GpuError
+from dpt.ops.checks import DataError
+from dpt.tensor.device import Array, Device
+
+
+class GpuMemoryError(GpuError, MemoryError):
+    """The card has too little memory left."""
+
+
+class Gpu(Device):
+    backend = "dpt.backends.cuda.lowering:CudaBackend"
+    _in_use: ClassVar[int | None] = None
+
+    def __init__(self, index: int | None) -> None:
+        if Gpu._in_use is not None and index not in (None, Gpu._in_use):
+            raise GpuError(
+                f"This process works on GPU {Gpu._in_use}, and cannot use GPU {index} too. For "
+                "several GPUs, run `dpt-launch --device gpu` and name no number."
+            )
+        Gpu._in_use = gpus.select(Gpu._in_use if index is None else index)
+        from dpt.backends.cuda.arrays import Arrays  # only now is CuPy known to be there
+
+        self.name, self.xp = f"gpu:{Gpu._in_use}", Arrays()
+        self._card = self.xp.cuda.Device(Gpu._in_use)
+        self._verdicts: deque[Callable[[], None]] = deque()
+        atexit.register(self._hear_at_exit)
+
+    def upload(self, array: np.ndarray) -> Array:
+        with self.working():
+            return self.xp.asarray(np.asarray(array, order="C"))
+
+    def download(self, array: Array) -> np.ndarray:
+        with self.working():
+            self.hear_verdicts()
+            return array.get()
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        self._card.use()  # each thread has a current card of its own
+        try:
+            yield
+        except self.xp.cuda.memory.OutOfMemoryError as error:
+            free, total = (size / 2**30 for size in self._card.mem_info)
+            raise GpuMemoryError(
+                f"{self.name} is out of memory, with {free:.1f} of {total:.1f} GiB free. Use a "
+                "smaller batch, micro_batches, dpt.amp or ReduceStrategy.Reduce, and see with "
+                f"`nvidia-smi` what else is on the card. {error}"
+            ) from None
+
+    def expect_verdict(self, hear: Callable[[], None]) -> None:
+        """`hear` waits for a step that was launched, and raises if one of its checks failed."""
+        self._verdicts.append(hear)
+
+    def hear_verdicts(self, but_for: int = 0) -> None:
+        while len(self._verdicts) > but_for:
+            self._verdicts.popleft()()
+
+    def _hear_at_exit(self) -> None:
+        try:
+            self.hear_verdicts()
+        except DataError:  # raising here would leave the status at 0
+            traceback.print_exc()
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(1)

@@ -1,0 +1,54 @@
+"""Compiles kernels through CuPy, which keeps them on disk by source, options and card."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from dpt.backends.cuda import source
+from dpt.backends.cuda.source import Body
+
+_singles: dict[Body, Any] = {}
+
+
+class Queued(NamedTuple):
+    """A call that only adds work to the current stream, so that a graph can record it."""
+
+    enqueue: Callable[[], object]
+
+    def __call__(self) -> None:
+        self.enqueue()
+
+
+def load_singles(bodies: Iterable[Body]) -> None:
+    """Build, in one run of the compiler, those that this process does not have yet."""
+    if missing := sorted({body for body in bodies if body not in _singles}):
+        module = _module(source.single_kernels(missing))
+        _singles.update({body: module.get_function(f"loop{i}") for i, body in enumerate(missing)})
+
+
+def single(body: Body) -> Any:
+    load_singles([body])
+    return _singles[body]
+
+
+@functools.cache
+def joint(bodies: tuple[Body, ...]) -> Any:
+    return _module(source.joint_kernel(bodies)).get_function("loops")
+
+
+@functools.cache
+def from_file(file_name: str, name: str) -> Any:
+    return _module(source.file_module(file_name)).get_function(name)
+
+
+@functools.cache
+def _module(code: str) -> Any:
+    return cupy.RawModule(code=code, options=source.OPTIONS)
+
+
+def struct(words: Sequence[int]) -> np.ndarray:
+    """CuPy passes an array of one record by value."""
+    return np.array([(words,)], [("words", np.int64, (len(words),))])

@@ -1,0 +1,164 @@
+"""The GPU's backend: generated kernels, cuBLAS and NCCL, replayed as a graph where sizes allow."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from collectives import Communicator
+from collectives.nccl import NcclCommunicator
+from dpt.backends.base import Backend, Call
+from dpt.backends.cuda import kernels, loops, traffic
+from dpt.backends.cuda.device import Gpu
+from dpt.backends.cuda.graph import Graph
+from dpt.backends.cuda.kernels import Queued
+from dpt.backends.cuda.loops import Job
+from dpt.backends.cuda.products import product_calls
+from dpt.backends.cuda.source import Body, loop_body
+from dpt.backends.cuda.transfers import STEPS_AHEAD, Inbox, Report
+from dpt.compiler.fuse import MOST_AXES, reduction_of
+from dpt.compiler.pipeline import Loops
+from dpt.compiler.waves import closing_operations
+from dpt.ir.op import Op
+from dpt.ir.placement import Sharded
+from dpt.ir.program import Operation, Program
+from dpt.ir.structural import COLLECTIVES, FUSED
+from dpt.ops.checks import REQUIRE
+from dpt.ops.linalg import MATMUL, MIXED_MATMUL
+from dpt.ops.slicing import CONCAT
+from dpt.tensor.device import Array
+
+
+def _concat_jobs(*arrays: Array, axis: int) -> list[Job]:
+    """CuPy would copy a table of the parts from the host, which a graph cannot record."""
+    *parts, joined = (array.swapaxes(0, axis) for array in arrays)
+    starts = itertools.accumulate(map(len, parts), initial=0)
+    pairs = zip(parts, starts, strict=False)
+    return [job for x, at in pairs for job in loops.copy_jobs(x, joined[at : at + len(x)])]
+
+
+NATIVE: dict[Op, Callable[..., Sequence[Job | Queued] | None]] = {
+    MATMUL: product_calls,
+    MIXED_MATMUL: lambda a, b, out, sources: product_calls(a, b, out),
+    CONCAT: _concat_jobs,
+}
+"""For an op, (*inputs, *outputs, **attrs) -> better calls than its array kernel, or None."""
+
+
+class CudaBackend(Backend):
+    """Its calls are Jobs, Queued calls, functions that need the host, and lists of those."""
+
+    loops = Loops(takes_halves=True, launch_together=True)
+    device: Gpu
+
+    def __init__(self, device: Gpu, comm: Communicator) -> None:
+        super().__init__(device, comm)
+        self._nccl = comm if isinstance(comm, NcclCommunicator) else None
+        self._report: Report | None = None
+
+    def build(self, program: Program) -> None:
+        self._bodies = {loop.attrs["body"]: loop_body(loop) for loop in program.of(FUSED)}
+        closing = [x for x in closing_operations(program) if x.op is FUSED and not reduction_of(x)]
+        self._joinable = tuple(sorted({self._bodies[loop.attrs["body"]] for loop in closing}))
+        self._communicates = bool(program.of(*COLLECTIVES))
+        checks = program.of(REQUIRE)
+        # With sizes that depend on the data, the host waits for the GPU anyway.
+        self.defers_checks = (
+            bool(checks)
+            and not any(operation.is_dynamic for operation in program)
+            and all(len(check.inputs[1].shape) <= MOST_AXES for check in checks)
+        )
+        self._report = Report() if self.defers_checks else None
+        kernels.load_singles(filter(loops.fits_an_argument, self._bodies.values()))
+
+    def prepare(
+        self,
+        operation: Operation,
+        attrs: dict[str, Any],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        writes_state: bool,
+    ) -> Call:
+        op = operation.op
+        if op is FUSED:
+            body, unless = self._bodies[attrs["body"]], self._unless(writes_state)
+            if reduction := reduction_of(operation):
+                return loops.fold_jobs(body, reduction.op, inputs, outputs, unless)
+            return loops.map_jobs(body, inputs, outputs, unless)
+        if op in NATIVE and (calls := NATIVE[op](*inputs, *outputs, **attrs)) is not None:
+            return calls
+        call = super().prepare(operation, attrs, inputs, outputs, writes_state)
+        return call if op.waits or op in NATIVE else Queued(call)
+
+    def copy(self, source: Array, target: Array, writes_state: bool = False) -> Call:
+        return loops.copy_jobs(source, target, self._unless(writes_state))
+
+    def check(self, operation: Operation, inputs: Sequence[Array]) -> list[Call]:
+        if self._report is None:
+            return super().check(operation, inputs)
+        by_shard = zip(inputs[0::3], inputs[1::3], inputs[2::3], strict=True)
+        return [self._report.note(operation, *arrays) for arrays in by_shard]
+
+    def all_gather(self, operation: Operation, parts: Sequence[Array], whole: Array) -> list[Call]:
+        placement = operation.inputs[0].placement
+        assert isinstance(placement, Sharded)
+        is_even = len(parts) * self.comm.size == len(placement.split)
+        if self._nccl and is_even and not operation.is_dynamic:
+            return [traffic.all_gather(self._nccl, parts, placement, whole)]
+        return super().all_gather(operation, parts, whole)
+
+    def all_reduce(self, bucket: Array) -> tuple[list[Call], list[Call]]:
+        if self._nccl is None:
+            return super().all_reduce(bucket)
+        start, wait = traffic.all_reduce(self._nccl, bucket)
+        return [start], [wait]
+
+    def feeder(self, targets: Sequence[Array]) -> Callable[[Sequence[Array]], None]:
+        return Inbox(targets)
+
+    def make(self, call: Call) -> None:
+        for part in _flat([call]):
+            (loops.launch(part) if isinstance(part, Job) else part)()
+
+    def link(self, calls: Sequence[Call]) -> list[Callable[[], object]]:
+        opening = [self._report.clear()] if self._report else []
+        linked = [*opening, *self._launches(_flat(calls))]
+        if linked and all(isinstance(call, Queued) for call in linked):
+            linked = [Graph(linked)]
+
+        def run() -> None:
+            self.device.hear_verdicts(but_for=STEPS_AHEAD)
+            for call in linked:
+                call()
+            if self._report:
+                self.device.expect_verdict(self._report.send())
+            if self._nccl and self._communicates:
+                traffic.watch(self._nccl)
+
+        return [run]
+
+    def _launches(self, calls: Iterator[Call]) -> Iterator[Any]:
+        """Loops of the update that stand together, and do not depend on each other, share one."""
+        wave: list[Job] = []
+        for call in calls:
+            is_joinable = isinstance(call, Job) and call.body in self._joinable
+            if wave and not (is_joinable and all(map(call.is_independent_of, wave))):
+                yield _launch(wave, self._joinable)
+                wave = []
+            if is_joinable:
+                wave.append(call)
+            else:
+                yield loops.launch(call) if isinstance(call, Job) else call
+        if wave:
+            yield _launch(wave, self._joinable)
+
+    def _unless(self, writes_state: bool) -> int:
+        return self._report.address if self._report and writes_state else 0
+
+
+def _launch(wave: list[Job], bodies: tuple[Body, ...]) -> Queued:
+    return loops.launch(wave[0]) if len(wave) == 1 else loops.launch_together(wave, bodies)
+
+
+def _flat(calls: Sequence[Call]) -> Iterator[Call]:
+    for call in calls:
+        yield from call if isinstance(call, list) else [call]

@@ -1,0 +1,115 @@
+"""Matrix products, in cuBLAS. It is called directly, because CuPy refuses to while a graph is
+captured, and mishandles batches of 16-bit matrices.
+"""
+
+import ctypes
+import functools
+from ctypes import c_int, c_longlong, c_size_t, c_void_p
+from typing import Any, NamedTuple
+
+import cupy
+from cuda import pathfinder
+
+from collectives.gpus import INSTALL, GpuError
+from dpt.backends.cuda.kernels import Queued
+from dpt.backends.cuda.loops import Job, copy_jobs
+from dpt.backends.strides import axes_of, merged
+from dpt.tensor.device import Array
+
+_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_IN_SINGLE, _IN_DOUBLE, _ANY_ALGORITHM = 68, 70, -1
+_WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends for its largest cards
+
+_MATRIX = (c_void_p, c_int, c_int, c_longlong)
+PROTOTYPES = {
+    "cublasCreate_v2": (ctypes.POINTER(c_void_p),),
+    "cublasSetStream_v2": (c_void_p, c_void_p),
+    "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
+    "cublasGemmStridedBatchedEx": (
+        *(c_void_p, c_int, c_int, c_int, c_int, c_int),
+        *(c_void_p, *_MATRIX, *_MATRIX, c_void_p, *_MATRIX),
+        *(c_int, c_int, c_int),
+    ),
+}
+
+
+class _Operand(NamedTuple):
+    """cuBLAS goes by columns, so it sees rows as the transpose, which is what it is asked for."""
+
+    is_transposed: bool
+    fields: tuple[int, int, int, int]
+    """Address, type, and the elements between neighbouring lines and between matrices."""
+
+
+def product_calls(a: Array, b: Array, out: Array) -> list[Job | Queued] | None:
+    """None if this product has to go through CuPy."""
+    if a.dtype.name not in _TYPES or max(*a.shape, *b.shape) >= 2**31:
+        return None
+    if a.size == 0 or out.size == 0:
+        return [Queued(lambda: out.fill(0))]
+    calls: list[Job | Queued] = []
+    factors = []
+    for matrix in (b, a):
+        factors.append(matrix if _operand(matrix) else cupy.empty(matrix.shape, matrix.dtype))
+        if factors[-1] is not matrix:
+            calls += copy_jobs(matrix, factors[-1])
+    first, second, result = map(_operand, [*factors, out])
+    assert first and second and result
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    is_double = a.itemsize == 8
+    one, zero = map(ctypes.c_double if is_double else ctypes.c_float, (1, 0))
+    arguments = (
+        *(first.is_transposed, second.is_transposed, n, m, k),
+        *(ctypes.byref(one), *first.fields, *second.fields, ctypes.byref(zero), *result.fields),
+        *(out.size // (m * n), _IN_DOUBLE if is_double else _IN_SINGLE, _ANY_ALGORITHM),
+    )
+    return [*calls, Queued(functools.partial(_cublas().multiply, arguments, factors))]
+
+
+def _operand(x: Array) -> _Operand | None:
+    """None if it needs a dense copy."""
+    batch = merged(axes_of(x.shape, [x])[:-2])
+    apart = batch[0].strides[0] // x.itemsize if batch else 0
+    if len(batch) > 1 or apart < 0:
+        return None
+    axes = [(size, stride // x.itemsize) for size, stride in zip(x.shape, x.strides, strict=True)]
+    for is_transposed, (across, along) in enumerate([axes[-2:], axes[:-3:-1]]):
+        (lines, between), (length, step) = across, along
+        between = between if lines > 1 else length
+        if (step == 1 or length == 1) and length <= between < 2**31:
+            fields = (x.data.ptr, _TYPES[x.dtype.name], between, apart)
+            return _Operand(bool(is_transposed), fields)
+    return None
+
+
+class _Cublas:
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
+        except pathfinder.DynamicLibNotFoundError as error:
+            raise GpuError(f"cuBLAS was not found. Run {INSTALL}.") from error
+        for name, types in PROTOTYPES.items():
+            getattr(self._library, name).argtypes = types
+        self._handle = c_void_p()
+        self._call("cublasCreate_v2", ctypes.byref(self._handle))
+        # With a workspace of ours, cuBLAS allocates nothing while a graph is captured.
+        self._workspace = cupy.empty(_WORKSPACE_BYTES, "uint8")
+
+    def multiply(self, arguments: tuple[Any, ...], kept_alive: object) -> None:
+        handle, workspace = self._handle, self._workspace
+        # Setting the stream forgets the workspace, so this order matters.
+        self._call("cublasSetStream_v2", handle, cupy.cuda.get_current_stream().ptr)
+        self._call("cublasSetWorkspace_v2", handle, workspace.data.ptr, workspace.nbytes)
+        self._call("cublasGemmStridedBatchedEx", handle, *arguments)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self._library, name)(*arguments):
+            causes = {
+                3: " The GPU is out of memory.",
+                8: " bfloat16 needs an Ampere or later card.",
+                15: " This card does not support the product's types.",
+            }
+            raise GpuError(f"{name} failed with status {status}.{causes.get(status, '')}")
+
+
+_cublas = functools.cache(_Cublas)

@@ -1,0 +1,40 @@
+// Sums over rows, taken in order. CuPy's use atomics or running totals, whose rounding would let
+// replicas drift apart. Threads run along a row.
+
+// Each block owns the table rows that equal its number, modulo the power of two that is their count.
+template <class T>
+INLINE void add_at(T *table, const int64_t *ids, const T *rows, int64_t count, int64_t width) {
+    for (int64_t column = threadIdx.x; column < width; column += blockDim.x)
+        for (int64_t i = 0; i < count; i++)
+            if ((ids[i] & (gridDim.x - 1)) == blockIdx.x)
+                table[ids[i] * width + column] += rows[i * width + column];
+}
+
+// A block for each run of rows. The last run ends at `count`.
+template <class T>
+INLINE void reduce_at(T *totals, const int64_t *starts, const T *rows, int64_t count, int64_t width,
+                      bool takes_largest) {
+    const int64_t run = blockIdx.x, stop = run + 1 < gridDim.x ? starts[run + 1] : count;
+    for (int64_t column = threadIdx.x; column < width; column += blockDim.x) {
+        T x = rows[starts[run] * width + column];
+        for (int64_t i = starts[run] + 1; i < stop; i++) {
+            const T y = rows[i * width + column];
+            x = !takes_largest ? x + y : (x > y) | (x != x) ? x : y;
+        }
+        totals[run * width + column] = x;
+    }
+}
+
+#define ROW_KERNEL(name, T, call)                                                               \
+    extern "C" __global__ void name##_##T(T *out, const int64_t *at, const T *rows,             \
+                                          int64_t count, int64_t width) {                       \
+        call;                                                                                   \
+    }
+#define ROW_KERNELS(T)                                                                          \
+    ROW_KERNEL(add_at, T, add_at(out, at, rows, count, width))                                  \
+    ROW_KERNEL(add_reduceat, T, reduce_at(out, at, rows, count, width, false))                  \
+    ROW_KERNEL(maximum_reduceat, T, reduce_at(out, at, rows, count, width, true))
+
+ROW_KERNELS(float)
+ROW_KERNELS(double)
+ROW_KERNELS(int64_t)

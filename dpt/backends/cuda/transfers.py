@@ -1,0 +1,113 @@
+"""Moves feeds to the GPU, and the outcome of checks back, without waiting for it."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from dpt.backends import exchange
+from dpt.backends.cuda import kernels
+from dpt.backends.cuda.kernels import Queued
+from dpt.backends.cuda.loops import axis_words
+from dpt.backends.strides import axes_of
+from dpt.compiler.fuse import MOST_AXES
+from dpt.ir.program import Operation
+from dpt.tensor.device import Array
+
+STEPS_AHEAD = 2
+"""How far the host may run ahead of the GPU."""
+
+
+class _Pinned(NamedTuple):
+    """Host memory that the GPU copies to or from on its own."""
+
+    memory: np.ndarray
+    copied: cupy.cuda.Event
+
+    @classmethod
+    def of(cls, nbytes: int) -> "_Pinned":
+        memory = np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+        return cls(memory, cupy.cuda.Event(disable_timing=True))
+
+    def copy(self, target: int, source: int, direction: int) -> None:
+        stream = cupy.cuda.get_current_stream()
+        runtime.memcpyAsync(target, source, self.memory.nbytes, direction, stream.ptr)
+        self.copied.record(stream)
+
+
+class Inbox:
+    """The feeds lie side by side in planned memory, so one copy brings them all."""
+
+    def __init__(self, targets: Sequence[Array]) -> None:
+        self._targets = targets
+        filled = [target for target in targets if target.size]
+        self._start = min((x.data.ptr for x in filled), default=0)
+        nbytes = max((x.data.ptr + x.nbytes for x in filled), default=0) - self._start
+        self._stages = [self._stage(nbytes) for _ in range(STEPS_AHEAD if nbytes else 0)]
+        self._turns = itertools.cycle(self._stages)
+
+    def _stage(self, nbytes: int) -> tuple[_Pinned, list[np.ndarray]]:
+        pinned = _Pinned.of(nbytes)
+        offsets = [x.data.ptr - self._start if x.size else 0 for x in self._targets]
+        pairs = zip(self._targets, offsets, strict=True)
+        return pinned, [np.ndarray(x.shape, x.dtype, pinned.memory, at) for x, at in pairs]
+
+    def __call__(self, sources: Sequence[Array]) -> None:
+        if not self._stages:
+            return
+        pinned, views = next(self._turns)
+        if not pinned.copied.done:
+            pinned.copied.synchronize()
+        for source, view in zip(sources, views, strict=True):
+            if isinstance(source, np.ndarray):
+                view[...] = source
+        pinned.copy(self._start, pinned.memory.ctypes.data, runtime.memcpyHostToDevice)
+        for source, target in zip(sources, self._targets, strict=True):
+            if not isinstance(source, np.ndarray):
+                target[...] = source
+
+    def __del__(self) -> None:
+        for pinned, _ in getattr(self, "_stages", ()):  # CuPy would lend the memory out again
+            pinned.copied.synchronize()
+
+
+class Report:
+    """The `Report` of checks.cu: which check of a run failed first, and on what."""
+
+    def __init__(self) -> None:
+        self._words = cupy.zeros(3, np.int64)
+        self.address: int = self._words.data.ptr
+        self._checks: list[Operation] = []
+
+    def clear(self) -> Queued:
+        return Queued(lambda: self._words.fill(0))
+
+    def note(self, check: Operation, failures: Array, bad: Array, values: Array) -> Queued:
+        if check not in self._checks:
+            self._checks.append(check)
+        words = [self.address, failures.data.ptr, failures.itemsize == 8]
+        words += [self._checks.index(check) + 1, bad.size, values.itemsize]
+        words += [bad.data.ptr, values.data.ptr]
+        words += axis_words(axes_of(bad.shape, [bad, values]), MOST_AXES, 2)
+        kernel, arguments = kernels.from_file("checks.cu", "note_failure"), (kernels.struct(words),)
+        return Queued(lambda: kernel((1,), (1,), arguments))
+
+    def send(self) -> Callable[[], None]:
+        """Start its way to the host. The function waits for it, and raises if a check failed."""
+        pinned = _Pinned.of(self._words.nbytes)
+        pinned.copy(pinned.memory.ctypes.data, self.address, runtime.memcpyDeviceToHost)
+
+        def hear() -> None:
+            if not pinned.copied.done:
+                pinned.copied.synchronize()
+            number, has_culprit, _ = pinned.memory.view(np.int64)
+            if number:
+                check = self._checks[number - 1]
+                culprit = pinned.memory[16:].view(check.inputs[2].dtype)[:1]
+                elsewhere = np.array(["(in another worker's rows)"])
+                exchange.fail(check, np.ones(()), culprit if has_culprit else elsewhere)
+
+        return hear

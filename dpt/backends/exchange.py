@@ -1,0 +1,33 @@
+"""The collectives of a worker's program that are not reduced in buckets."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from collectives import Communicator
+from dpt.ir.placement import Placement, Sharded
+from dpt.ir.program import Operation
+from dpt.ops.checks import REQUIRE
+from dpt.tensor.device import Array, device_of, to_host
+
+
+def all_gather(comm: Communicator, parts: Sequence[Array], placement: Placement | None) -> Array:
+    """The whole, from the parts that this worker's shards have."""
+    assert isinstance(placement, Sharded)
+    device = device_of(parts[0])
+    own = parts[0] if len(parts) == 1 else device.xp.concatenate(parts, placement.axis)
+    whole = comm.all_gather(device.download(own).swapaxes(0, placement.axis))
+    return device.upload(whole).swapaxes(0, placement.axis)
+
+
+def require(comm: Communicator, check: Operation, inputs: Sequence[Array]) -> None:
+    """`inputs` has the check's inputs for each of this worker's shards in turn."""
+    if failures := to_host(inputs[0]):  # on every worker, and all should name the same element
+        inputs = list(map(to_host, inputs))
+        own = [values[bad] for bad, values in zip(inputs[1::3], inputs[2::3], strict=True)]
+        fail(check, failures, comm.all_gather(np.concatenate(own)[:1]))
+
+
+def fail(check: Operation, failures: np.ndarray, culprits: np.ndarray) -> None:
+    is_bad = np.ones(culprits.shape, bool)
+    REQUIRE.evaluate([failures, is_bad, culprits], check.attrs, failures.dtype)

@@ -1,0 +1,53 @@
+"""Turns the ops of a fused loop into statements that are both C and CUDA.
+
+Only ops' expressions and types enter them: never a size, a number or a name of the user's.
+"""
+
+from typing import NamedTuple
+
+from dpt.compiler.fuse import reduction_of
+from dpt.ir.kinds import DType, is_half
+from dpt.ir.program import Operation, Value
+from dpt.ir.structural import FEED, FETCH
+
+
+class Element(NamedTuple):
+    """What a loop computes for one element. Input k is called vk."""
+
+    inputs: list[Value]
+    statements: list[str]
+    outputs: list[tuple[str, DType]]
+    """The variable that holds each. In a reduction, the last is what is to be folded."""
+
+
+def element_of(loop: Operation) -> Element:
+    body = loop.attrs["body"]
+    inputs = [feed.output for feed in body.of(FEED)]
+    outputs = [fetch.inputs[0] for fetch in body.of(FETCH)]
+    if reduction := reduction_of(loop):
+        outputs[-1] = reduction.inputs[0]
+
+    names = {value: f"v{k}" for k, value in enumerate(inputs)}
+    statements = []
+    for member in filter(lambda member: member.op.elementwise, body):
+        name = names[member.output] = f"v{len(names)}"
+        operands = " ".join(
+            f"{operand_type(value.dtype)} {letter} = {names[value]};"
+            for letter, value in zip("xyz", member.inputs, strict=False)
+        )
+        expression = member.op.expression
+        if member.output.dtype.kind == "b":
+            expression = f"({expression}) != 0"
+        declared = c_type(member.output.dtype)
+        statements.append(f"{declared} {name}; {{ {operands} {name} = {expression}; }}")
+    return Element(inputs, statements, [(names[value], value.dtype) for value in outputs])
+
+
+def c_type(dtype: DType) -> str:
+    named = {"float32": "float", "float64": "double", "bool": "uint8_t"}
+    return named.get(dtype.name, f"{dtype.name}_t")
+
+
+def operand_type(dtype: DType) -> str:
+    """Half precision is computed in single, and rounded after each op."""
+    return "float" if is_half(dtype) else c_type(dtype)

@@ -1,0 +1,163 @@
+"""What a step on the GPU waits for, launches, and leaves behind when it fails."""
+
+import cupy
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dpt
+from collectives.gpus import GpuError
+from dpt import nn
+from dpt.backends.cuda import kernels, loops
+from dpt.nn import functional as F
+
+pytestmark = pytest.mark.usefixtures("gpu")
+counted = pytest.mark.skipif(not hasattr(cupy, "standin"), reason="only the stand-in counts")
+
+RANDOM = np.random.default_rng(0)
+
+
+def batch(rows=8):
+    return RANDOM.normal(size=(rows, 6)).astype("float32"), RANDOM.integers(0, 3, rows)
+
+
+def trainer(decorate=dpt.data_parallel):
+    dpt.seed(1)
+    model = nn.Sequential(nn.Linear(6, 5), nn.BatchNorm1D(5), nn.Dropout(0.2), nn.Linear(5, 3))
+    optimizer = dpt.optimizer.Adam(0.01, epsilon=0.01, parameters=model.parameters())
+
+    @decorate
+    def step(x, y):
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
+
+    return step, model, optimizer
+
+
+def state_of(model):
+    return np.concatenate([x.numpy().ravel() for x in model.state_dict().values()])
+
+
+def test_results_that_are_read_late_are_each_their_own_steps():
+    batches = [batch() for _ in range(8)]
+    step, model, _ = trainer()
+    losses = [step(*pair) for pair in batches]
+    dpt.set_device("cpu")
+    eager, expected, _ = trainer(lambda function: function)
+    assert_allclose(losses, [eager(*pair) for pair in batches], rtol=1e-5)
+    assert_allclose(state_of(model), state_of(expected), atol=1e-5)
+
+
+@counted
+def test_a_step_is_one_graph_and_waits_only_when_it_is_read():
+    step, counts = trainer()[0], cupy.standin.counts
+    float(step(*batch()))
+    float(step(*batch()))
+    counts.clear()
+    loss = step(*batch())
+    assert (counts["graph_launches"], counts["uploads"], counts["waits"]) == (1, 1, 0)
+    assert counts["launches"] <= 4  # the feeds, the graph, the checks' report and the result
+    assert np.isfinite(float(loss))
+    assert counts["waits"] > 0
+
+
+def test_all_parameters_are_updated_in_one_launch(monkeypatch):
+    waves, launch_together = [], loops.launch_together
+    monkeypatch.setattr(
+        loops,
+        "launch_together",
+        lambda jobs, bodies: waves.append(jobs) or launch_together(jobs, bodies),
+    )
+    step, model, _ = trainer()
+    step(*batch())
+    written = [{x.data.ptr for job in jobs for x in job.outputs} for jobs in waves]
+    weights = [x._storage()._buffers[x._storage()._holder] for x in model.parameters()]
+    trained = {x.data.ptr for x, p in zip(weights, model.parameters(), strict=True) if p.trainable}
+    assert len(trained) == 6
+    assert any(trained <= addresses for addresses in written)
+
+
+def test_a_new_batch_size_compiles_nothing():
+    step = trainer()[0]
+    step(*batch())
+    compiled = kernels._module.cache_info().misses
+    for rows in (2, 300):
+        step(*batch(rows))
+    assert kernels._module.cache_info().misses == compiled
+
+
+def test_a_failed_check_changes_nothing_and_is_raised_at_the_next_read():
+    step, model, optimizer = trainer()
+    x, y = batch()
+    step(x, y)
+    before, moments = state_of(model), repr(optimizer.state_dict())
+    loss = step(x, np.array([0, 1, 2, 7, 9, 0, 0, 0]))
+    with pytest.raises(ValueError, match="Label 7 is out of range"):
+        float(loss)
+    assert_array_equal(state_of(model), before)
+    assert repr(optimizer.state_dict()) == moments
+    assert np.isfinite(float(step(x, y)))
+    assert (state_of(model) != before).any()
+
+
+def test_a_failed_check_is_raised_even_if_nothing_is_read():
+    step, (x, y) = trainer()[0], batch()
+    step(x, y + 3)
+    with pytest.raises(ValueError, match="out of range"):
+        for _ in range(3):
+            step(x, y)
+
+
+def test_a_failed_check_holds_back_state_that_no_loop_writes():
+    square = dpt.to_tensor(np.eye(3, dtype="float32"))
+
+    @dpt.data_parallel
+    def step(labels):
+        square.set_value(F.one_hot(labels, 3).T @ F.one_hot(labels, 3))
+
+    step(np.array([0, 0, 3]))
+    with pytest.raises(ValueError, match="Label 3"):
+        square.numpy()
+    assert_array_equal(square, np.eye(3))
+
+
+def test_state_follows_from_device_to_device(tmp_path):
+    batches, runs = [batch() for _ in range(5)], []
+    for devices in (["cpu"] * 5, ["gpu", "cpu", "gpu", "gpu", "cpu"]):
+        step, model, optimizer = trainer()
+        for device, pair in zip(devices, batches, strict=True):
+            dpt.set_device(device)
+            step(*pair)
+            dpt.save(optimizer.state_dict(), tmp_path / "optimizer")
+            optimizer.set_state_dict(dpt.load(tmp_path / "optimizer"))
+        runs.append(state_of(model))
+    assert_allclose(*runs, atol=1e-5)
+
+
+@counted
+def test_a_result_feeds_the_next_step_without_leaving_the_gpu():
+    double = dpt.data_parallel(lambda x, y: 2 * x + y)
+    x = double(double(np.ones(4, "float32"), 0.0), 0.0)
+    cupy.standin.counts.clear()
+    x = double(x, 1.0)
+    assert cupy.standin.counts["downloads"] == 0
+    assert x.tolist() == [9] * 4
+
+
+def test_running_out_of_memory_names_the_remedies():
+    def huge():
+        return dpt.ones([cupy.cuda.Device().mem_info[1] // 8 + 1]).astype("float64")
+
+    for run in (huge, dpt.data_parallel(huge)):
+        with pytest.raises(MemoryError, match="gpu:0 is out of memory.*smaller batch"):
+            run()
+    assert dpt.data_parallel(dpt.sum)(np.ones(3)).item() == 3
+
+
+def test_a_second_gpu_is_refused(gpu):
+    assert (gpu, dpt.get_device()) == (dpt.CUDAPlace(0), "gpu:0")
+    with pytest.raises(GpuError, match="dpt-launch --device gpu"):
+        dpt.set_device("gpu:1")
