@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.ir.structural import STORE
 from dpt.places import Place, device_at, place_of
 from dpt.runtime.interpreter import interpret
 from dpt.static.compiled import CompiledProgram
@@ -91,8 +92,8 @@ def _checked_call(program: CompiledProgram, request: Request) -> probe.Call:
 
 def _apply_seed(program: Program) -> None:
     """Unlike `dpt.seed`, this does not restart shuffling, which would repeat an epoch's order."""
-    state = program._recorder.state
-    if "random_counter" not in state:  # the program draws nothing
+    state, stores = program._recorder.state, program._recorder.program.of(STORE)
+    if all(store.attrs["name"] != "random_counter" for store in stores):  # it draws nothing
         return
     scopes = _seeded.setdefault(program, weakref.WeakSet())
     if global_scope() not in scopes or not program._recorder.feeds:

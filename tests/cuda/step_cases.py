@@ -152,7 +152,7 @@ def test_running_out_of_memory_names_the_remedies():
         return dpt.ones([cupy.cuda.Device().mem_info[1] // 8 + 1]).astype("float64")
 
     for run in (huge, dpt.data_parallel(huge)):
-        with pytest.raises(MemoryError, match="gpu:0 is out of memory.*smaller batch"):
+        with pytest.raises(MemoryError, match=r"gpu:0 is out of memory.*smaller batch"):
             run()
     assert dpt.data_parallel(dpt.sum)(np.ones(3)).item() == 3
 

@@ -104,7 +104,7 @@ def test_a_feed_is_converted(runner, array):
         (lambda x: static.append_backward(x.sum()), "nothing trainable"),
         (lambda x: static.Executor().run(static.Program(), {}, [x]), "another program"),
         (lambda x: static.Executor().run(None, {"x": x}), "Feed the input 'x'"),
-        (lambda x: static.Executor("gpu"), "no device 'gpu'"),
+        (lambda x: static.Executor("tpu"), "no device 'tpu'"),
         (lambda x: static.CompiledProgram(static.Program()).with_data_parallel("x"), "named 'x'"),
         (lambda x: dpt.optimizer.SGD().step(), r"minimize\(loss\)"),
         (lambda x: (dpt.disable_static(), static.data("y", [1])), "enable_static"),
