@@ -221,3 +221,14 @@ def test_a_saved_model_keeps_its_ops_and_their_checks(ops, tmp_path):
     np.testing.assert_allclose(predictor.run([X, W])[0], X * W + 1)
     with pytest.raises(ValueError, match="unlucky"):
         predictor.run([np.full((3, 2), 13.0), W])
+
+
+def test_a_saved_model_refuses_an_op_whose_signature_has_changed(tmp_path):
+    python_op = dpt.cpp_extension.python_op
+    dpt.enable_static()
+    x = static.data("x", [-1, 2])
+    y = python_op("(x, n: int = 1) -> y", name="shift")(lambda xp, x, n: x + n)(x)
+    static.save_inference_model(tmp_path / "model", [x], [y], static.Executor())
+    python_op("(x, n: list[int] = []) -> y", name="shift")(lambda xp, x, n: x + sum(n))
+    with pytest.raises(ValueError, match=r"custom.shift: its arguments do not fit the signature"):
+        static.load_inference_model(tmp_path / "model", static.Executor())

@@ -30,6 +30,13 @@ def test_other_ways_to_run(ops, settings, monkeypatch):
     cases.a_failure_in_one_shard_stops_the_step_everywhere(ops, **settings)
 
 
+def test_bitwise_mode(ops, monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "3")
+    monkeypatch.setenv("DPT_BITWISE_SHARDS", "8")
+    cases.row_wise_ops_stay_sharded(ops)
+    cases.a_failure_in_one_shard_stops_the_step_everywhere(ops)
+
+
 def test_launched():
     assert jobs.run([cases.__file__], 2, "mpi").stdout.count("all hold") >= 1
 
