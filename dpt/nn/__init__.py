@@ -1,6 +1,7 @@
 """Layers."""
 
 from dpt.nn import functional, initializer
+from dpt.nn._spatial_layers import *  # noqa: F403
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerList, Sequential
 from dpt.nn.dense import Flatten, Identity, Linear

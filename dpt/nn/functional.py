@@ -1,5 +1,6 @@
 """Layers as functions."""
 
+from dpt.nn._spatial_functions import *  # noqa: F403
 from dpt.nn.dropout import dropout
 from dpt.nn.normalization import batch_norm, layer_norm, normalize
 from dpt.ops.activations import (

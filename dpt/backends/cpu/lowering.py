@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dpt.backends.base import Backend, Call
+from dpt.backends.cpu import convolution
 from dpt.backends.cpu.bags import bag_call, rank_call
 from dpt.backends.cpu.calls import SUMMABLE, NativeCall, Rows, chain, loop_call
 from dpt.backends.cpu.codegen import LoopSource, loop_source
@@ -27,6 +28,7 @@ from dpt.ops.linalg import MATMUL
 from dpt.ops.sequences import BAG, UNBAG
 
 NATIVE: dict[Op, Callable[..., Call | None]] = {
+    **convolution.NATIVE,
     MATMUL: product_call,
     RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
