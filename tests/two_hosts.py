@@ -1,0 +1,171 @@
+"""Two hosts on one machine, for tests and benchmarks. Needs root, iproute2 and util-linux.
+
+    with two_hosts(rate="100mbit") as cluster:
+        job = cluster.mpiexec(["train.py"], ranks_per_host=2)
+        print(job.stdout, cluster.bytes_sent())
+
+Each host has its own network, name, processes, /proc, /dev/shm and TMPDIR. Other files are shared,
+as on a cluster. The namespaces have no names, and end with the process that made them.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+import psutil
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).resolve().parent.parent
+HOSTS = {"host-a": "10.77.0.1", "host-b": "10.77.0.2"}
+FIRST, SECOND = HOSTS
+UNUSED_ADDRESS = "10.77.0.9"
+
+_SHELL = Path(__file__).with_name("remote_shell.py")
+_NAMESPACES = ["--net", "--uts", "--ipc", "--mount", "--pid"]
+_BOOT = """
+hostname "$1" && mount --bind "$2" /etc/hosts && mount -t sysfs none /sys &&
+mount -t tmpfs none /dev/shm && shift 2 && exec "$@"
+"""
+
+
+class Cluster:
+    def __init__(self, folder):
+        self._folder = folder
+        self._inits = {}
+        self.login_variables = {
+            "PATH": f"{folder}:/usr/sbin:/usr/bin:/sbin:/bin",
+            "HOME": str(folder),
+            "TMPDIR": "/dev/shm",
+            # UCX would notice that both hosts run on one kernel, and go round the link.
+            "UCX_TLS": "tcp,self",
+            "UCX_NET_DEVICES": "eth0",
+        }
+
+    def command(self, arguments, host=FIRST):
+        """The arguments that run `arguments` on a host, as the child of the process they start."""
+        enter = [shutil.which("nsenter"), f"--target={self._inits[host].pid}", *_NAMESPACES]
+        return [*enter, "--wd=.", *map(str, arguments)]
+
+    def variables(self, env=None):
+        """The environment of a user on the first host, whose `ssh` reaches the second."""
+        path = f"{self._folder}:{BIN}:{os.environ['PATH']}"
+        own = {**self.login_variables, "PATH": path, "PYTHONPATH": str(ROOT)}
+        return {**os.environ, **own, **(env or {})}
+
+    def run(self, arguments, env=None, check=True, timeout=120, **options):
+        """Run a command on the first host. Unless `check` is off, it must succeed."""
+        job = subprocess.run(
+            self.command(arguments),
+            env=self.variables(env),
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            check=False,
+            **options,
+        )
+        assert not check or not job.returncode, f"{job.returncode}\n{job.stdout}\n{job.stderr}"
+        return job
+
+    def mpiexec(self, program, ranks_per_host=1, env=None, **options):
+        """Run `python *program` under bare mpiexec. `ranks_per_host` may be a pair."""
+        counts = [ranks_per_host] * 2 if isinstance(ranks_per_host, int) else ranks_per_host
+        hosts = ",".join(f"{host}:{count}" for host, count in zip(HOSTS, counts, strict=True))
+        arguments = [BIN / "mpiexec", "-host", hosts, "-n", sum(counts)]
+        if (BIN / "ompi_info").exists():
+            arguments += ["--allow-run-as-root", "--bind-to", "none"]
+            arguments += [word for name in ["PYTHONPATH", *(env or {})] for word in ("-x", name)]
+        return self.run([*arguments, sys.executable, *program], env, **options)
+
+    def bytes_sent(self):
+        """How much each host has put on the link so far, as a pair."""
+        return tuple(self._link(host)["stats64"]["tx"]["bytes"] for host in HOSTS)
+
+    def limit_rate(self, rate):
+        """Limit the link in each direction, in the units of tc: "100mbit", "1gbit"."""
+        for host in HOSTS:
+            self._on(
+                host, f"tc qdisc replace dev eth0 root tbf rate {rate} burst 256kb latency 50ms"
+            )
+
+    def processes(self, host):
+        """psutil's processes that live on a host, other than its login server."""
+        init = self._inits[host]
+        own, found = os.readlink(f"/proc/{init.pid}/ns/pid"), []
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError, psutil.NoSuchProcess):
+                is_there = os.readlink(f"/proc/{process.pid}/ns/pid") == own
+                if is_there and process != init and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+        return found
+
+    def login_server(self, host):
+        """psutil's process that answers `ssh`. Suspend it for a host that never answers."""
+        return self._inits[host]
+
+    def _boot(self, host, stack):
+        serve = [sys.executable, "-IS", _SHELL, "--serve", self._folder / host]
+        boot = ["sh", "-c", _BOOT, "sh", host, self._folder / "hosts", *serve]
+        holder = subprocess.Popen(
+            ["unshare", *_NAMESPACES, "--kill-child", "--mount-proc", *boot],
+            env=self.login_variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        stack.enter_context(holder)
+        stack.callback(holder.kill)
+        if (answer := holder.stdout.readline().strip()) != "ready":
+            raise unittest.SkipTest(f"cannot make hosts out of namespaces: {answer}")
+        (self._inits[host],) = psutil.Process(holder.pid).children()
+
+    def _connect(self):
+        first, second = (self._inits[host].pid for host in HOSTS)
+        pair = f"ip link add eth0 netns {first} type veth peer name eth0 netns {second}"
+        if error := subprocess.run(pair.split(), capture_output=True, text=True).stderr:
+            raise unittest.SkipTest(f"cannot join two network namespaces: {error.strip()}")
+        for host, address in HOSTS.items():
+            self._on(host, f"ip address add {address}/24 dev eth0")
+            self._on(host, "ip link set lo up")
+            self._on(host, "ip link set eth0 up")
+        deadline = time.monotonic() + 30
+        while any(self._link(host)["operstate"] != "UP" for host in HOSTS):
+            assert time.monotonic() < deadline, "the link did not come up"
+            time.sleep(0.02)
+
+    def _link(self, host):
+        return json.loads(self._on(host, "ip -json -stats link show eth0"))[0]
+
+    def _on(self, host, words):
+        return subprocess.check_output(self.command(words.split(), host))
+
+
+@contextlib.contextmanager
+def two_hosts(rate=None):
+    """Yields a Cluster, or raises unittest.SkipTest, which pytest takes for a skip."""
+    for tool in ("unshare", "nsenter", "ip", "tc"):
+        if not shutil.which(tool):
+            raise unittest.SkipTest(f"two hosts need the command {tool}")
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dpt-hosts-")))
+        names = {"localhost": "127.0.0.1", **HOSTS}
+        (folder / "hosts").write_text("".join(f"{at} {name}\n" for name, at in names.items()))
+        (folder / "ssh").write_text(
+            f'#!/bin/sh\nexec "{sys.executable}" -IS "{_SHELL}" "$0" "$@"\n'
+        )
+        (folder / "ssh").chmod(0o755)
+        cluster = Cluster(folder)
+        for host, address in HOSTS.items():
+            cluster._boot(host, stack)
+            (folder / address).symlink_to(host)
+        cluster._connect()
+        if rate:
+            cluster.limit_rate(rate)
+        yield cluster
