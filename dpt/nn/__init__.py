@@ -8,7 +8,8 @@ from dpt.nn.dense import Flatten, Identity, Linear
 from dpt.nn.dropout import Dropout
 from dpt.nn.embedding import Embedding
 from dpt.nn.layer import Layer
-from dpt.nn.normalization import BatchNorm1D, LayerNorm
+from dpt.nn.layer_norms import LayerNorm
+from dpt.nn.normalization import BatchNorm1D
 from dpt.nn.stateless import (
     ELU,
     GELU,

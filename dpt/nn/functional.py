@@ -2,7 +2,8 @@
 
 from dpt.nn._spatial_functions import *  # noqa: F403
 from dpt.nn.dropout import dropout
-from dpt.nn.normalization import batch_norm, layer_norm, normalize
+from dpt.nn.layer_norms import layer_norm
+from dpt.nn.normalization import batch_norm, normalize
 from dpt.ops.activations import (
     elu,
     gelu,

@@ -1,11 +1,10 @@
-"""Normalization over the batch, over a sample's features, and to unit length."""
+"""Normalization over the batch, and to unit length."""
 
 import math
-from collections.abc import Sequence
 
 from dpt.ir.dims import product
+from dpt.nn.affine import Affine, affine, narrowed
 from dpt.nn.initializer import Constant
-from dpt.nn.layer import Layer
 from dpt.nn.parameters import ParamAttr, ParamAttrLike
 from dpt.nn.phases import while_training
 from dpt.ops.arithmetic import maximum
@@ -13,10 +12,9 @@ from dpt.ops.casting import as_float, convert, widened
 from dpt.ops.creation import size_of
 from dpt.ops.functions import rsqrt, sqrt
 from dpt.ops.logic import where
-from dpt.tensor import dtypes
 from dpt.tensor.dispatch import as_tensor, overwrite
 from dpt.tensor.mode import no_grad
-from dpt.tensor.tensor import Parameter, Tensor, TensorLike
+from dpt.tensor.tensor import Tensor, TensorLike
 
 _CHANNELS_FIRST, _CHANNELS_LAST = ("NC", "NCL", "NCHW", "NCDHW"), ("NLC", "NHWC", "NDHWC")
 
@@ -53,7 +51,7 @@ def batch_norm(
 
     def by_running_statistics() -> Tensor:
         mean, variance = (as_tensor(s).reshape(shape) for s in (running_mean, running_var))
-        return _affine((wide - mean) * rsqrt(variance + epsilon), weight, bias, shape)
+        return affine((wide - mean) * rsqrt(variance + epsilon), weight, bias, shape)
 
     def by_batch(tracked: bool = True) -> Tensor:
         is_enough = size_of(product(values.dims[a] for a in axes)) > 1
@@ -71,7 +69,7 @@ def batch_norm(
                 moved = unless_too_few(momentum * running + (1 - momentum) * now, running)
                 overwrite(running, convert(moved, running.dtype))
         standard = centered * rsqrt(variance + epsilon).reshape(shape)
-        return unless_too_few(_affine(standard, weight, bias, shape), wide)
+        return unless_too_few(affine(standard, weight, bias, shape), wide)
 
     if use_global_stats is None and training:
         result = while_training(by_batch, by_running_statistics)
@@ -79,24 +77,7 @@ def batch_norm(
         result = by_running_statistics()
     else:
         result = while_training(by_batch, lambda: by_batch(tracked=False))
-    return _narrowed(result, values)
-
-
-def layer_norm(
-    x: TensorLike,
-    normalized_shape: int | Sequence[int],
-    weight: TensorLike | None = None,
-    bias: TensorLike | None = None,
-    epsilon: float = 1e-5,
-) -> Tensor:
-    """Standardize over the last axes, whose sizes are `normalized_shape`."""
-    values, shape = as_float(x), _listed(normalized_shape)
-    if not shape or values.shape[-len(shape) :] != shape:
-        raise ValueError(f"layer_norm: the input's shape {values.shape} must end with {shape}.")
-    wide, axes = widened(values), list(range(-len(shape), 0))
-    centered = wide - wide.mean(axes, keepdim=True)
-    standard = centered * rsqrt((centered**2).mean(axes, keepdim=True) + epsilon)
-    return _narrowed(_affine(standard, weight, bias, shape), values)
+    return narrowed(result, values)
 
 
 def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> Tensor:
@@ -111,39 +92,10 @@ def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12
         total = ((wide if p == 2 else wide.abs()) ** p).sum(axis, keepdim=True)
         safe = where(total == 0, 1, total)  # the root has no finite gradient at 0
         norm = where(total == 0, 0, sqrt(safe) if p == 2 else safe ** (1 / p))
-    return _narrowed(wide / maximum(norm, epsilon), values)
+    return narrowed(wide / maximum(norm, epsilon), values)
 
 
-def _affine(
-    x: Tensor, weight: TensorLike | None, bias: TensorLike | None, shape: list[int]
-) -> Tensor:
-    scaled = x if weight is None else x * as_tensor(weight).reshape(shape)
-    return scaled if bias is None else scaled + as_tensor(bias).reshape(shape)
-
-
-def _narrowed(result: Tensor, x: Tensor) -> Tensor:
-    """Back in half precision, if `x` was."""
-    return convert(result, x.dtype) if x.dtype.itemsize < dtypes.float32.itemsize else result
-
-
-def _listed(shape: int | Sequence[int]) -> list[int]:
-    return list(shape) if isinstance(shape, Sequence) else [shape]
-
-
-class _Affine(Layer):
-    """A weight that starts at 1 and a bias that starts at 0. An attr of False leaves one out."""
-
-    def __init__(self, size: int, weight_attr: ParamAttrLike, bias_attr: ParamAttrLike) -> None:
-        super().__init__()
-        self.weight: Parameter | None = None
-        self.bias: Parameter | None = None
-        if weight_attr is not False:
-            self.weight = self.create_parameter([size], weight_attr, None, False, Constant(1))
-        if bias_attr is not False:
-            self.bias = self.create_parameter([size], bias_attr, is_bias=True)
-
-
-class BatchNorm1D(_Affine):
+class BatchNorm1D(Affine):
     """For inputs of shape [N, C] or [N, C, L]. See `functional.batch_norm`."""
 
     def __init__(
@@ -185,24 +137,3 @@ class BatchNorm1D(_Affine):
 
     def extra_repr(self) -> str:
         return f"num_features={self._mean.size}, momentum={self.momentum}, epsilon={self.epsilon}"
-
-
-class LayerNorm(_Affine):
-    """See `functional.layer_norm`. The weight and the bias are kept flat."""
-
-    def __init__(
-        self,
-        normalized_shape: int | Sequence[int],
-        epsilon: float = 1e-5,
-        weight_attr: ParamAttrLike = None,
-        bias_attr: ParamAttrLike = None,
-    ) -> None:
-        shape = _listed(normalized_shape)
-        super().__init__(math.prod(shape), weight_attr, bias_attr)
-        self.normalized_shape, self.epsilon = shape, epsilon
-
-    def forward(self, input: TensorLike) -> Tensor:
-        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.epsilon)
-
-    def extra_repr(self) -> str:
-        return f"normalized_shape={self.normalized_shape}, epsilon={self.epsilon}"
