@@ -15,12 +15,13 @@ from dpt.ir.placement import Sharded
 from dpt.ir.program import describe
 from dpt.ops import random
 from dpt.ops.creation import to_tensor
-from dpt.places import CPUPlace, CUDAPlace, Place, device_at, place_of
+from dpt.places import Place, device_at, place_of
 from dpt.runtime.data_parallel import data_parallel
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.teams import run_step
 from dpt.static.request import Request
+from dpt.tensor.device import to_host
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor
 from dpt.testing.cases import Arrays, choices
@@ -57,12 +58,12 @@ def ways_of(modes: Sequence[str], places: Places) -> list[Way]:
     return [Way(name, place_of(place)) for place in chosen for name in names]
 
 
-def _available_places() -> list[Place]:
+def _available_places() -> list[str]:
     try:
         gpus.count()
     except gpus.GpuError:
-        return [CPUPlace()]
-    return [CPUPlace(), CUDAPlace(gpus.select())]
+        return ["cpu"]
+    return ["cpu", "gpu"]
 
 
 @contextlib.contextmanager
@@ -114,7 +115,8 @@ def _in_shards(body: Body, arrays: Arrays) -> Arrays:
     for name in _batch_of(arrays):
         last = max(1, (len(arrays[name]) - 1) // 2)
         step.dealt[name] = Sharded(0, (len(arrays[name]) - last, *[0] * (shards - 2), last))
-    return dict(zip(results, run_step(step, request.feeds, workers=1), strict=True))
+    fetched = run_step(step, request.feeds, workers=1)
+    return dict(zip(results, map(to_host, fetched), strict=True))
 
 
 def _recorded(body: Body, arrays: Arrays, unknown: Sequence[str] = ()) -> dict[str, Tensor]:
