@@ -25,6 +25,7 @@ from launch.cores import BITWISE_SHARDS, THREAD_VARIABLES, usable_cores
 HERE = Path(__file__).resolve().parent
 WARM_UP_STEPS = 5
 SHARDS = 8
+GPU_WORKLOADS = ("mlp", "wide", "cnn", "gpt")
 SETTLE_SECONDS = 0.15  # for the previous system's threads to stop spinning
 
 
@@ -89,6 +90,16 @@ def start_peers(python: str, workload: str, cores: int) -> list[System]:
     ]
 
 
+def start_on_gpu(peers: str | None, workload: str) -> list[System]:
+    ours = [sys.executable, str(HERE / "systems/with_dpt.py"), workload]
+    systems = [System("dpt, 1 GPU", ours, DPT_DEVICE="gpu")]
+    if peers:
+        torch = [peers, str(HERE / "systems/with_torch_gpu.py"), workload]
+        systems.append(System("PyTorch, eager", [*torch, "eager"]))
+        systems.append(System("PyTorch, CUDA graph", [*torch, "graph"]))
+    return systems
+
+
 def measure(systems: list[System], rounds: int, seconds: float) -> None:
     losses = [system.run(WARM_UP_STEPS)["loss"] for system in systems]
     for system, loss in zip(systems, losses, strict=True):
@@ -116,15 +127,18 @@ def report(workload: str, systems: list[System]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time a training step of dpt beside its peers.")
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD")
+    parser.add_argument("--gpu", action="store_true", help="on one GPU, beside PyTorch")
     parser.add_argument("--peers", metavar="PYTHON", help="an interpreter with PyTorch and JAX")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.4, help="each system's turn")
     options = parser.parse_args()
-    for workload in options.workloads:
-        systems = start_dpt(workload, usable_cores())
-        if options.peers:
-            systems += start_peers(options.peers, workload, usable_cores())
+    for workload in options.workloads or (GPU_WORKLOADS if options.gpu else WORKLOADS):
+        if options.gpu:
+            systems = start_on_gpu(options.peers, workload)
+        else:
+            systems = start_dpt(workload, usable_cores())
+            systems += start_peers(options.peers, workload, usable_cores()) if options.peers else []
         try:
             measure(systems, options.rounds, options.seconds)
         finally:

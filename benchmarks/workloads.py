@@ -93,10 +93,70 @@ class BagOfWords:
         return with_noisy_labels(inputs, truths, self.widths[-1], passes=32)
 
 
-WORKLOADS: dict[str, Dense | BagOfWords] = {
+@dataclass(frozen=True)
+class Convolutional:
+    """Padded 3 x 3 convolutions, each with a ReLU and a max pool, then two linear layers."""
+
+    channels: tuple[int, ...] = (1, 32, 64)
+    widths: tuple[int, ...] = (64 * 7 * 7, 128, 10)
+    batch_size: int = 128
+
+    def filters(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """A weight is (outputs, inputs, 3, 3). The first linear layer's inputs go by channel."""
+        rng = np.random.default_rng(3)
+        return [
+            (rng.standard_normal((n, m, 3, 3), np.float32) * (9 * m) ** -0.5, np.zeros(n, "f4"))
+            for m, n in itertools.pairwise(self.channels)
+        ]
+
+    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return dense_layers(self.widths)
+
+    def batches(self, prepare: Callable[[np.ndarray], Any] = lambda x: x) -> list[Any]:
+        flat = Dense((784, 10), (False,), self.batch_size)
+        return flat.batches(lambda images: prepare(images.reshape(-1, 1, 28, 28)))
+
+
+@dataclass(frozen=True)
+class Transformer:
+    """Pre-norm blocks with causal attention and GELU, trained with AdamW to predict characters."""
+
+    blocks: int = 4
+    width: int = 128
+    heads: int = 4
+    context: int = 64
+    characters: int = 65
+    batch_size: int = 32
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.01
+
+    def tables(self) -> list[np.ndarray]:
+        """For characters, and for positions."""
+        rng, rows = np.random.default_rng(3), (self.characters, self.context)
+        return [rng.standard_normal((n, self.width), np.float32) * np.float32(0.1) for n in rows]
+
+    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Four a block: queries, keys and values; attention's output; up; down. Then the head."""
+        rng, w = np.random.default_rng(0), self.width
+        shapes = [(w, 3 * w), (w, w), (w, 4 * w), (4 * w, w)] * self.blocks + [(w, self.characters)]
+        return [
+            (rng.standard_normal(shape, np.float32) * np.float32(0.02), np.zeros(shape[1], "f4"))
+            for shape in shapes
+        ]
+
+    def batches(self, prepare: Callable[[np.ndarray], Any] = lambda x: x) -> list[Any]:
+        """Each character is a few places on from the last, so the loss falls but never to zero."""
+        rng = np.random.default_rng(1)
+        texts = rng.integers(1, 9, (256, self.batch_size, self.context + 1)).cumsum(2)
+        return [(prepare(x[:, :-1].copy()), x[:, 1:].copy()) for x in texts % self.characters]
+
+
+WORKLOADS: dict[str, Dense | BagOfWords | Convolutional | Transformer] = {
     "mlp": Dense((784, 128, 128, 10), (True, False, False), 64),
     "wide": Dense((784, 1024, 1024, 10), (True, True, False), 1024),
     "bow": BagOfWords(),
+    "cnn": Convolutional(),
+    "gpt": Transformer(),
 }
 
 
