@@ -22,8 +22,3 @@ def cxx_compiler() -> list[str]:
 
 def cuda_compiler() -> list[str]:
     return shlex.split(os.environ.get("CUDACXX") or "nvcc")
-
-
-def device_name() -> str:
-    """Where ops run until `set_device` is called. `dpt-launch --device` sets it."""
-    return os.environ.get("DPT_DEVICE", "").strip() or "cpu"

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dpt import settings
+from collectives import environment
 from dpt.ir.op import DType, Op
 from dpt.tensor.mode import mode
 
@@ -90,7 +90,7 @@ _default: Device | None = None
 
 
 def current_device() -> Device:
-    return mode.device or _default or make_default(open_device(settings.device_name()))
+    return mode.device or _default or make_default(open_device(environment.requested_device()))
 
 
 def make_default(device: Device) -> Device:

@@ -15,7 +15,7 @@ from dpt.backends.cuda.loops import Job
 from dpt.backends.cuda.products import product_calls
 from dpt.backends.cuda.source import Body, loop_body
 from dpt.backends.cuda.transfers import STEPS_AHEAD, Inbox, Report
-from dpt.compiler.fuse import MOST_AXES, reduction_of
+from dpt.compiler.fuse import reduction_of
 from dpt.compiler.pipeline import Loops
 from dpt.compiler.waves import closing_operations
 from dpt.ir.op import Op
@@ -65,7 +65,7 @@ class CudaBackend(Backend):
         self.defers_checks = (
             bool(checks)
             and not any(operation.is_dynamic for operation in program)
-            and all(len(check.inputs[1].shape) <= MOST_AXES for check in checks)
+            and all(map(Report.can_note, checks))
         )
         self._report = Report() if self.defers_checks else None
         kernels.load_singles(filter(loops.fits_an_argument, self._bodies.values()))

@@ -82,6 +82,12 @@ class Report:
         self.address: int = self._words.data.ptr
         self._checks: list[Operation] = []
 
+    @staticmethod
+    def can_note(check: Operation) -> bool:
+        """It has room for one element, and not for a row of text."""
+        _, bad, values = check.inputs[:3]
+        return bad.shape == values.shape and len(bad.shape) <= MOST_AXES
+
     def clear(self) -> Queued:
         return Queued(lambda: self._words.fill(0))
 
