@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
+from dpt.ir.dims import Symbol, symbols_in
 from dpt.ir.op import DType
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, COLLECTIVES, FETCH, STORE
 from dpt.ops.checks import REQUIRE
+from dpt.ops.found_sizes import MEASURE
 
 
 def is_joint(operation: Operation) -> bool:
@@ -21,10 +23,15 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
     collective or check needs, such as the update, comes last.
     """
     earliest: dict[Operation, int] = {}
-    ready_in: dict[Value, int] = {}
+    ready_in: dict[Value | Symbol, int] = {}
     for operation in program:
-        round_ = earliest[operation] = max((ready_in[x] for x in operation.inputs), default=0)
+        # An op may use a size that a run finds, and nothing else of the op that finds it.
+        sizes = symbols_in((*(x.shape for x in operation.outputs), *operation.attrs.values()))
+        needs: list[Value | Symbol] = [*operation.inputs, *(ready_in.keys() & sizes)]
+        round_ = earliest[operation] = max((ready_in[x] for x in needs), default=0)
         ready_in |= dict.fromkeys(operation.outputs, round_ + (operation.op is ALL_REDUCE))
+        if operation.op is MEASURE:
+            ready_in |= dict.fromkeys(sizes, round_)
 
     # Three rounds follow the last collective. Writes come after all arithmetic, so that none
     # stands between the loops that feed it.

@@ -7,6 +7,7 @@ import numpy as np
 from dpt.ir.dims import Symbol, same_shape, substitute
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import CONSTANT, FEED, STORE
+from dpt.ops.found_sizes import MEASURE
 
 
 def specialize(program: Program, sizes: Mapping[Symbol, int]) -> Program:
@@ -37,8 +38,9 @@ def _specialized(
 
 
 def size_assumptions(program: Program) -> list[Operation]:
-    """The operations that hold only for some token counts, found by trying unrelated ones."""
+    """The operations that hold only for some token counts or found sizes, by trying others."""
     counts = dict.fromkeys(x.attrs["tokens"] for x in program.of(FEED) if "tokens" in x.attrs)
+    counts |= dict.fromkeys(dim for x in program.of(MEASURE) for dim in x.attrs["dims"])
     unrelated = {symbol: 2**31 - 1 + 2 * i for i, symbol in enumerate(counts)}
     assumptions = []
     for operation in filter(lambda operation: operation.is_dynamic, program if counts else ()):

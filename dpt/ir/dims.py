@@ -125,6 +125,13 @@ def is_bound(item: Any) -> bool:
     return all(map(is_bound, item)) if isinstance(item, tuple) else not isinstance(item, Symbol)
 
 
+def symbols_in(item: Any) -> set[Symbol]:
+    """Those that a feed or a run binds, also inside tuples and formulas."""
+    if isinstance(item, Symbol):
+        return symbols_in(item.operands) or {item}
+    return set().union(*map(symbols_in, item)) if isinstance(item, tuple) else set()
+
+
 def estimate(dim: Dim) -> int:
     """For weighing costs: a size that only a run can tell is taken to be large."""
     if isinstance(dim, int):

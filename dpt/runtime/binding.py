@@ -33,11 +33,12 @@ class Binding:
         buckets: Buckets,
         state: Mapping[str, Storage],
         backend: Backend,
+        sizes: Sizes,
     ) -> None:
         self._memory, self._scratch, self._slots, self._state = memory, scratch, slots, state
         self._buckets, self._backend, self._device = buckets, backend, backend.device
         self._arrays: dict[Value, Array] = {}
-        self._sizes = Sizes()
+        self._sizes = sizes
         self._calls: list[Call] = []
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""

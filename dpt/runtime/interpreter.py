@@ -16,11 +16,12 @@ def interpret(
     program: Program, feeds: Mapping[str, Feed], load: Callable[[str], Array]
 ) -> tuple[list[np.ndarray], dict[str, Array]]:
     """The fetches, and the state to store. Nothing is written, so a failure changes nothing."""
-    confirm_sizes(size_assumptions(program), feeds)
+    assumptions = size_assumptions(program)
+    confirm_sizes(assumptions, feeds)
     last_reader = {value: operation for operation in program for value in operation.inputs}
     device = current_device()
     arrays: dict[Value, Array] = {}
-    sizes, fetched, stored = Sizes(), [], {}
+    sizes, fetched, stored = Sizes(assumptions), [], {}
     for operation in program:
         op, attrs = operation.op, operation.attrs
         inputs = [arrays[value] for value in operation.inputs]

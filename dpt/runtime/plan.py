@@ -19,7 +19,7 @@ from dpt.ir.structural import LOAD, STORE
 from dpt.runtime.binding import Binding
 from dpt.runtime.buckets import Buckets
 from dpt.runtime.feeds import Feed
-from dpt.runtime.sizes import confirm_sizes
+from dpt.runtime.sizes import Sizes, confirm_sizes
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.threads import blas_threads
@@ -95,8 +95,16 @@ class Plan:
     def _bind(self) -> Binding:
         scratch = _scratch(self._device).reserve(self.memory.scratch_bytes, self)
         slots = self._buckets.reserve(self.memory.bucket_bytes, self)
+        sizes = Sizes(self._assumptions)
         return Binding(
-            self.program, self.memory, scratch, slots, self._buckets, self._state, self._backend
+            self.program,
+            self.memory,
+            scratch,
+            slots,
+            self._buckets,
+            self._state,
+            self._backend,
+            sizes,
         )
 
     def evict(self) -> None:

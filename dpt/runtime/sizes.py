@@ -11,12 +11,16 @@ from dpt.compiler.specialize import check_sizes
 from dpt.ir.dims import Symbol, is_bound, substitute
 from dpt.ir.program import Operation, Value
 from dpt.ops.checks import DataError
+from dpt.ops.found_sizes import MEASURE
 from dpt.runtime.feeds import Dealt, Feed
 from dpt.tensor.device import Array, Device
 from dpt.tensor.ragged import Ragged, token_count
 
 
 class Sizes(dict[Symbol, int]):
+    def __init__(self, assumptions: Sequence[Operation] = ()) -> None:
+        self._assumptions = assumptions
+
     def feed(self, feed_op: Operation, feeds: Mapping[str, Feed]) -> np.ndarray:
         """The rows that a feed op stands for."""
         attrs = feed_op.attrs
@@ -60,7 +64,20 @@ class Sizes(dict[Symbol, int]):
             for dim, size in zip(value.shape, array.shape, strict=True):
                 if isinstance(dim, Symbol) and not dim.operands:
                     self.setdefault(dim, size)
+        if operation.op is MEASURE and int(inputs[0]) >= 0:
+            self._confirm(operation)
         return results
+
+    def _confirm(self, measure: Operation) -> None:
+        """Native kernels trust their shapes. All workers get here, before any state is written."""
+        for operation in self._assumptions:
+            try:
+                check_sizes(operation, self)
+            except ValueError as error:
+                raise DataError(
+                    f"The sizes computed at {measure.source}, {self.of(measure.attrs['dims'])}, "
+                    f"do not fit what follows. The op that failed is {error}"
+                ) from None
 
 
 def confirm_sizes(assumptions: Iterable[Operation], feeds: Mapping[str, Feed]) -> None:

@@ -122,6 +122,43 @@ def test_one_trace_serves_all_values_and_bad_ones_change_nothing(three_workers):
         assert_allclose(parallel.numpy(), eager.numpy(), 1e-5, 1e-6, strict=True)
 
 
+FROM_A_SUM = {
+    "columns": lambda x, b, two: dpt.tile(x * x, [1, two]) + b,
+    "rows": lambda x, b, two: dpt.tile(x * x, [two, 1]) + b,
+    "axis": lambda x, b, two: dpt.concat([x * b, x], two - 1),
+    "stretched": lambda x, b, two: dpt.tile(b, [two]) + x[:, :1] * b,
+    "twice": lambda x, b, two: F.dropout(dpt.tile(dpt.tile(x * b, [1, two]), [two - 1, 2])),
+}
+
+
+@pytest.mark.parametrize("function", FROM_A_SUM.values(), ids=FROM_A_SUM)
+def test_an_attribute_may_come_from_a_sum_over_the_workers(three_workers, function):
+    def loss(x, b):
+        return function(x, b, (x[:, 0] > -9).sum() - 3).mean()
+
+    check_output(loss, [X, Y[0, :1]], dtypes=[None])
+    check_grad(loss, [X, Y[0, :1]], dtypes=[None])
+
+
+def test_sizes_that_do_not_fit_later_ops_change_nothing(three_workers):
+    layer = nn.Linear(4, 3)
+    optimizer = dpt.optimizer.SGD(0.1, parameters=layer.parameters())
+
+    @dpt.data_parallel
+    def step(x, n):
+        layer(dpt.tile(x, [1, n])).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    before = layer.weight.numpy()
+    for n, message in [(1, "do not fit"), (3, "do not fit"), (-1, "negative")]:
+        with pytest.raises(ValueError, match=message):
+            step(X, int32(n))
+    assert_array_equal(layer.weight, before)
+    step(X, int32(2))
+    assert_allclose(layer.weight, before - 0.1 * np.tile(X, 2).sum(0)[:, None], 1e-5, 1e-6)
+
+
 def test_plain_numbers_stay_static_and_sharded(three_workers):
     step = dpt.data_parallel(lambda x: dpt.concat([dpt.tile(x, [1, 3]), x], 1).sum())
     assert_allclose(step(X), 4 * X.sum())
