@@ -35,9 +35,10 @@ class System:
         self.times: list[float] = []
         ignored = (*THREAD_VARIABLES, "CPU_NUM", BITWISE_SHARDS)
         inherited = {key: text for key, text in os.environ.items() if key not in ignored}
+        path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
         self._process = subprocess.Popen(
             command,
-            env={**inherited, "PYTHONPATH": str(HERE), **variables},
+            env={**inherited, "PYTHONPATH": path, **variables},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

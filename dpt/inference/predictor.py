@@ -20,6 +20,7 @@ from dpt.inference.validation import finds_sizes
 from dpt.ir.dims import same_shape
 from dpt.ir.op import DType
 from dpt.ir.program import Value
+from dpt.places import CPUPlace, CUDAPlace, Place, device_at
 from dpt.runtime.plan import Plan
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import ExecutionStrategy, Options
@@ -41,12 +42,17 @@ class Config:
         else:
             self._paths = files.Paths(Path(path_prefix), Path(params_file))
         self._threads, self._memory_limit = 0, MEMORY_LIMIT
+        self._place: Place = CPUPlace()
 
     def prog_file(self) -> str:
         return str(self._paths.program)
 
     def params_file(self) -> str:
         return str(self._paths.weights)
+
+    def enable_use_gpu(self, *, device_id: int | None = None) -> None:
+        """Run on that GPU, or on this worker's own. Without this a predictor runs on the CPU."""
+        self._place = CUDAPlace(device_id)
 
     def set_cpu_math_library_num_threads(self, cpu_math_library_num_threads: int) -> None:
         """For matrix products. 0 leaves them as the process has them."""
@@ -70,6 +76,7 @@ class Predictor:
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"A predictor is made from a Config, not {type(config).__name__}.")
+        self._device = device_at(config._place)
         program, self._outputs = files.load(config._paths, config._memory_limit)
         self._recorder = program._recorder
         self._finds_sizes = finds_sizes(self._recorder.program)
@@ -81,7 +88,7 @@ class Predictor:
         )
         self._names = list(self._recorder.feeds)
         for weight in self._recorder.state.values():  # keep only the copy that plans read
-            weight._storage().buffer()
+            weight._storage().buffer(self._device)
             weight._storage().changed()
         self._plans: dict[Hashable, Plan] = {}
         self._ready: dict[Hashable, Plan] = {}
@@ -122,7 +129,7 @@ class Predictor:
             return self._run_checked(inputs, key)
         with _one_step_at_a_time:
             plan.load(dict(zip(self._names, inputs)))  # noqa: B905 (the key has their number)
-            return plan.run()
+            return list(map(self._device.download, plan.run()))
 
     def _run_handles(self) -> list[np.ndarray]:
         held = self._held
@@ -153,7 +160,7 @@ class Predictor:
             plan.load(request.feeds)
             if all(self._is_plain(name, x) for name, x in feed.items()):
                 self._ready[signature] = plan
-            return plan.run()
+            return list(map(self._device.download, plan.run()))
 
     def _is_plain(self, name: str, item: object) -> bool:
         if type(item) is not np.ndarray or name in self._recorder.ragged:
@@ -170,7 +177,9 @@ class Predictor:
                 del self._plans[next(iter(self._plans))]
                 self._ready.clear()
             step = Step.of(request.program(), self._recorder.state, request.feeds, self._options)
-            self._plans[key] = Plan(step, LoneCommunicator(), Workspace())
+            self._plans[key] = Plan(
+                step, LoneCommunicator(), Workspace(device=self._device), self._device
+            )
         return self._plans[key]
 
 

@@ -39,8 +39,12 @@ def _tiled(x: Typed, *counts: Typed, repeat_times: Any, shape: Shape) -> Type:
 
 
 def _tile(xp: Any, x: Any, *counts: Any, repeat_times: Any, shape: Shape) -> Any:
-    repeats = with_inputs(repeat_times, (x, *counts))
-    return xp.tile(x, tuple(n.item() if hasattr(n, "item") else n for n in repeats))
+    given = with_inputs(repeat_times, (x, *counts))
+    repeats = tuple(n.item() if hasattr(n, "item") else n for n in given)
+    pairs = zip(_padded(x.shape, len(shape)), _padded(repeats, len(shape)), strict=True)
+    if tuple(dim * n for dim, n in pairs) != shape:  # it is `shape` that limits are held against
+        raise ValueError(f"tile: repeats {repeats} cannot make {list(shape)} of {list(x.shape)}")
+    return xp.tile(x, repeats)
 
 
 def _sum_of_tiles(g: Tensor, y: Tensor, x: Tensor, *counts: Tensor, **attrs: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from dpt.static.compiled import CompiledProgram
 from dpt.static.program import Program, default_main_program
 from dpt.static.request import Request
 from dpt.tensor import probe
-from dpt.tensor.device import current_device
+from dpt.tensor.device import HOST, current_device
 from dpt.tensor.mode import mode
 from dpt.tensor.scope import Scope, Scoped, global_scope, scope_guard
 from dpt.tensor.tensor import Tensor
@@ -26,6 +27,13 @@ _seeded: weakref.WeakKeyDictionary[Program, weakref.WeakSet[Scope]] = weakref.We
 class Executor:
     def __init__(self, place: Place | str | None = None) -> None:
         self.place, self._device = place_of(place), device_at(place)
+        if self._device is HOST and current_device() is not HOST:
+            warnings.warn(
+                f"The device is {current_device().name}, but this Executor was given the CPU, and "
+                "runs there. Executor() with no place follows the device.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def run(
         self,

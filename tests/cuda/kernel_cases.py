@@ -164,7 +164,8 @@ def test_a_tanh_network_follows_the_cpu_for_100_steps():
             return [executor.run(program, feed, [prediction, loss]) for _ in range(steps)]
 
     main = static.default_main_program()
-    expected = train(dpt.CPUPlace(), main)
+    with pytest.warns(RuntimeWarning, match="this Executor was given the CPU"):
+        expected = train(dpt.CPUPlace(), main)
     assert expected[-1][1] < 0.95 * expected[0][1]
     for run in (train("gpu", main, 5), train("gpu", static.CompiledProgram(main))):
         for fetched, truths in zip(run, expected, strict=False):

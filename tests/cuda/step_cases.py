@@ -147,6 +147,19 @@ def test_a_result_feeds_the_next_step_without_leaving_the_gpu():
     assert x.tolist() == [9] * 4
 
 
+def test_a_predictor_runs_where_its_config_says(tmp_path):
+    model, (x, _) = trainer()[1], batch()
+    dpt.jit.save(model, tmp_path / "model", [dpt.static.InputSpec([None, 6])])
+    model.eval()
+    config = dpt.inference.Config(tmp_path / "model")
+    for device in ("cpu", "gpu:0"):
+        predictor = dpt.inference.create_predictor(config)
+        for _ in range(2):
+            assert_allclose(predictor.run([x])[0], model(x), atol=1e-6)
+        assert [plan._device.name for plan in predictor._plans.values()] == [device]
+        config.enable_use_gpu()
+
+
 def test_running_out_of_memory_names_the_remedies():
     def huge():
         return dpt.ones([cupy.cuda.Device().mem_info[1] // 8 + 1]).astype("float64")

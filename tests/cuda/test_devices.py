@@ -27,7 +27,7 @@ def test_asking_for_a_gpu_never_falls_back(variables, message):
 def test_each_launched_worker_gets_its_own_gpu(tmp_path):
     (tmp_path / "job.py").write_text(SCRIPT)
     output = jobs.run([tmp_path / "job.py"], 2, env=STANDIN.env()).stdout
-    assert "Place(gpu:0) 2.0" in output and "Place(gpu:1) 2.0" in output
+    assert "gpu:0 2.0" in output and "gpu:1 2.0" in output
 
 
 def test_a_failed_check_that_nobody_read_fails_the_job():

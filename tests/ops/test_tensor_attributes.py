@@ -301,3 +301,10 @@ def test_concat_in_a_program(tmp_path, features):
         predictor.run([FED, np.array([3])])
     with pytest.raises(ModelError, match="concat_along"):
         dpt.onnx.convert(tmp_path / "model", tmp_path / "model")
+
+
+def test_tile_makes_nothing_larger_than_its_declared_shape():
+    """A model file's memory limit is checked against that shape."""
+    x, repeats = dpt.ones([2]), dpt.to_tensor([2**50])
+    with pytest.raises(ValueError, match=r"cannot make \[4\]"):
+        apply(REGISTRY["tile"], x, repeats, repeat_times="#1", shape=(4,))
