@@ -22,3 +22,14 @@ def cxx_compiler() -> list[str]:
 
 def cuda_compiler() -> list[str]:
     return shlex.split(os.environ.get("CUDACXX") or "nvcc")
+
+
+def profile_file() -> Path | None:
+    """`dpt-launch --profile` sets it."""
+    name = os.environ.get("DPT_PROFILE")
+    return Path(name).absolute() if name else None
+
+
+def checks_nan() -> bool:
+    """`dpt-launch --check-nan` sets it."""
+    return os.environ.get("DPT_CHECK_NAN", "").strip() not in ("", "0")

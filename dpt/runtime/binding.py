@@ -1,7 +1,7 @@
 """Ties a worker's program to memory, which turns it into a flat list of prepared calls."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, FETCH, LOA
 from dpt.ops.checks import REQUIRE
 from dpt.runtime.buckets import Buckets
 from dpt.runtime.feeds import Feed
+from dpt.runtime.profile import timeline
+from dpt.runtime.profile.timing import timed_calls
 from dpt.runtime.sizes import Sizes
 from dpt.tensor.device import Array
 from dpt.tensor.storage import Storage
@@ -39,7 +41,7 @@ class Binding:
         self._buckets, self._backend, self._device = buckets, backend, backend.device
         self._arrays: dict[Value, Array] = {}
         self._sizes = sizes
-        self._calls: list[Call] = []
+        self._calls: list[tuple[Operation, Call]] = []
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""
         self._last_readers = {x: operation for operation in program for x in operation.inputs}
@@ -52,7 +54,10 @@ class Binding:
         self._feeds = [feed for feed in program.of(FEED) if not feed.output.is_dynamic]
         self._dynamic_feeds = [feed for feed in program.of(FEED) if feed.output.is_dynamic]
         self._fill = backend.feeder([self._arrays[feed.output] for feed in self._feeds])
-        self._linked = backend.link(self._calls)
+        if timeline.active:
+            self._linked = timed_calls(self._calls, backend)
+        else:
+            self._linked = backend.link([call for _, call in self._calls])
 
     def load(self, feeds: Mapping[str, Feed]) -> None:
         sizes = self._sizes
@@ -74,7 +79,10 @@ class Binding:
         )
         inputs = set(operation.inputs if operation else ())
         while any(needs_all or not inputs.isdisjoint(x.outputs) for x, _ in self._in_flight):
-            self._calls += self._in_flight.pop(0)[1]
+            self._add(*self._in_flight.pop(0))
+
+    def _add(self, operation: Operation, calls: Iterable[Call]) -> None:
+        self._calls += [(operation, call) for call in calls]
 
     def _writes_state(self, operation: Operation) -> bool:
         return any(value in self._memory.state for value in operation.outputs)
@@ -93,9 +101,9 @@ class Binding:
             if op in (FEED, LOAD):
                 return
             if operation.is_dynamic:
-                self._calls.append(functools.partial(self._run_dynamic, operation))
+                self._add(operation, [functools.partial(self._run_dynamic, operation)])
             else:
-                self._calls += self._prepare(operation)
+                self._add(operation, self._prepare(operation))
 
     def _prepare(self, operation: Operation) -> list[Call]:
         inputs = [self._arrays[value] for value in operation.inputs]
@@ -130,7 +138,7 @@ class Binding:
     def _bind_all_reduce(self, operation: Operation) -> None:
         span, dtype = self._memory.buckets[operation], operation.outputs[0].dtype
         start, wait, total = self._buckets.all_reduce(self._slots, span, dtype)
-        self._calls += start
+        self._add(operation, start)
         self._in_flight.append((operation, wait))
         flat = total.first if isinstance(total, Summed) else total
         for value in operation.outputs:
@@ -155,25 +163,26 @@ class Binding:
         """Copy in the new state that could not be computed in place, and find the results."""
         arrays, copy = self._arrays, self._backend.copy
         stores = {
-            store.attrs["name"]: store.inputs[0]
+            store.attrs["name"]: store
             for store in program.of(STORE)
             if self._memory.state.get(store.inputs[0]) != store.attrs["name"]
         }
 
-        def secured(value: Value) -> Value:
+        def secured(user: Operation) -> Value:
             """Out of the way of those copies, if it is old state, as in a swap."""
+            value = user.inputs[0]
             if self._memory.state.get(self._memory.owners[value]) not in stores:
                 return value
             spare = value.replace()
             arrays[spare] = self._device.empty(value.sizes, value.dtype)
-            self._calls.append(copy(arrays[value], arrays[spare]))
+            self._add(user, [copy(arrays[value], arrays[spare])])
             return spare
 
-        self._results = [secured(fetch.inputs[0]) for fetch in program.of(FETCH)]
-        sources = {name: arrays[secured(value)] for name, value in stores.items()}
+        self._results = list(map(secured, program.of(FETCH)))
+        sources = {name: arrays[secured(store)] for name, store in stores.items()}
         for name, source in sources.items():
             target = self._state[name].buffer(self._device)
-            self._calls.append(copy(source, target, writes_state=True))
+            self._add(stores[name], [copy(source, target, writes_state=True)])
 
 
 def _view(memory: Array, offset: int, value: Value) -> Array:

@@ -1,11 +1,11 @@
 """Runs a whole-batch program op by op on its array kernels: the reference for compiled steps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from dpt.compiler.specialize import size_assumptions
-from dpt.ir.program import Program, Value
+from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
 from dpt.runtime.feeds import Feed
 from dpt.runtime.sizes import Sizes, confirm_sizes
@@ -13,9 +13,15 @@ from dpt.tensor.device import Array, current_device
 
 
 def interpret(
-    program: Program, feeds: Mapping[str, Feed], load: Callable[[str], Array]
+    program: Program,
+    feeds: Mapping[str, Feed],
+    load: Callable[[str], Array],
+    observe: Callable[[Operation, Sequence[Array], Sequence[Array]], None] | None = None,
 ) -> tuple[list[np.ndarray], dict[str, Array]]:
-    """The fetches, and the state to store. Nothing is written, so a failure changes nothing."""
+    """The fetches, and the state to store. Nothing is written, so a failure changes nothing.
+
+    `observe` is shown each operation, with its inputs and outputs.
+    """
     assumptions = size_assumptions(program)
     confirm_sizes(assumptions, feeds)
     last_reader = {value: operation for operation in program for value in operation.inputs}
@@ -36,6 +42,8 @@ def interpret(
             fetched.append(np.array(device.download(inputs[0]), order="C"))
         else:
             arrays |= sizes.evaluate(operation, inputs, device)
+        if observe:
+            observe(operation, inputs, [arrays[value] for value in operation.outputs])
         for value in operation.inputs:
             if last_reader[value] is operation:
                 arrays.pop(value, None)

@@ -8,8 +8,12 @@ from typing import TypeVar
 
 import collectives
 from collectives import environment
+from dpt import settings
 from dpt.runtime.feeds import Feed
 from dpt.runtime.helpers import HelpedTeam
+from dpt.runtime.nans import run_checked
+from dpt.runtime.profile import timeline
+from dpt.runtime.profile.timing import timed_step
 from dpt.runtime.step import Step
 from dpt.runtime.team import Team
 from dpt.tensor.device import HOST, Array, Device, current_device
@@ -17,6 +21,7 @@ from launch import cores
 
 T = TypeVar("T")
 
+_checks_nan = settings.checks_nan()
 _helped: dict[int, HelpedTeam] = {}
 _one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
 
@@ -24,13 +29,19 @@ _one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
 def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) -> list[Array]:
     """`workers` takes the place of CPU_NUM. A launcher overrides both."""
     with _one_step_at_a_time:
-        return current_team(workers).run(step, feeds)
+        team = current_team(workers)
+        if not (_checks_nan or timeline.active):
+            return team.run(step, feeds)
+        with timed_step(team.comm, meets=_is_launched()):
+            return run_checked(team, step, feeds) if _checks_nan else team.run(step, feeds)
 
 
 def run_alone_or_launched(run: Callable[[Team], T]) -> T:
     """For work that cannot be sent to helpers."""
     with _one_step_at_a_time:
-        return run(_world(current_device()))
+        team = _world(current_device())
+        with timed_step(team.comm, meets=True):
+            return run(team)
 
 
 def report(step: Step, workers: int | None = None) -> str:

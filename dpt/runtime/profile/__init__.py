@@ -1,0 +1,1 @@
+"""Where the time of steps goes, for `dpt-launch --profile`."""
