@@ -1,5 +1,6 @@
 """Treats NumPy's and CuPy's arrays alike, and never imports CuPy itself."""
 
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -66,6 +67,20 @@ def flattened(array: Array) -> Array:
 
 def bytes_of(array: Array) -> Array:
     return flattened(array).view(np.uint8)
+
+
+def shares(length: int, count: int) -> list[slice]:
+    """So many spans, as even as they can be, that cover `length` elements."""
+    bounds = [length * i // count for i in range(count + 1)]
+    return list(itertools.starmap(slice, itertools.pairwise(bounds)))
+
+
+@np.errstate(all="ignore")
+def fold(combine: np.ufunc, parts: Sequence[np.ndarray], out: np.ndarray) -> None:
+    """Always from first to last, so that every rank rounds alike."""
+    combine(parts[0], parts[1], out=out)
+    for part in parts[2:]:
+        combine(out, part, out=out)
 
 
 def _is_writeable(array: Array) -> bool:

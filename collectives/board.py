@@ -8,13 +8,14 @@ import ctypes
 import os
 import struct
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from collectives.meeting import RECORD_BYTES, STEP, CollectiveError, departure
 from collectives.segment import Segment, map_segment
 from collectives.stalls import Lookout
 
-STAGE_BYTES = 256 * 1024
+STAGE_BYTES = 512 * 1024
 """Arrays pass through the board in pieces of this size, which stay in a core's cache."""
 
 _SPIN_SECONDS = 0.002
@@ -87,12 +88,18 @@ class Board:
 class Seat:
     """One rank's use of the board."""
 
-    def __init__(self, board: Board, rank: int, lookout: Lookout) -> None:
+    def __init__(
+        self, board: Board, rank: int, lookout: Lookout, ranks: Sequence[int] | None = None
+    ) -> None:
+        """`ranks` are those that the board's workers have in the job, if it has others too."""
+        self.must_sleep: Callable[[], bool] = lambda: False
+        """Whether another thread needs this core, so that a wait may not begin by spinning."""
         self.waits_endlessly = False
         """Whether a long wait is no stall."""
         self._lookout = lookout
         self._board = board
         self._rank = rank
+        self._ranks = ranks or range(board.size)
         self._arrivals = board.word(rank, _ARRIVALS)
         self._steps = 0
         self._fault: CollectiveError | None = None
@@ -141,7 +148,7 @@ class Seat:
 
     def _wait(self, semaphore: ctypes.c_void_p) -> None:
         stop_spinning = time.monotonic() + _SPIN_SECONDS
-        while time.monotonic() < stop_spinning:
+        while time.monotonic() < stop_spinning and not self.must_sleep():
             os.sched_yield()  # the awaited rank may need this very core
             if not _libc.sem_trywait(semaphore):
                 return
@@ -165,7 +172,8 @@ class Seat:
         ]
         if missing:
             # The one that left first is the cause; the rest may have given up on it.
-            raise departure(min(missing, key=lambda rank: board.word(rank, _ARRIVALS)), self._steps)
+            first = min(missing, key=lambda rank: board.word(rank, _ARRIVALS))
+            raise departure(self._ranks[first], self._steps)
 
 
 def _timespec(moment: float) -> ctypes.Array[ctypes.c_long]:

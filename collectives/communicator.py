@@ -7,7 +7,7 @@ import itertools
 import operator
 import pickle
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +48,13 @@ class Communicator(abc.ABC):
 
         A list of arrays takes one exchange for each dtype in it.
         """
+        if (
+            type(array) is np.ndarray
+            and array.flags.carray
+            and (call := _plain_call(array.dtype, array.shape, op))
+        ):
+            self._all_reduce(call, array.ravel(), op)  # the usual case, in fewer steps
+            return
         listed = array if isinstance(array, list | tuple) else [array]
         call = _reduction_call("all_reduce", listed, op)
         in_place(listed, lambda flat: self._combine(call, flat, op))
@@ -114,11 +121,22 @@ class Communicator(abc.ABC):
     def _meet(self, call: str, note: bytes = b"") -> list[bytes]:
         """A barrier that checks that all ranks are making `call`, and returns each one's `note`."""
         header = _header(call)
-        records = self._swap_records(header + note.ljust(NOTE_BYTES, b"\0"))
+        own = header + note.ljust(NOTE_BYTES, b"\0")
+        records = self._swap_records(own)
+        if records.count(own) == len(records):
+            return [note] * len(records)
         for record in records:
             if not record.startswith(header):
                 raise self._mismatch([r[:CALL_BYTES].rstrip().decode() for r in records])
         return [record[CALL_BYTES : CALL_BYTES + len(note)] for record in records]
+
+    def _start_all_reduce(self, array: Array) -> Callable[[], None]:
+        """Start to sum `array` in place, and return a function that waits for the sum.
+
+        It counts as a call made now, so later collectives follow it. Either half may raise.
+        """
+        self.all_reduce(array)
+        return lambda: None
 
     _shares_memory = False
 
@@ -251,6 +269,13 @@ def _reduction_call(name: str, listed: Sequence[Array], op: str) -> str:
         if not (dtype.kind in "biuf" or arrays.is_bfloat16(dtype)) or not dtype.isnative:
             raise TypeError(f"{name} takes real numbers in native byte order, not {dtype}.")
     return f"{name}({', '.join([*(_describe(array, array.shape) for array in listed), op])})"
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain_call(dtype: np.dtype[Any], shape: tuple[int, ...], op: str) -> str | None:
+    """That of an all-reduce of one NumPy array, unless its type needs converting."""
+    call = _reduction_call("all_reduce", [np.broadcast_to(np.empty((), dtype), shape)], op)
+    return None if arrays.is_bfloat16(dtype) else call
 
 
 def _pickled(value: object) -> np.ndarray:

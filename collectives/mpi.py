@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
@@ -17,6 +17,8 @@ import numpy as np
 
 from collectives import environment, exits
 from collectives.communicator import REDUCTIONS, Communicator, cut
+from collectives.courier import Courier
+from collectives.hierarchy import Hierarchy
 from collectives.meeting import (
     RECORD_BYTES,
     STEP,
@@ -31,10 +33,13 @@ from collectives.stalls import Lookout
 _LEAVING = "exit"
 _SPIN_SECONDS = 0.002
 _LONGEST_NAP_SECONDS = 0.002
+_COURIER_NAP_SECONDS = 0.0002
+_COURIER_POLLS = 16  # between naps; over TCP, each may move as little as one packet
 _LONG_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 _START_SECONDS = 10.0  # what MPI may need to start although no rank is late
 _MOST_ELEMENTS = 2**30  # Open MPI counts in 32 bits
+_FLIPPED = bytes(range(255, -1, -1))
 
 _is_failing = False
 
@@ -108,11 +113,18 @@ class MpiCommunicator(Communicator):
         host = self._world.Split_type(mpi.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = host.rank, host.size
         self._post = post = MpiPost(self._world, host)
+        self._lookout = Lookout(post, self.rank, self.size)
+        self._hierarchy = self._courier = None
+        if host.size < self.size:
+            self._hierarchy = Hierarchy(self._world, host, self._lookout, self._await)
         host.Free()
         _unname_shared_memory()  # every rank has mapped it by now
-        self._lookout = Lookout(post, self.rank, self.size)
         if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
             post.announce(self._lookout.open())
+            if self._hierarchy:  # within one host, moving bytes is itself the cores' work
+                self._courier = Courier()
+                if seat := self._hierarchy.seat:
+                    seat.must_sleep = self._courier.is_in_the_way
         self._ops = {"sum": mpi.SUM, "prod": mpi.PROD, "max": mpi.MAX, "min": mpi.MIN}
         # What MPI's own max and min make of a NaN depends on the rank that asks.
         self._float_ops = self._ops | {
@@ -120,7 +132,7 @@ class MpiCommunicator(Communicator):
             for op in ("max", "min")
         }
         self._steps = 0
-        self._is_leaving = False
+        self._is_leaving = self._owes_farewell = False
         self._fault: CollectiveError | None = None
         self._pid = os.getpid()
         self._report_exception = sys.excepthook
@@ -128,16 +140,50 @@ class MpiCommunicator(Communicator):
         exits.watch()
         atexit.register(self._leave)
 
+    def _start_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
+        """The courier takes turns with this thread on the same MPI communicator.
+
+        On one of its own, it would wait for ever for a rank that had made another call, or left.
+        """
+        if self._courier is None:
+            return super()._start_all_reduce(array)
+        wait = self._courier.start(functools.partial(self.all_reduce, array))
+        return functools.partial(self._hear_from_courier, wait)
+
+    def _hear_from_courier(self, wait: Callable[[], None]) -> None:
+        try:
+            wait()
+        except DepartureError:
+            self._see_off()
+            raise
+
     def _swap_records(self, record: bytes) -> list[bytes]:
+        if self._courier:
+            self._hear_from_courier(self._courier.finish)
         if self._fault:  # MPI is finalized, or in the middle of a call
             raise self._fault
-        joined = bytearray(RECORD_BYTES * self.size)
-        self._await(self._world.Iallgather(record, joined), may_nap=True)
+        # Records are mostly equal, which a message that does not grow with the job can show:
+        # only then does every bit, and every flipped bit, survive an AND.
+        own = record + record.translate(_FLIPPED)
+        common = bytearray(own)
+        request = self._world.Iallreduce(self._mpi.IN_PLACE, common, self._mpi.BAND)
+        self._await(request, may_nap=True)
         self._steps += record.startswith(STEP)
+        if common == own:
+            return [record] * self.size
+        joined = bytearray(RECORD_BYTES * self.size)
+        self._await(self._world.Iallgather(record, joined))
         return [bytes(joined[i : i + RECORD_BYTES]) for i in range(0, len(joined), RECORD_BYTES)]
 
     def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
         self._meet(call)
+        if self._hierarchy:
+            try:
+                self._hierarchy.all_reduce(flat, REDUCTIONS[op])
+            except CollectiveError as fault:
+                self._fault = fault
+                raise
+            return
         # MPI has no arithmetic on booleans, and half precision is an extension.
         carrier = {"?": np.int32, "e": np.float32}.get(flat.dtype.char)
         numbers = flat.astype(carrier) if carrier else flat
@@ -173,10 +219,18 @@ class MpiCommunicator(Communicator):
             return super()._mismatch(calls)
         steps = self._steps - calls[self.rank].encode().startswith(STEP)
         self._fault = departure(calls.index(_LEAVING), steps)
-        self._finalize()  # together, or mpiexec would end the job with the leaver's status 0
-        if calls[self.rank] != _LEAVING:
-            time.sleep(_GRACE_SECONDS)  # if that rank failed, its status is the one to end the job
+        self._owes_farewell = True
+        self._see_off()
         return self._fault
+
+    def _see_off(self) -> None:
+        """Finalize with a rank that is leaving, or mpiexec would end the job with its status 0."""
+        if not self._owes_farewell or (self._courier and self._courier.is_caller()):
+            return  # MPI lets only the thread that started it finalize
+        self._owes_farewell = False
+        self._finalize()
+        if not self._is_leaving:
+            time.sleep(_GRACE_SECONDS)  # if that rank failed, its status is the one to end the job
 
     def _await(self, request: Any, may_nap: bool = False) -> None:
         """MPI's own waits would spin. A nap suits only a wait for ranks that may be far behind."""
@@ -184,7 +238,10 @@ class MpiCommunicator(Communicator):
         try:
             while not request.Test():
                 waited = time.monotonic() - start
-                if may_nap and waited > _SPIN_SECONDS:
+                if self._courier and self._courier.is_in_the_way():
+                    if not any(request.Test() for _ in range(_COURIER_POLLS)):
+                        time.sleep(_COURIER_NAP_SECONDS)
+                elif may_nap and waited > _SPIN_SECONDS:
                     time.sleep(min(waited / 50, _LONGEST_NAP_SECONDS))
                 else:
                     os.sched_yield()  # the awaited rank may need this very core

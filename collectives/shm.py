@@ -1,11 +1,14 @@
 """Collectives between the workers of one host, through shared memory."""
 
 import atexit
+import functools
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from collectives.arrays import fold, shares
 from collectives.board import STAGE_BYTES, Board, Seat, create_board
 from collectives.communicator import REDUCTIONS, Communicator, cut
 from collectives.meeting import CollectiveError
@@ -30,6 +33,7 @@ class ShmCommunicator(Communicator):
         weakref.finalize(self, lookout.dismiss).atexit = False
         self._seat = Seat(board, rank, lookout)
         self._stages = [[np.frombuffer(x, np.uint8) for x in turn] for turn in self._seat.stages]
+        self._stages_like = functools.lru_cache(256)(functools.partial(_views, self._stages))
 
     def _swap_records(self, record: bytes) -> list[bytes]:
         return self._seat.swap_records(record)
@@ -43,25 +47,34 @@ class ShmCommunicator(Communicator):
         return np.frombuffer(memory, np.uint8, nbytes)
 
     def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
+        is_brief = self.size == 2 or flat.nbytes <= _ONE_PASS_BYTES
+        reduce = self._reduce_in_one_pass if is_brief else self._reduce_in_shares
         step = STAGE_BYTES // flat.itemsize
-        for start in range(0, max(len(flat), 1), step):
-            self._reduce_piece(call, flat[start : start + step], REDUCTIONS[op])
+        for start in range(0, len(flat) or 1, step):
+            reduce(call, flat[start : start + step], REDUCTIONS[op])
 
-    def _reduce_piece(self, call: str, piece: np.ndarray, combine: np.ufunc) -> None:
-        staged = self._stages_like(piece)
-        staged[self.rank][:] = piece
+    def _reduce_in_one_pass(self, call: str, piece: np.ndarray, combine: np.ufunc) -> None:
+        parts = [*self._stages_like(self._seat.turn, piece.dtype, len(piece))]
+        parts[self.rank][...] = piece
         self._meet(call)
-        if self.size == 2 or piece.nbytes <= _ONE_PASS_BYTES:
-            _fold(combine, staged, out=piece)
-            return
-        # Each rank combines one share for all, so that its work does not grow with the group.
-        bounds = [len(piece) * rank // self.size for rank in range(self.size + 1)]
-        shares = list(map(slice, bounds, bounds[1:]))
-        mine, results = shares[self.rank], self._stages_like(piece)
-        _fold(combine, [part[mine] for part in staged], out=results[self.rank][mine])
+        if self.rank < 2:  # saves a read, and the first addition uses it before overwriting it
+            parts[self.rank] = piece
+        fold(combine, parts, piece)
+
+    def _reduce_in_shares(self, call: str, piece: np.ndarray, combine: np.ufunc) -> None:
+        """Each rank combines one share for all, so that its work does not grow with the group."""
+        spans, turn = shares(len(piece), self.size), self._seat.turn
+        staged = self._stages_like(turn, piece.dtype, len(piece))
+        results = self._stages_like(1 - turn, piece.dtype, len(piece))
+        mine = spans[self.rank]
+        for others in (slice(mine.start), slice(mine.stop, None)):
+            staged[self.rank][others] = piece[others]
         self._meet(call)
-        for share, result in zip(shares, results, strict=True):
-            piece[share] = result[share]
+        parts = [(piece if rank == self.rank else x)[mine] for rank, x in enumerate(staged)]
+        fold(combine, parts, results[self.rank][mine])
+        self._meet(call)
+        for span, result in zip(spans, results, strict=True):
+            piece[span] = result[span]
 
     def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
         for start in range(0, max(len(data), 1), STAGE_BYTES):
@@ -84,9 +97,6 @@ class ShmCommunicator(Communicator):
             for target, stage in zip(targets, stages, strict=True):
                 target[window] = stage[: len(target[window])]
 
-    def _stages_like(self, piece: np.ndarray) -> list[np.ndarray]:
-        return [stage[: piece.nbytes].view(piece.dtype) for stage in self._stages[self._seat.turn]]
-
 
 def share_host(group: Communicator) -> ShmCommunicator:
     """Connect, through shared memory, workers that already reach each other in another way."""
@@ -103,9 +113,7 @@ def share_host(group: Communicator) -> ShmCommunicator:
     return communicator
 
 
-def _fold(combine: np.ufunc, parts: list[np.ndarray], out: np.ndarray) -> None:
-    """Always in rank order, so that every rank rounds alike."""
-    with np.errstate(all="ignore"):
-        combine(parts[0], parts[1], out=out)
-        for part in parts[2:]:
-            combine(out, part, out=out)
+def _views(
+    stages: list[list[np.ndarray]], turn: int, dtype: np.dtype[Any], length: int
+) -> tuple[np.ndarray, ...]:
+    return tuple(stage.view(dtype)[:length] for stage in stages[turn])

@@ -301,9 +301,10 @@ def write_report(comm, faults):
     Path(f"report-{comm.rank}.json").write_text(json.dumps(report))
 
 
-def check_reports(folder, backend, size):
+def check_reports(folder, backend, size, local_ranks=None):
     reports = [json.loads(path.read_text()) for path in sorted(folder.glob("report-*"))]
-    assert [r["place"] for r in reports] == [[backend, rank, size, rank] for rank in range(size)]
+    places = enumerate(local_ranks or range(size))
+    assert [r["place"] for r in reports] == [[backend, rank, size, local] for rank, local in places]
     faults = [
         f"{name}, on rank {rank}:\n{fault}"
         for rank, report in enumerate(reports)

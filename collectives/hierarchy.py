@@ -1,0 +1,104 @@
+"""All-reduce over several hosts: shared memory within each, and MPI between them."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from collectives.arrays import fold, shares
+from collectives.board import Board, Seat, create_board
+from collectives.meeting import RECORD_BYTES
+from collectives.segment import Segment, map_segment
+from collectives.stalls import Lookout
+
+WINDOW_BYTES = 4 * 2**20
+"""Arrays pass through a host's shared memory in pieces of this size."""
+
+_LANE_BYTES = 256 * 1024  # less than this is not worth a message of its own
+_ONE_PASS_BYTES = 64 * 1024
+
+
+class Hierarchy:
+    """Each host totals its own ranks' arrays, and only those totals cross the network.
+
+    A total is cut into lanes, as many as the smallest host has ranks. Lane k is the work of each
+    host's k-th rank. MPI only moves bytes, so the order of addition is the same in every library.
+    """
+
+    def __init__(
+        self, world: Any, host: Any, lookout: Lookout, complete: Callable[[Any], None]
+    ) -> None:
+        """`world` and `host` are MPI's communicators, and `complete` waits for an MPI request."""
+        self._complete = complete
+        host = _within_reach(host)
+        self._place, self._lanes = host.rank, min(world.allgather(host.size))
+        ranks = host.allgather(world.rank)
+        self._lane = world.Split(host.rank, key=ranks[0])
+        self._inbox = np.empty(0, np.uint8)
+        self.seat: Seat | None = None
+        if host.size > 1:
+            self._share_memory(host, ranks, lookout)
+        host.Free()
+
+    def _share_memory(self, host: Any, ranks: list[int], lookout: Lookout) -> None:
+        segments = []
+        if host.rank == 0:
+            segments = [create_board(host.size), Segment((host.size + 1) * WINDOW_BYTES)]
+        board, windows = host.bcast([segment.address for segment in segments])
+        self.seat = Seat(Board(board, host.size), host.rank, lookout, ranks)
+        self._windows = np.frombuffer(map_segment(windows), np.uint8).reshape(-1, WINDOW_BYTES)
+        host.Barrier()
+        for segment in segments:
+            segment.close()
+
+    def all_reduce(self, flat: np.ndarray, combine: np.ufunc) -> None:
+        """All ranks must have agreed on the call."""
+        step = WINDOW_BYTES // flat.itemsize
+        for start in range(0, len(flat), step):
+            self._reduce_piece(flat[start : start + step], combine)
+
+    def _reduce_piece(self, piece: np.ndarray, combine: np.ufunc) -> None:
+        if self.seat is None:  # alone on this host, so there is one lane
+            self._cross(piece, combine)
+            return
+        *parts, total = self._windows[:, : piece.nbytes].view(piece.dtype)
+        parts[self._place][:] = piece
+        self.seat.swap_records(bytes(RECORD_BYTES))
+        lanes = shares(len(piece), min(self._lanes, -(-piece.nbytes // _LANE_BYTES)))
+        if self._place < len(lanes):
+            lane = lanes[self._place]
+            fold(combine, [part[lane] for part in parts], out=total[lane])
+            self._cross(total[lane], combine)
+        self.seat.swap_records(bytes(RECORD_BYTES))
+        piece[:] = total
+
+    def _cross(self, total: np.ndarray, combine: np.ufunc) -> None:
+        """Combine this host's total with the other hosts', in place."""
+        lane, data = self._lane, total.view(np.uint8)
+        if lane.size == 2 or lane.size * len(data) <= _ONE_PASS_BYTES:
+            received = self._rows(len(data))
+            self._complete(lane.Iallgather(data, received))
+            fold(combine, list(received.view(total.dtype)), out=total)
+            return
+        # Each host combines one share for all, and so sends under twice the total's size.
+        spans, width = shares(len(total), lane.size), total.itemsize
+        layout = [(s.stop - s.start) * width for s in spans], [s.start * width for s in spans]
+        mine = total[spans[lane.rank]]
+        received = self._rows(mine.nbytes)
+        self._complete(lane.Ialltoallv([data, layout], [received, mine.nbytes]))
+        fold(combine, list(received.view(total.dtype)), out=mine)
+        self._complete(lane.Iallgatherv(None, [data, layout]))  # None is "in place"
+
+    def _rows(self, nbytes: int) -> np.ndarray:
+        """Room for so many bytes from each host."""
+        needed = self._lane.size * nbytes
+        if len(self._inbox) < needed:
+            self._inbox = np.empty(needed, np.uint8)
+        return self._inbox[:needed].reshape(self._lane.size, nbytes)
+
+
+def _within_reach(host: Any) -> Any:
+    """Ranks in containers of their own cannot map each other's memory, and count as hosts."""
+    spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("pid", "user")]
+    return host.Split(host.allgather(spaces).index(spaces))
