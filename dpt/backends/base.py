@@ -68,13 +68,22 @@ class Backend:
 
     def all_reduce(self, bucket: Array) -> tuple[list[Call], list[Call]]:
         """The calls that start to sum it in place, and those that wait for the sum."""
-
-        def through_host() -> None:
-            self.comm.all_reduce(staged := np.array(self.device.download(bucket)))
-            bucket[...] = self.device.upload(staged)
-
         is_host = isinstance(bucket, np.ndarray)
-        return [functools.partial(self.comm.all_reduce, bucket) if is_host else through_host], []
+        staged = bucket if is_host else np.empty(bucket.shape, bucket.dtype)
+        arrival: Callable[[], None]
+
+        def start() -> None:
+            nonlocal arrival
+            if not is_host:
+                staged[...] = self.device.download(bucket)
+            arrival = self.comm._start_all_reduce(staged)
+
+        def wait() -> None:
+            arrival()
+            if not is_host:
+                bucket[...] = self.device.upload(staged)
+
+        return [start], [wait]
 
     def feeder(self, targets: Sequence[Array]) -> Callable[[Sequence[Array]], None]:
         """A function that fills the targets from arrays that may be anywhere, and of any type."""

@@ -50,13 +50,21 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
             round_ = min(round_, arithmetic)
         rounds[round_].append(operation)
         needed_in |= {value: min(needed_in[value], round_) for value in operation.inputs}
-    ordered = [op for r in sorted(rounds) for op in _bucketed(rounds[r][::-1], bucket_bytes)]
-    return _checking_early(ordered)
+    return _checking_early([_bucketed(rounds[r][::-1], bucket_bytes) for r in sorted(rounds)])
 
 
-def _checking_early(operations: list[Operation]) -> Program:
-    """Move each check up to its inputs, so that it holds no memory and splits no pass."""
-    position = {value: i for i, operation in enumerate(operations) for value in operation.outputs}
+def _checking_early(rounds: list[list[Operation]]) -> Program:
+    """Move each check up to its inputs, so that it holds no memory and splits no pass.
+
+    A total counts as ready when its round ends: to read it sooner would be to wait for its bucket.
+    """
+    operations: list[Operation] = []
+    position: dict[Value, int] = {}
+    for round_ in rounds:
+        last = len(operations) + len(round_) - 1
+        for i, operation in enumerate(round_, len(operations)):
+            position |= dict.fromkeys(operation.outputs, last if operation.op is ALL_REDUCE else i)
+        operations += round_
     places = {
         operation: max(map(position.__getitem__, operation.inputs)) + 0.5
         if operation.op is REQUIRE

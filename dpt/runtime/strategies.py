@@ -5,9 +5,13 @@ import operator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import collectives
+from collectives import environment
 from dpt.ir.kinds import DType, is_half
 from dpt.tensor.dtypes import as_dtype
 from launch import cores
+
+_BUCKET_MB, _BUCKET_MB_BETWEEN_HOSTS = 25, 1
 
 
 class ReduceStrategy(enum.Enum):
@@ -22,8 +26,11 @@ class BuildStrategy:
     reduce_strategy: ReduceStrategy = ReduceStrategy.AllReduce
     memory_optimize: bool = True
     """Reuse a buffer once its value is no longer needed."""
-    bucket_size_mb: float = 25
-    """Gradients are sent as soon as this many MiB of them are ready."""
+    bucket_size_mb: float | None = None
+    """Gradients are sent as soon as this many MiB of them are ready; with `inf`, all at the end.
+
+    The default is 25 on one host, and 1 on several, where the link should get to work early.
+    """
     gradient_dtype: str | None = None
     """With "float16" or "bfloat16", gradients are rounded to that to be summed over the workers."""
 
@@ -44,12 +51,18 @@ class Options:
 
     shards_optimizer: bool
     reuses_memory: bool
-    bucket_bytes: float
+    bucket_size_mb: float | None
     threads: int | None
     is_compiled: bool
     micro_batches: int
     gradient_dtype: DType | None
     bitwise_shards: int | None = None
+    spans_hosts: bool = False
+
+    @property
+    def bucket_bytes(self) -> float:
+        usual = _BUCKET_MB_BETWEEN_HOSTS if self.spans_hosts else _BUCKET_MB
+        return (usual if self.bucket_size_mb is None else self.bucket_size_mb) * 2**20
 
     @classmethod
     def of(
@@ -67,7 +80,7 @@ class Options:
         for name, (given, kind) in expected.items():
             if not isinstance(given, kind):
                 raise TypeError(f"{name} must be a {kind.__name__}, not {given!r}.")
-        if not build.bucket_size_mb >= 0:
+        if build.bucket_size_mb is not None and not build.bucket_size_mb >= 0:
             raise ValueError(f"bucket_size_mb must not be negative, but is {build.bucket_size_mb}.")
         if operator.index(execution.num_threads) < 0:
             raise ValueError(f"num_threads must not be negative, but is {execution.num_threads}.")
@@ -79,7 +92,7 @@ class Options:
         return cls(
             build.reduce_strategy is ReduceStrategy.Reduce,
             bool(build.memory_optimize),
-            build.bucket_size_mb * 2**20,
+            build.bucket_size_mb,
             execution.num_threads or None,
             bool(execution.use_compiled_plan),
             micro_batches,
@@ -88,4 +101,12 @@ class Options:
 
     def in_this_process(self) -> "Options":
         """With what the environment adds. Helpers are sent this, whatever their own says."""
-        return replace(self, bitwise_shards=cores.bitwise_shards())
+        return replace(self, bitwise_shards=cores.bitwise_shards(), spans_hosts=_spans_hosts())
+
+
+def _spans_hosts() -> bool:
+    member = environment.membership()
+    if member is None or member.shm_address:
+        return False
+    comm = collectives.init()
+    return comm.local_size < comm.size
