@@ -9,12 +9,14 @@ from dpt.compiler.fuse import domain_of
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, FUSED, SHARD
 from dpt.ops.casting import COPY
+from dpt.ops.convolution import CONVOLUTIONS
 from dpt.ops.linalg import PRODUCTS
+from dpt.ops.pooling import POOLINGS
 from dpt.ops.shapes import RESHAPE, TRANSPOSE
 
 
 def insert_copies(program: Program) -> Program:
-    """Make reshapes free, matrices fit for BLAS, and partial sums safe to put in a bucket."""
+    """Make reshapes free, matrices and images fit for their kernels, and buckets safe to fill."""
     producers, consumers = program.producers(), program.consumers()
 
     def is_dense(value: Value) -> bool:
@@ -33,6 +35,7 @@ def insert_copies(program: Program) -> Program:
         return not producer.is_view
 
     demands = {RESHAPE: is_dense, ALL_REDUCE: is_private} | dict.fromkeys(PRODUCTS, is_matrix)
+    demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS), is_dense)
     return _copying(
         program,
         lambda user, value: (

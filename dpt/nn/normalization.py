@@ -1,6 +1,7 @@
-"""Normalization over the batch, and to unit length."""
+"""Normalization over the batch, over groups of channels, and to unit length."""
 
 import math
+from typing import ClassVar
 
 from dpt.ir.dims import product
 from dpt.nn.affine import Affine, affine, narrowed
@@ -12,6 +13,7 @@ from dpt.ops.casting import as_float, convert, widened
 from dpt.ops.creation import size_of
 from dpt.ops.functions import rsqrt, sqrt
 from dpt.ops.logic import where
+from dpt.ops.shapes import broadcast_to, reshape_exactly
 from dpt.tensor.dispatch import as_tensor, overwrite
 from dpt.tensor.mode import no_grad
 from dpt.tensor.tensor import Tensor, TensorLike
@@ -37,10 +39,8 @@ def batch_norm(
     variance. `use_global_stats` overrides the choice. A batch with one value a channel has no
     statistics, and passes through unchanged.
     """
-    if data_format not in (formats := _CHANNELS_FIRST + _CHANNELS_LAST):
-        raise ValueError(f"batch_norm: data_format must be one of {formats}, not {data_format!r}.")
     values = as_float(x)
-    wide, channel = widened(values), 1 if data_format in _CHANNELS_FIRST else values.ndim - 1
+    wide, channel = widened(values), _channel_axis("batch_norm", values, data_format)
     if values.ndim < 2 or [values.shape[channel]] != list(running_mean.shape):
         raise ValueError(
             f"batch_norm: an input of shape {values.shape} and format {data_format!r} does not "
@@ -80,6 +80,39 @@ def batch_norm(
     return narrowed(result, values)
 
 
+def group_norm(
+    x: TensorLike,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Standardize each sample's groups of neighbouring channels, then scale each channel."""
+    values = as_float(x)
+    wide, channel = widened(values), _channel_axis("group_norm", values, data_format)
+    misfit = f"group_norm: an input of shape {values.shape} and format {data_format!r}"
+    if values.ndim < 2 or num_groups < 1 or values.shape[channel] % num_groups:
+        raise ValueError(f"{misfit} has no channels that form {num_groups} equal groups.")
+    channels = values.shape[channel]
+    for factor in (as_tensor(x) for x in (weight, bias) if x is not None):
+        if factor.shape != [channels]:
+            raise ValueError(f"{misfit} does not fit a weight or bias of shape {factor.shape}.")
+    pixels = [a for a in range(1, values.ndim) if a != channel]
+    grouped = values.dims[0], num_groups, channels // num_groups
+
+    def group_mean(x: Tensor) -> Tensor:
+        """By way of each channel's, so that the images need not be rearranged."""
+        means = x.mean(pixels, keepdim=True) if pixels else x
+        shared = reshape_exactly(means, grouped).mean(2, keepdim=True)
+        return reshape_exactly(broadcast_to(shared, grouped), means.dims)
+
+    centered = wide - group_mean(wide)
+    standard = centered * rsqrt(group_mean(centered**2) + epsilon)
+    shape = [channels] + [1] * (values.ndim - 1 - channel)
+    return narrowed(affine(standard, weight, bias, shape), values)
+
+
 def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> Tensor:
     """`x` over its `p`-norm along `axis`, or over `epsilon` if that is larger."""
     if not p > 0:
@@ -95,8 +128,15 @@ def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12
     return narrowed(wide / maximum(norm, epsilon), values)
 
 
-class BatchNorm1D(Affine):
-    """For inputs of shape [N, C] or [N, C, L]. See `functional.batch_norm`."""
+def _channel_axis(name: str, x: Tensor, data_format: str) -> int:
+    if data_format not in (formats := _CHANNELS_FIRST + _CHANNELS_LAST):
+        raise ValueError(f"{name}: data_format must be one of {formats}, not {data_format!r}.")
+    return 1 if data_format in _CHANNELS_FIRST else x.ndim - 1
+
+
+class _BatchNorm(Affine):
+    _formats: ClassVar[tuple[str, ...]]
+    """The first is the default."""
 
     def __init__(
         self,
@@ -105,11 +145,11 @@ class BatchNorm1D(Affine):
         epsilon: float = 1e-5,
         weight_attr: ParamAttrLike = None,
         bias_attr: ParamAttrLike = None,
-        data_format: str = "NCL",
+        data_format: str | None = None,
         use_global_stats: bool | None = None,
     ) -> None:
-        if data_format not in (formats := ("NC", "NCL", "NLC")):
-            raise ValueError(f"data_format must be one of {formats}, not {data_format!r}.")
+        if (data_format := data_format or self._formats[0]) not in self._formats:
+            raise ValueError(f"data_format must be one of {self._formats}, not {data_format!r}.")
         super().__init__(num_features, weight_attr, bias_attr)
         self.momentum, self.epsilon = momentum, epsilon
         self.data_format, self.use_global_stats = data_format, use_global_stats
@@ -120,8 +160,11 @@ class BatchNorm1D(Affine):
 
     def forward(self, input: TensorLike) -> Tensor:
         x = as_tensor(input)
-        if x.ndim not in (2, 3):
-            raise ValueError(f"BatchNorm1D takes 2 or 3 axes, but the input's shape is {x.shape}.")
+        if x.ndim not in (ranks := sorted(set(map(len, self._formats)))):
+            raise ValueError(
+                f"{type(self).__name__} takes {' or '.join(map(str, ranks))} axes, but the "
+                f"input's shape is {x.shape}."
+            )
         return batch_norm(
             x,
             self._mean,
@@ -137,3 +180,43 @@ class BatchNorm1D(Affine):
 
     def extra_repr(self) -> str:
         return f"num_features={self._mean.size}, momentum={self.momentum}, epsilon={self.epsilon}"
+
+
+class BatchNorm1D(_BatchNorm):
+    """For inputs of shape [N, C] or [N, C, L]. See `functional.batch_norm`."""
+
+    _formats = ("NCL", "NC", "NLC")
+
+
+class BatchNorm2D(_BatchNorm):
+    """For inputs of shape [N, C, H, W]. See `functional.batch_norm`."""
+
+    _formats = ("NCHW", "NHWC")
+
+
+class GroupNorm(Affine):
+    """See `functional.group_norm`."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-5,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        data_format: str = "NCHW",
+    ) -> None:
+        if num_groups < 1 or num_channels % num_groups:
+            raise ValueError(f"GroupNorm: {num_channels} channels cannot form {num_groups} groups.")
+        super().__init__(num_channels, weight_attr, bias_attr)
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.epsilon, self.data_format = epsilon, data_format
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return group_norm(
+            input, self.num_groups, self.epsilon, self.weight, self.bias, self.data_format
+        )
+
+    def extra_repr(self) -> str:
+        sizes = f"num_groups={self.num_groups}, num_channels={self.num_channels}"
+        return f"{sizes}, epsilon={self.epsilon}"

@@ -7,7 +7,7 @@ from typing import Any
 from collectives import Communicator
 from collectives.nccl import NcclCommunicator
 from dpt.backends.base import Backend, Call
-from dpt.backends.cuda import kernels, loops, traffic
+from dpt.backends.cuda import convolution, kernels, loops, traffic
 from dpt.backends.cuda.device import Gpu
 from dpt.backends.cuda.graph import Graph
 from dpt.backends.cuda.kernels import Queued
@@ -37,6 +37,7 @@ def _concat_jobs(*arrays: Array, axis: int) -> list[Job]:
 
 
 NATIVE: dict[Op, Callable[..., Sequence[Job | Queued] | None]] = {
+    **convolution.NATIVE,
     MATMUL: product_calls,
     MIXED_MATMUL: lambda a, b, out, sources: product_calls(a, b, out),
     CONCAT: _concat_jobs,
