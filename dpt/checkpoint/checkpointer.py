@@ -39,6 +39,7 @@ class Checkpointer:
         self._loader_name = next((n for n, x in parts.items() if isinstance(x, DataLoader)), "")
         self._loader: DataLoader | None = parts.get(self._loader_name)
         self._epochs_in_loop: list[str] = []
+        self._epochs_restored: list[str] = []
         if self._loader is not None and not probe.is_active():
             self._loader._position.observers.append(self._between_batches)
             signals.listen()
@@ -73,10 +74,11 @@ class Checkpointer:
                 raise ValueError(
                     f"Cannot restore {path}. {error} To start afresh, use another folder."
                 ) from error
+            self._epochs_restored = self._parts.epochs()
             return True
 
     def save_if_signalled(self) -> None:
-        """Mark the end of an iteration in a loop that has no DataLoader. It costs next to nothing.
+        """Mark the end of an iteration outside the training loader's loop. It is next to free.
 
         After SIGUSR1 this saves. After SIGTERM it saves, and exits with status 143.
         """
@@ -96,6 +98,9 @@ class Checkpointer:
 
     def _between_batches(self) -> None:
         self._epochs_in_loop = self._parts.epochs()
+        is_same_epoch = self._epochs_restored and self._epochs_restored == self._epochs_in_loop
+        if self._loader is not None and is_same_epoch:
+            self._loader._position.undo_peek(self._loader)
         self.save_if_signalled()
 
     def _set_state(self, state: Any) -> None:

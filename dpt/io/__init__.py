@@ -1,7 +1,8 @@
 """Getting data into steps."""
 
-from dpt.io.datasets import Dataset, Subset, TensorDataset, random_split
-from dpt.io.loader import DataLoader, local
+from dpt.io.datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
+from dpt.io.loader import DataLoader
+from dpt.io.own_rows import local
 from dpt.io.readers import DataFeeder
 from dpt.io.samplers import BatchSampler
 
@@ -10,6 +11,7 @@ __all__ = [
     "DataFeeder",
     "DataLoader",
     "Dataset",
+    "IterableDataset",
     "Subset",
     "TensorDataset",
     "local",

@@ -1,10 +1,12 @@
-"""Data sets: samples that can be read by number."""
+"""Data sets: samples that can be read by number, or only in order."""
 
+import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from dpt.io.frames import as_array, columns_of, is_pandas
 from dpt.ops.random import shuffled_order
 from dpt.tensor.tensor import TensorLike
 
@@ -22,13 +24,23 @@ class Dataset:
         return (self[index] for index in range(len(self)))
 
 
+class IterableDataset:
+    """A stream of samples. Each `__iter__` is an epoch, and yields the same on every rank.
+
+    With `state_dict` and `set_state_dict`, a resumed run need not read it from its start.
+    """
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError(f"{type(self).__name__} needs an __iter__ method.")
+
+
 class TensorDataset(Dataset):
-    """Sample i is row i of each of the arrays."""
+    """Sample i is row i of each of the arrays, memory maps, pandas frames or series."""
 
     def __init__(self, tensors: Sequence[TensorLike]) -> None:
         if not isinstance(tensors, list | tuple):
             raise TypeError("TensorDataset takes a list, as in TensorDataset([images, labels]).")
-        self.tensors = [np.asarray(tensor) for tensor in tensors]
+        self.tensors = [as_array(tensor) for tensor in tensors]
         if len({array.shape[:1] for array in self.tensors}) != 1 or not self.tensors[0].ndim:
             shapes = [list(array.shape) for array in self.tensors]
             raise ValueError(f"TensorDataset needs equal numbers of rows, but got shapes {shapes}.")
@@ -42,9 +54,45 @@ class TensorDataset(Dataset):
         return len(self.tensors[0])
 
 
+class _Table(Dataset):
+    """A sample is a frame's row, as a dict by column."""
+
+    def __init__(self, frame: Any) -> None:
+        self._columns, self._length = columns_of(frame), len(frame)
+
+    def __getitem__(self, idx: Any) -> dict[Any, Any]:
+        return {
+            name: column[idx].tolist() if column.dtype == object and np.ndim(idx) else column[idx]
+            for name, column in self._columns.items()
+        }
+
+    __getitem__.takes_batches = True  # type: ignore[attr-defined]
+
+    def __len__(self) -> int:
+        return self._length
+
+
+def is_mapped(dataset: object) -> bool:
+    """Whether it is a TensorDataset whose rows may have to come from disk."""
+    return isinstance(dataset, TensorDataset) and any(map(_is_in_a_file, dataset.tensors))
+
+
+def _is_in_a_file(memory: object) -> bool:
+    if isinstance(memory, np.ndarray):
+        return _is_in_a_file(memory.base)
+    return isinstance(memory.obj if isinstance(memory, memoryview) else memory, mmap.mmap)
+
+
+def by_position(dataset: Any) -> Any:
+    """The data set itself, unless it is from pandas, whose brackets take labels."""
+    if not is_pandas(dataset):
+        return dataset
+    return as_array(dataset) if dataset.ndim == 1 else _Table(dataset)
+
+
 class Subset(Dataset):
     def __init__(self, dataset: Dataset, indices: Sequence[int]) -> None:
-        self.dataset, self.indices = dataset, indices
+        self.dataset, self.indices = by_position(dataset), by_position(indices)
 
     def __getitem__(self, idx: int) -> Any:
         return self.dataset[self.indices[idx]]
@@ -58,4 +106,5 @@ def random_split(dataset: Dataset, lengths: Sequence[int]) -> list[Subset]:
     if sum(lengths) != len(dataset) or min(lengths) < 0:
         raise ValueError(f"Lengths {list(lengths)} must add up to the {len(dataset)} samples.")
     parts = np.split(shuffled_order(len(dataset)), np.cumsum(lengths)[:-1])
+    dataset = by_position(dataset)
     return [Subset(dataset, part.tolist()) for part in parts]

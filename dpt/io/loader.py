@@ -1,191 +1,183 @@
 """Batches that are the same at any worker count, of which each worker reads only its own rows."""
 
-import functools
-import reprlib
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import contextlib
+import operator
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from dpt.distributed import get_rank, get_world_size
-from dpt.io.collate import read_batch
-from dpt.io.datasets import Dataset
-from dpt.io.position import Position
+from dpt.io.batches import Audit, Collate, DealtBatch, Draw, Reader, Transform, whole_tensors
+from dpt.io.datasets import Dataset, IterableDataset, by_position, is_mapped
+from dpt.io.own_rows import joined
+from dpt.io.position import Pass, Position, sampled_draws
+from dpt.io.prefetch import prefetched
 from dpt.io.samplers import BatchSampler, refuse_iterator
+from dpt.io.streams import Stream
 from dpt.ir.placement import deal
-from dpt.runtime.feeds import Dealt, Local, full_digest
-from dpt.runtime.nesting import leaves, map_leaves
-from dpt.tensor import dtypes
-from dpt.tensor.ragged import is_ragged
-from dpt.tensor.tensor import Firmness, Tensor, TensorLike
+from dpt.tensor import probe
 from launch import cores
 
-
-@dataclass
-class _Audit:
-    """Rows that all workers read and compare once, to be sure that they have the same data set.
-
-    Only steps use an audit up, so a worker that goes through the loader alone stays in step.
-    """
-
-    rows: int
-
-    def take(self) -> int:
-        rows, self.rows = self.rows, 0
-        return rows
+Batches = Generator[tuple[Draw, Any], None, None]
+_TRANSFORMING, _SHUFFLING = 1, 2
 
 
 class DataLoader:
     """Yields whole batches. With `shuffle` the order is new each epoch; `dpt.seed` decides it.
 
-    `batch_sampler` yields the indices of each whole batch, and `collate_fn` makes a batch from the
-    list of all its samples.
+    `batch_sampler` yields the indices of each whole batch, `transform(sample, rng)` changes each
+    sample, and `collate_fn` makes a batch from the list of them all. `num_workers` threads each
+    read `prefetch_factor` batches ahead. A stream is shuffled `shuffle_buffer` samples at a time,
+    and with `local` each worker has a stream of its own.
     """
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | IterableDataset,
         *,
         batch_sampler: Iterable[Sequence[int]] | None = None,
         batch_size: int = 1,
         shuffle: bool = False,
         drop_last: bool = False,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Collate | None = None,
+        num_workers: int = 0,
+        prefetch_factor: int = 2,
+        transform: Transform | None = None,
+        shuffle_buffer: int | None = None,
+        local: bool = False,
     ) -> None:
-        if not hasattr(dataset, "__getitem__") or not hasattr(dataset, "__len__"):
-            raise TypeError(f"A data set needs __getitem__ and __len__; {dataset!r} lacks them.")
-        if collate_fn is not None and not callable(collate_fn):
-            raise TypeError(f"collate_fn must be a function, not {type(collate_fn).__name__}.")
-        if batch_sampler is None:
-            batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
+        for name, function in {"collate_fn": collate_fn, "transform": transform}.items():
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
+        _require_at_least(0, num_workers=num_workers)
+        _require_at_least(1, prefetch_factor=prefetch_factor, shuffle_buffer=shuffle_buffer)
+        self.dataset: Any = by_position(dataset)
+        self._parts = get_world_size() if local else 1
+        """How many different streams make up a batch."""
+        self._stream: Stream | None = None
+        if _is_stream(self.dataset):
+            if batch_sampler is not None or (shuffle and shuffle_buffer is None):
+                raise ValueError(
+                    "A stream can only be read in order, so it takes no batch_sampler. To shuffle "
+                    "it, say how many samples to hold in memory, as in shuffle_buffer=10_000."
+                )
+            share = _share(batch_size, self._parts)
+            self._stream = Stream(self.dataset, share, drop_last, shuffle_buffer)
+        elif local or shuffle_buffer is not None:
+            raise ValueError(
+                "local and shuffle_buffer are for an IterableDataset. The loader itself shuffles "
+                "a data set that has indices, and splits it among the workers."
+            )
+        elif batch_sampler is None:
+            batch_sampler = BatchSampler(self.dataset, None, shuffle, batch_size, drop_last)
         elif batch_size != 1 or shuffle or drop_last:
             raise ValueError(
                 "A batch_sampler decides the batches itself, so leave out batch_size, shuffle and "
                 "drop_last."
             )
         refuse_iterator("batch_sampler", batch_sampler)
-        self.dataset, self.batch_sampler, self.collate_fn = dataset, batch_sampler, collate_fn
-        self._audit = _Audit(sys.maxsize)
+        self.batch_sampler: Any = batch_sampler
+        self.collate_fn, self.transform, self.local = collate_fn, transform, local
+        self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
+        self._batch_size, self._shuffles = batch_size, bool(shuffle or shuffle_buffer)
+        self._audit = Audit()
         self._position = Position()
 
     def __len__(self) -> int:
-        return len(self.batch_sampler)  # type: ignore[arg-type]  # a sampler may have no length
+        if self._stream is None:
+            return len(self.batch_sampler)
+        if self.local:
+            raise TypeError("A DataLoader(local=True) has no length: the longest stream decides.")
+        return self._stream.batch_count()
 
     @property
     def batch_size(self) -> int | None:
-        return getattr(self.batch_sampler, "batch_size", None)
+        return self._batch_size if self._stream else getattr(self.batch_sampler, "batch_size", None)
 
     def __iter__(self) -> Iterator[Any]:
-        audits = self._audit, _Audit(1)  # the loader's whole first batch, then one row an epoch
-        rank, workers = get_rank(), get_world_size()
-        is_dealt = workers > 1 and not cores.bitwise_shards()  # bitwise steps take all rows
-        for indices in self._position.walk(self):
-            batch = _Batch(self.dataset, indices, self.collate_fn, audits)
-            yield batch.dealt_tensors(rank, workers) if is_dealt else batch.whole_tensors()
+        if self._parts > 1 and probe.is_active():
+            raise RuntimeError(
+                "The check cannot compare a DataLoader(local=True), whose batches depend on the "
+                "number of workers. For the check, give it the whole stream and local=False."
+            )
+        return self._position.walk(self)
 
     __call__ = __iter__
 
     def state_dict(self) -> dict[str, Any]:
-        """How far the pass in progress has come. A batch counts as done once it is yielded."""
+        """How far the pass in progress has come. A batch counts as done once it is yielded.
+
+        With `local`, every worker must call this.
+        """
         return self._position.state(self)
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next batch will be the one that followed when the state was taken."""
         self._position.restore(self, state_dict)
 
-    def _checked(self, batch: Sequence[int]) -> np.ndarray:
-        """All of the indices, so that the workers refuse a batch together."""
-        indices, length = np.asarray(batch), len(self.dataset)
-        if indices.ndim != 1 or not indices.size or indices.dtype.kind not in "iu":
-            raise ValueError(
-                "A batch_sampler must yield lists of one or more integers, not "
-                f"{reprlib.repr(batch)}."
-            )
-        if (outside := indices[(indices < 0) | (indices >= length)]).size:
-            raise IndexError(
-                f"The batch_sampler gave index {outside[0]}, but the data set has {length} samples."
-            )
-        return indices.astype(np.int64)
+    def _batches(self, current: Pass) -> Batches:
+        """Those that are left of the pass, each with the draw that it was read from."""
+        key = current.seed % 2**64, current.epoch, get_rank() if self.local else 0
+        if self._stream and current.bookmark:
+            draws = self._stream.draws((_SHUFFLING, *key), current.batches, current.bookmark)
+        else:
+            draws = sampled_draws(self, current)
+        # Rows that are read on demand must not disturb a data set that is fit for one thread only.
+        turn = threading.Lock() if self.num_workers == 1 else contextlib.nullcontext()
+        reader = Reader(self.transform, self.collate_fn, (_TRANSFORMING, *key), turn)
+        with contextlib.closing(self._read(reader, draws)) as batches:
+            yield from joined(batches, reader) if self._parts > 1 else batches
+
+    def _read_function(self, reader: Reader) -> Callable[[Draw], tuple[Draw, Any]]:
+        rank, workers = get_rank(), get_world_size()
+        if self._parts > 1:
+            return lambda draw: (draw, reader.samples(draw.dataset, draw.indices))
+        if workers == 1 or cores.bitwise_shards():  # bitwise steps take all rows
+            return lambda draw: (draw, whole_tensors(reader.fields(draw.dataset, draw.indices)))
+        audits = self._audit, Audit(1)  # the loader's whole first batch, then one row an epoch
+        return lambda draw: (draw, DealtBatch(draw, reader, audits).tensors(rank, workers))
+
+    def _read(self, reader: Reader, draws: Iterator[Draw]) -> Batches:
+        read = self._read_function(reader)
+        is_in_memory = reader.only_gathers(self.dataset) and not is_mapped(self.dataset)
+        if not self.num_workers or is_in_memory:  # a thread's hand-over costs more than the copy
+            yield from (read(draw) for draw in draws)
+            return
+        ahead = self.num_workers * self.prefetch_factor
+        batches = prefetched(read, draws, self.num_workers, ahead, self._stream is not None)
+        for draw, batch in batches:
+            try:
+                yield draw, batch
+            except GeneratorExit:  # leave the stream where it would be had nothing been read ahead
+                batches.close()
+                if self._stream:
+                    self._stream.set_state(draw.state_after)
+                raise
 
 
-@dataclass
-class _Batch:
-    dataset: Dataset
-    indices: np.ndarray
-    collate_fn: Callable[[list[Any]], Any] | None
-    audits: Sequence[_Audit]
-
-    @functools.cached_property
-    def _whole(self) -> Any:
-        if self.collate_fn is None:
-            return read_batch(self.dataset, self.indices)
-        return self.collate_fn([self.dataset[index] for index in self.indices.tolist()])
-
-    def whole_tensors(self) -> Any:
-        return map_leaves(lambda field, path: _tensor(field), self._whole)
-
-    def dealt_tensors(self, rank: int, workers: int) -> Any:
-        placement = deal(len(self.indices), workers)
-        span = placement.span(rank)
-
-        def dealt(rows: np.ndarray, path: str) -> Tensor:
-            dtypes.as_dtype(rows.dtype)
-            read = functools.partial(self._field, path)
-            return Tensor(Dealt(rows, placement, read, self._digest), Firmness.ARRAY)
-
-        if self.collate_fn is None:
-            mine = self.indices[span]
-            # A worker with no rows still has to learn what a row looks like.
-            own = read_batch(self.dataset, mine if len(mine) else self.indices[:1])
-            if all(map(_is_numeric, leaves(own).values())):
-                return map_leaves(lambda rows, path: dealt(rows[: len(mine)], path), own)
-
-        def cut(field: Any, path: str) -> Any:
-            """Dealt although it is all here, since steps then compare the workers' indices."""
-            has_rows = _is_numeric(field) and field.shape[:1] == self.indices.shape
-            return dealt(field[span], path) if has_rows else _tensor(field)
-
-        return map_leaves(cut, self._whole)
-
-    def _field(self, path: str) -> np.ndarray:
-        return leaves(self._whole)[path]
-
-    def _digest(self) -> int:
-        return self._checksum
-
-    @functools.cached_property
-    def _checksum(self) -> int:
-        arrays = [self.indices]
-        if rows := max(audit.take() for audit in self.audits):
-            audited = (
-                self._whole if self.collate_fn else read_batch(self.dataset, self.indices[:rows])
-            )
-            arrays += filter(_is_numeric, leaves(audited).values())
-        return hash((len(self.dataset), *map(full_digest, arrays)))
+def _is_stream(dataset: object) -> bool:
+    if isinstance(dataset, IterableDataset):
+        return True
+    if hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"):
+        return False
+    raise TypeError(
+        f"A data set needs __getitem__ and __len__; {dataset!r} lacks them. For a stream, derive "
+        "from dpt.io.IterableDataset and define __iter__."
+    )
 
 
-def local(array: TensorLike) -> Tensor:
-    """Mark rows as this worker's own part of the batch: a step joins the parts in rank order."""
-    if is_ragged(array) or (isinstance(array, Tensor) and array._lengths is not None):
-        raise TypeError(
-            "dpt.io.local takes one array, not a ragged batch. Give every worker the whole list, "
-            "or pad this worker's samples to a length that all workers share."
+def _share(batch_size: int, parts: int) -> int:
+    """How many of a batch's samples this worker's stream supplies."""
+    _require_at_least(1, batch_size=batch_size)
+    if batch_size < parts:
+        raise ValueError(
+            f"batch_size counts the whole batch, so {batch_size} leaves some of the {parts} local "
+            f"streams unread. Make it at least {parts}."
         )
-    rows = np.array(array)
-    if not rows.ndim:
-        raise ValueError("dpt.io.local takes rows, but was given a single number.")
-    rows = np.asarray(rows, dtypes.as_dtype(rows.dtype))
-    firmness = array._firmness if isinstance(array, Tensor) else Firmness.ARRAY
-    return Tensor(Local(rows) if get_world_size() > 1 else rows, firmness)
+    return deal(batch_size, parts).counts[get_rank()] if parts > 1 else batch_size
 
 
-def _is_numeric(field: object) -> bool:
-    return isinstance(field, np.ndarray) and field.dtype.kind in "biuf"
-
-
-def _tensor(field: Any) -> Any:
-    if not _is_numeric(field):
-        return field
-    return Tensor(np.asarray(field, dtypes.as_dtype(field.dtype)), Firmness.ARRAY)
+def _require_at_least(least: int, **numbers: int | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and operator.index(number) < least:
+            raise ValueError(f"{name} must be at least {least}, not {number}.")

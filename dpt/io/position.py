@@ -3,71 +3,90 @@
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
+import reprlib
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import collectives
+from dpt.distributed import get_rank
+from dpt.io.batches import Bookmark, Draw
 from dpt.ops import random
 
 if TYPE_CHECKING:
-    from dpt.io.loader import DataLoader
+    from dpt.io.loader import Batches, DataLoader
+
+_PASS_KEYS = ("earlier_shuffles", "sampler", "batches", "checksum")
+_LATER_KEYS = ("epoch", "seed")  # the first checkpoints lack them
+_STREAM_LENGTH = -1
 
 
 @dataclass(eq=False)
-class _Pass:
-    """What decided a pass's order, and how much of it has been handed out."""
+class Pass:
+    """What decided a pass's order and its randomness, and how much of it has been handed out."""
 
     earlier_shuffles: dict[int, int]
     sampler: Any
     batches: int = 0
     checksum: int = 0
+    epoch: int = 0
+    seed: int = 0
+    bookmark: Bookmark | None = None
+    rest: Batches | None = None
 
-    @classmethod
-    def next_of(cls, loader: DataLoader) -> _Pass:
-        sampler = _stateful_sampler(loader)
-        state = None if sampler is None else copy.deepcopy(sampler.state_dict())
-        return cls(dict(random._shuffles), state)
-
-    def count(self, indices: np.ndarray) -> None:
+    def count(self, draw: Draw) -> None:
         self.batches += 1
-        self.checksum = zlib.crc32(np.ascontiguousarray(indices, "<i8").data, self.checksum)
+        if self.bookmark is None:
+            self.checksum = zlib.crc32(
+                np.ascontiguousarray(draw.indices, "<i8").data, self.checksum
+            )
+        elif draw.bookmark:  # a local stream that has run out keeps its last
+            self.bookmark = draw.bookmark
+
+    def stop(self) -> None:
+        rest, self.rest = self.rest, None
+        if rest is not None:
+            rest.close()
 
 
 class Position:
     def __init__(self) -> None:
         self.observers: list[Callable[[], None]] = []
-        """Called between iterations: before each batch is drawn, and after the last."""
-        self._restored: _Pass | None = None
-        self._open: list[_Pass] = []
+        """Called between iterations: before each batch is handed over, and after the last."""
+        self._epochs = 0
+        self._restored: Pass | None = None
+        self._before_peek: tuple[Pass, Mapping[str, Any]] | None = None
+        """The restored pass and its state, until it is asked for a second batch."""
+        self._open: list[Pass] = []
         """The passes that are being iterated. The one that moved last comes last."""
-        self._latest: _Pass | None = None
+        self._latest: Pass | None = None
 
-    def walk(self, loader: DataLoader) -> Iterator[np.ndarray]:
-        """The indices of each batch that is left."""
-        current, batches = _Pass.next_of(loader), None
+    def walk(self, loader: DataLoader) -> Iterator[Any]:
+        """Each batch that is left."""
+        current = self._next_pass(loader)
         try:
             while True:
-                self._forget(current)
-                self._open.append(current)
-                self._latest = current
+                self._turn_to(current)
                 for observe in self.observers:
                     observe()
                 if self._restored:
                     self._forget(current)
                     current, self._restored = self._restored, None
-                    self._open.append(current)
-                    self._latest, batches = current, _replayed(loader, current)
-                elif batches is None:
-                    batches = _batches(loader)
-                if (indices := next(batches, None)) is None:
+                    self._turn_to(current)
+                if current.rest is None:
+                    current.rest = self._begin(loader, current)
+                if (item := next(current.rest, None)) is None:
                     return
-                current.count(indices)
-                yield indices
+                current.count(item[0])
+                yield item[1]
+                if self._before_peek and self._before_peek[0] is current:
+                    self._before_peek = None
         finally:
             self._forget(current)
 
@@ -75,49 +94,90 @@ class Position:
         """A pass that has ended gives way to the next, unless `reopen`."""
         ended = self._latest if reopen else None
         current = self._restored or (self._open[-1] if self._open else ended)
-        return {
-            "samples": len(loader.dataset),
+        current = current or self._next_pass(loader)
+        state = {
+            "samples": _length(loader),
             "batch_size": loader.batch_size,
-            "shuffles": random._shuffles[len(loader.dataset)],
-            **asdict(current or _Pass.next_of(loader)),
+            "shuffles": random._shuffles[_length(loader)],
+            **{key: copy.deepcopy(getattr(current, key)) for key in _PASS_KEYS + _LATER_KEYS},
         }
+        if current.bookmark:
+            own = asdict(current.bookmark)
+            is_split = loader._parts > 1
+            state["streams"] = collectives.init().all_gather_object(own) if is_split else [own]
+        return state
 
     def restore(self, loader: DataLoader, state: Mapping[str, Any]) -> None:
-        if missing := [key for key in self.state(loader) if key not in state]:
+        keys = ("samples", "batch_size", "shuffles", *_PASS_KEYS)
+        if missing := [key for key in keys if key not in state]:
             raise ValueError(f"The state lacks {missing}; it is not a DataLoader's.")
-        saved = _Pass(*(state[field.name] for field in fields(_Pass)))
-        samples, size = len(loader.dataset), loader.batch_size
+        saved = Pass(**{key: state[key] for key in _PASS_KEYS + _LATER_KEYS if key in state})
+        samples, size = _length(loader), loader.batch_size
         if saved.batches and (state["samples"], state["batch_size"]) != (samples, size):
             raise ValueError(
                 f"The state is from within a pass over {state['samples']} samples with batch_size="
                 f"{state['batch_size']}, but this loader has {samples} and batch_size={size}. "
                 "Change those only between epochs."
             )
+        if loader._stream:
+            saved.bookmark = _own_bookmark(state, loader._parts)
+        if self._open:
+            self._open[-1].stop()  # its threads must not read on
+        if loader._stream and saved.bookmark:
+            loader._stream.set_state(saved.bookmark.state)
         if saved.sampler is not None and (sampler := _stateful_sampler(loader)) is not None:
             sampler.set_state_dict(copy.deepcopy(saved.sampler))
         random._shuffles[state["samples"]] = state["shuffles"]
-        self._restored = saved
+        self._restored, self._before_peek = saved, (saved, state)
+        self._epochs = saved.epoch + bool(saved.batches)
 
-    def _forget(self, ended: _Pass) -> None:
-        if ended in self._open:
-            self._open.remove(ended)
+    def undo_peek(self, loader: DataLoader) -> None:
+        """Go back, once, if the restored pass was dropped after one batch."""
+        if self._before_peek and not self._restored:
+            peeked, state = self._before_peek
+            if peeked not in self._open and peeked.batches == state["batches"] + 1:
+                self.restore(loader, state)
+                self._before_peek = None
+
+    def _next_pass(self, loader: DataLoader) -> Pass:
+        sampler = _stateful_sampler(loader)
+        state = None if sampler is None else copy.deepcopy(sampler.state_dict())
+        bookmark = Bookmark(0, loader._stream.state(), 0) if loader._stream else None
+        return Pass(dict(random._shuffles), state, epoch=self._epochs, bookmark=bookmark)
+
+    def _begin(self, loader: DataLoader, current: Pass) -> Batches:
+        if not current.batches:
+            current.earlier_shuffles = dict(random._shuffles)
+            current.seed = random._seed._storage().read().item()
+            self._epochs = current.epoch + 1
+            if loader._shuffles:  # this count goes on even if each epoch has a new loader
+                current.epoch = random._shuffles[_length(loader)]
+                if loader._stream:
+                    random._shuffles[_STREAM_LENGTH] += 1
+        return loader._batches(current)
+
+    def _turn_to(self, current: Pass) -> None:
+        if current in self._open:
+            self._open.remove(current)
+        self._open.append(current)
+        self._latest = current
+
+    def _forget(self, ended: Pass) -> None:
+        self._open.remove(ended)
+        ended.stop()
 
 
-def _batches(loader: DataLoader) -> Iterator[np.ndarray]:
-    return map(loader._checked, loader.batch_sampler)
-
-
-def _replayed(loader: DataLoader, saved: _Pass) -> Iterator[np.ndarray]:
+def sampled_draws(loader: DataLoader, saved: Pass) -> Iterator[Draw]:
     """Draws the pass's order again and skips what was done, without reading any samples."""
+    checked = functools.partial(_checked, loader.dataset)
     if not saved.batches:
-        saved.earlier_shuffles = dict(random._shuffles)
-        return _batches(loader)
-    again, shuffles = _Pass({}, None), dict(random._shuffles)
+        return map(checked, loader.batch_sampler)
+    again, shuffles = Pass({}, None), dict(random._shuffles)
     set_shuffles(saved.earlier_shuffles)
     try:
-        batches = _batches(loader)
-        for indices in itertools.islice(batches, saved.batches):
-            again.count(indices)
+        draws = map(checked, loader.batch_sampler)
+        for draw in itertools.islice(draws, saved.batches):
+            again.count(draw)
     finally:
         set_shuffles(shuffles)
     if again.checksum != saved.checksum:
@@ -128,12 +188,43 @@ def _replayed(loader: DataLoader, saved: _Pass) -> Iterator[np.ndarray]:
             RuntimeWarning,
             stacklevel=4,
         )
-    return batches
+    return draws
 
 
 def set_shuffles(counts: Mapping[int, int]) -> None:
     random._shuffles.clear()
     random._shuffles.update(counts)
+
+
+def _checked(dataset: Any, batch: Sequence[int]) -> Draw:
+    """All of the indices, so that the workers refuse a batch together."""
+    indices, length = np.asarray(batch), len(dataset)
+    if indices.ndim != 1 or not indices.size or indices.dtype.kind not in "iu":
+        raise ValueError(
+            f"A batch_sampler must yield lists of one or more integers, not {reprlib.repr(batch)}."
+        )
+    if (outside := indices[(indices < 0) | (indices >= length)]).size:
+        raise IndexError(
+            f"The batch_sampler gave index {outside[0]}, but the data set has {length} samples."
+        )
+    return Draw(dataset, indices.astype(np.int64))
+
+
+def _own_bookmark(state: Mapping[str, Any], parts: int) -> Bookmark:
+    saved = [Bookmark(**fields) for fields in state.get("streams", ())]
+    if len(saved) == parts:
+        return saved[get_rank() if parts > 1 else 0]
+    if state["batches"] or any(bookmark.state is not None for bookmark in saved):
+        raise ValueError(
+            f"The state holds places in {len(saved)} streams, but this loader reads {parts}. The "
+            "worker count of a DataLoader(local=True) may change only between epochs, and only if "
+            "its streams have no state_dict."
+        )
+    return Bookmark(0, None, 0)
+
+
+def _length(loader: DataLoader) -> int:
+    return _STREAM_LENGTH if loader._stream else len(loader.dataset)
 
 
 def _stateful_sampler(loader: DataLoader) -> Any:

@@ -46,7 +46,8 @@ class BatchSampler:
         if self.sampler is not None:
             return iter(self.sampler)
         length = len(self._source)
-        return iter(shuffled_order(length).tolist() if self.shuffle else range(length))
+        # Not tolist(): a memory map may have more rows than there is room for as Python's ints.
+        return iter(shuffled_order(length).data if self.shuffle else range(length))
 
 
 def refuse_iterator(name: str, sampler: object) -> None:

@@ -51,7 +51,9 @@ def path(tmp_path):
     return tmp_path / "state.safetensors"
 
 
-@pytest.mark.parametrize("item", [everything(), dpt.to_tensor([1]), 3, None, {}, GRID])
+@pytest.mark.parametrize(
+    "item", [everything(), dpt.to_tensor([1]), dpt.zeros([2], "bfloat16"), 3, None, {}, GRID]
+)
 def test_what_is_saved_comes_back(path, item):
     dpt.save(item, str(path))
     assert exactly(dpt.load(path)) == exactly(item)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dpt
-from dpt import nn
+from dpt import nn, static
 from dpt.tensor import probe
 from tests.checkpoint.training import BATCHES, SAMPLES, Model, Run, Stop, static_losses
 
@@ -47,6 +47,24 @@ def test_a_loop_that_an_exception_ended_can_still_be_saved(tmp_path, straight):
     run = Run(tmp_path).save_at("step 7")
     run.checkpointer.save()
     assert Run(tmp_path).resume().outcome() == straight
+
+
+@pytest.mark.parametrize("place", ["step 7", "step 9", "epoch 1"])
+def test_a_look_at_one_batch_after_a_restore_costs_nothing(tmp_path, straight, place):
+    Run(tmp_path).save_at(place)
+    run = Run(tmp_path)
+    run.checkpointer.restore()
+    next(iter(run.loader))
+    assert run.train().outcome() == straight
+
+
+def test_a_resumed_epoch_that_the_script_cuts_short_is_not_repeated(tmp_path, straight):
+    Run(tmp_path).save_at("step 7")
+    run = Run(tmp_path)
+    run.checkpointer.restore()
+    next(iter(run.loader))
+    run.progress["epoch"] += 1
+    assert [x for ids, _ in run.loader for x in ids.tolist()] == straight["ids"][46:69]
 
 
 def test_version_1_resumes(tmp_path, straight):
@@ -92,6 +110,25 @@ def test_a_static_program_with_a_seed_of_its_own(tmp_path):
     assert static_losses(tmp_path, 0, 6)[3:] == static_losses(tmp_path, 3, 6)
 
 
+def test_a_clone_for_testing_need_not_be_a_part(tmp_path):
+    def masks(first):
+        main = static.Program()
+        main.random_seed = 5
+        with static.program_guard(main, static.Program()), static.scope_guard(static.Scope()):
+            dropped = nn.functional.dropout(static.data("x", [-1, 32]))
+            programs, feed = (main.clone(for_test=True), main), {"x": np.ones((1, 32), "f4")}
+            checkpointer, executor = dpt.Checkpointer(tmp_path, program=main), static.Executor()
+            assert checkpointer.restore() == bool(first)
+            for index in range(first, 4):
+                yield [executor.run(program, feed, [dropped])[0].tolist() for program in programs]
+                if index == 1:
+                    checkpointer.save()
+
+    dpt.enable_static()
+    straight = list(masks(0))
+    assert straight[:2] != straight[2:] == list(masks(2))
+
+
 def test_dicts_and_their_tensors_are_restored_in_place(tmp_path):
     total, inner = dpt.to_tensor(1.0), {"best": float("inf")}
     progress = {"total": total, "inner": inner, "other": dpt.to_tensor(2.0)}
@@ -123,6 +160,20 @@ def test_sigterm_saves_once_the_iteration_is_over(tmp_path, straight, place, ste
     run = Run(tmp_path)
     assert run.checkpointer.restore() and len(run.progress["losses"]) == steps
     assert run.train().outcome() == straight
+
+
+def test_a_validation_loop_may_mark_its_iterations(tmp_path, straight):
+    run = Run(tmp_path)
+
+    def at(place):
+        if place == "validation 1":
+            signal.raise_signal(signal.SIGTERM)
+            run.checkpointer.save_if_signalled()
+
+    with pytest.raises(SystemExit, match="143"):
+        run.train(at)
+    assert run.progress["epoch"] == 1
+    assert Run(tmp_path).resume().outcome() == straight
 
 
 def test_a_loop_without_a_loader_marks_its_iterations(tmp_path):

@@ -1,0 +1,54 @@
+"""Rows that the user split among the workers, and the batches that they make together."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+import collectives
+from dpt.distributed import get_world_size
+from dpt.io.batches import Draw, Reader, is_numeric, whole_tensors
+from dpt.io.collate import collate
+from dpt.runtime.feeds import Local
+from dpt.runtime.nesting import map_leaves
+from dpt.tensor import dtypes
+from dpt.tensor.ragged import is_ragged
+from dpt.tensor.tensor import Firmness, Tensor, TensorLike
+
+
+def local(array: TensorLike) -> Tensor:
+    """Mark rows as this worker's own part of the batch: a step joins the parts in rank order."""
+    if is_ragged(array) or (isinstance(array, Tensor) and array._lengths is not None):
+        raise TypeError(
+            "dpt.io.local takes one array, not a ragged batch. Give every worker the whole list, "
+            "or pad this worker's samples to a length that all workers share."
+        )
+    rows = np.array(array)
+    if not rows.ndim:
+        raise ValueError("dpt.io.local takes rows, but was given a single number.")
+    rows = np.asarray(rows, dtypes.as_dtype(rows.dtype))
+    firmness = array._firmness if isinstance(array, Tensor) else Firmness.ARRAY
+    return Tensor(Local(rows) if get_world_size() > 1 else rows, firmness)
+
+
+def joined(
+    shares: Iterator[tuple[Draw, list[Any]]], reader: Reader
+) -> Generator[tuple[Draw, Any], None, None]:
+    """Batches from each worker's own samples, until the last worker has run out."""
+    comm = collectives.init()
+    nothing: tuple[Draw, list[Any]] = Draw({}, np.empty(0, np.int64)), []
+    for draw, samples in itertools.chain(shares, itertools.repeat(nothing)):
+        counts = comm._counts("the next batch of a DataLoader(local=True)", len(samples))
+        if not any(counts):
+            return
+        if reader.collate_fn is not None:  # it may pad to the longest, so it must see them all
+            everyones = itertools.chain.from_iterable(comm.all_gather_object(samples))
+            yield draw, whole_tensors(reader.collate_fn(list(everyones)))
+            continue
+        examples = samples
+        if not all(counts):  # a worker with no rows still has to learn what a row looks like
+            borrowed = comm.broadcast_object(samples[:1], counts.index(max(counts)))
+            examples = samples or borrowed
+        fields = collate(examples, len(samples))
+        yield draw, map_leaves(lambda x, path: local(x) if is_numeric(x) else x, fields)
