@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from dpt.compiler.bags import join_bags
+from dpt.compiler.channels import keep_channels_last
 from dpt.compiler.copies import insert_copies, insert_summing_copies
 from dpt.compiler.division import Division
+from dpt.compiler.early_pooling import pool_early
 from dpt.compiler.fuse import as_loop, fits_a_loop, fuse
 from dpt.compiler.localize import localize
 from dpt.compiler.micro_batches import check_micro_batches
@@ -53,6 +55,7 @@ def passes(
     fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
     alone = functools.partial(as_loop, fits=fits)
     yield "simplify", (program := join_bags(fold_constants(program)))
+    yield "images", (program := pool_early(keep_channels_last(program)))
     yield "partition", (program := partition(program, division, dealt, sharded_state))
     if division.micro_batches > 1:
         check_micro_batches(program)

@@ -61,9 +61,9 @@ def batch_norm(
         def unless_too_few(result: Tensor, otherwise: Tensor) -> Tensor:
             return result if is_enough is True else where(is_enough, result, otherwise)
 
-        mean = wide.mean(axes)
+        mean = _mean(wide, axes).flatten()
         centered = wide - mean.reshape(shape)
-        variance = (centered**2).mean(axes)
+        variance = _mean(centered**2, axes).flatten()
         with no_grad():
             for running, now in [(running_mean, mean), (running_var, variance)] if tracked else ():
                 moved = unless_too_few(momentum * running + (1 - momentum) * now, running)
@@ -103,7 +103,7 @@ def group_norm(
 
     def group_mean(x: Tensor) -> Tensor:
         """By way of each channel's, so that the images need not be rearranged."""
-        means = x.mean(pixels, keepdim=True) if pixels else x
+        means = _mean(x, pixels)
         shared = reshape_exactly(means, grouped).mean(2, keepdim=True)
         return reshape_exactly(broadcast_to(shared, grouped), means.dims)
 
@@ -126,6 +126,14 @@ def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12
         safe = where(total == 0, 1, total)  # the root has no finite gradient at 0
         norm = where(total == 0, 0, sqrt(safe) if p == 2 else safe ** (1 / p))
     return narrowed(wide / maximum(norm, epsilon), values)
+
+
+def _mean(x: Tensor, axes: list[int]) -> Tensor:
+    """An axis at a time, the batch last. One long sum over pixels would lose two digits."""
+    count = size_of(product(x.dims[a] for a in axes))
+    for axis in sorted(axes, key=lambda a: a == 0):
+        x = x.sum(axis, keepdim=True)
+    return x / count
 
 
 def _channel_axis(name: str, x: Tensor, data_format: str) -> int:

@@ -1,8 +1,104 @@
-"""Prepared calls for convolution and pooling."""
+"""Calls of convolution.c and pooling.c, which take dense float32 arrays."""
 
+import ctypes
+import functools
+import math
+import weakref
 from collections.abc import Callable
+from ctypes import c_int64, c_void_p
+from pathlib import Path
+from typing import Any
 
-from dpt.backends.base import Call
+import numpy as np
+
+from dpt.backends.build import build
+from dpt.backends.cpu.calls import NativeCall
+from dpt.backends.cpu.kernels import _FLAGS, address_of
 from dpt.ir.op import Op
+from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
+from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
+from dpt.ops.windows import Windows
+from dpt.tensor.device import HOST
 
-NATIVE: dict[Op, Callable[..., Call | None]] = {}
+_POOLING = ("images.h", "pooling.c")
+_CONVOLUTION = (
+    "images.h",
+    "convolution_tiles.h",
+    "convolution_sparse.h",
+    "convolution_winograd.h",
+    "convolution.c",
+)
+_MOST_ELEMENTS = 2**26  # in an image or the filters, which keeps every offset within 32 bits
+
+_rooms: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+"""By size. Calls run one after another, so they can all work in the same memory."""
+
+
+class _Job(ctypes.Structure):
+    _fields_ = (
+        *[(name, c_int64) for name in ("images", "channels", "outputs", "groups")],
+        *[(name, c_int64 * 6) for name in ("down", "across")],
+        *[(name, c_void_p) for name in ("x", "y", "w", "places", "room")],
+    )
+
+
+def _job(
+    x: np.ndarray,
+    y: np.ndarray,
+    windows: Windows,
+    groups: int = 1,
+    w: np.ndarray | None = None,
+    places: np.ndarray | None = None,
+) -> _Job | None:
+    """None if these arrays have to go through NumPy."""
+    given = [a for a in (x, y, w, places) if a is not None]
+    if not all(a.size and a.flags.c_contiguous and (a is places or a.dtype == "f4") for a in given):
+        return None
+    top, bottom, left, right = windows.padding
+    padded = (top + x.shape[1] + bottom) * (left + x.shape[2] + right) * x.shape[3]
+    if max(padded, math.prod(y.shape[1:]), 0 if w is None else w.size) > _MOST_ELEMENTS:
+        return None
+    fields = x.shape[1:3], y.shape[1:3], windows.window, windows.stride, windows.dilation
+    axes = zip(*fields, (top, left), strict=True)
+    addresses = (None if a is None else a.ctypes.data for a in (x, y, w, places))
+    return _Job(len(x), x.shape[3], y.shape[3], groups, *axes, *addresses)
+
+
+def _convolution_call(
+    op: Op, x: np.ndarray, w: np.ndarray, y: np.ndarray, groups: int, **attrs: Any
+) -> NativeCall | None:
+    windows = windows_of(**attrs | {"window": w.shape[1:3]})
+    if (job := _job(x, y, windows, groups, w)) is None:
+        return None
+    library = _library(_POOLING if x.shape[3] == y.shape[3] == groups else _CONVOLUTION)
+    needed = library.dpt_room(ctypes.byref(job))
+    room = next((room for size, room in _rooms.items() if size >= needed), None)
+    if room is None:
+        room = _rooms[needed] = HOST.empty((needed,), np.dtype("uint8"))
+    job.room, job.kept_alive = room.ctypes.data, room
+    return NativeCall(address_of(library[f"dpt_{op}"]), job)
+
+
+def _pooling_call(
+    op: Op, x: np.ndarray, y: np.ndarray, places: np.ndarray | None = None, **attrs: Any
+) -> NativeCall | None:
+    job = _job(x, y, windows_of(**attrs, dilation=(1, 1)), places=places)
+    return job and NativeCall(address_of(_library(_POOLING)[f"dpt_{op}"]), job)
+
+
+@functools.cache
+def _library(files: tuple[str, ...]) -> ctypes.CDLL:
+    source = "\n".join(Path(__file__).with_name(name).read_text() for name in files)
+    library = build(source, (*_FLAGS, "-ffp-contract=fast"))
+    library.dpt_room.restype = c_int64
+    return library
+
+
+NATIVE: dict[Op, Callable[..., NativeCall | None]] = {
+    CONVOLUTION: functools.partial(_convolution_call, CONVOLUTION),
+    TO_IMAGES: lambda g, w, x, **attrs: _convolution_call(TO_IMAGES, x, w, g, **attrs),
+    TO_FILTERS: lambda x, g, w, **attrs: _convolution_call(TO_FILTERS, x, w, g, **attrs),
+    WINDOW_MAX: functools.partial(_pooling_call, WINDOW_MAX),
+    WINDOW_SUM: lambda x, y, *more, **at: None if more else _pooling_call(WINDOW_SUM, x, y, **at),
+    WINDOW_SPREAD: lambda *xs, **at: _pooling_call(WINDOW_SPREAD, xs[-1], *xs[:-1], **at),
+}

@@ -1,0 +1,135 @@
+/* Convolution and its gradients. The plain way, which suits every job, is a matrix product that
+   reads the windows where they lie in one padded image. The headers hold two faster ways. */
+
+/* A way deals with the images that are not done yet; it marks those that it did if it may leave
+   some. The gradient of the filters is added to. Given a job without room, it only takes its part. */
+typedef void Way(const Job *job, Room *room, int32_t *is_done);
+
+static void plain(const Job *job, Room *room, int32_t *is_done) {
+    const int64_t windows = window_count(job), filter = filter_size(job);
+    const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
+    const Padded image = take_padded(job, room);
+    float *panels = take(room, job->groups * whole_panels(outputs) * filter), *panel = panels;
+    int32_t *rows = take(room, windows);
+    if (!job->room) return;
+    set_up_padded(job, image);
+    fill_multiples(rows, windows, job->outputs);
+    for (int64_t group = 0; group < job->groups; group++)
+        for (int64_t o = 0; o < outputs; o += PANEL, panel += PANEL * filter)
+            pack(panel, job->w + (group * outputs + o) * filter, filter, outputs - o, 1, filter);
+    for (int64_t n = 0; n < job->images; n++) {
+        read_image(job, image, n);
+        panel = panels;
+        for (int64_t group = 0; group < job->groups; group++)
+            for (int64_t o = 0; o < outputs; o += PANEL, panel += PANEL * filter) {
+                const Operand a = {image.data + group * channels, image.windows, image.taps};
+                const Target c = {results_of(job, n) + group * outputs + o, rows, outputs - o};
+                multiply(a, windows, filter, panel, c);
+            }
+    }
+}
+
+/* Each window's gradient is added to the image, a run of neighbouring elements at a time. */
+static void plain_to_images(const Job *job, Room *room, int32_t *is_done) {
+    const int64_t windows = window_count(job), filter = filter_size(job);
+    const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
+    const int64_t run = channels * (job->groups * job->across.dilation == 1 ? job->across.window : 1);
+    const Padded image = take_padded(job, room);
+    float *panels = take(room, filter / run * whole_panels(run) * job->outputs), *panel = panels;
+    int32_t *rows = take(room, windows), *steps = take(room, outputs);
+    if (!job->room) return;
+    set_up_padded(job, image);
+    fill_multiples(rows, windows, job->outputs);
+    fill_multiples(steps, outputs, 1);
+    for (int64_t group = 0; group < job->groups; group++)
+        for (int64_t start = 0; start < filter; start += run)
+            for (int64_t k = 0; k < run; k += PANEL, panel += PANEL * outputs)
+                pack(panel, job->w + group * outputs * filter + start + k, outputs, run - k, filter, 1);
+    for (int64_t n = 0; n < job->images; n++) {
+        if (is_done[n]) continue;
+        panel = panels;
+        for (int64_t group = 0; group < job->groups; group++)
+            for (int64_t start = 0; start < filter; start += run)
+                for (int64_t k = 0; k < run; k += PANEL, panel += PANEL * outputs) {
+                    float *tap = image.data + group * channels + image.taps[start + k];
+                    const Operand a = {results_of(job, n) + group * outputs, rows, steps};
+                    multiply(a, windows, outputs, panel, (Target){tap, image.windows, run - k, 1});
+                }
+        write_image(job, image, n);
+    }
+}
+
+static void plain_to_filters(const Job *job, Room *room, int32_t *is_done) {
+    const int64_t windows = window_count(job), filter = filter_size(job);
+    const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
+    const int64_t width = whole_panels(outputs);
+    const Padded image = take_padded(job, room);
+    float *totals = take(room, job->groups * width * filter); /* [panel, filter, PANEL] */
+    float *panel = take(room, MOST_DEPTH * PANEL);
+    int32_t *rows = take(room, filter);
+    if (!job->room) return;
+    set_up_padded(job, image);
+    fill_multiples(rows, filter, PANEL);
+    memset(totals, 0, job->groups * width * filter * sizeof(float));
+    for (int64_t n = 0; n < job->images; n++) {
+        if (is_done[n]) continue;
+        read_image(job, image, n);
+        for (int64_t top = 0; top < windows; top += MOST_DEPTH)
+            for (int64_t group = 0; group < job->groups; group++)
+                for (int64_t o = 0; o < outputs; o += PANEL) {
+                    const int64_t depth = least(MOST_DEPTH, windows - top);
+                    const float *g = results_of(job, n) + top * job->outputs + group * outputs + o;
+                    pack(panel, g, depth, outputs - o, job->outputs, 1);
+                    const Operand a = {image.data + group * channels, image.taps, image.windows + top};
+                    const Target c = {totals + (group * width + o) * filter, rows, PANEL, 1};
+                    multiply(a, filter, depth, panel, c);
+                }
+    }
+    for (int64_t output = 0; output < job->outputs; output++) {
+        const int64_t place = output / outputs * width + output % outputs, lane = place % PANEL;
+        for (int64_t k = 0; k < filter; k++)
+            job->w[output * filter + k] += totals[(place - lane) * filter + k * PANEL + lane];
+    }
+}
+
+typedef struct {
+    Way *sparse, *winograd, *plain;
+} Ways;
+
+static const Ways WAYS[] = {
+    {0, winograd, plain},
+    {sparse_to_images, winograd_to_images, plain_to_images},
+    {sparse_to_filters, winograd_to_filters, plain_to_filters},
+};
+
+/* Returns how much room it needs. */
+static int64_t run(const Job *job, Ways ways) {
+    Room room = {(uintptr_t)job->room};
+    int32_t *is_done = take(&room, job->images);
+    int64_t done = 0;
+    if (job->room) memset(is_done, 0, job->images * sizeof(int32_t));
+    Room shared = room;
+    if (ways.sparse && suits_sparse(job)) ways.sparse(job, &shared, is_done);
+    for (int64_t n = 0; job->room && n < job->images; n++) done += is_done[n];
+    if (done < job->images) (suits_winograd(job) ? ways.winograd : ways.plain)(job, &room, is_done);
+    return (room.next > shared.next ? room.next : shared.next) - (uintptr_t)job->room;
+}
+
+/* For any of the three functions below. The job must not have room yet. */
+int64_t dpt_room(const Job *job) {
+    int64_t most = 0;
+    for (int i = 0; i < 3; i++) {
+        const int64_t needed = run(job, WAYS[i]);
+        most = needed > most ? needed : most;
+    }
+    return most;
+}
+
+void dpt_convolution(const Job *job) { run(job, WAYS[0]); }
+
+void dpt_convolution_to_images(const Job *job) { run(job, WAYS[1]); }
+
+void dpt_convolution_to_filters(const Job *job) {
+    memset(job->w, 0, job->outputs * filter_size(job) * sizeof(float));
+    run(job, WAYS[2]);
+}

@@ -1,0 +1,169 @@
+/* Gradients that are mostly zeros, as behind a max pool. Each of the other elements is listed, and
+   multiplies a row of a window, which is one run of memory in both the image and the filter.
+
+   Each image decides for itself, so its result does not depend on its neighbours in the batch.
+   Zero times infinity is NaN, so nothing is skipped unless the other operand is finite. */
+
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
+
+enum { MOST_PERCENT_LISTED = 28, MOST_RUN_VECTORS = 12, BAND_BYTES = 20000 };
+
+typedef struct {
+    float value;
+    int32_t offset;
+} Term;
+
+typedef struct {
+    Padded image;
+    int32_t *found;  /* a window's number, shifted, and then an output's */
+    int32_t *ends;   /* of each window's part of `found` */
+    int32_t *counts; /* of each output's terms */
+    Term *terms;
+    int64_t shift, run, band;
+} Sparse;
+
+static int suits_sparse(const Job *job) {
+    const int64_t run = job->across.window * job->channels;
+    return job->groups == 1 && job->across.dilation == 1 && job->outputs % LANES == 0 &&
+           run % LANES == 0 && run >= 4 * LANES;
+}
+
+static Sparse take_sparse(const Job *job, Room *room) {
+    const int64_t windows = window_count(job), results = windows * job->outputs;
+    Sparse s = {take_padded(job, room), .run = job->across.window * job->channels};
+    s.shift = 64 - __builtin_clzll(job->outputs - 1);
+    s.band = BAND_BYTES / sizeof(float) / (job->channels * job->across.stride * job->down.stride);
+    const int64_t bands = windows / (s.band + 1) + 1;
+    s.band = (windows + bands - 1) / bands | 1; /* odd, so that the outputs' lists share no set */
+    s.found = take(room, results + LANES);
+    s.ends = take(room, windows);
+    s.counts = take(room, job->outputs);
+    s.terms = take(room, 2 * (results + job->outputs));
+    return s;
+}
+
+typedef int32_t Lanes __attribute__((vector_size(32), aligned(4)));
+
+/* For each set of lanes, their numbers. */
+static Lanes members[1 << LANES];
+
+__attribute__((constructor)) static void list_members(void) {
+    for (int set = 0; set < 1 << LANES; set++)
+        for (int lane = 0, count = 0; lane < LANES; lane++)
+            if (set >> lane & 1) members[set][count++] = lane;
+}
+
+INLINE unsigned nonzero_lanes(Vector x) {
+#ifdef __AVX__
+    return _mm256_movemask_ps((__m256)(x != 0));
+#else
+    unsigned set = 0;
+    for (int lane = 0; lane < LANES; lane++) set |= (x[lane] != 0) << lane;
+    return set;
+#endif
+}
+
+static int is_finite(const float *x, int64_t count) {
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint32_t exponent = ((const uint32_t *)x)[i] & 0x7F800000;
+        largest = exponent > largest ? exponent : largest;
+    }
+    return largest != 0x7F800000;
+}
+
+/* Returns whether they are few enough. */
+static int find_nonzeros(const Job *job, Sparse s, const float *g) {
+    const int64_t windows = window_count(job), outputs = job->outputs;
+    const int64_t most = windows * outputs * MOST_PERCENT_LISTED / 100;
+    int64_t count = 0;
+    for (int64_t window = 0; window < windows && count <= most; s.ends[window++] = count) {
+        Lanes first = (Lanes){0} + (int32_t)(window << s.shift);
+        for (int64_t output = 0; output < outputs; output += LANES, g += LANES, first += LANES) {
+            const unsigned set = nonzero_lanes(*(const Vector *)g);
+            *(Lanes *)(s.found + count) = members[set] + first;
+            count += __builtin_popcount(set);
+        }
+    }
+    return count <= most;
+}
+
+INLINE void add_terms_to(const int vectors, float *to, const float *from, const Term *terms,
+                         int64_t count) {
+    Vector sums[MOST_RUN_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = ((Vector *)to)[v];
+    for (int64_t i = 0; i < count; i++) {
+        const Vector *run = (const Vector *)(from + terms[i].offset);
+        __asm__("" : "+r"(run)); /* one register as the address keeps each load fused */
+        UNROLLED for (int v = 0; v < vectors; v++) sums[v] += terms[i].value * run[v];
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) ((Vector *)to)[v] = sums[v];
+}
+
+/* The longest piece of a run that the registers hold. */
+INLINE int64_t piece_of(int64_t left) {
+    const int64_t vectors = left / LANES;
+    return LANES * (vectors >= 12 && vectors != 16 ? 12 : vectors >= 8 ? 8 : vectors >= 6 ? 6 : vectors >= 4 ? 4 : 1);
+}
+
+INLINE void add_terms(int64_t piece, float *to, const float *from, const Term *terms, int64_t count) {
+    if (piece == 12 * LANES) add_terms_to(12, to, from, terms, count);
+    else if (piece == 8 * LANES) add_terms_to(8, to, from, terms, count);
+    else if (piece == 6 * LANES) add_terms_to(6, to, from, terms, count);
+    else if (piece == 4 * LANES) add_terms_to(4, to, from, terms, count);
+    else add_terms_to(1, to, from, terms, count);
+}
+
+static void sparse_to_images(const Job *job, Room *room, int32_t *is_done) {
+    const Sparse s = take_sparse(job, room);
+    const int64_t windows = window_count(job), filter = filter_size(job), outputs = job->outputs;
+    if (!job->room || !is_finite(job->w, outputs * filter)) return;
+    set_up_padded(job, s.image);
+    for (int64_t n = 0; n < job->images; n++) {
+        const float *g = results_of(job, n);
+        if (!(is_done[n] = find_nonzeros(job, s, g))) continue;
+        for (int64_t i = 0, count = s.ends[windows - 1]; i < count; i++) {
+            const int64_t window = s.found[i] >> s.shift, output = s.found[i] - (window << s.shift);
+            s.terms[i] = (Term){g[window * outputs + output], output * filter};
+        }
+        for (int64_t k = 0, piece; k < filter; k += piece) {
+            piece = piece_of(s.run - k % s.run);
+            float *tap = s.image.data + s.image.taps[k];
+            for (int64_t window = 0, start = 0; window < windows; start = s.ends[window++])
+                add_terms(piece, tap + s.image.windows[window], job->w + k, s.terms + start,
+                          s.ends[window] - start);
+        }
+        write_image(job, s.image, n);
+    }
+}
+
+/* A band of windows at a time, whose pixels stay in the first-level cache for all the outputs. */
+static void sparse_to_filters(const Job *job, Room *room, int32_t *is_done) {
+    const Sparse s = take_sparse(job, room);
+    const int64_t windows = window_count(job), filter = filter_size(job), outputs = job->outputs;
+    if (!job->room) return;
+    set_up_padded(job, s.image);
+    for (int64_t n = 0; n < job->images; n++) {
+        const float *g = results_of(job, n);
+        is_done[n] = find_nonzeros(job, s, g) && is_finite(image_of(job, n), image_size(job));
+        if (!is_done[n]) continue;
+        read_image(job, s.image, n);
+        for (int64_t top = 0, i = 0; top < windows; top += s.band) {
+            memset(s.counts, 0, outputs * sizeof(int32_t));
+            for (const int64_t end = s.ends[least(top + s.band, windows) - 1]; i < end; i++) {
+                const int64_t window = s.found[i] >> s.shift;
+                const int64_t output = s.found[i] - (window << s.shift);
+                s.terms[output * s.band + s.counts[output]++] =
+                    (Term){g[window * outputs + output], s.image.windows[window]};
+            }
+            for (int64_t output = 0; output < outputs; output++)
+                for (int64_t row = 0; row < filter && s.counts[output]; row += s.run)
+                    for (int64_t k = row, piece; k < row + s.run; k += piece)
+                        add_terms(piece = piece_of(row + s.run - k), job->w + output * filter + k,
+                                  s.image.data + s.image.taps[k], s.terms + output * s.band,
+                                  s.counts[output]);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+/* What the ways to convolve share: working memory, and a product whose left operand is read where
+   it lies, by tables of offsets. The order of each sum depends on nothing but the step's number. */
+
+enum { TILE_ROWS = 6, PANEL = 2 * LANES, MOST_DEPTH = 320 };
+
+/* Hands out parts of a job's room. Starting from null, it measures how much is needed. */
+typedef struct {
+    uintptr_t next;
+} Room;
+
+static void *take(Room *room, int64_t words) {
+    void *part = (void *)room->next;
+    room->next += (words * 4 + 63) / 64 * 64;
+    return part;
+}
+
+INLINE int64_t whole_panels(int64_t columns) { return (columns + PANEL - 1) / PANEL * PANEL; }
+
+static void fill_multiples(int32_t *table, int64_t count, int64_t step) {
+    for (int64_t i = 0; i < count; i++) table[i] = i * step;
+}
+
+/* Element (i, k) is data[rows[i] + steps[k]]. */
+typedef struct {
+    const float *data;
+    const int32_t *rows, *steps;
+} Operand;
+
+/* Row i starts at data[rows[i]]. Rows may overlap if they are added to. */
+typedef struct {
+    float *data;
+    const int32_t *rows;
+    int64_t width;
+    int adds;
+} Target;
+
+/* Copies `depth` rows of `width` elements into a panel, which has PANEL in each row. */
+static void pack(float *panel, const float *from, int64_t depth, int64_t width, int64_t row_stride,
+                 int64_t column_stride) {
+    for (int64_t k = 0; k < depth; k++, panel += PANEL, from += row_stride) {
+        if (width >= PANEL && column_stride == 1) memcpy(panel, from, PANEL * sizeof(float));
+        else for (int j = 0; j < PANEL; j++) panel[j] = j < width ? from[j * column_stride] : 0;
+    }
+}
+
+INLINE void multiply_tile(const int height, Operand a, int64_t top, int64_t depth,
+                          const Vector *panel, Target c) {
+    Vector sums[TILE_ROWS][2];
+    const float *rows[TILE_ROWS];
+    UNROLLED for (int i = 0; i < height; i++) {
+        rows[i] = a.data + a.rows[top + i];
+        __asm__("" : "+r"(rows[i])); /* one register each, so that an address is one sum */
+        sums[i][0] = sums[i][1] = (Vector){0};
+    }
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++) {
+        const int64_t step = a.steps[k];
+        UNROLLED for (int i = 0; i < height; i++) {
+            sums[i][0] += rows[i][step] * panel[2 * k];
+            sums[i][1] += rows[i][step] * panel[2 * k + 1];
+        }
+    }
+    _Alignas(32) float narrow[TILE_ROWS][PANEL];
+    UNROLLED for (int i = 0; i < height; i++) {
+        Vector *out = (Vector *)(c.width < PANEL ? narrow[i] : c.data + c.rows[top + i]);
+        if (c.adds && c.width >= PANEL) sums[i][0] += out[0], sums[i][1] += out[1];
+        out[0] = sums[i][0], out[1] = sums[i][1];
+    }
+    for (int i = 0; c.width < PANEL && i < height; i++) {
+        float *out = c.data + c.rows[top + i];
+        for (int64_t j = 0; j < c.width; j++) out[j] = c.adds ? out[j] + narrow[i][j] : narrow[i][j];
+    }
+}
+
+/* So many steps at a time that their part of the panel stays in the first-level cache. */
+static void multiply(Operand a, int64_t rows, int64_t depth, const float *panel, Target c) {
+    const int64_t parts = (depth + MOST_DEPTH - 1) / MOST_DEPTH, part = (depth + parts - 1) / parts;
+    for (; depth > 0; depth -= part, a.steps += part, panel += part * PANEL, c.adds = 1) {
+        const int64_t steps = least(part, depth);
+        const Vector *right = (const Vector *)panel;
+        for (int64_t top = 0, left; (left = rows - top);) {
+            if (left >= 6 && left != 8) multiply_tile(6, a, top, steps, right, c), top += 6;
+            else if (left >= 4) multiply_tile(4, a, top, steps, right, c), top += 4;
+            else if (left == 3) multiply_tile(3, a, top, steps, right, c), top += 3;
+            else multiply_tile(1, a, top, steps, right, c), top += 1;
+        }
+    }
+}
+
+/* A copy of one image with its padding written out, as far as the windows reach. */
+typedef struct {
+    float *data;
+    int64_t height, width, size;
+    int32_t *windows; /* the offset of each */
+    int32_t *taps;    /* and of each element within one, for the first group */
+} Padded;
+
+INLINE int64_t filter_size(const Job *job) {
+    return job->down.window * job->across.window * job->channels / job->groups;
+}
+
+static int64_t reach(Axis axis) {
+    const int64_t last = (axis.count - 1) * axis.stride + (axis.window - 1) * axis.dilation;
+    return last < axis.before + axis.size ? axis.before + axis.size : last + 1;
+}
+
+static Padded take_padded(const Job *job, Room *room) {
+    Padded image = {.height = reach(job->down), .width = reach(job->across)};
+    image.size = image.height * image.width * job->channels;
+    image.data = take(room, image.size);
+    image.windows = take(room, window_count(job));
+    image.taps = take(room, filter_size(job));
+    return image;
+}
+
+static void set_up_padded(const Job *job, Padded image) {
+    const Axis down = job->down, across = job->across;
+    memset(image.data, 0, image.size * sizeof(float));
+    for (int64_t i = 0; i < down.count; i++)
+        for (int64_t j = 0; j < across.count; j++)
+            *image.windows++ = (i * down.stride * image.width + j * across.stride) * job->channels;
+    for (int64_t i = 0, channels = job->channels / job->groups; i < down.window; i++)
+        for (int64_t j = 0; j < across.window; j++)
+            for (int64_t c = 0; c < channels; c++)
+                *image.taps++ =
+                    (i * down.dilation * image.width + j * across.dilation) * job->channels + c;
+}
+
+INLINE float *padded_line(const Job *job, Padded image, int64_t row) {
+    return image.data + ((row + job->down.before) * image.width + job->across.before) * job->channels;
+}
+
+static void read_image(const Job *job, Padded image, int64_t n) {
+    const int64_t line = job->across.size * job->channels;
+    for (int64_t row = 0; row < job->down.size; row++)
+        memcpy(padded_line(job, image, row), image_of(job, n) + row * line, line * sizeof(float));
+}
+
+/* And leaves the copy all zeros. */
+static void write_image(const Job *job, Padded image, int64_t n) {
+    const int64_t line = job->across.size * job->channels;
+    for (int64_t row = 0; row < job->down.size; row++)
+        memcpy(image_of(job, n) + row * line, padded_line(job, image, row), line * sizeof(float));
+    memset(image.data, 0, image.size * sizeof(float));
+}

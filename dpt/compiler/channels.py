@@ -1,0 +1,83 @@
+"""Keeps images channels-last from one convolution or pooling to the next.
+
+Those ops are recorded between two transposes. Whatever works on their results element by element,
+or along axes, is moved in front of the transpose, until that meets its inverse and both vanish.
+"""
+
+from dpt.compiler.specialize import prune
+from dpt.ir.op import Op
+from dpt.ir.program import Operation, Program, Value
+from dpt.ops.convolution import CONVOLUTION, TO_IMAGES
+from dpt.ops.pooling import POOLINGS
+from dpt.ops.shapes import RESHAPE, TRANSPOSE
+from dpt.ops.slicing import CONCAT, SLICE, UNSLICE
+from dpt.ops.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
+
+_ALONG_AN_AXIS = (CONCAT, SLICE, UNSLICE)
+
+
+def keep_channels_last(program: Program) -> Program:
+    if not program.of(CONVOLUTION, *POOLINGS):
+        return program
+    result = Program()
+    images: set[Value] = set()
+    """Channels-last values that come from those ops."""
+    turned: dict[Value, Value] = {}
+    """For a channels-first value, the one of `images` that it is a transpose of."""
+    equals: dict[Value, Value] = {}
+
+    def view(op: Op, value: Value, source: str, **attrs: object) -> Value:
+        shape = op.result_type([value], attrs).shape
+        output = value.replace(name=f"{value.name}.{op}", shape=shape)
+        return result.add(op, [value], output, source, **attrs)
+
+    def last(value: Value, source: str) -> Value:
+        if value in turned or not value.shape:
+            return turned.get(value, value)
+        if len(value.shape) < 4:
+            value = view(RESHAPE, value, source, shape=(1, 1, 1, *value.shape)[-4:])
+        return view(TRANSPOSE, value, source, perm=TO_CHANNELS_LAST)
+
+    for operation in program:
+        inputs, source = tuple(equals.get(x, x) for x in operation.inputs), operation.source
+        operation = operation.replace(inputs=inputs)
+        perm = operation.attrs["perm"] if operation.op is TRANSPOSE else None
+        if perm == TO_CHANNELS_LAST and inputs[0] in turned:
+            equals[operation.output] = turned[inputs[0]]
+        elif any(x in turned and _follows(operation, x) for x in inputs):
+            attrs, output = _turned_attrs(operation), operation.output
+            shape = tuple(output.shape[axis] for axis in TO_CHANNELS_LAST)
+            image = turned[output] = output.replace(name=f"{output.name}.last", shape=shape)
+            result.add(operation.op, [last(x, source) for x in inputs], image, source, **attrs)
+            result.add(TRANSPOSE, [image], output, source, perm=TO_CHANNELS_FIRST)
+            images.add(image)
+        else:
+            result.operations.append(operation)
+            if operation.op in (CONVOLUTION, TO_IMAGES, *POOLINGS) or (
+                operation.op.elementwise and not images.isdisjoint(inputs)
+            ):
+                images.update(operation.outputs)
+            elif perm == TO_CHANNELS_FIRST and inputs[0] in images:
+                turned[operation.output] = inputs[0]
+    return prune(result)
+
+
+def _follows(operation: Operation, x: Value) -> bool:
+    """Whether it can take on the layout of that input."""
+    op = operation.op
+    if operation.is_dynamic or op.several:
+        return False
+    return (
+        x.shape == operation.output.shape
+        if op.elementwise
+        else bool(op.folds or op in _ALONG_AN_AXIS)
+    )
+
+
+def _turned_attrs(operation: Operation) -> dict[str, object]:
+    attrs = dict(operation.attrs)
+    if operation.op.folds:
+        attrs["axes"] = tuple(sorted(TO_CHANNELS_FIRST[axis] for axis in attrs["axes"]))
+    elif operation.op in _ALONG_AN_AXIS:
+        attrs["axis"] = TO_CHANNELS_FIRST[attrs["axis"]]
+    return attrs
