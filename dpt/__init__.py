@@ -75,6 +75,8 @@ from dpt.ops.reductions import (
     sum,
     var,
 )
+from dpt.ops.sampling import multinomial
+from dpt.ops.selection import gather, take_along_axis, topk, tril, triu
 from dpt.ops.shapes import (
     broadcast_to,
     expand_as,
@@ -160,6 +162,7 @@ __all__ = [
     "floor_divide",
     "full",
     "full_like",
+    "gather",
     "get_default_dtype",
     "get_device",
     "grad",
@@ -193,6 +196,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "multinomial",
     "multiply",
     "neg",
     "nn",
@@ -228,11 +232,15 @@ __all__ = [
     "subtract",
     "sum",
     "t",
+    "take_along_axis",
     "tanh",
     "testing",
     "tile",
     "to_tensor",
+    "topk",
     "transpose",
+    "tril",
+    "triu",
     "uint8",
     "unbind",
     "uniform",

@@ -2,18 +2,21 @@
 
 from dpt.nn import functional, initializer
 from dpt.nn._spatial_layers import *  # noqa: F403
+from dpt.nn.attention import MultiHeadAttention
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerList, Sequential
 from dpt.nn.dense import Flatten, Identity, Linear
 from dpt.nn.dropout import Dropout
 from dpt.nn.embedding import Embedding
 from dpt.nn.layer import Layer
-from dpt.nn.layer_norms import LayerNorm
+from dpt.nn.layer_norms import LayerNorm, RMSNorm
 from dpt.nn.normalization import BatchNorm1D
 from dpt.nn.stateless import (
     ELU,
     GELU,
     SELU,
+    BCELoss,
+    BCEWithLogitsLoss,
     CrossEntropyLoss,
     Hardsigmoid,
     Hardswish,
@@ -34,11 +37,14 @@ from dpt.nn.stateless import (
     Swish,
     Tanh,
 )
+from dpt.nn.transformer import TransformerEncoder, TransformerEncoderLayer
 
 __all__ = [
     "ELU",
     "GELU",
     "SELU",
+    "BCELoss",
+    "BCEWithLogitsLoss",
     "BatchNorm1D",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
@@ -61,6 +67,8 @@ __all__ = [
     "LogSoftmax",
     "MSELoss",
     "Mish",
+    "MultiHeadAttention",
+    "RMSNorm",
     "ReLU",
     "ReLU6",
     "Sequential",
@@ -71,6 +79,8 @@ __all__ = [
     "Softsign",
     "Swish",
     "Tanh",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "functional",
     "initializer",
 ]

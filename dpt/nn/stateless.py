@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 from dpt.nn.layer import Layer
-from dpt.ops import activations, functions, losses
+from dpt.ops import activations, binary_losses, functions, losses
 from dpt.tensor.tensor import Tensor, TensorLike
 
 
@@ -99,6 +99,14 @@ class LogSoftmax(_FunctionLayer, function=activations.log_softmax, without=("dty
 
 
 class CrossEntropyLoss(_FunctionLayer, function=losses.cross_entropy): ...
+
+
+class BCELoss(_FunctionLayer, function=binary_losses.binary_cross_entropy): ...
+
+
+class BCEWithLogitsLoss(
+    _FunctionLayer, function=binary_losses.binary_cross_entropy_with_logits
+): ...
 
 
 class MSELoss(_FunctionLayer, function=losses.mse_loss): ...

@@ -4,13 +4,16 @@ import math
 
 from numpy.typing import DTypeLike
 
+from dpt.ir.op import Op
 from dpt.ops.arithmetic import clip
 from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, widened
 from dpt.ops.families import elementwise
 from dpt.ops.functions import erf, exp, expm1, log, log1p, tanh
 from dpt.ops.logic import where
 from dpt.ops.reductions import max, sum
+from dpt.ops.shortcuts import with_gradients
 from dpt.tensor.dispatch import apply
+from dpt.tensor.mode import no_grad
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 # Primitives, because their gradients need only the result, so the input need not be kept.
@@ -65,7 +68,21 @@ def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
         wide = widened(x)
         gate = tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))
         return convert(0.5 * wide * (1 + gate), x.dtype)
-    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+    with no_grad():
+        result = x * _normal_cdf(x)
+    return with_gradients(_GELU, result, x)
+
+
+def _normal_cdf(x: Tensor) -> Tensor:
+    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+
+
+def _gelu_gradient(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """From `x` alone, so that one array is kept for it and not three."""
+    return g * (_normal_cdf(x) + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5)
+
+
+_GELU = Op("gelu", gradients=[_gelu_gradient])
 
 
 def silu(x: TensorLike) -> Tensor:

@@ -229,9 +229,9 @@ def _pick(x: Tensor, indices: dict[int, Tensor], adjacent: bool) -> Tensor:
     axes = list(indices)
     others = [axis for axis in range(x.ndim) if axis not in indices]
     broadcast_shapes(*(index.dims for index in indices.values()))
-    row = _checked(indices[axes[0]], x.dims[axes[0]], x)
+    row = checked_index(indices[axes[0]], x.dims[axes[0]], x)
     for axis in axes[1:]:
-        row = row * size_of(x.dims[axis]) + _checked(indices[axis], x.dims[axis], x)
+        row = row * size_of(x.dims[axis]) + checked_index(indices[axis], x.dims[axis], x)
     table = x if axes + others == list(range(x.ndim)) else transpose(x, axes + others)
     table = reshape_exactly(table, (product(table.dims[: len(axes)]), *table.dims[len(axes) :]))
     picked = apply(TAKE, table, row)
@@ -242,7 +242,7 @@ def _pick(x: Tensor, indices: dict[int, Tensor], adjacent: bool) -> Tensor:
     return transpose(picked, order[: axes[0]] + list(range(row.ndim)) + order[axes[0] :])
 
 
-def _checked(index: Tensor, size: Dim, x: Tensor) -> Tensor:
+def checked_index(index: Tensor, size: Dim, x: Tensor) -> Tensor:
     """Non-negative, and inside the axis even when the check fails, since it may be heard later."""
     if index.dtype.kind not in "iu":
         raise TypeError(f"An index must hold integers or booleans, not {index.dtype}.")

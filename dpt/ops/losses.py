@@ -28,12 +28,14 @@ def cross_entropy(
     soft_label: bool = False,
     axis: int = -1,
     use_softmax: bool = True,
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     """The loss of class scores, or with `use_softmax=False` of class probabilities.
 
     `label` has the shape of `input`, with the class axis left out or of size 1; with `soft_label`
     it holds a distribution over the classes. `weight` has one entry per class. A mean divides by
     the total weight of the labels that are not `ignore_index`, and is 0 if there are none.
+    `label_smoothing` spreads that share of each label evenly over the classes.
     """
     _check_reduction(reduction)
     given, label = as_float(as_precise(input)), as_tensor(label)
@@ -43,12 +45,17 @@ def cross_entropy(
     log_p = log_softmax(x, axis) if use_softmax else log(x.clip(float(np.finfo(x.dtype).tiny)))
     class_weights = None if weight is None else _class_weights(weight, x, axis)
 
-    if soft_label:
+    is_smoothed = isinstance(label_smoothing, Tensor) or label_smoothing != 0
+
+    # As in Paddle, smoothing takes labels of the input's shape for distributions.
+    if soft_label or (is_smoothed and label.dims == x.dims):
         _check_label_shape(label, x, x.dims)
         target = convert(label, x.dtype)
-        losses = -sum(target * where(target == 0, log_p.clip(-1e30), log_p), axis, keepdim=True)
+        if is_smoothed:
+            target = _smoothed(target, 1 / size_of(x.dims[axis]), label_smoothing)
+        losses = _soft_losses(target, log_p, axis)
         if class_weights is None:
-            return convert(_reduced(losses, reduction), given.dtype)
+            return convert(reduced(losses, reduction), given.dtype)
         weights = sum(target * class_weights, axis, keepdim=True)
     else:
         kept = with_dim(x.dims, axis, 1)
@@ -58,11 +65,16 @@ def cross_entropy(
         counted = classes != ignore_index
         _check_labels(classes, counted, x.dims[axis], x.dtype)
         chosen = (classes == positions(x.dims[axis], x.ndim - axis - 1)) & counted
-        losses = sum(where(chosen, -log_p, 0), axis, keepdim=True)
+        target = convert(chosen, x.dtype)
+        if is_smoothed:
+            target = _smoothed(target, 1 / size_of(x.dims[axis]), label_smoothing) * counted
+            losses = _soft_losses(target, log_p, axis)
+        else:
+            losses = sum(where(chosen, -log_p, 0), axis, keepdim=True)
         if class_weights is None:
             weights = convert(counted, x.dtype)
         else:
-            weights = sum(where(chosen, class_weights, 0), axis, keepdim=True)
+            weights = sum(target * class_weights, axis, keepdim=True)
 
     if class_weights is not None:
         losses = losses * weights
@@ -72,16 +84,48 @@ def cross_entropy(
     elif reduction == "sum":
         result = sum(losses)
     else:
-        result = losses if soft_label else reshape_exactly(losses, label.dims)
+        result = losses if soft_label or is_smoothed else reshape_exactly(losses, label.dims)
     return convert(result, given.dtype)
 
 
+def label_smooth(
+    label: TensorLike, prior_dist: TensorLike | None = None, epsilon: float = 0.1
+) -> Tensor:
+    """Move a share `epsilon` of each distribution to `prior_dist`, by default the even one."""
+    target = as_float(label)
+    classes = target.dims[-1:]
+    if not classes:
+        raise ValueError("label_smooth takes distributions over the last axis, not one number.")
+    if prior_dist is None:
+        return _smoothed(target, 1 / size_of(classes[0]), epsilon)
+    prior = convert(as_tensor(prior_dist), target.dtype)
+    if not (same_shape(prior.dims, classes) or same_shape(prior.dims, (1, *classes))):
+        raise ValueError(
+            f"label_smooth: labels of shape {target.shape} need a prior_dist of shape "
+            f"{[1, *classes]}, not {prior.shape}."
+        )
+    return _smoothed(target, reshape_exactly(prior, classes), epsilon)
+
+
+def _smoothed(target: Tensor, prior: Tensor | float, share: Tensor | float) -> Tensor:
+    message = "Label smoothing must be from 0 to 1, but is {}."
+    if isinstance(share, Tensor):
+        forbid(~((share >= 0) & (share <= 1)), share, message, target.dtype)
+    elif not 0 <= share <= 1:
+        raise ValueError(message.format(share))
+    return target * (1 - share) + prior * share
+
+
+def _soft_losses(target: Tensor, log_p: Tensor, axis: int) -> Tensor:
+    return -sum(target * where(target == 0, log_p.clip(-1e30), log_p), axis, keepdim=True)
+
+
 def mse_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
-    return _reduced(_error("mse_loss", input, label) ** 2, reduction)
+    return reduced(_error("mse_loss", input, label) ** 2, reduction)
 
 
 def l1_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
-    return _reduced(_error("l1_loss", input, label).abs(), reduction)
+    return reduced(_error("l1_loss", input, label).abs(), reduction)
 
 
 def one_hot(x: TensorLike, num_classes: int) -> Tensor:
@@ -106,7 +150,7 @@ def _is_stretched(x: Tensor, result: Tensor) -> bool:
     return any(dim == 1 != full for dim, full in zip(own, result.dims, strict=True))
 
 
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
+def reduced(losses: Tensor, reduction: str) -> Tensor:
     _check_reduction(reduction)
     return mean(losses) if reduction == "mean" else sum(losses) if reduction == "sum" else losses
 

@@ -1,0 +1,188 @@
+"""Attention, as a function and as a layer with its projections."""
+
+import math
+from typing import Any, NamedTuple
+
+from dpt.ir.dims import Shape
+from dpt.ir.kinds import is_float, is_half
+from dpt.nn.dense import Linear
+from dpt.nn.dropout import dropout
+from dpt.nn.layer import Layer
+from dpt.nn.parameters import ParamAttrLike
+from dpt.nn.shared_attrs import one_each
+from dpt.ops.attention import (
+    ATTENTION,
+    attention_weights,
+    score_shape,
+    stretches_to,
+    weighted_values,
+)
+from dpt.ops.casting import convert, promote, widened
+from dpt.ops.creation import ones, zeros
+from dpt.ops.logic import where
+from dpt.ops.shapes import flatten, reshape_exactly, transpose
+from dpt.ops.slicing import concat
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.mode import mode
+from dpt.tensor.tensor import Tensor, TensorLike
+
+_SWAP = (0, 2, 1, 3)
+"""Between [batch, length, heads, width] and a cache's [batch, heads, length, width]."""
+
+
+def scaled_dot_product_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    attn_mask: TensorLike | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+) -> Tensor:
+    """softmax(query keyᵀ / √width + mask) value, all of shape [batch, length, heads, width].
+
+    The mask broadcasts to [batch, heads, queries, keys]. Floats are added to the scores; booleans
+    and integers hide the keys for which they are 0. With `is_causal`, query i sees keys 0 to i. A
+    query that sees no key gives zeros.
+    """
+    return _attend(query, key, value, attn_mask, dropout_p, is_causal, training, False)[0]
+
+
+def _attend(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    mask: TensorLike | None,
+    p: float | Tensor,
+    is_causal: bool,
+    training: bool,
+    need_weights: bool,
+) -> list[Tensor]:
+    """The result, and the weights if they are needed."""
+    q, k, v = promote(query, key, value, at_least="f")
+    try:
+        scores = score_shape(q.dims, k.dims, v.dims)
+    except ValueError as error:
+        raise ValueError(f"attention: {error}") from None
+    dtype, single = dtypes.float32 if is_half(q.dtype) else q.dtype, (1, 1, 1, 1)
+    bias = zeros(single, dtype) if mask is None else convert(_bias(mask, scores), dtype)
+    drops = training and (isinstance(p, Tensor) or p != 0)
+    factors = dropout(ones(scores if drops else single, dtype), p, training=training)
+    # The one op has no products in 16 bits, and does not show its weights.
+    if not (need_weights or is_half(q.dtype) or mode.precision):
+        result = apply(ATTENTION, q, k, v, bias, factors, causal=bool(is_causal))
+        result._firmness = q._firmness
+        return [result]
+    weights = attention_weights(q, k, bias, is_causal) * factors
+    result = weighted_values(weights, v)
+    return [result, convert(weights, result.dtype)] if need_weights else [result]
+
+
+def _bias(attn_mask: TensorLike, scores: Shape) -> Tensor:
+    mask = as_tensor(attn_mask)
+    if not stretches_to(mask.dims, scores):
+        raise ValueError(
+            f"attention: a mask of shape {mask.shape} does not broadcast to the scores' "
+            f"[batch, heads, queries, keys], which is {list(scores)}."
+        )
+    mask = reshape_exactly(mask, (1,) * (4 - mask.ndim) + mask.dims)
+    return widened(mask) if is_float(mask.dtype) else where(mask != 0, 0.0, -math.inf)
+
+
+class MultiHeadAttention(Layer):
+    """Attention between sequences of shape [batch, length, features].
+
+    Masks are as in `scaled_dot_product_attention`, but as in Paddle a hidden key's score falls by
+    1e9, so a query that is to see no key sees them all.
+    """
+
+    class Cache(NamedTuple):
+        """The keys and values so far, which each call extends: [batch, heads, length, width]."""
+
+        k: Tensor
+        v: Tensor
+
+    class StaticCache(NamedTuple):
+        """Keys and values that take the place of a call's own."""
+
+        k: Tensor
+        v: Tensor
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        need_weights: bool = False,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+    ) -> None:
+        if min(embed_dim, num_heads) < 1 or embed_dim % num_heads:
+            raise ValueError(
+                f"embed_dim must be a positive multiple of num_heads, but they are {embed_dim} "
+                f"and {num_heads}."
+            )
+        super().__init__()
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
+        self.dropout, self.need_weights = dropout, need_weights
+        sizes = embed_dim, self.kdim, self.vdim, embed_dim
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
+            Linear(size, embed_dim, weight, bias)
+            for size, weight, bias in zip(
+                sizes, one_each(weight_attr, 4), one_each(bias_attr, 4), strict=True
+            )
+        )
+
+    def forward(
+        self,
+        query: TensorLike,
+        key: TensorLike | None = None,
+        value: TensorLike | None = None,
+        attn_mask: TensorLike | None = None,
+        cache: Cache | StaticCache | None = None,
+    ) -> Any:
+        """The result; or a tuple of it, the weights if `need_weights`, and the cache if given."""
+        q = self._heads(self.q_proj, query)
+        if isinstance(cache, self.StaticCache):
+            k, v = cache
+        else:
+            k, v = self.compute_kv(*(query if x is None else x for x in (key, value)))
+        if isinstance(cache, self.Cache):
+            k, v = cache = self.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
+        mask = None if attn_mask is None else as_tensor(attn_mask)
+        if mask is not None and not is_float(mask.dtype):
+            mask = where(mask != 0, 0.0, -1e9)
+        k, v = transpose(k, _SWAP), transpose(v, _SWAP)
+        heads, *rest = _attend(q, k, v, mask, self.dropout, False, self.training, self.need_weights)
+        result, extras = self.out_proj(flatten(heads, 2)), rest if cache is None else [*rest, cache]
+        return (result, *extras) if extras else result
+
+    def compute_kv(self, key: TensorLike, value: TensorLike) -> tuple[Tensor, Tensor]:
+        """Projected, and laid out as in a cache."""
+        k, v = self._heads(self.k_proj, key), self._heads(self.v_proj, value)
+        return transpose(k, _SWAP), transpose(v, _SWAP)
+
+    def gen_cache(
+        self, key: TensorLike, value: TensorLike | None = None, type: type = Cache
+    ) -> Cache | StaticCache:
+        """A StaticCache of their projections; or a Cache that holds them, empty with no `value`."""
+        if type is self.StaticCache:
+            return self.StaticCache(*self.compute_kv(key, key if value is None else value))
+        if value is not None:
+            return self.Cache(as_tensor(key), as_tensor(value))
+        shape = as_tensor(key).dims[0], self.num_heads, 0, self.head_dim
+        return self.Cache(*(zeros(shape, self.k_proj.weight.dtype) for _ in "kv"))
+
+    def _heads(self, projection: Linear, sequences: TensorLike) -> Tensor:
+        x = as_tensor(sequences)
+        if x.ndim != 3:
+            expected = f"[batch, length, {projection.weight.shape[0]}]"
+            raise ValueError(f"MultiHeadAttention takes inputs of shape {expected}, not {x.shape}.")
+        return reshape_exactly(projection(x), (*x.dims[:2], self.num_heads, self.head_dim))
+
+    def extra_repr(self) -> str:
+        return f"embed_dim={self.embed_dim}, num_heads={self.num_heads}, dropout={self.dropout}"

@@ -1,0 +1,51 @@
+"""Drawing classes according to their weights."""
+
+import operator
+
+from dpt.ops.casting import as_float, convert, detach
+from dpt.ops.checks import forbid
+from dpt.ops.creation import size_of, zeros_like
+from dpt.ops.functions import log
+from dpt.ops.logic import isfinite, where
+from dpt.ops.random import rand
+from dpt.ops.reductions import cumsum, sum
+from dpt.ops.selection import TAKE_ALONG, topk
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+_MOST_CLASS_BITS = 40
+
+
+@method()
+def multinomial(x: TensorLike, num_samples: int = 1, replacement: bool = False) -> Tensor:
+    """Positions in a vector of weights, or in each row of a matrix. They need not add up to 1."""
+    x, count = detach(as_float(x)), operator.index(num_samples)
+    if x.ndim not in (1, 2) or x.dims[-1] == 0 or count < 1:
+        raise ValueError(
+            "multinomial takes a vector or a matrix of weights, and at least one sample; "
+            f"not shape {x.shape} and {count}."
+        )
+    weights, needed = convert(x, dtypes.float64), 1 if replacement else count
+    message = "multinomial: a weight is {}, but all must be finite and not negative."
+    forbid((weights < 0) | ~isfinite(weights), weights, message, x.dtype)
+    positive = sum(weights != 0, -1)
+    message = f"multinomial: a row has {{}} weights above 0, and this draw needs {needed}."
+    forbid(positive < needed, positive, message, x.dtype)
+    if needed > 1:  # each class arrives after an exponential wait, and the first ones are taken
+        waits = -log(1 - rand(x.dims, dtypes.float64))
+        return topk(where(weights > 0, log(weights) - log(waits), float("-inf")), count)[1]
+    totals = cumsum(weights, -1)
+    return _first_above(totals, rand((*x.dims[:-1], count), dtypes.float64) * totals[..., -1:])
+
+
+def _first_above(totals: Tensor, targets: Tensor) -> Tensor:
+    """A binary search in each rising row."""
+    classes, found = totals.dims[-1], zeros_like(targets, dtypes.int64)
+    last = size_of(classes - 1)
+    for bit in reversed(range(last.bit_length() if isinstance(last, int) else _MOST_CLASS_BITS)):
+        further = found + 2**bit
+        fits = further <= last
+        before = apply(TAKE_ALONG, totals, where(fits, further - 1, 0), axis=totals.ndim - 1)
+        found = where(fits & (before <= targets), further, found)
+    return found

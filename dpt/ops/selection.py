@@ -1,0 +1,168 @@
+"""Picking elements: by index along an axis, by size, or by their side of a diagonal."""
+
+import operator
+from typing import Any
+
+from dpt.ir.dims import Dim, broadcast_shapes, same_shape, with_dim
+from dpt.ir.kinds import is_float
+from dpt.ir.op import Draw, Op, Sample, Type, Typed
+from dpt.ir.program import describe
+from dpt.ops.axes import one_axis
+from dpt.ops.casting import detach
+from dpt.ops.creation import positions, zeros_like
+from dpt.ops.families import cuts_across
+from dpt.ops.indexing import checked_index, index_select
+from dpt.ops.logic import where
+from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.tensor import Tensor, TensorLike, method
+
+
+def _taken(x: Typed, index: Typed, axis: int) -> Type:
+    others = [with_dim(y.shape, axis, 0) for y in (x, index)]
+    if index.dtype != dtypes.int64 or len(x.shape) != len(index.shape) or not same_shape(*others):
+        raise ValueError(f"{describe(index)} cannot index {describe(x)} along axis {axis}")
+    return Type(index.shape, x.dtype)
+
+
+def _placed(picked: Typed, index: Typed, axis: int, size: Dim) -> Type:
+    if index.dtype != dtypes.int64 or not same_shape(picked.shape, index.shape):
+        raise ValueError(f"{describe(index)} cannot place {describe(picked)}")
+    return Type(with_dim(picked.shape, axis, size), picked.dtype)
+
+
+def _add_along(xp: Any, picked: Any, index: Any, axis: int, size: int) -> Any:
+    result = xp.zeros(with_dim(picked.shape, axis, size), picked.dtype)
+    places = 0
+    for own, length in enumerate(result.shape):
+        line = with_dim((1,) * index.ndim, own, length)
+        places = places * length + (index if own == axis else xp.arange(length).reshape(line))
+    xp.add.at(result.reshape(-1), places, picked)
+    return result
+
+
+def _ranked(x: Typed, k: int, axis: int, largest: bool) -> Type:
+    size = x.shape[axis]
+    if type(k) is not int or k < 1 or (isinstance(size, int) and k > size):
+        raise ValueError(f"k must be from 1 to the size of axis {axis} of {list(x.shape)}, not {k}")
+    return Type(with_dim(x.shape, axis, k), dtypes.int64)
+
+
+def _top_positions(xp: Any, x: Any, k: int, axis: int, largest: bool) -> Any:
+    """Sorting backward, and not the negatives, keeps NaN the largest and ties in their order."""
+    order = xp.argsort(xp.flip(x, axis) if largest else x, axis, kind="stable")
+    order = x.shape[axis] - 1 - xp.flip(order, axis) if largest else order
+    return order[(slice(None),) * axis + (slice(k),)].copy()
+
+
+def _onnx_top(graph: Any, y: Typed, x: Typed, k: int, axis: int, largest: bool) -> Any:
+    keys = x if is_float(x.dtype) else graph.cast(x, "int64")
+    return graph.several("TopK", 2, keys, graph.sizes([k]), axis=axis, largest=int(largest))[1]
+
+
+_INDEX = Draw((5, 4), 0, 3, int)
+TAKE_ALONG: Op = Op(
+    "take_along",
+    _taken,
+    lambda xp, x, index, axis: xp.take_along_axis(x, index, axis),
+    [lambda g, y, x, index, axis: apply(ADD_ALONG, g, index, axis=axis, size=x.dims[axis])],
+    cuts_across,
+    onnx=lambda graph, y, x, index, axis: graph("GatherElements", x, index, axis=axis),
+    samples=[Sample(Draw((5, 3)), _INDEX, axis=1), Sample(Draw((3, 4)), _INDEX, axis=0)],
+)
+ADD_ALONG: Op = Op(
+    "add_along",
+    _placed,
+    _add_along,
+    [lambda g, y, picked, index, axis, size: apply(TAKE_ALONG, g, index, axis=axis)],
+    cuts_across,
+    onnx=lambda graph, y, picked, index, axis, size: graph(
+        "ScatterElements",
+        graph.full(y.shape, 0, y.dtype),
+        index,
+        picked,
+        axis=axis,
+        reduction="add",
+    ),
+    samples=[Sample(Draw((5, 4)), _INDEX, axis=axis, size=3) for axis in (0, 1)],
+)
+TOP_POSITIONS = Op(
+    "topk",
+    _ranked,
+    _top_positions,
+    cuts=cuts_across,
+    waits=True,
+    onnx=_onnx_top,
+    samples=[Sample(Draw((5, 3)), k=2, axis=axis, largest=bool(axis)) for axis in (0, 1)],
+)
+
+
+@method()
+def gather(x: TensorLike, index: TensorLike, axis: int | None = None) -> Tensor:
+    """The entries along `axis` that a vector or a column names. One index drops the axis."""
+    x, index = as_tensor(x), as_tensor(index)
+    if index.dims[1:] not in ((), (1,)):
+        raise ValueError(
+            f"gather: an index of shape {index.shape} into {x.shape} must be a vector. For an "
+            "index in each row, use take_along_axis."
+        )
+    return index_select(x, flatten(index) if index.ndim > 1 else index, axis or 0)
+
+
+@method()
+def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int) -> Tensor:
+    """As NumPy's: the two have equally many axes, and broadcast on all but `axis`."""
+    x, index = as_tensor(arr), as_tensor(indices)
+    axis = one_axis(axis, x.ndim)
+    misfit = ValueError(
+        f"take_along_axis: indices of shape {index.shape} do not fit {x.shape}. They need as many "
+        f"axes, and the same sizes or 1 on all but axis {axis}."
+    )
+    if index.ndim != x.ndim:
+        raise misfit
+    try:
+        common = broadcast_shapes(*(with_dim(y.dims, axis, 1) for y in (x, index)))
+    except ValueError:
+        raise misfit from None
+    index = checked_index(index, x.dims[axis], x)
+    x, index = (broadcast_to(y, with_dim(common, axis, y.dims[axis])) for y in (x, index))
+    return apply(TAKE_ALONG, x, index, axis=axis)
+
+
+@method()
+def topk(
+    x: TensorLike, k: int, axis: int | None = None, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The `k` largest or smallest elements along an axis, by default the last, and their positions.
+
+    They come in order even if they need not be `sorted`. Ties keep their order; NaN is the largest.
+    """
+    x = as_tensor(x)
+    line = reshape_exactly(x, x.dims or (1,))
+    axis = one_axis(-1 if axis is None else axis, line.ndim)
+    found = apply(
+        TOP_POSITIONS, detach(line), k=operator.index(k), axis=axis, largest=bool(largest)
+    )
+    values, dims = apply(TAKE_ALONG, line, found, axis=axis), found.dims[: x.ndim]
+    return reshape_exactly(values, dims), reshape_exactly(found, dims)
+
+
+@method()
+def tril(x: TensorLike, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros above a diagonal: 0 is the main one, and 1 the next one up."""
+    x = as_tensor(x)
+    return where(_diagonals("tril", x) <= operator.index(diagonal), x, zeros_like(x))
+
+
+@method()
+def triu(x: TensorLike, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros below a diagonal."""
+    x = as_tensor(x)
+    return where(_diagonals("triu", x) >= operator.index(diagonal), x, zeros_like(x))
+
+
+def _diagonals(name: str, x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise ValueError(f"{name} takes matrices, not a tensor of shape {x.shape}.")
+    return positions(x.dims[-1]) - positions(x.dims[-2], 1)

@@ -1,0 +1,15 @@
+"""Gives a composed function a gradient rule of its own, with no new op in the program."""
+
+from dpt.ir.op import Op
+from dpt.tensor.dispatch import _parent, link
+from dpt.tensor.mode import mode, user_line
+from dpt.tensor.tensor import Node, Tensor
+
+
+def with_gradients(rules: Op, result: Tensor, *inputs: Tensor) -> Tensor:
+    """Link `result`, computed under `no_grad`, as if that op had made it of the inputs."""
+    parents, recorder = tuple(map(_parent, inputs)), mode.recorder
+    if mode.grad_enabled and any(parent is not None for parent in parents):
+        saved = tuple(recorder.value_of(x) if recorder else x._array() for x in (result, *inputs))
+        link([result], Node(rules, {}, saved, parents, user_line() if recorder else None))
+    return result
