@@ -7,11 +7,15 @@ from collections.abc import Mapping
 
 from collectives import Communicator
 from dpt.backends.base import backend_for
+from dpt.backends.cpu.composites import for_kernels
+from dpt.backends.cpu.lowering import CpuBackend
 from dpt.compiler.division import Division
+from dpt.compiler.expand import expand
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import part_name
 from dpt.compiler.memory import plan_memory
 from dpt.compiler.pipeline import Target, passes
+from dpt.compiler.slices import join_slices
 from dpt.compiler.specialize import size_assumptions
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import Sharded, deal
@@ -54,7 +58,9 @@ class Plan:
             self._buckets.sums_on_read,
             options.gradient_dtype,
         )
-        stages = dict(passes(step.program, step.dealt, target, step.sharded_state))
+        program = join_slices(step.program)
+        program = for_kernels(program) if isinstance(backend, CpuBackend) else expand(program)
+        stages = dict(passes(program, step.dealt, target, step.sharded_state))
         self.report = explain(stages["schedule"], comm.size)
         self.program = stages["localize"]
         with device.working():

@@ -4,12 +4,13 @@ import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_int64, c_void_p
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dpt.backends.cpu.codegen import LoopSource
 from dpt.backends.cpu.kernels import address_of, driver, kernel_address
+from dpt.backends.strides import Axis, axes_of, merged
 from dpt.compiler.fuse import MOST_AXES
 from dpt.ir.dims import broadcast_shapes
 
@@ -85,11 +86,12 @@ def loop_call(
         raise ValueError(f"A loop's operands do not fit: {[array.shape for array in arrays]}")
     if 0 in domain:  # only a reduction can have anything to write
         return functools.partial(arrays[-1].fill, identity)
-    shape: tuple[Any, ...] = domain
-    strides = [_strides(array, len(domain)) for array in arrays]
+    axes = axes_of(domain, arrays)
     ids = outputs[0].ids if isinstance(outputs[0], Rows) else None
     if ids is None:
-        shape, strides = _fewest_axes(domain, strides)
+        axes = merged(axes)
+        axes = [Axis(1, [0] * len(arrays))] * (2 - len(axes)) + axes  # the driver needs two
+    shape, strides = tuple(axis.size for axis in axes), zip(*(x.strides for x in axes), strict=True)
     fields = list(map(_operand, operands, arrays, strides))
     loop = _Loop(
         kernel_address(source.body),
@@ -125,29 +127,11 @@ def _operand(
     return _Operand(array.ctypes.data, *kind, count, apart, table_rows, strides)
 
 
-def _strides(array: np.ndarray, axes: int) -> tuple[int, ...]:
-    """As broadcast to so many axes."""
-    own = [
-        stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)
-    ]
-    return (0,) * (axes - array.ndim) + tuple(own)
-
-
-def _fewest_axes(
-    domain: Sequence[Any], strides: Sequence[Sequence[int]]
-) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
-    """Merge neighbouring axes that every operand steps through as one. At least two remain."""
-    axes: list[tuple[int, Sequence[int]]] = []
-    for size, steps in zip(domain, zip(*strides, strict=True), strict=True):
-        if axes and all(a == size * b for a, b in zip(axes[-1][1], steps, strict=True)):
-            axes[-1] = (axes[-1][0] * size, steps) if size > 1 else axes[-1]
-        elif size > 1:
-            axes.append((size, steps))
-    axes = [(1, [0] * len(strides))] * (2 - len(axes)) + axes
-    return tuple(size for size, _ in axes), list(zip(*(steps for _, steps in axes), strict=True))
-
-
 def chain(calls: Sequence[NativeCall]) -> Callable[[], object]:
     """One Python call that makes all of these. The caller keeps them alive."""
     words = [word for call in calls for word in (call.function, ctypes.addressof(call.argument))]
     return functools.partial(_driver().dpt_run, (c_void_p * (len(words) + 1))(*words))
+
+
+def make(call: NativeCall | Callable[[], object]) -> None:
+    (chain([call]) if isinstance(call, NativeCall) else call)()

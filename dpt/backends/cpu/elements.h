@@ -43,25 +43,39 @@ INLINE float tanh_single(float x) {
     return __builtin_copysignf(grown / (grown + 2), x);
 }
 
+/* A quotient of polynomials, fitted for the least relative error below 3.92, where erf rounds to 1.
+   Computed in single precision that error is under 4e-7. */
+INLINE float erf_single(float x) {
+    const float size = __builtin_fabsf(x), t = x * x;
+    float above = MAD(t, 2.05008837e-6f, 2.84882961e-4f);
+    float below = MAD(t, 3.80917372e-5f, 1.16253691e-3f);
+    above = MAD(t, above, 3.76562169e-3f), below = MAD(t, below, 1.4969226e-2f);
+    above = MAD(t, above, 5.27487397e-2f), below = MAD(t, below, 0.114109151f);
+    above = MAD(t, above, 0.190406561f), below = MAD(t, below, 0.502076149f);
+    above = MAD(t, above, 1.12837911f), below = MAD(t, below, 1);
+    const float quotient = size * above / below;
+    return __builtin_copysignf((size > 3.92f) | (quotient > 1) ? 1 : quotient, x);
+}
+
 #define BUILTIN(name, x, ...) \
     _Generic((x), float: __builtin_##name##f(__VA_ARGS__), default: __builtin_##name(__VA_ARGS__))
 
 #define exp(x) _Generic((x), float: exp_single(x), default: __builtin_exp(x))
 #define tanh(x) _Generic((x), float: tanh_single(x), default: __builtin_tanh(x))
+#define erf(x) _Generic((x), float: erf_single(x), default: __builtin_erf(x))
 #define expm1(x) BUILTIN(expm1, x, x)
 #define log(x) BUILTIN(log, x, x)
 #define log1p(x) BUILTIN(log1p, x, x)
 #define sqrt(x) BUILTIN(sqrt, x, x)
 #define sin(x) BUILTIN(sin, x, x)
 #define cos(x) BUILTIN(cos, x, x)
-#define erf(x) BUILTIN(erf, x, x)
 #define floor(x) BUILTIN(floor, x, x)
 #define ceil(x) BUILTIN(ceil, x, x)
 #define pow(x, y) BUILTIN(pow, x, x, y)
 
 /* Defines a Fold (see driver.c) that combines two elements x and y by an expression. Along a row it
-   keeps LANES running results, which lets it vectorise while the order of operations stays fixed. */
-#define LANES 16
+   keeps RUNS results, which lets it vectorise while the order of operations stays fixed. */
+#define RUNS 16
 #define DEFINE_FOLD(name, T, expression)                                                        \
     INLINE T name##_pair(T x, T y) { return expression; }                                       \
     void name(int64_t rows, int64_t columns, const T *tile, char *target, int64_t row_stride,   \
@@ -74,14 +88,14 @@ INLINE float tanh_single(float x) {
             }                                                                                   \
             T result = tile[0];                                                                 \
             int64_t i = 1;                                                                      \
-            if (columns >= 2 * LANES) {                                                         \
-                T lane[LANES];                                                                  \
-                for (int j = 0; j < LANES; j++) lane[j] = tile[j];                              \
-                for (i = LANES; i + LANES <= columns; i += LANES)                               \
-                    _Pragma("omp simd") for (int j = 0; j < LANES; j++)                         \
+            if (columns >= 2 * RUNS) {                                                          \
+                T lane[RUNS];                                                                   \
+                for (int j = 0; j < RUNS; j++) lane[j] = tile[j];                               \
+                for (i = RUNS; i + RUNS <= columns; i += RUNS)                                  \
+                    _Pragma("omp simd") for (int j = 0; j < RUNS; j++)                          \
                         lane[j] = name##_pair(lane[j], tile[i + j]);                            \
                 result = lane[0];                                                               \
-                for (int j = 1; j < LANES; j++) result = name##_pair(result, lane[j]);          \
+                for (int j = 1; j < RUNS; j++) result = name##_pair(result, lane[j]);           \
             }                                                                                   \
             for (; i < columns; i++) result = name##_pair(result, tile[i]);                     \
             *out = name##_pair(*out, result);                                                   \

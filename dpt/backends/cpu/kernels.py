@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import platform
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -29,7 +30,13 @@ _addresses: dict[str, int] = {}
 
 
 def build_file(name: str, *flags: str) -> ctypes.CDLL:
-    return build(Path(__file__).with_name(name).read_text(), _FLAGS + flags)
+    return build(_source(name), _FLAGS + flags)
+
+
+def _source(name: str) -> str:
+    """With its own headers written in, since builds are cached by their source."""
+    text = (Path(__file__).parent / name).read_text()
+    return re.sub(r'(?m)^#include "(.+)"$', lambda line: _source(line[1]), text)
 
 
 @functools.cache
@@ -53,8 +60,7 @@ def load_kernels(sources: Iterable[str]) -> None:
     missing = sorted({source for source in sources if source not in _addresses})
     if not missing:
         return
-    folder = Path(__file__).parent
-    headers = [path.read_text() for path in (folder / "elements.h", folder / "../expressions.h")]
+    headers = map(_source, ["elements.h", "../expressions.h"])
     functions = [source.replace(NAME, f"kernel{i}") for i, source in enumerate(missing)]
     library = build("\n".join([*headers, *functions]), _FLAGS)
     for i, source in enumerate(missing):

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dpt.backends.base import Backend, Call
-from dpt.backends.cpu import convolution
+from dpt.backends.cpu import composites, convolution
 from dpt.backends.cpu.bags import bag_call, rank_call
-from dpt.backends.cpu.calls import SUMMABLE, NativeCall, Rows, chain, loop_call
+from dpt.backends.cpu.calls import SUMMABLE, NativeCall, Rows, chain, loop_call, make
 from dpt.backends.cpu.codegen import LoopSource, loop_source
 from dpt.backends.cpu.kernels import driver, load_kernels
 from dpt.backends.cpu.pool import Pool
@@ -23,13 +23,17 @@ from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED
 from dpt.ops.embedding import RANK
-from dpt.ops.indexing import TAKE
+from dpt.ops.indexing import SCATTER_ADD, TAKE
 from dpt.ops.linalg import MATMUL
 from dpt.ops.sequences import BAG, UNBAG
+from dpt.ops.slicing import CONCAT
 
 NATIVE: dict[Op, Callable[..., Call | None]] = {
     **convolution.NATIVE,
+    **composites.NATIVE,
+    CONCAT: lambda *xs, axis: functools.partial(np.concatenate, xs[:-1], axis, xs[-1]),
     MATMUL: product_call,
+    SCATTER_ADD: lambda picked, ids, out, rows: _scatter_call(picked, ids, out),
     RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
     TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),
@@ -50,10 +54,12 @@ class CpuBackend(Backend):
         return driver() is not None
 
     def build(self, program: Program) -> None:
-        """With a cold cache, the two slow builds run side by side."""
-        with ThreadPoolExecutor(1) as pool:
+        """With a cold cache, the slow builds run side by side."""
+        with ThreadPoolExecutor() as pool:
             if program.of(MATMUL):
                 pool.submit(product_function)
+            for op in filter(program.of, composites.FILES):
+                pool.submit(composites.library, composites.FILES[op])
             load_kernels(part for loop in program.of(FUSED) for part in _loop_of(loop)[0] if part)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
@@ -97,8 +103,14 @@ class CpuBackend(Backend):
         return linked
 
 
-def make(call: Call) -> None:
-    (chain([call]) if isinstance(call, NativeCall) else call)()
+def _scatter_call(picked: np.ndarray, ids: np.ndarray, table: np.ndarray) -> NativeCall | None:
+    """As the reverse of bags that hold one id each."""
+    if not (picked.flags.c_contiguous and ids.flags.c_contiguous):
+        return None
+    lengths = np.ones(ids.size, np.int64)
+    if call := bag_call(table, ids.reshape(-1), lengths, picked, is_reverse=True):
+        call.argument.kept_alive = lengths
+    return call
 
 
 def _update_rows(

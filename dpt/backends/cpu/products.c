@@ -1,75 +1,35 @@
 /* Matrix products. BLAS does them, except for two kinds in single precision at which it is slow.
    Both exceptions are tuned for, and limited to, AVX2. Product is mirrored in products.py. */
 
-#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
-typedef struct {
-    const void *data;
-    int64_t row_stride, column_stride; /* in elements; one of them is 1 */
-} Matrix;
+#include "tiles.h"
 
 typedef struct {
     void *gemm; /* cblas_sgemm or cblas_dgemm, with 64-bit integers */
     int (*blas_threads)(void);
     int64_t is_double, m, n, k;
-    Matrix a, b;
+    Matrix a, b; /* one stride of each is 1 */
     void *c; /* dense, m by n */
 } Product;
 
 #if defined(__AVX2__) && defined(__FMA__) && !defined(__AVX512F__)
 #define HAS_OWN_PRODUCTS
-#include <immintrin.h>
-
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
-
-typedef float Vector __attribute__((vector_size(32), aligned(4)));
-enum { LANES = 8 };
-
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
-INLINE float element(Matrix x, int64_t row, int64_t column) {
-    return ((const float *)x.data)[row * x.row_stride + column * x.column_stride];
-}
-
-INLINE Matrix from(Matrix x, int64_t row, int64_t column) {
-    x.data = (const float *)x.data + row * x.row_stride + column * x.column_stride;
-    return x;
-}
-
-INLINE Matrix transposed(Matrix x) { return (Matrix){x.data, x.column_stride, x.row_stride}; }
 
 /* Small products. With a few dozen rows BLAS spends a third of its time rearranging the operands.
    Here they are read where they lie, a block of b that fits the first-level cache at a time. */
 
-enum { TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES, BLOCK_ELEMENTS = 4096 };
+enum { BLOCK_ELEMENTS = 4096 };
 
 INLINE void small_tiles(const int rows, Matrix a, const float *b, float *c, int64_t n,
                         int64_t depth, int is_first, const float *upcoming) {
     for (int64_t column = 0; column < n; column += TILE_COLUMNS) {
-        Vector sums[TILE_ROWS][2];
         UNROLLED for (int i = 0; i < rows; i++) {
-            Vector *out = (Vector *)(c + i * n + column);
-            sums[i][0] = is_first ? (Vector){0} : out[0];
-            sums[i][1] = is_first ? (Vector){0} : out[1];
             __builtin_prefetch(c + (i + rows) * n + column, 1);
             __builtin_prefetch(upcoming + i * n + column);
             __builtin_prefetch(from(a, i, depth + column / 4).data);
         }
-        _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++) {
-            const Vector *right = (const Vector *)(b + k * n + column);
-            UNROLLED for (int i = 0; i < rows; i++) {
-                sums[i][0] += element(a, i, k) * right[0];
-                sums[i][1] += element(a, i, k) * right[1];
-            }
-        }
-        UNROLLED for (int i = 0; i < rows; i++) {
-            Vector *out = (Vector *)(c + i * n + column);
-            out[0] = sums[i][0];
-            out[1] = sums[i][1];
-        }
+        multiply_tile(rows, a, b + column, n, c + column, n, depth, !is_first);
     }
 }
 
@@ -85,10 +45,8 @@ static int small_product(const Product *p) {
             const Matrix a = from(p->a, row, k);
             const float *upcoming = b + (block + least(row, block)) * n;
             float *c = (float *)p->c + row * n;
-            rows = m - row >= 6 && m - row != 8 ? 6 : m - row >= 4 ? 4 : 1;
-            if (rows == 6) small_tiles(6, a, b, c, n, depth, k == 0, upcoming);
-            else if (rows == 4) small_tiles(4, a, b, c, n, depth, k == 0, upcoming);
-            else small_tiles(1, a, b, c, n, depth, k == 0, upcoming);
+            rows = tile_rows(m - row);
+            FOR_TILE_ROWS(rows, small_tiles, a, b, c, n, depth, k == 0, upcoming);
         }
     }
     return 1;
@@ -112,37 +70,6 @@ static int nonzero_samples(Matrix x, int64_t rows, int64_t columns) {
     for (uint32_t i = 0; i < SAMPLES; i++) /* the golden ratio spreads them over the columns */
         count += element(x, i * rows / SAMPLES, (i * 2654435769u * (uint64_t)columns) >> 32) != 0;
     return count;
-}
-
-INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
-    UNROLLED for (int half = 0; half < LANES; half += 4) {
-        __m256 x[4];
-        UNROLLED for (int i = 0; i < 4; i++)
-            x[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride + half,
-                                      from + i * from_stride + half);
-        __m256 low = _mm256_unpacklo_ps(x[0], x[1]), next_low = _mm256_unpacklo_ps(x[2], x[3]);
-        __m256 high = _mm256_unpackhi_ps(x[0], x[1]), next_high = _mm256_unpackhi_ps(x[2], x[3]);
-        _mm256_storeu_ps(to + (half + 0) * to_stride, _mm256_shuffle_ps(low, next_low, 0x44));
-        _mm256_storeu_ps(to + (half + 1) * to_stride, _mm256_shuffle_ps(low, next_low, 0xEE));
-        _mm256_storeu_ps(to + (half + 2) * to_stride, _mm256_shuffle_ps(high, next_high, 0x44));
-        _mm256_storeu_ps(to + (half + 3) * to_stride, _mm256_shuffle_ps(high, next_high, 0xEE));
-    }
-}
-
-/* Copies a block into rows that are `stride` apart. */
-static void copy_block(float *to, int64_t stride, Matrix x, int64_t rows, int64_t columns) {
-    if (x.column_stride == 1) {
-        for (int64_t row = 0; row < rows; row++)
-            memcpy(to + row * stride, from(x, row, 0).data, columns * sizeof(float));
-        return;
-    }
-    const int64_t square_rows = rows / LANES * LANES, square_columns = columns / LANES * LANES;
-    for (int64_t j = 0; j < square_columns; j += LANES)
-        for (int64_t i = 0; i < square_rows; i += LANES)
-            transpose_square(to + i * stride + j, stride, from(x, i, j).data, x.column_stride);
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = i < square_rows ? square_columns : 0; j < columns; j++)
-            to[i * stride + j] = element(x, i, j);
 }
 
 /* For each set of lanes, their numbers, one to a byte. */

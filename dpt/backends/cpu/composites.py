@@ -1,0 +1,105 @@
+"""The processor's kernels for composite ops: calls of attention.c and row_norms.c."""
+
+import ctypes
+import functools
+import math
+from collections.abc import Callable
+from ctypes import c_int64, c_void_p
+
+import numpy as np
+
+from dpt.backends.base import Call
+from dpt.backends.cpu.calls import NativeCall, make
+from dpt.backends.cpu.kernels import address_of, build_file
+from dpt.backends.strides import broadcast_strides
+from dpt.compiler.expand import expand
+from dpt.compiler.slices import slice_last
+from dpt.ir.op import Op
+from dpt.ir.program import Program
+from dpt.ops.attention import ATTENTION, ATTENTION_GRADIENT
+from dpt.ops.row_norms import ROW_NORM, ROW_NORM_GRADIENT
+
+_BLOCK = 16
+_SIZES = ("samples", "heads", "queries", "keys", "width", "value_width", "is_causal")
+_OPERANDS = ("q", "k", "v", "bias", "factors", "out", "q_gradient", "k_gradient", "v_gradient")
+_ARRAYS = ("x", "weight", "bias", "g", "out", "weight_gradient", "bias_gradient")
+
+
+class _Heads(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("strides", c_int64 * 4))
+
+
+class _Attention(ctypes.Structure):
+    _fields_ = (
+        *[(name, c_int64) for name in _SIZES],
+        *[(name, _Heads) for name in _OPERANDS],
+        ("work", ctypes.POINTER(ctypes.c_float)),
+    )
+
+
+class _RowNorm(ctypes.Structure):
+    _fields_ = (
+        *[(name, c_int64) for name in ("rows", "width", "is_centered")],
+        ("epsilon", ctypes.c_double),
+        *[(name, c_void_p) for name in _ARRAYS],
+    )
+
+
+def _attention_call(function: str, *arrays: np.ndarray, causal: bool) -> NativeCall | None:
+    """`arrays` are the first of _OPERANDS."""
+    if not all(x.size for x in arrays):
+        return None
+    (samples, queries, heads, width), (_, keys, _, value_width) = arrays[0].shape, arrays[2].shape
+    by_head = [x if i in (3, 4) else x.swapaxes(1, 2) for i, x in enumerate(arrays)]
+    operands = [
+        _Heads(x.ctypes.data, tuple(step // x.itemsize for step in broadcast_strides(x, 4)))
+        for x in by_head
+    ]
+    padded = sum(math.ceil(size / _BLOCK) * _BLOCK for size in (width, value_width))
+    work = (ctypes.c_float * (2 * (keys + _BLOCK) * (padded + _BLOCK)))()  # see open_head
+    job = _Attention(
+        samples, heads, queries, keys, width, value_width, causal, *operands, work=work
+    )
+    return NativeCall(address_of(library("attention.c")[function]), job)
+
+
+def _attention_gradient_call(g: np.ndarray, *others: np.ndarray, causal: bool) -> NativeCall | None:
+    return _attention_call("dpt_attention_gradient", *others[:5], g, *others[5:], causal=causal)
+
+
+def _row_norm_call(
+    function: str, names: str, *arrays: np.ndarray, epsilon: float, centered: bool
+) -> Call:
+    if not all(x.flags.c_contiguous for x in arrays):  # which only an input can fail to be
+
+        def on_copies() -> None:
+            dense = list(map(np.ascontiguousarray, arrays))
+            make(_row_norm_call(function, names, *dense, epsilon=epsilon, centered=centered))
+
+        return on_copies
+    *rows, width = arrays[0].shape
+    addresses = {name: x.ctypes.data for name, x in zip(names.split(), arrays, strict=True)}
+    job = _RowNorm(math.prod(rows), width, centered, epsilon, **addresses)
+    return NativeCall(address_of(library("row_norms.c")[function]), job)
+
+
+NATIVE: dict[Op, Callable[..., Call | None]] = {
+    ATTENTION: functools.partial(_attention_call, "dpt_attention"),
+    ATTENTION_GRADIENT: _attention_gradient_call,
+    ROW_NORM: functools.partial(_row_norm_call, "dpt_row_norm", "x weight bias out"),
+    ROW_NORM_GRADIENT: functools.partial(
+        _row_norm_call, "dpt_row_norm_gradient", "g x weight out weight_gradient bias_gradient"
+    ),
+}
+FILES = {ATTENTION: "attention.c", ROW_NORM: "row_norms.c"}
+
+
+def for_kernels(program: Program) -> Program:
+    """With the composites that have a kernel here ready for it, and the others written out."""
+    program = expand(program, lambda x: x.op in NATIVE and x.inputs[0].dtype == np.float32)
+    return slice_last(program, (ATTENTION, ATTENTION_GRADIENT))
+
+
+@functools.cache
+def library(name: str) -> ctypes.CDLL:
+    return build_file(name, "-ffp-contract=fast")

@@ -1,0 +1,74 @@
+/* Layer norm, RMS norm and their gradients, on dense rows in single precision. RowNorm is mirrored
+   in composites.py. */
+
+#include "tiles.h"
+
+typedef struct {
+    int64_t rows, width, is_centered;
+    double epsilon;
+    const float *x, *weight, *bias, *g;
+    float *out, *weight_gradient, *bias_gradient;
+} RowNorm;
+
+#define VECTOR(row) (*(const Vector *)((row) + i))
+#define NUMBER(row) (row)[i]
+#define EACH_COLUMN _Pragma("omp simd") for (int64_t i = 0; i < width; i++)
+
+/* The mean over a row of TERM(AT), where AT reads an operand. The order of the sum is fixed. */
+#define MEAN(TERM)                                                                         \
+    ({                                                                                     \
+        Vector sums[4] = {0};                                                              \
+        int64_t i = 0;                                                                     \
+        while (i + 4 * LANES <= width)                                                     \
+            UNROLLED for (int j = 0; j < 4; j++, i += LANES) sums[j] += TERM(VECTOR);      \
+        for (; i + LANES <= width; i += LANES) sums[0] += TERM(VECTOR);                    \
+        const Vector s = (sums[0] + sums[1]) + (sums[2] + sums[3]);                        \
+        float total = ((s[0] + s[4]) + (s[1] + s[5])) + ((s[2] + s[6]) + (s[3] + s[7]));   \
+        for (; i < width; i++) total += TERM(NUMBER);                                      \
+        total / width;                                                                     \
+    })
+
+#define INPUT(AT) AT(x)
+#define SQUARE(AT) (AT(x) - mean) * (AT(x) - mean)
+#define PULL(AT) AT(g) * AT(weight)
+#define ALIGNED_PULL(AT) PULL(AT) * (AT(x) - mean)
+
+typedef struct {
+    float mean, factor;
+} Statistics;
+
+INLINE Statistics statistics(const RowNorm *job, const float *x, int64_t width) {
+    const float mean = job->is_centered ? MEAN(INPUT) : 0;
+    return (Statistics){mean, 1 / __builtin_sqrtf(MEAN(SQUARE) + (float)job->epsilon)};
+}
+
+void dpt_row_norm(const RowNorm *job) {
+    const int64_t width = job->width;
+    const float *weight = job->weight, *bias = job->bias;
+    for (int64_t row = 0; row < job->rows; row++) {
+        const float *x = job->x + row * width;
+        float *out = job->out + row * width;
+        const Statistics s = statistics(job, x, width);
+        EACH_COLUMN out[i] = (x[i] - s.mean) * s.factor * weight[i] + bias[i];
+    }
+}
+
+void dpt_row_norm_gradient(const RowNorm *job) {
+    const int64_t width = job->width;
+    const float *weight = job->weight;
+    float *weight_gradient = job->weight_gradient, *bias_gradient = job->bias_gradient;
+    EACH_COLUMN weight_gradient[i] = bias_gradient[i] = 0;
+    for (int64_t row = 0; row < job->rows; row++) {
+        const float *x = job->x + row * width, *g = job->g + row * width;
+        float *out = job->out + row * width;
+        const Statistics s = statistics(job, x, width);
+        const float mean = s.mean, shared = job->is_centered ? MEAN(PULL) : 0;
+        const float aligned = MEAN(ALIGNED_PULL) * s.factor;
+        EACH_COLUMN {
+            const float standard = (x[i] - mean) * s.factor;
+            out[i] = (g[i] * weight[i] - shared - standard * aligned) * s.factor;
+            weight_gradient[i] += g[i] * standard;
+            bias_gradient[i] += g[i];
+        }
+    }
+}

@@ -1,0 +1,106 @@
+/* What the kernels in single precision are built from: vectors, strided matrices, and the product
+   of a few rows with a narrow panel. Each element of it is summed in the order of its terms. */
+
+#include <stdint.h>
+#include <string.h>
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float Vector __attribute__((vector_size(32), aligned(4)));
+enum { LANES = 8, TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES };
+
+typedef struct {
+    const void *data;
+    int64_t row_stride, column_stride; /* in elements */
+} Matrix;
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+INLINE int64_t round_up(int64_t size, int64_t step) { return (size + step - 1) / step * step; }
+
+INLINE float element(Matrix x, int64_t row, int64_t column) {
+    return ((const float *)x.data)[row * x.row_stride + column * x.column_stride];
+}
+
+INLINE Matrix from(Matrix x, int64_t row, int64_t column) {
+    x.data = (const float *)x.data + row * x.row_stride + column * x.column_stride;
+    return x;
+}
+
+INLINE Matrix transposed(Matrix x) { return (Matrix){x.data, x.column_stride, x.row_stride}; }
+
+INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+#ifdef __AVX__
+    UNROLLED for (int half = 0; half < LANES; half += 4) {
+        __m256 x[4];
+        UNROLLED for (int i = 0; i < 4; i++)
+            x[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride + half,
+                                      from + i * from_stride + half);
+        __m256 low = _mm256_unpacklo_ps(x[0], x[1]), next_low = _mm256_unpacklo_ps(x[2], x[3]);
+        __m256 high = _mm256_unpackhi_ps(x[0], x[1]), next_high = _mm256_unpackhi_ps(x[2], x[3]);
+        _mm256_storeu_ps(to + (half + 0) * to_stride, _mm256_shuffle_ps(low, next_low, 0x44));
+        _mm256_storeu_ps(to + (half + 1) * to_stride, _mm256_shuffle_ps(low, next_low, 0xEE));
+        _mm256_storeu_ps(to + (half + 2) * to_stride, _mm256_shuffle_ps(high, next_high, 0x44));
+        _mm256_storeu_ps(to + (half + 3) * to_stride, _mm256_shuffle_ps(high, next_high, 0xEE));
+    }
+#else
+    for (int i = 0; i < LANES; i++)
+        for (int j = 0; j < LANES; j++) to[i * to_stride + j] = from[j * from_stride + i];
+#endif
+}
+
+/* Copies a block into rows that are `stride` apart. */
+static void copy_block(float *to, int64_t stride, Matrix x, int64_t rows, int64_t columns) {
+    int64_t done_rows = 0, done_columns = columns / LANES * LANES;
+    if (x.column_stride == 1) {
+        for (; done_rows < rows; done_rows++)
+            for (int64_t j = 0; j < done_columns; j += LANES)
+                *(Vector *)(to + done_rows * stride + j) = *(Vector *)from(x, done_rows, j).data;
+    } else if (x.row_stride == 1) {
+        done_rows = rows / LANES * LANES;
+        for (int64_t j = 0; j < done_columns; j += LANES)
+            for (int64_t i = 0; i < done_rows; i += LANES)
+                transpose_square(to + i * stride + j, stride, from(x, i, j).data, x.column_stride);
+    }
+    for (int64_t i = done_columns == columns ? done_rows : 0; i < rows; i++)
+        for (int64_t j = i < done_rows ? done_columns : 0; j < columns; j++)
+            to[i * stride + j] = element(x, i, j);
+}
+
+/* Sets, or adds to, `rows` by TILE_COLUMNS of c. With a constant `rows` the sums are registers. */
+INLINE void multiply_tile(const int rows, Matrix a, const float *b, int64_t b_stride, float *c,
+                          int64_t c_stride, int64_t depth, int adds) {
+    Vector sums[TILE_ROWS][2];
+    UNROLLED for (int i = 0; i < rows; i++) {
+        const Vector *out = (Vector *)(c + i * c_stride);
+        sums[i][0] = adds ? out[0] : (Vector){0};
+        sums[i][1] = adds ? out[1] : (Vector){0};
+    }
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++) {
+        const Vector *right = (const Vector *)(b + k * b_stride);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            sums[i][0] += element(a, i, k) * right[0];
+            sums[i][1] += element(a, i, k) * right[1];
+        }
+    }
+    UNROLLED for (int i = 0; i < rows; i++) {
+        Vector *out = (Vector *)(c + i * c_stride);
+        out[0] = sums[i][0];
+        out[1] = sums[i][1];
+    }
+}
+
+/* How many of the rows that are left the next tile takes: 6, 4 or 1. Fewer than 4 would leave the
+   multipliers waiting, so 8 are taken as two fours. */
+INLINE int tile_rows(int64_t left) { return left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : 1; }
+
+#define FOR_TILE_ROWS(rows, function, ...)            \
+    do {                                              \
+        if (rows == 6) function(6, __VA_ARGS__);      \
+        else if (rows == 4) function(4, __VA_ARGS__); \
+        else function(1, __VA_ARGS__);                \
+    } while (0)

@@ -1,0 +1,117 @@
+"""The kernels for float32, against their definitions run eagerly in float64."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dpt
+from dpt.backends.cpu.composites import for_kernels
+from dpt.compiler.slices import join_slices
+from dpt.ir.structural import FETCH
+from dpt.nn import functional as F
+from dpt.ops.attention import ATTENTION
+from dpt.tensor.dispatch import apply
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype("float32")
+
+
+def with_gradients(function, count):
+    def run(*inputs):
+        for x in inputs[:count]:
+            x.stop_gradient = False
+        y = function(*inputs)
+        return y, *dpt.grad(y, inputs[:count], dpt.sin(y.detach() * 2))
+
+    return run
+
+
+def check(function, inputs, count=3, tolerance=1e-5):
+    run = with_gradients(function, count)
+    expected = run(*(dpt.to_tensor(x, "float64") for x in inputs))
+    for found, truth in zip(dpt.data_parallel(run)(*inputs), expected, strict=True):
+        assert found.dtype == dpt.float32
+        assert_allclose(found.numpy(), truth.numpy(), tolerance, tolerance)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("queries", "keys", "width", "value_width"),
+    [(32, 32, 32, 32), (37, 21, 19, 9), (17, 50, 8, 40), (1, 1, 1, 1), (3, 0, 2, 2), (0, 3, 2, 2)],
+)
+def test_attention(queries, keys, width, value_width, causal):
+    q, k = normal(2, queries, 3, width), normal(2, keys, 3, width)[::-1]
+    v, one = normal(2, keys, 3, value_width), np.ones((1, 1, 1, 1), "float32")
+    bias, kept = normal(2, 1, queries, keys), normal(2, 3, queries, keys) > 0
+    bias[bias < -1] = -np.inf
+    for extras in [(one * 0, one), (bias, kept * one * 2), (normal(1, 3, 1, keys), one * 0.5)]:
+        check(lambda *xs: apply(ATTENTION, *xs, causal=causal), [q, k, v, *extras])
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 43, 128])
+def test_norms(width):
+    inputs = [normal(3, 5, width) + 4, normal(width), normal(width)[::-1] * 2]
+    check(lambda x, *others: F.layer_norm(x, width, *others, 0.01), inputs)
+    check(lambda x, weight, bias: F.rms_norm(x[:, ::2], width, weight) + bias, inputs)
+    check(lambda x: F.layer_norm(x.transpose([2, 0, 1]), [3, 5]), [inputs[0]], 1)
+
+
+def test_a_sample_has_the_same_bits_in_any_batch():
+    def block(x):
+        return F.layer_norm(F.scaled_dot_product_attention(x, x, x, is_causal=True), 11)
+
+    step, x = dpt.data_parallel(with_gradients(block, 1)), normal(5, 19, 2, 11)
+    for whole, part in zip(step(x), step(x[3:]), strict=True):
+        assert_array_equal(whole.numpy()[3:], part.numpy())
+
+
+def test_a_nan_is_not_hidden():
+    q, x = normal(1, 4, 1, 3), normal(1, 4, 1, 3)
+    q[0, 2, 0, 1] = np.nan
+    y = dpt.data_parallel(F.scaled_dot_product_attention)(q, x, x).numpy()
+    assert np.isnan(y).all((0, 2, 3)).tolist() == [False, False, True, False]
+
+
+def by_unbind(x):
+    return x.reshape([0, 0, 3, 2, 4]).unbind(2)
+
+
+def by_split(x):
+    return [part.reshape([0, 0, 2, 4]) for part in x.split(3, -1)]
+
+
+def overlapping(x):
+    return [x[..., start : start + 8].reshape([0, 0, 2, 4]) for start in (0, 6, 16)]
+
+
+@pytest.mark.parametrize(("split", "padded"), [(by_unbind, 0), (by_split, 0), (overlapping, 3)])
+def test_a_split_projection_is_read_where_it_lies(split, padded):
+    def attend(x):
+        return F.scaled_dot_product_attention(*split(x))
+
+    check(attend, [normal(2, 5, 24)], 1)
+    dpt.enable_static()
+    try:
+        with dpt.static.program_guard(main := dpt.static.Program()):
+            results = with_gradients(attend, 1)(dpt.static.data("x", [2, 5, 24]))
+    finally:
+        dpt.disable_static()
+    program = main._recorder.program
+    for result in results:
+        program.add(FETCH, [result._data])
+    program = for_kernels(join_slices(program))
+    program.verify()
+    assert [x.type for x in program].count("unslice") == padded
+    (attention,) = program.of(ATTENTION)
+    sources = [program.producers()[x].type for x in attention.inputs[:3]]
+    assert sources == ["slice", "reshape" if padded else "slice", "slice"]
+
+
+def test_erf_and_gelu_over_their_range():
+    sizes = np.float32([*np.linspace(0, 6, 6001), *np.geomspace(1e-30, 1e30, 200)])
+    x = np.float32([*sizes, *-sizes, np.inf, -np.inf, np.nan])
+    erf, gelu = dpt.data_parallel(lambda x: (dpt.erf(x), F.gelu(x)))(x)
+    assert_allclose(erf.numpy(), dpt.erf(x.astype("float64")).numpy(), 4e-7)
+    assert np.nanmax(np.abs(erf.numpy())) == 1
+    assert_allclose(gelu.numpy(), F.gelu(x.astype("float64")).numpy(), 1e-6, 1e-6)
