@@ -1,6 +1,7 @@
 """Custom ops whose kernels are Python functions of NumPy or CuPy arrays."""
 
 import functools
+import inspect
 import operator
 import pickle
 import traceback
@@ -11,6 +12,7 @@ import numpy as np
 
 from dpt.cpp_extension.definition import GRAD, Definition, Frame, Groups
 from dpt.ir.dims import Symbol
+from dpt.ir.kinds import is_float
 from dpt.ir.op import Type
 from dpt.tensor.dtypes import as_dtype
 
@@ -66,6 +68,13 @@ class _PythonOp(Definition):
         super().__init__(name, signature, backward is not None, *rows)
         self._kernels, self._rule = (forward, backward), infer
         self._recipe = (name, signature, forward, backward, infer, *rows)
+        arguments, outputs = list(self.__signature__.parameters), self._signature.outputs
+        _check_parameters(name, "forward", forward, ["xp", *arguments])
+        if backward:
+            gradients = [f"d{output}" for output in outputs]
+            _check_parameters(name, "backward", backward, ["xp", *arguments, *outputs, *gradients])
+        if infer:
+            _check_parameters(name, "infer", infer, arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, because a helper process cannot import a script or a notebook."""
@@ -90,6 +99,7 @@ class _PythonOp(Definition):
         function = self._kernels[frame.is_backward]
         assert function is not None
         results = _one_each(function(xp, *arguments), list(frame.outputs), self.__name__)
+        remedy = "" if frame.is_backward else " `infer` sets an output's shape and dtype."
         for (name, targets), result in zip(frame.outputs.items(), results, strict=True):
             if frame.is_backward and (result is None or not targets):
                 continue
@@ -100,9 +110,15 @@ class _PythonOp(Definition):
                 given = "None" if result is None else ", ".join(map(str, found))
                 raise ValueError(
                     f"{self.__name__} gave {given} for {name}, whose shape must be "
-                    f"{', '.join(map(str, wanted))}."
+                    f"{', '.join(map(str, wanted))}.{remedy}"
                 )
             for target, array in zip(targets, arrays, strict=True):
+                is_wanted = not frame.is_backward or is_float(target.dtype)
+                if is_wanted and not np.can_cast(array.dtype, target.dtype, "same_kind"):
+                    raise ValueError(
+                        f"{self.__name__} gave {array.dtype} for {name}, which is {target.dtype}. "
+                        f"Convert it with astype.{remedy}"
+                    )
                 target[...] = array
 
     def _describe(self, error: Exception) -> str:
@@ -120,6 +136,24 @@ class _PythonOp(Definition):
 
 def _restored(recipe: bytes) -> Definition:
     return _PythonOp(*pickle.loads(recipe))
+
+
+def _check_parameters(op_name: str, role: str, function: Function, given: Sequence[str]) -> None:
+    """Arguments go by position, so a name that stands in another's place would get its value."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a compiled function may not state one
+        return
+    try:
+        taken = signature.bind(*given).arguments.items()
+        fits = all(name == item for name, item in taken if name in given and isinstance(item, str))
+    except TypeError:
+        fits = False
+    if not fits:
+        raise TypeError(
+            f"{op_name}: {role} is called with ({', '.join(given)}), in that order, but it takes "
+            f"{signature}."
+        )
 
 
 def _one_each(returned: Any, names: Sequence[str], function: str) -> Sequence[Any]:

@@ -200,6 +200,7 @@ def test_bad_declarations(signature, options, message):
     ("forward", "error", "message"),
     [
         (lambda xp, x: x[0], ValueError, r"gave \[2\] for y, whose shape must be \[5, 2\]"),
+        (lambda xp, x: x * 1j, ValueError, "gave complex128 for y, which is float64"),
         (lambda xp, x: None, ValueError, "gave None for y"),
         (lambda xp, x: x.fill(0), ValueError, "read-only"),
         (lambda xp, x: 1 / 0, ZeroDivisionError, "division"),
@@ -208,6 +209,29 @@ def test_bad_declarations(signature, options, message):
 def test_faulty_python_kernels(forward, error, message):
     with pytest.raises(error, match=message):
         dpt.cpp_extension.python_op("(x) -> y", name="faulty")(forward)(X)
+
+
+def test_a_python_kernels_fractions_are_not_cut_off():
+    half = dpt.cpp_extension.python_op("(x) -> y", name="half")(lambda xp, x: x / 2)
+    with pytest.raises(ValueError, match=r"gave float64 for y, which is int64.*`infer` sets"):
+        half(np.array([1, 3]))
+
+
+@pytest.mark.parametrize(
+    ("role", "function", "expected"),
+    [
+        ("forward", lambda x, w: x, "xp, x, w"),
+        ("forward", lambda xp, w, x: x, "xp, x, w"),
+        ("backward", lambda xp, x, w, dy: dy, "xp, x, w, y, dy"),
+        ("backward", lambda xp, x, w, dy, y: dy, "xp, x, w, y, dy"),
+        ("infer", lambda xp, x, w: x, "x, w"),
+    ],
+)
+def test_python_functions_must_take_what_they_will_be_given(role, function, expected):
+    functions = {"forward": lambda xp, *x: x[0], role: function}
+    forward = functions.pop("forward")
+    with pytest.raises(TypeError, match=rf"{role} is called with \({expected}\), in that order"):
+        dpt.cpp_extension.python_op("(x, w) -> y", name="mixed", **functions)(forward)
 
 
 def test_a_saved_model_keeps_its_ops_and_their_checks(ops, tmp_path):
