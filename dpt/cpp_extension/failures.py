@@ -30,6 +30,7 @@ BLANK_NOTE = _BlankNote(
     lambda: [_NOTE],
     lambda xp: [xp.zeros(*_NOTE)],
     several=True,  # which also keeps it from being folded: each run needs a fresh one
+    onnx=lambda graph, notes: [np.zeros(*_NOTE)],  # so that an error names only the user's op
     samples=[Sample()],
 )
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import dpt.cpp_extension.failures  # noqa: F401  # registers the op that precedes each custom one
 from dpt.inference import format, validation
 from dpt.inference.format import ModelError, Saved
 from dpt.ir.dims import Dim, Symbol, derive, same_shape

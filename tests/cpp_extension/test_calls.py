@@ -1,5 +1,8 @@
 """Custom ops in one process: eagerly and in static programs, against built-in ops."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import dpt
 from dpt import static
 from dpt.ir.op import REGISTRY
 from tests.cpp_extension.declared import BUILT_IN, in_cpp
+from tests.jobs import ROOT
 
 X, Y, Z = np.random.default_rng(0).normal(size=(3, 5, 2))
 W = np.array([2.0, -3.0])
@@ -245,6 +249,18 @@ def test_a_saved_model_keeps_its_ops_and_their_checks(ops, tmp_path):
     np.testing.assert_allclose(predictor.run([X, W])[0], X * W + 1)
     with pytest.raises(ValueError, match="unlucky"):
         predictor.run([np.full((3, 2), 13.0), W])
+
+
+def test_errors_about_a_saved_model_name_the_users_op(tmp_path):
+    layer = dpt.nn.Layer()
+    layer.forward = dpt.cpp_extension.python_op("(x) -> y", name="mine")(lambda xp, x: x)
+    dpt.jit.save(layer, tmp_path / "model", [X])
+    with pytest.raises(ValueError, match=r"The ops \['custom.mine'\] have no ONNX form"):
+        dpt.onnx.convert(tmp_path / "model", tmp_path / "model")
+    script = "import sys, dpt; dpt.inference.create_predictor(dpt.inference.Config(sys.argv[1]))"
+    command = [sys.executable, "-c", script, tmp_path / "model"]
+    fresh = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False)
+    assert "the op 'custom.mine' is not registered" in fresh.stderr
 
 
 def test_a_saved_model_refuses_an_op_whose_signature_has_changed(tmp_path):
