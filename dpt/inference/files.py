@@ -15,7 +15,7 @@ from dpt.files import write_atomically
 from dpt.inference import format
 from dpt.inference.format import ModelError, Saved
 from dpt.inference.reader import Model, field, read_model
-from dpt.tensor import dtypes
+from dpt.tensor import dtypes, probe
 
 PROGRAM_SUFFIX, WEIGHTS_SUFFIX = ".program.json", ".weights.safetensors"
 
@@ -26,14 +26,16 @@ class Paths(NamedTuple):
 
     @classmethod
     def of(cls, path_prefix: str | os.PathLike[str]) -> "Paths":
-        return cls(*(with_suffix(path_prefix, end) for end in (PROGRAM_SUFFIX, WEIGHTS_SUFFIX)))
+        """Either file's path may stand for the prefix."""
+        prefix = os.fspath(path_prefix).removesuffix(PROGRAM_SUFFIX).removesuffix(WEIGHTS_SUFFIX)
+        return cls(with_suffix(prefix, PROGRAM_SUFFIX), with_suffix(prefix, WEIGHTS_SUFFIX))
 
 
 def with_suffix(path_prefix: str | os.PathLike[str], suffix: str) -> Path:
     prefix = os.fspath(path_prefix)
     if os.path.basename(prefix) in ("", ".", ".."):
         raise ValueError(f"{prefix!r} names no file. Give a prefix such as 'folder/model'.")
-    return Path(prefix.removesuffix(suffix) + suffix)
+    return Path(prefix.removesuffix(suffix) + suffix).expanduser()
 
 
 def save(saved: Saved, paths: Paths) -> None:
@@ -51,7 +53,8 @@ def save(saved: Saved, paths: Paths) -> None:
         draft.write_bytes(text)
         write_atomically(paths.weights, lambda x: safetensors.numpy.save_file(saved.weights, x))
 
-    write_atomically(paths.program, write_both)
+    if not probe.is_active():  # a check's few steps must not replace a trained model
+        write_atomically(paths.program, write_both)
 
 
 def load(paths: Paths, memory_limit: float) -> Model:

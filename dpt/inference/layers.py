@@ -41,7 +41,7 @@ def _refuse_new_state() -> NoReturn:
 def saved_layer(layer: Layer, input_spec: Sequence[Any] | None) -> Saved:
     if not isinstance(layer, Layer):
         raise TypeError(f"Only a dpt.nn.Layer can be saved this way, not {type(layer).__name__}.")
-    if not isinstance(input_spec, list | tuple):
+    if not isinstance(input_spec, list | tuple) or _holds_only_shapes(input_spec):
         raise TypeError(
             "input_spec must be a list with an entry for each argument of forward, such as "
             "[dpt.static.InputSpec([None, 784])]."
@@ -80,6 +80,14 @@ def saved_layer(layer: Layer, input_spec: Sequence[Any] | None) -> Saved:
         if not isinstance(result, Tensor):
             raise ModelError(f"forward must return tensors, but {name} is {type(result).__name__}.")
     return saved_form(recorder, inputs, results)
+
+
+def _holds_only_shapes(input_spec: Sequence[Any]) -> bool:
+    """As in [[1, 784]], which would fix those two numbers in a model that has no input."""
+    return bool(input_spec) and all(
+        isinstance(entry, list | tuple) and all(isinstance(size, int | None) for size in entry)
+        for entry in input_spec
+    )
 
 
 def _as_name(path: str) -> str:

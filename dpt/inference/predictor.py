@@ -38,9 +38,9 @@ class Config:
     ) -> None:
         """The prefix that the model was saved under, or the paths of its program and weights."""
         if params_file is None:
-            self._paths = files.Paths.of(os.fspath(path_prefix).removesuffix(files.PROGRAM_SUFFIX))
+            self._paths = files.Paths.of(path_prefix)
         else:
-            self._paths = files.Paths(Path(path_prefix), Path(params_file))
+            self._paths = files.Paths(*(Path(x).expanduser() for x in (path_prefix, params_file)))
         self._threads, self._memory_limit = 0, MEMORY_LIMIT
         self._place: Place = CPUPlace()
 

@@ -12,6 +12,7 @@ from dpt.inference import files, format
 from dpt.inference.layers import saved_layer
 from dpt.inference.reader import Model, read_model
 from dpt.nn.layer import Layer
+from dpt.tensor import probe
 
 __all__ = ["convert", "export"]
 
@@ -47,4 +48,5 @@ def _write(model: Model, path: str | os.PathLike[str], opset_version: int) -> No
     def fill(draft: Path) -> None:
         draft.write_bytes(content)
 
-    write_atomically(files.with_suffix(path, ".onnx"), fill)
+    if not probe.is_active():
+        write_atomically(files.with_suffix(path, ".onnx"), fill)

@@ -16,6 +16,7 @@ from dpt.inference import ModelError, files, format
 from dpt.inference.layers import saved_layer
 from dpt.ir.dims import Symbol
 from dpt.ir.op import REGISTRY, Op, Type
+from dpt.tensor import probe
 from dpt.tensor.dispatch import apply, apply_all
 from tests import jobs
 from tests.inference.models import Classifier, assert_match, eager_outputs, predictor_of
@@ -97,6 +98,24 @@ def test_a_custom_op_must_be_registered_first(prefix):
         del REGISTRY[op.name]
     with pytest.raises(ModelError, match=r"'both_signs' is not registered.*load its library"):
         predictor_of(prefix)
+
+
+def test_paths_as_users_type_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    dpt.jit.save(Classifier(), "~/m", Classifier.spec)
+    dpt.onnx.convert("~/m.program.json", "~/m")
+    assert sorted(os.listdir()) == ["m.onnx", "m.program.json", "m.weights.safetensors"]
+    assert static.load_inference_model("m.weights.safetensors", static.Executor())[1] == ["image"]
+    config = dpt.inference.Config("~/m.program.json", "~/m.weights.safetensors")
+    assert dpt.inference.create_predictor(config).get_input_names() == ["image"]
+
+
+def test_a_check_of_equivalence_replaces_no_model(prefix):
+    with probe.attached(print, print):
+        dpt.jit.save(Classifier(), prefix, Classifier.spec)
+        dpt.onnx.export(Classifier(), prefix, Classifier.spec)
+    assert not prefix.parent.exists()
 
 
 def test_line_ends_indentation_and_a_byte_order_mark_do_no_harm(paths, prefix):

@@ -81,6 +81,12 @@ def test_a_layer_that_cannot_be_saved(forward, message, prefix):
         dpt.jit.save(layer, prefix)
 
 
+@pytest.mark.parametrize("spec", [[(1, 4)], [[None, 4]]])
+def test_a_shape_is_not_a_spec(spec, prefix):
+    with pytest.raises(TypeError, match=r"such as \[dpt.static.InputSpec"):
+        dpt.jit.save(nn.ReLU(), prefix, spec)
+
+
 def test_handles(prefix):
     layer, _ = saved(Classifier, prefix)
     config = Config(f"{prefix}.program.json", f"{prefix}.weights.safetensors")
