@@ -1,6 +1,7 @@
 """`check_output` and `check_grad` as a unittest class, in the manner of Paddle's."""
 
 import functools
+import inspect
 import unittest
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from dpt.testing.outputs import check_output
 
 
 class OpTest(unittest.TestCase):
-    """Set the attributes in `setUp`, and call the checks from test methods."""
+    """Set the attributes in the class or in `setUp`, and call the checks from test methods."""
 
     python_api: Callable[..., Any] | None = None
     op_type: str = ""
@@ -37,7 +38,7 @@ class OpTest(unittest.TestCase):
     def check_output_with_place(
         self, place: Places, atol: Limit = None, rtol: Limit = None
     ) -> None:
-        expected = self.reference or self.outputs
+        expected = self._unbound(self.reference) or self.outputs
         if not expected:
             raise ValueError(f"Set outputs or reference in {type(self).__name__}.setUp.")
         options = self._options(place)
@@ -62,11 +63,12 @@ class OpTest(unittest.TestCase):
         max_relative_error: Limit = None,
         atol: Limit = None,
     ) -> None:
+        reference = self._unbound(self.reference)
         check_grad(
             self._picking(self._function(), output_names),
             self.inputs,
             inputs_to_check,
-            reference=self.reference and self._picking(self.reference, output_names),
+            reference=reference and self._picking(reference, output_names),
             rtol=max_relative_error,
             atol=atol,
             delta=numeric_grad_delta,
@@ -78,13 +80,20 @@ class OpTest(unittest.TestCase):
 
     def _function(self) -> Callable[..., Any]:
         if self.python_api is not None:
-            return self.python_api
-        for module in (dpt, dpt.nn.functional):
+            return self._unbound(self.python_api)
+        for module in (dpt, dpt.nn.functional, dpt.linalg):
             if self.op_type in module.__all__:
                 return getattr(module, self.op_type)
         raise ValueError(
             f"dpt has no function named {self.op_type!r}. Set python_api to the function to test."
         )
+
+    def _unbound(self, function: Any) -> Any:
+        """Python makes a method of `python_api = dpt.tanh` in a class, though it takes no self."""
+        if inspect.ismethod(function) and function.__self__ is self:
+            takes_self = list(inspect.signature(function.__func__).parameters)[:1] == ["self"]
+            return function if takes_self else function.__func__
+        return function
 
     def _picking(
         self, function: Callable[..., Any], output_names: str | Sequence[str] | None

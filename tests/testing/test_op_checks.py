@@ -293,6 +293,18 @@ class TestChosenInputsAndOutputs(OpTest):
             self.check_grad(["X"], "Out")
 
 
+class TestFunctionsInTheClass(OpTest):
+    python_api, modes = dpt.tanh, ("eager",)
+
+    def reference(self, x):
+        return np.tanh(x)
+
+    def test_only_a_method_is_given_self(self):
+        self.inputs = {"X": X}
+        self.check_output()
+        self.check_grad()
+
+
 def test_unittest_counts_a_wrong_op_as_a_failure():
     class Wrong(OpTest):
         def runTest(self):
