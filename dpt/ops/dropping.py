@@ -10,21 +10,23 @@ from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Firmness, Tensor
 
 
-def _dropped(x: Typed, noise: Typed, p: Typed, dropout_prob: Any) -> Type:
-    return Type(broadcast_shapes(x.shape, noise.shape, p.shape), x.dtype)
+def _dropped(x: Typed, kept: Typed, p: Typed, dropout_prob: Any) -> Type:
+    return Type(broadcast_shapes(x.shape, kept.shape, p.shape), x.dtype)
 
 
+# It takes a mask, since the backward pass keeps its inputs and the noise is four times as large.
+# `p` has done its work by then, and is an input only so that the attribute can name it.
 DROPOUT: Op = Op(
     "dropout",
     _dropped,
-    lambda xp, x, noise, p, dropout_prob: xp.where(noise >= p, x, 0),
-    [lambda g, y, x, noise, p, **attrs: apply(DROPOUT, g, noise, p, **attrs)._sum_to(x.dims)],
+    lambda xp, x, kept, p, dropout_prob: xp.where(xp.broadcast_arrays(kept, p)[0], x, 0),
+    [lambda g, y, x, kept, p, **attrs: apply(DROPOUT, g, kept, p, **attrs)._sum_to(x.dims)],
     broadcast_cuts,
-    expression="y >= z ? x : 0",
+    expression="y ? x : 0",
     elementwise=True,
     samples=[
-        Sample(Draw((5, 3)), Draw((5, 3), 0, 1), Draw((), 0.5, 0.5), dropout_prob=0.5),
-        Sample(Draw((5, 3)), Draw((5, 1), 0, 1), Draw((1,), 0.4, 0.6), dropout_prob=from_input(2)),
+        Sample(Draw((5, 3)), Draw((5, 3), kind=bool), Draw((), 0.5, 0.5), dropout_prob=0.5),
+        Sample(Draw((5, 3)), Draw((5, 1), kind=bool), Draw((1,), 0, 1), dropout_prob=from_input(2)),
     ],
     tensor_attrs=["dropout_prob"],
 )
@@ -36,6 +38,6 @@ def drop(x: Tensor, noise: Tensor, p: float | Tensor) -> Tensor:
     if limit._firmness < Firmness.TENSOR:
         limit = convert(limit, noise.dtype)
     shown = from_input(2) if isinstance(p, Tensor) else float(p)
-    result = apply(DROPOUT, x, noise, limit, dropout_prob=shown)
-    result._firmness = x._firmness  # the noise has no say in it
+    result = apply(DROPOUT, x, noise >= limit, limit, dropout_prob=shown)
+    result._firmness = x._firmness  # `p` has no say in it
     return result

@@ -253,6 +253,12 @@ def test_a_plain_p_shows_as_a_number_and_fuses(features):
     assert any({"dropout", "random", "multiply"} <= set(loop) for loop in loops)
 
 
+def test_dropout_keeps_only_a_mask_for_its_gradient():
+    y = F.dropout(dpt.to_tensor(X, stop_gradient=False))
+    _, _, mask, _ = y._origin.saved
+    assert_array_equal(mask, y.numpy() != 0, strict=True)
+
+
 @pytest.mark.parametrize("is_list", [False, True])
 def test_tile_in_a_program(tmp_path, features, is_list):
     x, hidden, linear = features
