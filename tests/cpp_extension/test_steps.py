@@ -1,9 +1,12 @@
 """Custom ops in steps: with helper processes, launched, and in the examples."""
 
+import json
+import os
 import runpy
 
 import numpy as np
 import pytest
+from jupyter_client.manager import start_new_kernel
 
 import dpt
 from dpt.cpp_extension.library import _LibraryOp
@@ -80,6 +83,22 @@ print(step(np.arange(4.0)).tolist())
 def test_helpers_learn_an_op_of_the_main_script_and_what_it_reads():
     job = jobs.run(["-c", SCRIPT], 2, "cpu_num")
     assert job.stdout.splitlines() == ["[0.0, 2.0, 4.0, 6.0]", "[0.0, 3.0, 6.0, 9.0]"]
+
+
+def test_helpers_learn_an_op_of_a_notebook_and_its_edited_cell(tmp_path):
+    variables = {"CPU_NUM": "2", "PYTHONPATH": str(jobs.ROOT), "IPYTHONDIR": str(tmp_path)}
+    manager, client = start_new_kernel(env=os.environ | variables, cwd=tmp_path)
+    printed = []
+    try:
+        for cell in (SCRIPT, SCRIPT.replace("factor * x", "factor + x")):
+            client.execute_interactive(
+                cell, output_hook=lambda x: printed.append(x["content"].get("text", "")), timeout=60
+            )
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel()
+    lines = [json.loads(line) for line in "".join(printed).splitlines()]
+    assert lines == [[0, 2, 4, 6], [0, 3, 6, 9], [2, 3, 4, 5], [3, 4, 5, 6]]
 
 
 def test_relu2_gives_exactly_the_built_in_losses_on_mnist():
