@@ -1,14 +1,16 @@
-"""Saves a layer for inference."""
+"""Saves a layer for inference, and loads it again."""
 
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from dpt.inference import files
+from dpt.inference.format import MEMORY_LIMIT
 from dpt.inference.layers import saved_layer
+from dpt.inference.translated import TranslatedLayer
 from dpt.nn.layer import Layer
 
-__all__ = ["save"]
+__all__ = ["TranslatedLayer", "load", "save"]
 
 
 def save(
@@ -20,3 +22,8 @@ def save(
     is then fixed, or a Python value to pass as it is.
     """
     files.save(saved_layer(layer, input_spec), files.Paths.of(path))
+
+
+def load(path: str | os.PathLike[str], *, memory_limit: int = MEMORY_LIMIT) -> TranslatedLayer:
+    """A saved model as a frozen layer. See `static.load_inference_model` for `memory_limit`."""
+    return TranslatedLayer(files.load(files.Paths.of(path), memory_limit))
