@@ -15,8 +15,10 @@ DEVICE = "DPT_DEVICE"
 SHARE_GPU = "DPT_SHARE_GPU"
 TIMEOUT = "DPT_TIMEOUT"
 STALL_WARNING = "DPT_STALL_WARNING"
+HOST_TIMEOUT = "DPT_HOST_TIMEOUT"
 
 DEFAULT_STALL_WARNING = 60.0
+DEFAULT_HOST_TIMEOUT = 60.0
 
 # An sbatch script has SLURM_NTASKS although it is one process, so srun is known by its step size.
 _MPI_LAUNCHERS = (
@@ -95,6 +97,11 @@ def timeout() -> float | None:
 def stall_warning() -> float:
     """The seconds that a rank waits for its peers before it says who is late."""
     return _seconds(STALL_WARNING) or DEFAULT_STALL_WARNING
+
+
+def host_timeout() -> float:
+    """The seconds that a launcher waits for a sign of life from a host."""
+    return _seconds(HOST_TIMEOUT) or DEFAULT_HOST_TIMEOUT
 
 
 def parse_seconds(text: str, origin: str) -> float:

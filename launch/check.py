@@ -29,9 +29,10 @@ def run_check(plan: Plan, steps: int) -> int:
             log = Path(folder, f"{role}.log")
             with _redirected(log):
                 worker = ["-m", _WORKER, role, folder, str(steps), *plan.program]
+                hosts = [dataclasses.replace(plan.hosts[0], workers=size)]
                 status = run_job(
                     dataclasses.replace(
-                        plan, program=worker, workers=size, backend=its_backend, max_restarts=0
+                        plan, program=worker, hosts=hosts, backend=its_backend, max_restarts=0
                     )
                 )
             if status or not Path(folder, role, VERDICT).exists():

@@ -2,14 +2,15 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from collectives import environment, gpus
+from collectives import environment
 from collectives.environment import BACKEND, BACKENDS
-from launch import cores
+from launch import cores, hostlist, placement
 from launch.check import DEFAULT_STEPS, run_check
 from launch.doctor import run_doctor
 from launch.job import LaunchError, run_job
@@ -22,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dpt-launch",
         usage="%(prog)s [-n N] [options] (script | -m module) [args]",
-        description="Run a Python program on several workers, which share this machine's cores.",
+        description="Run a Python program on several workers, on this machine or on several.",
         allow_abbrev=False,
     )
     parser.add_argument(
@@ -31,8 +32,12 @@ def _parser() -> argparse.ArgumentParser:
         "--nproc_per_node",
         dest="n",
         metavar="N",
-        help="number of workers (default: one per GPU; on the CPU, CPU_NUM or one per core)",
+        help="workers on each host: a number, or cpu, gpu or auto for one per core, GPU or device "
+        "(default: the host's slots, or one per GPU; on the CPU, CPU_NUM or one per core)",
     )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--hosts", metavar="A:4,B:4", help="run on these hosts, through mpiexec")
+    where.add_argument("--hostfile", metavar="FILE", type=Path, help="the same, one host a line")
     parser.add_argument(
         "--device",
         metavar="D",
@@ -43,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         "--backend",
         metavar="B",
         choices=BACKENDS,
-        help="how workers exchange arrays: shm, mpi or nccl (default: shm, or nccl on GPUs)",
+        help="shm, mpi or nccl (default: shm on one host, mpi on several, nccl on GPUs)",
     )
     parser.add_argument(
         "--timeout",
@@ -94,36 +99,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _gpu_count(device: str) -> int:
-    if device == "cpu":
-        return 0
-    try:
-        return gpus.count()
-    except gpus.GpuError as error:
-        if device == "auto":
-            return 0
-        raise ValueError(str(error)) from error
-
-
-def _worker_count(requested: str | None, cards: int) -> int:
-    shards = cores.bitwise_shards()
-    if requested is not None:
-        workers: int | None = cores.parse_worker_count(requested, "-n")
-    else:
-        workers = None if cards else cores.cpu_num()
-    if workers is None:
-        return min(cards or cores.usable_cores(), shards or cores.MOST_WORKERS)
-    if shards and workers > shards:
-        raise ValueError(
-            f"bitwise mode with {shards} shards allows at most {shards} workers, not {workers}. "
-            f"Lower -n, or raise --bitwise-shards ({cores.BITWISE_SHARDS})."
-        )
-    if cards and workers > cards and not environment.may_share_gpu():
-        raise ValueError(
-            f"{workers} workers need a GPU each, but the number visible is {cards}. "
-            f"Pass -n {cards}, or list more in CUDA_VISIBLE_DEVICES."
-        )
-    return workers
+def _slots(options: argparse.Namespace) -> hostlist.Slots | None:
+    if options.hostfile is not None:
+        return hostlist.read_hostfile(options.hostfile)
+    return None if options.hosts is None else hostlist.parse_hosts(options.hosts)
 
 
 def _program(options: argparse.Namespace) -> list[str]:
@@ -158,19 +137,27 @@ def _plan(options: argparse.Namespace) -> Plan:
     if options.timeout is not None:
         seconds = environment.parse_seconds(options.timeout, "--timeout")
         os.environ[environment.TIMEOUT] = str(seconds)
-    environment.timeout(), environment.stall_warning()  # refused once, and not by every worker
+    # Bad values are refused once, and not by every worker.
+    environment.timeout(), environment.stall_warning(), environment.host_timeout()
+    grace_seconds = environment.parse_seconds(options.grace_period, "--grace-period")
 
-    device = options.device or _one_of(_DEVICES, environment.requested_device(), environment.DEVICE)
-    cards = _gpu_count(device)
-    backend = options.backend or environment.requested_backend() or ("nccl" if cards else "shm")
-    if _one_of(BACKENDS, backend, BACKEND) == "nccl" and not cards:
+    slots = _slots(options)
+    backend = options.backend or environment.requested_backend()
+    if backend and _one_of(BACKENDS, backend, BACKEND) == "shm" and len(slots or ()) > 1:
+        raise ValueError("the shm backend works within one host. Pass --backend mpi.")
+    if slots and options.check:
+        raise ValueError("--check runs on this machine. Leave out the hosts, and pass -n.")
+    device = options.device or ("gpu" if options.n == "gpu" else environment.requested_device())
+    script = [] if options.module else program[:1]
+    hosts = placement.place(slots, options.n, _one_of(_DEVICES, device, environment.DEVICE), script)
+    if backend == "nccl" and not hosts[0].gpus:
         raise ValueError("the nccl backend needs GPUs. Pass --device gpu, or another backend.")
     return Plan(
         program,
-        _worker_count(options.n, cards),
-        backend,
-        cards,
-        environment.parse_seconds(options.grace_period, "--grace-period"),
+        hosts,
+        backend or ("nccl" if hosts[0].gpus else "mpi" if slots else "shm"),
+        bool(slots),
+        grace_seconds,
         options.max_restarts,
         options.log_dir,
     )
@@ -185,6 +172,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         plan = _plan(options)
     except ValueError as error:
         parser.error(str(error))
+    except LaunchError as error:
+        sys.exit(f"dpt-launch: {error}")
+    except KeyboardInterrupt:  # while a host is awaited
+        sys.exit(128 + signal.SIGINT)
     if options.dry_run:
         print(plan.describe())
         sys.exit(0)

@@ -55,11 +55,11 @@ def bitwise_shards() -> int | None:
     return parse_worker_count(text, BITWISE_SHARDS) if text.strip() else None
 
 
-def threads_per_worker(workers: int) -> int | None:
+def threads_per_worker(workers: int, cores: int | None = None) -> int | None:
     """Each worker's share of the cores, or None if the user has set a thread count."""
     if any(os.environ.get(name) for name in THREAD_VARIABLES):
         return None
-    return max(1, usable_cores() // workers)
+    return max(1, (cores or usable_cores()) // workers)
 
 
 def thread_variables(threads: int | None) -> dict[str, str]:

@@ -3,25 +3,26 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import IO, Protocol
 
 from collectives import environment
 from collectives.board import Board, create_board
-from launch import keeper, mpi_worker
+from launch import keeper, mpi_worker, mpiexec
+from launch.mpiexec import LaunchError, find_mpiexec
+from launch.plan import Plan
 from launch.switchboard import Switchboard
+from launch.trunks import open_trunks
+
+__all__ = ["Crew", "LaunchError", "find_mpiexec", "start_crew"]
 
 _WIND_DOWN_SECONDS = 5.0
-
-
-class LaunchError(Exception):
-    """The job could not be started, or mpiexec gave up on it."""
+_STRAGGLING_SECONDS = 1.0
 
 
 class Crew(Protocol):
@@ -35,7 +36,9 @@ class Crew(Protocol):
 
 
 class ShmCrew:
-    def __init__(self, program: Sequence[str], variables: Mapping[str, str], size: int) -> None:
+    def __init__(self, plan: Plan, variables: Mapping[str, str]) -> None:
+        size = plan.workers
+        variables = {**variables, **_orders(plan, plan.program)}
         self._segment = create_board(size)
         self._board = Board(self._segment.address, size)
         self._keepers: list[subprocess.Popen[bytes]] = []
@@ -44,8 +47,7 @@ class ShmCrew:
             # errors would race with its status and bury its traceback.
             self._board.register(rank, os.getpid())
             place = environment.shm_variables(self._segment.address, rank, size)
-            place |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "LOCAL_WORLD_SIZE": str(size)}
-            self._keepers.append(_start([], program, {**variables, **place}))
+            self._keepers.append(_start([], {**variables, **place, "RANK": str(rank)}))
 
     def check(self, calls: Switchboard) -> None:
         for rank, process in enumerate(self._keepers):
@@ -65,18 +67,24 @@ class ShmCrew:
 class MpiCrew:
     """mpiexec connects the ranks. Their output and statuses bypass it: see `keeper`."""
 
-    def __init__(self, program: Sequence[str], variables: Mapping[str, str], size: int) -> None:
-        self._size = size
+    def __init__(self, plan: Plan, variables: Mapping[str, str]) -> None:
+        self._size = plan.workers
         self._chatter = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
-        starter = [find_mpiexec(), "-n", str(size)]
-        program = ["-P", mpi_worker.__file__, *program]
-        self._mpiexec = _start(starter, program, variables, self._chatter)
+        variables = {**variables, **_orders(plan, ["-P", mpi_worker.__file__, *plan.program])}
+        if plan.is_on_cluster:
+            workers = {host.name: host.workers for host in plan.hosts}
+            starter, variables = mpiexec.on_hosts(workers, variables)
+        else:
+            starter = mpiexec.on_this_host(plan.workers)
+        self._mpiexec = _start(starter, variables, self._chatter)
 
     def check(self, calls: Switchboard) -> None:
         if self._mpiexec.poll() is None:
             return
-        calls.attend(0)
         ended = calls.statuses
+        deadline = time.monotonic() + _STRAGGLING_SECONDS  # reports from other hosts take a while
+        while len(ended) < self._size and not any(ended.values()) and time.monotonic() < deadline:
+            calls.attend(_STRAGGLING_SECONDS / 50)
         if len(ended) < self._size and not any(ended.values()):
             self._chatter.seek(0)
             said = self._chatter.read().decode(errors="replace").strip()
@@ -91,32 +99,58 @@ class MpiCrew:
         """An MPI rank tells its peers itself."""
 
     def stop(self, has_succeeded: bool) -> None:
-        if has_succeeded:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._mpiexec.wait(_WIND_DOWN_SECONDS)
-        self._mpiexec.kill()
-        self._mpiexec.wait()
+        mpiexec.stop(self._mpiexec, _WIND_DOWN_SECONDS if has_succeeded else 0)
         self._chatter.close()
 
 
-def find_mpiexec() -> str:
-    # mpi4py prefers an MPI that is installed in this environment, so its mpiexec comes first too.
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
-    if mpiexec is None:
-        raise LaunchError("no mpiexec was found. Load your cluster's MPI, or `pip install mpich`.")
-    return mpiexec
+class ClusterCrew:
+    """An MpiCrew that starts once every host has a deputy for its keepers to call."""
+
+    def __init__(self, plan: Plan, variables: Mapping[str, str]) -> None:
+        self._plan, self._variables = plan, variables
+        self._ranks: MpiCrew | None = None
+        self._cleanup = contextlib.ExitStack()
+        names, request = [host.name for host in plan.hosts], {"address": variables[keeper.LAUNCHER]}
+        self._trunks = self._cleanup.enter_context(open_trunks(names, request, variables))
+
+    def check(self, calls: Switchboard) -> None:
+        for trunk in self._trunks:
+            if trunk.fault:
+                raise LaunchError(trunk.fault)
+        if self._ranks:
+            self._ranks.check(calls)
+        elif all(trunk.greeting is not None for trunk in self._trunks):
+            self._ranks = MpiCrew(self._plan, self._variables)
+
+    def retire(self, rank: int) -> None:
+        """An MPI rank tells its peers itself."""
+
+    def stop(self, has_succeeded: bool) -> None:
+        with self._cleanup:
+            if self._ranks:
+                self._ranks.stop(has_succeeded)
+
+
+def start_crew(plan: Plan, variables: Mapping[str, str]) -> Crew:
+    if plan.is_on_cluster:
+        return ClusterCrew(plan, variables)
+    return (MpiCrew if plan.backend == "mpi" else ShmCrew)(plan, variables)
+
+
+def _orders(plan: Plan, arguments: Sequence[str]) -> dict[str, str]:
+    hosts = [(host.workers, host.thread_variables()) for host in plan.hosts]
+    return {keeper.PROGRAM: json.dumps({"arguments": arguments, "hosts": hosts})}
 
 
 def _start(
     starter: Sequence[str],
-    program: Sequence[str],
     variables: Mapping[str, str],
     output: IO[bytes] | None = None,
 ) -> subprocess.Popen[bytes]:
     """Deaf to the signals that a scheduler sends to every process: only workers may act on them."""
     return subprocess.Popen(
         [*starter, sys.executable, "-P", keeper.__file__],
-        env={**variables, keeper.PROGRAM: json.dumps(program)},
+        env=variables,
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,

@@ -8,7 +8,7 @@ import sys
 import time
 
 from launch import keeper
-from launch.crews import Crew, LaunchError, MpiCrew, ShmCrew
+from launch.crews import Crew, LaunchError, start_crew
 from launch.plan import Plan
 from launch.relay import drain_all, relays_for
 from launch.switchboard import Switchboard
@@ -60,9 +60,7 @@ class _Attempt:
             RESTART_COUNT: str(restarts),
         }
         bystanders = keeper.children()  # such as the `tee` of a shell's process substitution
-        crew = (MpiCrew if plan.backend == "mpi" else ShmCrew)(
-            plan.program, variables, plan.workers
-        )
+        crew = start_crew(plan, variables)
         failed = complaint = None
         try:
             failed = self._watch(crew)
@@ -75,7 +73,7 @@ class _Attempt:
             keeper.end_descendants(spared=bystanders)
             drain_all(self._relays, failed)
         if failed is not None:
-            return _report(failed, calls.statuses[failed])
+            return _report(plan.name_rank(failed), calls.statuses[failed])
         if complaint:
             _say(complaint)
             return 1
@@ -129,11 +127,11 @@ class _Attempt:
         self._deadline = min(self._deadline, time.monotonic() + seconds)
 
 
-def _report(rank: int, status: int) -> int:
+def _report(rank: str, status: int) -> int:
     how = f"exited with status {status}"
     if status < 0:
         how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    _say(f"rank {rank} {how}")
+    _say(f"{rank} {how}")
     return status if status > 0 else 128 - status
 
 

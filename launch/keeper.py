@@ -22,7 +22,8 @@ from typing import Any
 LAUNCHER = "DPT_LAUNCHER"
 """The variable that holds the launcher's address."""
 PROGRAM = "DPT_PROGRAM"
-"""The variable that holds the interpreter's arguments, as JSON, which mpiexec cannot misread."""
+"""The variable that holds the interpreter's `arguments`, as JSON, which mpiexec cannot misread,
+and for each of the `hosts` its number of workers and their own variables."""
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 STOP_SECONDS = 0.8
 
@@ -34,10 +35,15 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
+def dial(address: str) -> socket.socket:
+    line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    line.connect("\0" + address)
+    return line
+
+
 def call_launcher(request: dict[str, Any]) -> tuple[socket.socket, list[int]]:
     """A line to the launcher, and the input, output and error streams that it grants."""
-    line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    line.connect("\0" + os.environ[LAUNCHER])
+    line = dial(os.environ[LAUNCHER])
     line.send(json.dumps(request).encode())
     return line, socket.recv_fds(line, 1, 3)[1]
 
@@ -45,6 +51,10 @@ def call_launcher(request: dict[str, Any]) -> tuple[socket.socket, list[int]]:
 def adopt_orphans() -> None:
     """Descendants whose parents end become children of this process, so that none gets away."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def children() -> list[Any]:
@@ -81,7 +91,7 @@ class _Worker:
         self._heard: dict[int, float] = {}
         self._pid = os.fork()
         if self._pid == 0:
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            die_with_parent()
             for stream, descriptor in enumerate(streams):
                 os.dup2(descriptor, stream)
                 os.close(descriptor)
@@ -121,18 +131,17 @@ class _Worker:
             os.kill(self._pid, number)
 
 
-def _take_place() -> int:
+def _take_place(hosts: Sequence[tuple[int, dict[str, str]]]) -> int:
     """Returns the rank, and sets the variables in which programs written for torchrun seek it."""
-    variables = os.environ
-    for rank, local_rank, local_size in (
-        ("PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ):
-        if "RANK" not in variables and rank in variables:
-            variables["RANK"] = variables[rank]
-            variables["LOCAL_RANK"] = variables.get(local_rank, variables[rank])
-            variables["LOCAL_WORLD_SIZE"] = variables.get(local_size, variables["WORLD_SIZE"])
-    return int(variables["RANK"])
+    names = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+    rank = local_rank = next(int(os.environ[name]) for name in names if name in os.environ)
+    for workers, variables in hosts:
+        if local_rank < workers:
+            place = {"RANK": rank, "LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": workers}
+            os.environ.update(variables | {name: str(value) for name, value in place.items()})
+            break
+        local_rank -= workers
+    return rank
 
 
 def _serve(line: socket.socket, worker: _Worker) -> None:
@@ -162,10 +171,10 @@ def main() -> None:
     adopt_orphans()
     program, launcher = json.loads(os.environ.pop(PROGRAM)), None
     with contextlib.suppress(ConnectionError):  # the job is over already
-        launcher, streams = call_launcher({"rank": _take_place()})
+        launcher, streams = call_launcher({"rank": _take_place(program["hosts"])})
     if launcher is None or not streams:
         return
-    worker = _Worker(program, streams)
+    worker = _Worker(program["arguments"], streams)
     with contextlib.suppress(ConnectionError):
         _serve(launcher, worker)
     has_succeeded = worker.status == 0

@@ -1,59 +1,80 @@
 """What a job is to be: its program, its workers, and what each of them is given."""
 
+import itertools
 import os
 import shlex
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from collectives import environment
-from launch import cores
+from launch import cores, mpiexec
 
 DEFAULT_GRACE_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    workers: int
+    cores: int
+    gpus: int = 0
+    """How many GPUs the workers are dealt, or 0 for the CPU."""
+
+    def thread_variables(self) -> dict[str, str]:
+        if cores.bitwise_shards():  # a matrix product's rounding depends on the thread count
+            return cores.thread_variables(1)
+        return cores.thread_variables(cores.threads_per_worker(self.workers, self.cores))
 
 
 @dataclass(frozen=True)
 class Plan:
     program: Sequence[str]
     """Each worker runs `python *program`."""
-    workers: int
+    hosts: Sequence[Host]
     backend: str
-    gpus: int = 0
-    """How many GPUs the workers are dealt, or 0 for the CPU."""
+    is_on_cluster: bool = False
+    """Whether the hosts are reached through mpiexec. If not, the only one is this machine."""
     grace_seconds: float = DEFAULT_GRACE_SECONDS
     max_restarts: int = 0
     log_folder: Path | None = None
 
+    @property
+    def workers(self) -> int:
+        return sum(host.workers for host in self.hosts)
+
     def variables(self) -> dict[str, str]:
         """The environment that all workers have in common."""
-        # A matrix product's rounding depends on the thread count.
-        threads = 1 if cores.bitwise_shards() else cores.threads_per_worker(self.workers)
-        outer_job = (*environment.PLACE_VARIABLES, "RANK", "PMI_RANK")
         return {
             "PYTHONBREAKPOINT": "launch.debugger.set_trace",
-            **{name: value for name, value in os.environ.items() if name not in outer_job},
-            **cores.thread_variables(threads),
+            **mpiexec.outside_any_job(),
             environment.BACKEND: self.backend,
-            environment.DEVICE: "gpu" if self.gpus else "cpu",
+            environment.DEVICE: "gpu" if self.hosts[0].gpus else "cpu",
             "WORLD_SIZE": str(self.workers),
             "PYTHONUNBUFFERED": "1",
         }
 
+    def name_rank(self, rank: int) -> str:
+        homes = [host.name for host in self.hosts for _ in range(host.workers)]
+        return f"rank {rank} on {homes[rank]}" if self.is_on_cluster else f"rank {rank}"
+
     def describe(self) -> str:
-        variables, host = self.variables(), socket.gethostname()
-        threads = next(filter(None, map(variables.get, cores.THREAD_VARIABLES)))
-        timeout = environment.timeout()
+        timeout, ranks = environment.timeout(), itertools.count()
         lines = [
             f"program   python {shlex.join(self.program)}",
             f"workers   {self.workers}",
             f"backend   {self.backend}",
-            f"host      {host}, usable cores: {cores.usable_cores()}",
+            *(f"host      {host.name}, usable cores: {host.cores}" for host in self.hosts),
             f"timeout   {f'{timeout:g} s' if timeout else 'none'}",
             f"restarts  {self.max_restarts}",
         ]
-        for rank in range(self.workers):
-            card = 0 if environment.may_share_gpu() else rank
-            device = f"gpu:{card}" if self.gpus else "cpu"
-            lines.append(f"{f'rank {rank}':<9} {host}, {device}, threads: {threads}")
+        for host in self.hosts:
+            variables = {**os.environ, **host.thread_variables()}
+            threads = next(filter(None, map(variables.get, cores.THREAD_VARIABLES)))
+            for local_rank in range(host.workers):
+                card = 0 if environment.may_share_gpu() else local_rank
+                device = f"gpu:{card}" if host.gpus else "cpu"
+                lines.append(
+                    f"{f'rank {next(ranks)}':<9} {host.name}, {device}, threads: {threads}"
+                )
         return "\n".join(lines)

@@ -69,11 +69,11 @@ class Relay:
         if self._log is None:
             return
         try:
-            _write(self._log, data)
+            write_all(self._log, data)
         except OSError as error:  # a full disk should cost the log, not the training
             os.close(self._log)
             self._log = None
-            _write(2, f"dpt-launch: a file in --log-dir ends here: {error.strerror}\n".encode())
+            write_all(2, f"dpt-launch: a file in --log-dir ends here: {error.strerror}\n".encode())
 
     def _pass_everything(self) -> None:
         if self._pending and not self._pending.endswith(b"\n"):
@@ -85,10 +85,11 @@ class Relay:
         if end >= 0:
             lines = self._pending[:end].replace(b"\n", b"\n" + self._tag)
             del self._pending[: end + 1]
-            _write(self._stream, self._tag + lines + b"\n")
+            write_all(self._stream, self._tag + lines + b"\n")
 
 
-def _write(stream: int, data: bytes) -> None:
+def write_all(stream: int, data: bytes) -> bool:
+    """False if nothing reads the stream any more."""
     # Training goes on when a reader such as `head` has seen enough. Bytes left in the buffer of
     # sys.stdout would then turn the launcher's status into 120, so this writes directly.
     rest = memoryview(data)
@@ -98,6 +99,7 @@ def _write(stream: int, data: bytes) -> None:
                 rest = rest[os.write(stream, rest) :]
             except BlockingIOError:
                 select.select([], [stream], [])
+    return not rest
 
 
 def relays_for(rank: int, log_folder: Path | None) -> dict[int, Relay]:

@@ -14,6 +14,8 @@ from launch.relay import Relay
 
 Streams = Sequence[Mapping[int, Relay]]
 
+LONGEST_MESSAGE = 4096
+
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -29,10 +31,7 @@ class Switchboard:
         self._debuggers: list[socket.socket] = []
         self._signals: list[int] = []
         self._selector = selectors.DefaultSelector()
-        # An abstract address leaves no file behind, however the launcher ends.
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._listener.bind("\0" + self.address)
-        self._listener.listen(len(streams))
+        self._listener = listen(self.address)
         self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
         for relays in streams:
             for relay in relays.values():
@@ -64,15 +63,11 @@ class Switchboard:
         self._selector.close()
 
     def _accept(self) -> None:
-        line = self._listener.accept()[0]
-        credentials = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        if _CREDENTIALS.unpack(credentials)[1] == os.geteuid():
+        if line := accept(self._listener):
             self._selector.register(line, selectors.EVENT_READ, lambda: self._greet(line))
-        else:  # an abstract address has no permissions of its own
-            line.close()
 
     def _greet(self, line: socket.socket) -> None:
-        request = _receive(line)
+        request = receive(line)
         if not request or self._listener.fileno() < 0:
             self._drop(line)
         elif (rank := json.loads(request).get("rank")) is None:
@@ -89,7 +84,7 @@ class Switchboard:
                 _grant(line, [nothing.fileno() if rank else 0, *outputs], self._signals)
 
     def _hear(self, rank: int) -> None:
-        if report := _receive(self._keepers[rank]):
+        if report := receive(self._keepers[rank]):
             self.statuses[rank] = int(report)
             return
         self._drop(self._keepers.pop(rank))
@@ -109,6 +104,24 @@ class Switchboard:
         line.close()
 
 
+def listen(address: str) -> socket.socket:
+    # An abstract address leaves no file behind, however its process ends.
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    listener.bind("\0" + address)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def accept(listener: socket.socket) -> socket.socket | None:
+    """Only from this user: an abstract address has no permissions of its own."""
+    line = listener.accept()[0]
+    credentials = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    if _CREDENTIALS.unpack(credentials)[1] == os.geteuid():
+        return line
+    line.close()
+    return None
+
+
 def _grant(line: socket.socket, streams: list[int], signals: Sequence[int] = ()) -> None:
     with contextlib.suppress(ConnectionError):
         socket.send_fds(line, [b"."], streams)
@@ -116,8 +129,8 @@ def _grant(line: socket.socket, streams: list[int], signals: Sequence[int] = ())
             line.send(b"%d" % number)
 
 
-def _receive(line: socket.socket) -> bytes:
+def receive(line: socket.socket) -> bytes:
     try:
-        return line.recv(4096)
+        return line.recv(LONGEST_MESSAGE)
     except ConnectionError:
         return b""

@@ -13,6 +13,14 @@ ROOT = Path(__file__).resolve().parent.parent
 
 LAUNCHED = ("shm", "mpi")
 WAYS = (*LAUNCHED, "cpu_num")
+IS_OPEN_MPI = (BIN / "ompi_info").exists()
+
+# Open MPI would refuse root, and more ranks than cores.
+_LENIENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 
 def command(program, workers, way):
@@ -21,7 +29,7 @@ def command(program, workers, way):
     if way == "cpu_num":
         return [sys.executable, *program], {"CPU_NUM": str(workers)}
     if way == "mpiexec":
-        return [str(BIN / "mpiexec"), "-n", str(workers), sys.executable, *program], {}
+        return [str(BIN / "mpiexec"), "-n", str(workers), sys.executable, *program], _LENIENT
     return [str(BIN / "dpt-launch"), "-n", str(workers), "--backend", way, *program], {}
 
 

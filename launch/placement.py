@@ -1,0 +1,75 @@
+"""Decides how many workers each host runs, and on which kind of device."""
+
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from collectives import environment
+from launch import cores, deputy, trunks
+from launch.hostlist import Slots
+from launch.mpiexec import LaunchError
+from launch.plan import Host
+
+COUNTS_BY_NAME = ("auto", "cpu", "gpu")
+
+
+def place(slots: Slots | None, count: str | None, device: str, paths: Sequence[str]) -> list[Host]:
+    """Without `slots`, on this machine. `count` is the text of -n; all hosts need `paths`."""
+    asked: int | None = None
+    if count not in (None, *COUNTS_BY_NAME):
+        asked = cores.parse_worker_count(str(count), "-n")
+    for name, most in (slots or {}).items():
+        if asked and most and asked > most:
+            raise ValueError(
+                f"-n counts the workers on each host, and {asked} is more than the {most} that "
+                f"{name} has slots for. Leave it out to fill every slot."
+            )
+    needs_gpus = device != "cpu" or count == "gpu"
+    if slots:
+        found = trunks.survey(slots, paths=[os.getcwd(), *paths], needs_gpus=needs_gpus)
+    else:
+        found = {socket.gethostname(): deputy.survey([], needs_gpus)}
+    _check_findings(found, device == "gpu" or count == "gpu", is_named=bool(slots))
+
+    shards, hosts = cores.bitwise_shards(), []
+    fair_share = max(1, (shards or cores.MOST_WORKERS) // len(found))
+    for name, has in found.items():
+        most, cards = (slots or {}).get(name), has["gpus"] if device != "cpu" else 0
+        if count in COUNTS_BY_NAME or not (workers := asked or most or _cpu_num(cards)):
+            units = {"cpu": has["cores"], "gpu": has["gpus"]}.get(str(count), cards or has["cores"])
+            workers = min(units, most or units, fair_share)
+        if cards and workers > cards and not environment.may_share_gpu():
+            raise ValueError(
+                f"{workers} workers need a GPU each, but the number visible on {name} is {cards}. "
+                f"Pass -n {cards}, or list more in CUDA_VISIBLE_DEVICES."
+            )
+        hosts.append(Host(name, workers, has["cores"], cards))
+    _check_total(sum(host.workers for host in hosts), shards)
+    return hosts
+
+
+def _cpu_num(cards: int) -> int | None:
+    return None if cards else cores.cpu_num()
+
+
+def _check_findings(found: Mapping[str, Any], needs_gpus: bool, is_named: bool) -> None:
+    needs_gpus |= any(has["gpus"] for has in found.values())
+    for name, has in found.items():
+        if has["missing"]:
+            raise LaunchError(
+                f"host {name} has no {has['missing'][0]}. "
+                "All hosts need the working folder and the script at the same paths."
+            )
+        if needs_gpus and not has["gpus"]:
+            raise ValueError(f"host {name}: " * is_named + has["why_no_gpus"])
+
+
+def _check_total(workers: int, shards: int | None) -> None:
+    if workers > cores.MOST_WORKERS:
+        raise ValueError(f"a job can have at most {cores.MOST_WORKERS} workers, not {workers}.")
+    if shards and workers > shards:
+        raise ValueError(
+            f"bitwise mode with {shards} shards allows at most {shards} workers, not {workers}. "
+            f"Lower -n, or raise --bitwise-shards ({cores.BITWISE_SHARDS})."
+        )
