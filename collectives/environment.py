@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from collectives import cores
+
 BACKENDS = ("shm", "mpi", "nccl")
 
 BACKEND = "DPT_BACKEND"
@@ -71,6 +73,8 @@ def claim(member: Membership) -> None:
     _claimed = member
     for name in PLACE_VARIABLES:
         os.environ.pop(name, None)
+    if member.shm_address is None:
+        cores.take_share()
 
 
 def shm_variables(address: str, rank: int, size: int) -> dict[str, str]:

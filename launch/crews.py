@@ -139,7 +139,9 @@ def start_crew(plan: Plan, variables: Mapping[str, str]) -> Crew:
 
 def _orders(plan: Plan, arguments: Sequence[str]) -> dict[str, str]:
     hosts = [(host.workers, host.thread_variables()) for host in plan.hosts]
-    return {keeper.PROGRAM: json.dumps({"arguments": arguments, "hosts": hosts})}
+    ignored = [number for number in keeper.PASSED_ON if signal.getsignal(number) == signal.SIG_IGN]
+    orders = {"arguments": arguments, "hosts": hosts, "ignored": ignored}
+    return {keeper.PROGRAM: json.dumps(orders)}
 
 
 def _start(
@@ -154,5 +156,7 @@ def _start(
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
+        # Open MPI gives each rank a process group, which its own terminal would stop for reading.
+        start_new_session=bool(starter),
         preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, keeper.PASSED_ON),
     )

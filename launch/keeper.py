@@ -23,7 +23,7 @@ LAUNCHER = "DPT_LAUNCHER"
 """The variable that holds the launcher's address."""
 PROGRAM = "DPT_PROGRAM"
 """The variable that holds the interpreter's `arguments`, as JSON, which mpiexec cannot misread,
-and for each of the `hosts` its number of workers and their own variables."""
+for each of the `hosts` its number of workers and their own variables, and the `ignored` signals."""
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 STOP_SECONDS = 0.8
 
@@ -170,6 +170,8 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
     adopt_orphans()
     program, launcher = json.loads(os.environ.pop(PROGRAM)), None
+    for number in program["ignored"]:  # as under nohup, which neither ssh nor Open MPI hands down
+        signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(ConnectionError):  # the job is over already
         launcher, streams = call_launcher({"rank": _take_place(program["hosts"])})
     if launcher is None or not streams:

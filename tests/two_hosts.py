@@ -21,8 +21,8 @@ from pathlib import Path
 
 import psutil
 
-BIN = Path(sys.executable).parent
-ROOT = Path(__file__).resolve().parent.parent
+from tests.jobs import BIN, IS_OPEN_MPI, ROOT
+
 HOSTS = {"host-a": "10.77.0.1", "host-b": "10.77.0.2"}
 FIRST, SECOND = HOSTS
 UNUSED_ADDRESS = "10.77.0.9"
@@ -78,7 +78,7 @@ class Cluster:
         counts = [ranks_per_host] * 2 if isinstance(ranks_per_host, int) else ranks_per_host
         hosts = ",".join(f"{host}:{count}" for host, count in zip(HOSTS, counts, strict=True))
         arguments = [BIN / "mpiexec", "-host", hosts, "-n", sum(counts)]
-        if (BIN / "ompi_info").exists():
+        if IS_OPEN_MPI:
             arguments += ["--allow-run-as-root", "--bind-to", "none"]
             arguments += [word for name in ["PYTHONPATH", *(env or {})] for word in ("-x", name)]
         return self.run([*arguments, sys.executable, *program], env, **options)

@@ -7,6 +7,10 @@ import pytest
 from tests import jobs
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "any_mpi: CI runs it against Open MPI too")
+
+
 @pytest.fixture(params=jobs.LAUNCHED)
 def backend(request):
     return request.param
@@ -18,7 +22,7 @@ def script(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     preamble = """
 import os, signal, sys, time
-rank = int(os.environ.get("RANK") or os.environ.get("PMI_RANK", 0))
+rank = int(os.getenv("RANK") or os.getenv("PMI_RANK") or os.getenv("OMPI_COMM_WORLD_RANK", 0))
 """
 
     def write(source):

@@ -4,6 +4,8 @@ import select
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests import jobs
 
 
@@ -17,6 +19,7 @@ def read_until(descriptor, *wanted):
     return seen
 
 
+@pytest.mark.any_mpi
 def test_rank_0_has_the_terminal(script, start, backend):
     program = script("""
 print("terminals:", *map(os.isatty, range(3)))
@@ -79,6 +82,7 @@ time.sleep(600)
         assert f"{tag}unfinished {rank}" in job.stderr.splitlines()
 
 
+@pytest.mark.any_mpi
 def test_the_failed_ranks_traceback_comes_last(script, start, backend):
     program = script("""
 import atexit, collectives

@@ -7,6 +7,8 @@ import subprocess
 import psutil
 import pytest
 
+from tests import jobs
+
 SAVING = """
 import collectives
 comm, heard = collectives.init(), []
@@ -56,6 +58,7 @@ def expect(job, text):
 
 
 @pytest.mark.parametrize("send", [to_launcher, to_every_process])
+@pytest.mark.any_mpi
 def test_workers_hear_each_signal_once_and_have_time_to_save(send, backend, ready):
     under_nohup = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
     job = ready(SAVING, backend, "--max-restarts", 1, **under_nohup)
@@ -107,6 +110,7 @@ time.sleep(600)
     assert job.returncode == 4
 
 
+@pytest.mark.skipif(jobs.IS_OPEN_MPI, reason="its mpiexec kills the ranks soon after SIGTERM")
 def test_under_bare_mpiexec_a_rank_that_obeys_sigterm_waits_for_its_peers(ready):
     job = ready(
         SAVING.replace("SIGUSR1)\n", "SIGTERM)\n"), "mpiexec", env={"PYTHONUNBUFFERED": "1"}
