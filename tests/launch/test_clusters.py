@@ -139,6 +139,9 @@ if rank == 1:
     breakpoint()
 """)
     variables = STANDIN.env(CUDA_VISIBLE_DEVICES="0,1")  # its NCCL cannot leave a host
-    typed = "comm.backend, comm._host.backend, comm.local_size\ncontinue\n"
-    job = cluster.run(launch("--device", "gpu", program, hosts=SECOND), variables, input=typed)
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"comm.backend, comm._host.backend, comm.local_size\ncontinue\n")
+    job = cluster.run(launch("--device", "gpu", program, hosts=SECOND), variables, stdin=terminal)
+    os.close(keyboard)
+    os.close(terminal)
     assert "(Pdb) [rank 1] ('nccl', 'mpi', 2)" in job.stdout
