@@ -66,7 +66,6 @@ def load(path: str | os.PathLike[str], *, return_numpy: bool = False) -> Any:
 
 
 def _read(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
-    import ml_dtypes  # noqa: F401  # teaches NumPy the name bfloat16
     import safetensors
 
     path.open("rb").close()  # for Python's errors, which have the cause and the path
@@ -89,6 +88,8 @@ def _read(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
 def _array(path: Path, file: Any, name: str) -> np.ndarray:
     if (kind := file.get_slice(name).get_dtype()).startswith(("F4", "F6_", "F8_")):
         raise ValueError(f"{path} holds {name!r} as {kind}; dpt reads floats of 16 bits or more.")
+    if kind == "BF16":
+        dtypes.as_dtype("bfloat16")  # teaches NumPy the name, by an import that is slow
     return file.get_tensor(name)
 
 

@@ -14,6 +14,7 @@ import safetensors.numpy
 import dpt
 from dpt import nn
 from dpt.tensor import probe
+from tests import jobs
 
 VERSION_1 = Path(__file__).with_name("version_1")
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -61,6 +62,12 @@ def test_what_is_saved_comes_back(path, item):
 
 def test_version_1_opens():
     assert exactly(dpt.load(VERSION_1 / "everything.safetensors")) == exactly(everything())
+
+
+def test_bfloat16_opens_in_a_process_that_has_not_used_it():
+    code = "import dpt, sys; print(dpt.load(sys.argv[1])['bfloat16'].tolist())"
+    job = jobs.run(["-c", code, VERSION_1 / "everything.safetensors"], 1, "cpu_num")
+    assert job.stdout == "[1.5, -2.0]\n"
 
 
 def test_byte_order_ragged_tensors_and_numpy_results(path):
