@@ -89,6 +89,7 @@ DPT_OP(misbehave, "(x, how: str, y=None, loudly: bool = False) -> out").forward(
     if (call.attr<bool>("loudly")) throw "LOUDLY";
     if (is("standard")) throw std::bad_exception();
     if (is("number")) throw 7;
+    DPT_CHECK(!is("long"), "%1023s and no more", "the end");
     if (is("name")) call.input("z");
     if (is("absent")) call.input("y");
     if (is("role")) call.output("x");

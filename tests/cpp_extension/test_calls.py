@@ -145,6 +145,7 @@ def test_bad_calls(ops, call, error, message):
     [
         ("standard", "bad_exception"),
         ("number", "not a std::exception"),
+        ("long", "the end$"),
         ("name", "no argument named z"),
         ("absent", "y was not given"),
         ("role", "x is an input, not an output"),

@@ -71,7 +71,7 @@ constexpr DType dtype_of(const float *) { return float32; }
 constexpr DType dtype_of(const double *) { return float64; }
 
 struct Error : std::exception {
-    char text[512];
+    char text[1024];
     const char *what() const noexcept override { return text; }
 };
 
