@@ -28,6 +28,7 @@ _MPI_LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_MPI_PARENTS = ("hydra_pmi_proxy", "prte", "orte", "mpiexec", "mpirun")
 
 PLACE_VARIABLES = (SHM_ADDRESS, *(size for _, size in _MPI_LAUNCHERS))
 """Without these, a process belongs to no job."""
@@ -57,12 +58,12 @@ def membership() -> Membership | None:
     return None
 
 
-def is_hydra_rank() -> bool:
-    """Whether MPICH's mpiexec started this very process, rather than one of its ancestors."""
-    if "PMI_RANK" not in os.environ:
+def is_mpiexec_rank() -> bool:
+    """Whether mpiexec started this very process, rather than one of its ancestors."""
+    if "PMI_RANK" not in os.environ and "OMPI_COMM_WORLD_RANK" not in os.environ:
         return False
     try:
-        return Path(f"/proc/{os.getppid()}/comm").read_text().startswith("hydra_pmi_proxy")
+        return Path(f"/proc/{os.getppid()}/comm").read_text().startswith(_MPI_PARENTS)
     except OSError:
         return False
 

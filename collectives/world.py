@@ -62,7 +62,7 @@ def _connect(backend: str, member: environment.Membership | None) -> Communicato
 
 
 def _connect_to_leave(pid: int) -> None:
-    """MPICH overlooks a rank that ends before it connects, and lets its peers wait for ever."""
+    """mpiexec overlooks a rank that ends before it connects, and lets its peers wait for ever."""
     member = environment.membership()
     if os.getpid() != pid or "mpi4py.MPI" in sys.modules or member is None or member.size == 1:
         return
@@ -74,6 +74,6 @@ def _connect_to_leave(pid: int) -> None:
     communicator._leave()
 
 
-if environment.is_hydra_rank():
+if environment.is_mpiexec_rank():
     exits.watch()
     atexit.register(_connect_to_leave, os.getpid())

@@ -79,9 +79,11 @@ class MpiCrew:
         self._mpiexec = _start(starter, variables, self._chatter)
 
     def check(self, calls: Switchboard) -> None:
+        ended = calls.statuses
+        if list(ended.values())[:2] == [0, -signal.SIGTERM]:  # Open MPI's answer to os._exit(0)
+            raise LaunchError(f"mpiexec gave up after rank {next(iter(ended))} left the job")
         if self._mpiexec.poll() is None:
             return
-        ended = calls.statuses
         deadline = time.monotonic() + _STRAGGLING_SECONDS  # reports from other hosts take a while
         while len(ended) < self._size and not any(ended.values()) and time.monotonic() < deadline:
             calls.attend(_STRAGGLING_SECONDS / 50)

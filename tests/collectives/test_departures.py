@@ -1,5 +1,6 @@
 """A rank that leaves ends the job; it never leaves the others waiting."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -48,7 +49,8 @@ def test_a_failure_gives_the_job_its_status(way, backend, ending, status, tmp_pa
     job = run(tmp_path, PROGRAM.replace("try:", "time.sleep(600)\ntry:"), [backend, ending], way)
     assert job.returncode == status
     launchers = ("dpt-launch: rank 1", f"Abort({status}) on node 1")
-    said = [line for line in job.stderr.splitlines() if not line.startswith(launchers)]
+    errors = re.sub(r"(?s)-{70,}\n.*?-{70,}\n\0?", "", job.stderr)  # Open MPI's boxed notices
+    said = [line for line in errors.splitlines() if not line.startswith(launchers)]
     assert said[-1].endswith("KeyError: 'lost'") if status == 1 else not said, job.stderr
 
 
