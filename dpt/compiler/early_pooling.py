@@ -56,7 +56,7 @@ class _Rules:
         return [total.replace(inputs=spread.inputs[:1])] if self._pool_of(spread) else None
 
     def relu_last(self, pool: Operation) -> list[Operation] | None:
-        """Where a ReLU makes all of a window 0 the place may change, so no gradient may go there."""
+        """The place may change in a window that the ReLU zeroes, so no gradient may go there."""
         if not (relu := self._before(pool)) or relu.op is not RELU:
             return None
         gradients = (spread.inputs[0] for spread in self._consumers[pool.outputs[1]])
@@ -87,10 +87,8 @@ class _Rules:
 
     def _mask_source(self, where: Operation) -> Value | None:
         """The x of where(x > 0, g, 0), which is a ReLU's gradient."""
-        if (
-            where.op is not WHERE
-            or (test := self._producers[where.inputs[0]]).type != "greater_than"
-        ):
+        test = self._producers[where.inputs[0]] if where.op is WHERE else None
+        if test is None or test.type != "greater_than":
             return None
         zeros = [self._producers[value] for value in (test.inputs[1], where.inputs[2])]
         are_zero = all(x.op is CONSTANT and not (x.output.shape or x.attrs["value"]) for x in zeros)

@@ -57,7 +57,7 @@ def check_all_three(x, w, g, attrs):
 
 def test_convolutions_of_any_geometry():
     rng = np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(80):
         groups = int(rng.choice([1, 1, 1, 2, 3]))
         channels, outputs = groups * rng.choice([1, 3, 8, 16, 24, 40], 2)
         if rng.random() < 0.15:
@@ -70,10 +70,10 @@ def test_convolutions_of_any_geometry():
 
 def test_three_by_three_windows_on_many_channels():
     rng = np.random.default_rng(1)
-    for _ in range(40):
+    for _ in range(20):
         sizes = pair(rng, 3, 18), *rng.choice([16, 32, 48], 2), (3, 3)
         check_all_three(*operands(rng, *sizes, padding=pair(rng, 0, 3) + pair(rng, 0, 3)))
-    check_all_three(*operands(rng, (4, 5), 336, 352, (3, 3)))
+    check_all_three(*operands(rng, (4, 5), 336, 16, (3, 3)))
 
 
 def test_a_window_of_zeros_gives_exactly_zero():

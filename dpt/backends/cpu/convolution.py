@@ -83,7 +83,7 @@ def _pooling_call(
     op: Op, x: np.ndarray, y: np.ndarray, places: np.ndarray | None = None, **attrs: Any
 ) -> NativeCall | None:
     job = _job(x, y, windows_of(**attrs, dilation=(1, 1)), places=places)
-    return job and NativeCall(address_of(_library(_POOLING)[f"dpt_{op}"]), job)
+    return None if job is None else NativeCall(address_of(_library(_POOLING)[f"dpt_{op}"]), job)
 
 
 @functools.cache
