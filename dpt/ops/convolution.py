@@ -85,7 +85,8 @@ def fold(patches: Any, x: Any, windows: Windows) -> None:
     x.fill(0)
     grouped = x.reshape(*x.shape[:3], patches.shape[3], patches.shape[6])
     for tap in windows.taps(x.shape[1:3]):
-        grouped[tap.pixels] += patches[(*tap.results, slice(None), tap.row, tap.column)]
+        pixels = grouped[tap.pixels]
+        pixels += patches[(*tap.results, slice(None), tap.row, tap.column)]
 
 
 def by_group(x: Any, groups: int) -> Any:

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import math
-import weakref
 from collections.abc import Callable
 from ctypes import c_int64, c_void_p
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from dpt.backends.build import build
 from dpt.backends.cpu.calls import NativeCall
 from dpt.backends.cpu.kernels import _FLAGS, address_of
+from dpt.backends.rooms import Rooms
 from dpt.ir.op import Op
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
@@ -30,8 +30,7 @@ _CONVOLUTION = (
 )
 _MOST_ELEMENTS = 2**26  # in an image or the filters, which keeps every offset within 32 bits
 
-_rooms: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
-"""By size. Calls run one after another, so they can all work in the same memory."""
+_rooms = Rooms(lambda size: HOST.empty((size,), np.dtype("uint8")))
 
 
 class _Job(ctypes.Structure):
@@ -71,10 +70,7 @@ def _convolution_call(
     if (job := _job(x, y, windows, groups, w)) is None:
         return None
     library = _library(_POOLING if x.shape[3] == y.shape[3] == groups else _CONVOLUTION)
-    needed = library.dpt_room(ctypes.byref(job))
-    room = next((room for size, room in _rooms.items() if size >= needed), None)
-    if room is None:
-        room = _rooms[needed] = HOST.empty((needed,), np.dtype("uint8"))
+    room = _rooms.of_at_least(library.dpt_room(ctypes.byref(job)))
     job.room, job.kept_alive = room.ctypes.data, room
     return NativeCall(address_of(library[f"dpt_{op}"]), job)
 

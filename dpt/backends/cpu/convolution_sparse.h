@@ -8,7 +8,7 @@
 #include <immintrin.h>
 #endif
 
-enum { MOST_PERCENT_LISTED = 28, MOST_RUN_VECTORS = 12, BAND_BYTES = 20000 };
+enum { MOST_PERCENT_LISTED = 28, MOST_RUN_VECTORS = 12, LONGEST_BAND = 200 };
 
 typedef struct {
     float value;
@@ -34,9 +34,8 @@ static Sparse take_sparse(const Job *job, Room *room) {
     const int64_t windows = window_count(job), results = windows * job->outputs;
     Sparse s = {take_padded(job, room), .run = job->across.window * job->channels};
     s.shift = 64 - __builtin_clzll(job->outputs - 1);
-    s.band = BAND_BYTES / sizeof(float) / (job->channels * job->across.stride * job->down.stride);
-    const int64_t bands = windows / (s.band + 1) + 1;
-    s.band = (windows + bands - 1) / bands | 1; /* odd, so that the outputs' lists share no set */
+    const int64_t bands = (windows + LONGEST_BAND - 1) / LONGEST_BAND;
+    s.band = ((windows + bands - 1) / bands) | 1; /* odd, so that the outputs' lists share no set */
     s.found = take(room, results + LANES);
     s.ends = take(room, windows);
     s.counts = take(room, job->outputs);
@@ -158,12 +157,13 @@ static void sparse_to_filters(const Job *job, Room *room, int32_t *is_done) {
                 s.terms[output * s.band + s.counts[output]++] =
                     (Term){g[window * outputs + output], s.image.windows[window]};
             }
-            for (int64_t output = 0; output < outputs; output++)
-                for (int64_t row = 0; row < filter && s.counts[output]; row += s.run)
-                    for (int64_t k = row, piece; k < row + s.run; k += piece)
-                        add_terms(piece = piece_of(row + s.run - k), job->w + output * filter + k,
-                                  s.image.data + s.image.taps[k], s.terms + output * s.band,
-                                  s.counts[output]);
+            for (int64_t k = 0, piece; k < filter; k += piece) {
+                piece = piece_of(s.run - k % s.run);
+                const float *tap = s.image.data + s.image.taps[k];
+                for (int64_t output = 0; output < outputs; output++)
+                    add_terms(piece, job->w + output * filter + k, tap, s.terms + output * s.band,
+                              s.counts[output]);
+            }
         }
     }
 }

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import cupy
 from dpt.backends.cuda.kernels import Queued
 from dpt.backends.cuda.loops import Job
 from dpt.backends.cuda.products import product_calls
+from dpt.backends.rooms import Rooms
 from dpt.ir.op import DType, Op
 from dpt.ops.convolution import (
     CONVOLUTION,
@@ -27,17 +27,13 @@ from dpt.tensor.device import Array
 
 Calls = list[Job | Queued] | None
 
-_rooms: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
-"""By size. Calls run one after another, so all convolutions can unfold into the same memory."""
+_rooms = Rooms(lambda size: cupy.empty(size, "uint8"))
 
 
 def _patches(results: Array, w: Array, groups: int, dtype: DType) -> Array:
     shape = patches_shape(results, w, groups)
     needed = math.prod(shape) * dtype.itemsize
-    room = next((room for size, room in _rooms.items() if size >= needed), None)
-    if room is None:
-        room = _rooms[needed] = cupy.empty(needed, "uint8")
-    return room[:needed].view(dtype).reshape(shape)
+    return _rooms.of_at_least(needed)[:needed].view(dtype).reshape(shape)
 
 
 def _convolution_calls(x: Array, w: Array, y: Array, groups: int, **attrs: Any) -> Calls:
