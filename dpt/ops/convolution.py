@@ -21,7 +21,8 @@ from dpt.ops.windows import Pair, Windows, check_images, onnx_channels_first, on
 from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor
 
-_MOST_UNFOLDED = 2**21  # elements at a time, so that a large batch needs little memory
+# Elements unfolded at a time: a processor's should stay in its cache, and a GPU wants few calls.
+_UNFOLDED_ON_HOST, _UNFOLDED_ON_DEVICE = 2**19, 2**25
 
 
 def windows_of(window: Any, stride: Any, padding: Any, dilation: Any, **others: Any) -> Windows:
@@ -102,7 +103,7 @@ def filters_by_group(w: Any, groups: int) -> Any:
 def _chunks(xp: Any, results: Any, w: Any, groups: int) -> Iterator[tuple[slice, Any]]:
     """Runs of images, each with room for its patches."""
     count, *each = patches_shape(results, w, groups)
-    step = max(_MOST_UNFOLDED // math.prod(each), 1)
+    step = max((_UNFOLDED_ON_HOST if xp is np else _UNFOLDED_ON_DEVICE) // math.prod(each), 1)
     room = xp.empty((min(step, count), *each), w.dtype)
     for start in range(0, count, step):
         yield slice(start, start + step), room[: count - start]

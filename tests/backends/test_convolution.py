@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 from dpt.backends.cpu.convolution import NATIVE
 from dpt.backends.cpu.lowering import make
@@ -74,6 +75,17 @@ def test_three_by_three_windows_on_many_channels():
         sizes = pair(rng, 3, 18), *rng.choice([16, 32, 48], 2), (3, 3)
         check_all_three(*operands(rng, *sizes, padding=pair(rng, 0, 3) + pair(rng, 0, 3)))
     check_all_three(*operands(rng, (4, 5), 336, 16, (3, 3)))
+
+
+def test_three_threads_share_the_images(monkeypatch):
+    monkeypatch.setattr("dpt.backends.cpu.convolution._LEAST_SHARE", 1)
+    rng, at = np.random.default_rng(4), {"window": (2, 2), "stride": (2, 2), "padding": (0,) * 4}
+    with threadpool_limits(3, "blas"):
+        for channels, groups in [(3, 1), (16, 1), (16, 16)]:
+            x, w, g, attrs = operands(rng, (7, 6), channels, 16, (3, 3), groups=groups)
+            check_all_three(x, w, g, attrs)
+        assert NATIVE[CONVOLUTION](x, w, g, **attrs).argument.most_threads == 3
+        check(WINDOW_SPREAD, *check(WINDOW_MAX, x, **at), size=(7, 6), **at)
 
 
 def test_a_window_of_zeros_gives_exactly_zero():

@@ -114,6 +114,24 @@ def test_products_of_every_layout(dtype):
         assert_array_equal(found, truth)
 
 
+@pytest.mark.parametrize(("rows", "dtype"), [(3, "float32"), (3, "bfloat16"), (0, "float32")])
+def test_convolutions_that_share_their_patches(rows, dtype):
+    def network(x, first, second):
+        x.stop_gradient = first.stop_gradient = second.stop_gradient = False
+        with dpt.amp.auto_cast(dtype != "float32", dtype="bfloat16"):
+            y = F.max_pool2d(F.relu(F.conv2d(x, first, padding=1)), 2)
+            y = F.conv2d(y, second, groups=2)
+        return y, *dpt.grad(y, [x, first, second])
+
+    shapes = (rows, 2, 6, 4), (4, 2, 3, 3), (6, 2, 2, 2)
+    arrays = [RANDOM.integers(-2, 3, shape).astype("float32") for shape in shapes]
+    with on_cpu():
+        expected = network(*map(dpt.to_tensor, arrays))
+    results = dpt.data_parallel(network)(*map(dpt.to_tensor, arrays))
+    for found, truth in zip(results, expected, strict=True):
+        assert_array_equal(found, truth)
+
+
 def test_a_loop_too_large_for_a_kernel_argument():
     arrays = tuple(RANDOM.normal(size=(2, 1, 1, 1, 1, 1, 1, 2)) for _ in range(33))
     step = dpt.data_parallel(lambda xs: (sum(xs[1:], xs[0]), sum(xs[2:], xs[1]).sum(0)))

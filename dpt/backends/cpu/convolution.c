@@ -1,8 +1,13 @@
 /* Convolution and its gradients. The plain way, which suits every job, is a matrix product that
    reads the windows where they lie in one padded image. The headers hold two faster ways. */
 
-/* A way deals with the images that are not done yet; it marks those that it did if it may leave
-   some. The gradient of the filters is added to. Given a job without room, it only takes its part. */
+#include "images.h"
+#include "convolution_tiles.h"
+#include "convolution_sparse.h"
+#include "convolution_winograd.h"
+
+/* A way deals with the images that are not done yet. One that may leave some marks those that it
+   did. It adds to a gradient of the filters. Given a job with no room, it only measures its own. */
 typedef void Way(const Job *job, Room *room, int32_t *is_done);
 
 static void plain(const Job *job, Room *room, int32_t *is_done) {
@@ -33,7 +38,8 @@ static void plain(const Job *job, Room *room, int32_t *is_done) {
 static void plain_to_images(const Job *job, Room *room, int32_t *is_done) {
     const int64_t windows = window_count(job), filter = filter_size(job);
     const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
-    const int64_t run = channels * (job->groups * job->across.dilation == 1 ? job->across.window : 1);
+    const int taps_adjoin = job->groups == 1 && job->across.dilation == 1;
+    const int64_t run = taps_adjoin ? channels * job->across.window : channels;
     const Padded image = take_padded(job, room);
     float *panels = take(room, filter / run * whole_panels(run) * job->outputs), *panel = panels;
     int32_t *rows = take(room, windows), *steps = take(room, outputs);
@@ -44,7 +50,8 @@ static void plain_to_images(const Job *job, Room *room, int32_t *is_done) {
     for (int64_t group = 0; group < job->groups; group++)
         for (int64_t start = 0; start < filter; start += run)
             for (int64_t k = 0; k < run; k += PANEL, panel += PANEL * outputs)
-                pack(panel, job->w + group * outputs * filter + start + k, outputs, run - k, filter, 1);
+                pack(panel, job->w + group * outputs * filter + start + k, outputs, run - k,
+                     filter, 1);
     for (int64_t n = 0; n < job->images; n++) {
         if (is_done[n]) continue;
         panel = panels;
@@ -80,7 +87,8 @@ static void plain_to_filters(const Job *job, Room *room, int32_t *is_done) {
                     const int64_t depth = least(MOST_DEPTH, windows - top);
                     const float *g = results_of(job, n) + top * job->outputs + group * outputs + o;
                     pack(panel, g, depth, outputs - o, job->outputs, 1);
-                    const Operand a = {image.data + group * channels, image.taps, image.windows + top};
+                    const Operand a = {image.data + group * channels, image.taps,
+                                       image.windows + top};
                     const Target c = {totals + (group * width + o) * filter, rows, PANEL, 1};
                     multiply(a, filter, depth, panel, c);
                 }
@@ -125,11 +133,11 @@ int64_t dpt_room(const Job *job) {
     return most;
 }
 
-void dpt_convolution(const Job *job) { run(job, WAYS[0]); }
+OP(convolution, 0) { run(job, WAYS[0]); }
 
-void dpt_convolution_to_images(const Job *job) { run(job, WAYS[1]); }
+OP(convolution_to_images, 0) { run(job, WAYS[1]); }
 
-void dpt_convolution_to_filters(const Job *job) {
+OP(convolution_to_filters, 1) {
     memset(job->w, 0, job->outputs * filter_size(job) * sizeof(float));
     run(job, WAYS[2]);
 }

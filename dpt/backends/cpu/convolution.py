@@ -5,30 +5,23 @@ import functools
 import math
 from collections.abc import Callable
 from ctypes import c_int64, c_void_p
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dpt.backends.build import build
 from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import _FLAGS, address_of
+from dpt.backends.cpu.kernels import address_of, build_file
+from dpt.backends.cpu.products import _blas
 from dpt.backends.rooms import Rooms
 from dpt.ir.op import Op
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
 from dpt.ops.windows import Windows
-from dpt.tensor.device import HOST
+from dpt.tensor.device import ALIGNMENT, HOST
 
-_POOLING = ("images.h", "pooling.c")
-_CONVOLUTION = (
-    "images.h",
-    "convolution_tiles.h",
-    "convolution_sparse.h",
-    "convolution_winograd.h",
-    "convolution.c",
-)
 _MOST_ELEMENTS = 2**26  # in an image or the filters, which keeps every offset within 32 bits
+_PRODUCTS_PER_ELEMENT = 16  # that take as long as reading or writing it
+_LEAST_SHARE = 2**19  # elements, below which a thread costs about what it saves
 
 _rooms = Rooms(lambda size: HOST.empty((size,), np.dtype("uint8")))
 
@@ -38,6 +31,8 @@ class _Job(ctypes.Structure):
         *[(name, c_int64) for name in ("images", "channels", "outputs", "groups")],
         *[(name, c_int64 * 6) for name in ("down", "across")],
         *[(name, c_void_p) for name in ("x", "y", "w", "places", "room")],
+        *[(name, c_int64) for name in ("room_bytes", "most_threads")],
+        ("blas_threads", c_void_p),
     )
 
 
@@ -60,7 +55,12 @@ def _job(
     fields = x.shape[1:3], y.shape[1:3], windows.window, windows.stride, windows.dilation
     axes = zip(*fields, (top, left), strict=True)
     addresses = (None if a is None else a.ctypes.data for a in (x, y, w, places))
-    return _Job(len(x), x.shape[3], y.shape[3], groups, *axes, *addresses)
+    job = _Job(len(x), x.shape[3], y.shape[3], groups, *axes, *addresses)
+    cost = x.size + y.size + (0 if w is None else y.size * w[0].size // _PRODUCTS_PER_ELEMENT)
+    job.blas_threads = _blas("openblas_get_num_threads")
+    cores = ctypes.CFUNCTYPE(ctypes.c_int)(job.blas_threads)() if job.blas_threads else 1
+    job.most_threads = max(min(cores, len(x), cost // _LEAST_SHARE), 1)
+    return job
 
 
 def _convolution_call(
@@ -69,8 +69,10 @@ def _convolution_call(
     windows = windows_of(**attrs | {"window": w.shape[1:3]})
     if (job := _job(x, y, windows, groups, w)) is None:
         return None
-    library = _library(_POOLING if x.shape[3] == y.shape[3] == groups else _CONVOLUTION)
-    room = _rooms.of_at_least(library.dpt_room(ctypes.byref(job)))
+    library = _library("pooling.c" if x.shape[3] == y.shape[3] == groups else "convolution.c")
+    needed = library.dpt_room(ctypes.byref(job)) + (w.nbytes if op is TO_FILTERS else 0)
+    job.room_bytes = -(-needed // ALIGNMENT) * ALIGNMENT
+    room = _rooms.of_at_least(job.room_bytes * job.most_threads)
     job.room, job.kept_alive = room.ctypes.data, room
     return NativeCall(address_of(library[f"dpt_{op}"]), job)
 
@@ -79,13 +81,12 @@ def _pooling_call(
     op: Op, x: np.ndarray, y: np.ndarray, places: np.ndarray | None = None, **attrs: Any
 ) -> NativeCall | None:
     job = _job(x, y, windows_of(**attrs, dilation=(1, 1)), places=places)
-    return None if job is None else NativeCall(address_of(_library(_POOLING)[f"dpt_{op}"]), job)
+    return None if job is None else NativeCall(address_of(_library("pooling.c")[f"dpt_{op}"]), job)
 
 
 @functools.cache
-def _library(files: tuple[str, ...]) -> ctypes.CDLL:
-    source = "\n".join(Path(__file__).with_name(name).read_text() for name in files)
-    library = build(source, (*_FLAGS, "-ffp-contract=fast"))
+def _library(name: str) -> ctypes.CDLL:
+    library = build_file(name, "-ffp-contract=fast", "-pthread")
     library.dpt_room.restype = c_int64
     return library
 

@@ -43,10 +43,8 @@ static Sparse take_sparse(const Job *job, Room *room) {
     return s;
 }
 
-typedef int32_t Lanes __attribute__((vector_size(32), aligned(4)));
-
 /* For each set of lanes, their numbers. */
-static Lanes members[1 << LANES];
+static Integers members[1 << LANES];
 
 __attribute__((constructor)) static void list_members(void) {
     for (int set = 0; set < 1 << LANES; set++)
@@ -79,10 +77,10 @@ static int find_nonzeros(const Job *job, Sparse s, const float *g) {
     const int64_t most = windows * outputs * MOST_PERCENT_LISTED / 100;
     int64_t count = 0;
     for (int64_t window = 0; window < windows && count <= most; s.ends[window++] = count) {
-        Lanes first = (Lanes){0} + (int32_t)(window << s.shift);
+        Integers first = (Integers){0} + (int32_t)(window << s.shift);
         for (int64_t output = 0; output < outputs; output += LANES, g += LANES, first += LANES) {
             const unsigned set = nonzero_lanes(*(const Vector *)g);
-            *(Lanes *)(s.found + count) = members[set] + first;
+            *(Integers *)(s.found + count) = members[set] + first;
             count += __builtin_popcount(set);
         }
     }
@@ -104,10 +102,12 @@ INLINE void add_terms_to(const int vectors, float *to, const float *from, const 
 /* The longest piece of a run that the registers hold. */
 INLINE int64_t piece_of(int64_t left) {
     const int64_t vectors = left / LANES;
-    return LANES * (vectors >= 12 && vectors != 16 ? 12 : vectors >= 8 ? 8 : vectors >= 6 ? 6 : vectors >= 4 ? 4 : 1);
+    if (vectors >= 12 && vectors != 16) return 12 * LANES;
+    return LANES * (vectors >= 8 ? 8 : vectors >= 6 ? 6 : vectors >= 4 ? 4 : 1);
 }
 
-INLINE void add_terms(int64_t piece, float *to, const float *from, const Term *terms, int64_t count) {
+INLINE void add_terms(int64_t piece, float *to, const float *from, const Term *terms,
+                      int64_t count) {
     if (piece == 12 * LANES) add_terms_to(12, to, from, terms, count);
     else if (piece == 8 * LANES) add_terms_to(8, to, from, terms, count);
     else if (piece == 6 * LANES) add_terms_to(6, to, from, terms, count);

@@ -67,7 +67,8 @@ INLINE void multiply_tile(const int height, Operand a, int64_t top, int64_t dept
     }
     for (int i = 0; c.width < PANEL && i < height; i++) {
         float *out = c.data + c.rows[top + i];
-        for (int64_t j = 0; j < c.width; j++) out[j] = c.adds ? out[j] + narrow[i][j] : narrow[i][j];
+        for (int64_t j = 0; j < c.width; j++)
+            out[j] = c.adds ? out[j] + narrow[i][j] : narrow[i][j];
     }
 }
 
@@ -93,10 +94,6 @@ typedef struct {
     int32_t *windows; /* the offset of each */
     int32_t *taps;    /* and of each element within one, for the first group */
 } Padded;
-
-INLINE int64_t filter_size(const Job *job) {
-    return job->down.window * job->across.window * job->channels / job->groups;
-}
 
 static int64_t reach(Axis axis) {
     const int64_t last = (axis.count - 1) * axis.stride + (axis.window - 1) * axis.dilation;
@@ -126,7 +123,8 @@ static void set_up_padded(const Job *job, Padded image) {
 }
 
 INLINE float *padded_line(const Job *job, Padded image, int64_t row) {
-    return image.data + ((row + job->down.before) * image.width + job->across.before) * job->channels;
+    const int64_t pixel = (row + job->down.before) * image.width + job->across.before;
+    return image.data + pixel * job->channels;
 }
 
 static void read_image(const Job *job, Padded image, int64_t n) {

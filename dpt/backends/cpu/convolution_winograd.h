@@ -19,7 +19,7 @@ typedef struct {
     float *filters;       /* transformed: [panel of outputs, point, channel, PANEL] */
     float *zeros, *spare; /* stand in for what lies outside an image */
     float *corners[SQUARES][4];
-    int32_t *ones, *panel_rows, *square_starts;
+    int32_t *ones, *panel_rows, *starts; /* the multiples of 1, PANEL and `stride` */
 } Batch;
 
 static Batch take_batch(const Job *job, Room *room) {
@@ -30,12 +30,12 @@ static Batch take_batch(const Job *job, Room *room) {
     batch.filters = take(room, POINTS * channels * job->outputs);
     batch.zeros = take(room, longest), batch.spare = take(room, longest);
     batch.ones = take(room, longest), batch.panel_rows = take(room, longest);
-    batch.square_starts = take(room, SQUARES);
+    batch.starts = take(room, SQUARES);
     if (!job->room) return batch;
     memset(batch.zeros, 0, longest * sizeof(float));
     fill_multiples(batch.ones, longest, 1);
     fill_multiples(batch.panel_rows, longest, PANEL);
-    fill_multiples(batch.square_starts, SQUARES, batch.stride);
+    fill_multiples(batch.starts, SQUARES, batch.stride);
     return batch;
 }
 
@@ -79,7 +79,7 @@ static void add_square(const Job *job, Batch *batch, int64_t n, int64_t row, int
     const float *image = image_of(job, n), *pixels[POINTS];
     UNROLLED for (int p = 0; p < POINTS; p++) {
         const int64_t v = row + p / 4 - down.before, u = column + p % 4 - across.before;
-        const int is_inside = (uint64_t)v < (uint64_t)down.size && (uint64_t)u < (uint64_t)across.size;
+        const int is_inside = v >= 0 && v < down.size && u >= 0 && u < across.size;
         pixels[p] = is_inside ? image + (v * across.size + u) * channels : batch->zeros;
     }
     float *results = results_of(job, n), *to = batch->pixels + batch->count * batch->stride;
@@ -110,7 +110,8 @@ static void over_squares(const Job *job, Batch *batch, const int32_t *is_done, f
 }
 
 INLINE float *filters_at(const Job *job, const Batch *batch, int64_t output, int64_t point) {
-    return batch->filters + (output / PANEL * POINTS + point) * job->channels * PANEL + output % PANEL;
+    const int64_t panel = output / PANEL * POINTS + point;
+    return batch->filters + panel * job->channels * PANEL + output % PANEL;
 }
 
 INLINE Vector *results_at(const Batch *batch, int64_t point, int64_t square, int64_t lane) {
@@ -120,14 +121,15 @@ INLINE Vector *results_at(const Batch *batch, int64_t point, int64_t square, int
 static void write_results(const Job *job, const Batch *batch) {
     for (int64_t output = 0; output < job->outputs; output += PANEL) {
         for (int p = 0; p < POINTS; p++) {
-            const Operand a = {batch->pixels + p * job->channels, batch->square_starts, batch->ones};
+            const Operand a = {batch->pixels + p * job->channels, batch->starts, batch->ones};
             const Target c = {(float *)results_at(batch, p, 0, 0), batch->panel_rows, PANEL};
             multiply(a, batch->count, job->channels, filters_at(job, batch, output, p), c);
         }
         for (int64_t square = 0; square < batch->count; square++)
             for (int lane = 0; lane < PANEL; lane += LANES) {
                 Vector x[POINTS];
-                UNROLLED for (int p = 0; p < POINTS; p++) x[p] = *results_at(batch, p, square, lane);
+                UNROLLED for (int p = 0; p < POINTS; p++)
+                    x[p] = *results_at(batch, p, square, lane);
                 transform(results_out, x);
                 UNROLLED for (int p = 0; p < 4; p++)
                     *(Vector *)(batch->corners[square][p] + output + lane) = x[p / 2 * 4 + p % 2];
@@ -143,10 +145,11 @@ static void add_to_filters(const Job *job, const Batch *batch) {
                 UNROLLED for (int p = 0; p < 4; p++)
                     x[p / 2 * 4 + p % 2] = *(Vector *)(batch->corners[square][p] + output + lane);
                 transform(results_in, x);
-                UNROLLED for (int p = 0; p < POINTS; p++) *results_at(batch, p, square, lane) = x[p];
+                UNROLLED for (int p = 0; p < POINTS; p++)
+                    *results_at(batch, p, square, lane) = x[p];
             }
         for (int p = 0; p < POINTS; p++) {
-            const Operand a = {batch->pixels + p * job->channels, batch->ones, batch->square_starts};
+            const Operand a = {batch->pixels + p * job->channels, batch->ones, batch->starts};
             const Target c = {filters_at(job, batch, output, p), batch->panel_rows, PANEL, 1};
             multiply(a, job->channels, batch->count, (float *)results_at(batch, p, 0, 0), c);
         }
@@ -164,7 +167,7 @@ static void winograd_with(const Job *job, Room *room, const int32_t *is_done, co
             Vector x[POINTS] = {0};
             for (int tap = 0; tap < 9; tap++)
                 UNROLLED for (int lane = 0; lane < LANES; lane++)
-                    x[tap / 3 * 4 + tap % 3][lane] = filter[lane * output_stride + tap * tap_stride];
+                    x[tap + tap / 3][lane] = filter[lane * output_stride + tap * tap_stride];
             transform(filters_in, x);
             UNROLLED for (int p = 0; p < POINTS; p++)
                 *(Vector *)(filters_at(job, &batch, output, p) + c * PANEL) = x[p];
@@ -202,6 +205,6 @@ static void winograd_to_filters(const Job *job, Room *room, int32_t *is_done) {
             transform(filters_out, x);
             for (int lane = 0; lane < LANES; lane++)
                 UNROLLED for (int tap = 0; tap < 9; tap++)
-                    job->w[((output + lane) * 9 + tap) * channels + c] += x[tap / 3 * 4 + tap % 3][lane];
+                    job->w[((output + lane) * 9 + tap) * channels + c] += x[tap + tap / 3][lane];
         }
 }

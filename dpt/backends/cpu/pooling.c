@@ -1,6 +1,7 @@
 /* Windows that keep channels apart: pooling, and convolution with a group for each channel. */
 
-typedef int32_t Integers __attribute__((vector_size(32), aligned(4)));
+#include "images.h"
+
 enum { MOST_VECTORS = 4 };
 
 typedef enum { LARGEST, SUM, SPREAD, ROUTE, WEIGH, TO_IMAGES, TO_FILTERS } Kind;
@@ -29,11 +30,14 @@ INLINE void store(void *to, Vector x, int64_t lanes) {
     else memcpy(to, &x, lanes * sizeof(float));
 }
 
-INLINE Integers choose(Integers mask, Integers yes, Integers no) { return (mask & yes) | (~mask & no); }
+INLINE Integers choose(Integers mask, Integers yes, Integers no) {
+    return (mask & yes) | (~mask & no);
+}
 
-/* One window, for `vectors` times `lanes` channels. `w` is [taps, channels]. */
+/* One window, for `vectors` times `lanes` channels. `at` is its first result's offset. */
 INLINE void visit(const Kind kind, const int vectors, const int64_t lanes, const Job *job,
-                  Cover rows, Cover columns, float *x, float *w, float *y, int32_t *places) {
+                  Cover rows, Cover columns, float *x, int64_t channel, int64_t at) {
+    float *w = (float *)job->room + channel, *y = job->y + at;
     const int writes_y = kind == LARGEST || kind == SUM || kind == WEIGH;
     const int64_t width = job->across.size;
     Vector result[MOST_VECTORS];
@@ -41,7 +45,7 @@ INLINE void visit(const Kind kind, const int vectors, const int64_t lanes, const
     UNROLLED for (int k = 0; k < vectors; k++) {
         result[k] = writes_y ? (Vector){0} : load(y + k * LANES, lanes);
         if (kind == LARGEST) result[k] -= __builtin_inff();
-        place[k] = kind == ROUTE ? (Integers)load(places + k * LANES, lanes)
+        place[k] = kind == ROUTE ? (Integers)load(job->places + at + k * LANES, lanes)
                                  : (Integers){0} + (int32_t)(rows.start * width + columns.start);
     }
     for (int64_t v = rows.start, i = rows.first_tap; v < rows.stop; v += job->down.dilation, i++)
@@ -68,14 +72,13 @@ INLINE void visit(const Kind kind, const int vectors, const int64_t lanes, const
         }
     UNROLLED for (int k = 0; k < vectors; k++) {
         if (writes_y) store(y + k * LANES, result[k], lanes);
-        if (kind == LARGEST) store(places + k * LANES, (Vector)place[k], lanes);
+        if (kind == LARGEST) store(job->places + at + k * LANES, (Vector)place[k], lanes);
     }
 }
 
 INLINE void slide(const Kind kind, const Job *given) {
     const Job own = *given, *job = &own; /* which no store can change */
     const int64_t channels = job->channels, line = job->across.size * channels;
-    float *w = (float *)job->room;
     for (int64_t n = 0, at = 0; n < job->images; n++) {
         float *x = image_of(job, n);
         for (int64_t row = 0, cleared = 0; row < job->down.count; row++) {
@@ -88,8 +91,7 @@ INLINE void slide(const Kind kind, const Job *given) {
             for (int64_t column = 0; column < job->across.count; column++, at += channels) {
                 const Cover columns = cover(job->across, column);
                 int64_t c = 0;
-#define VISIT(vectors, lanes) \
-    visit(kind, vectors, lanes, job, rows, columns, x + c, w + c, job->y + at + c, job->places + at + c)
+#define VISIT(vectors, lanes) visit(kind, vectors, lanes, job, rows, columns, x + c, c, at + c)
                 for (; c + MOST_VECTORS * LANES <= channels; c += MOST_VECTORS * LANES)
                     VISIT(MOST_VECTORS, LANES);
                 for (; c + LANES <= channels; c += LANES) VISIT(1, LANES);
@@ -99,16 +101,14 @@ INLINE void slide(const Kind kind, const Job *given) {
     }
 }
 
-void dpt_window_max(const Job *job) { slide(LARGEST, job); }
+OP(window_max, 0) { slide(LARGEST, job); }
 
-void dpt_window_sum(const Job *job) { slide(SUM, job); }
+OP(window_sum, 0) { slide(SUM, job); }
 
-void dpt_window_spread(const Job *job) { job->places ? slide(ROUTE, job) : slide(SPREAD, job); }
+OP(window_spread, 0) { job->places ? slide(ROUTE, job) : slide(SPREAD, job); }
 
 /* The room holds the filters, with their channels last. */
-static int64_t taps_of(const Job *job) { return job->down.window * job->across.window; }
-
-int64_t dpt_room(const Job *job) { return taps_of(job) * job->channels * sizeof(float); }
+int64_t dpt_room(const Job *job) { return filter_size(job) * job->channels * sizeof(float); }
 
 static void transpose(void *to, const void *from, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i++)
@@ -116,18 +116,18 @@ static void transpose(void *to, const void *from, int64_t rows, int64_t columns)
             ((float *)to)[j * rows + i] = ((const float *)from)[i * columns + j];
 }
 
-void dpt_convolution(const Job *job) {
-    transpose(job->room, job->w, job->channels, taps_of(job));
+OP(convolution, 0) {
+    transpose(job->room, job->w, job->channels, filter_size(job));
     slide(WEIGH, job);
 }
 
-void dpt_convolution_to_images(const Job *job) {
-    transpose(job->room, job->w, job->channels, taps_of(job));
+OP(convolution_to_images, 0) {
+    transpose(job->room, job->w, job->channels, filter_size(job));
     slide(TO_IMAGES, job);
 }
 
-void dpt_convolution_to_filters(const Job *job) {
+OP(convolution_to_filters, 1) {
     memset(job->room, 0, dpt_room(job));
     slide(TO_FILTERS, job);
-    transpose(job->w, job->room, taps_of(job), job->channels);
+    transpose(job->w, job->room, filter_size(job), job->channels);
 }
