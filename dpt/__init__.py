@@ -91,8 +91,10 @@ from dpt.ops.shapes import broadcast_to as expand
 from dpt.ops.slicing import chunk, concat, split, stack, unbind
 from dpt.ops.tiling import tile
 from dpt.places import CPUPlace, CUDAPlace, CustomPlace, get_device, set_device
+from dpt.progress import Progress
 from dpt.runtime.data_parallel import data_parallel
 from dpt.static.program import disable_static, enable_static, in_dynamic_mode
+from dpt.tensor.dlpack import from_dlpack
 from dpt.tensor.dtypes import as_dtype as _as_dtype
 from dpt.tensor.dtypes import bool_ as bool
 from dpt.tensor.dtypes import (
@@ -118,6 +120,7 @@ __all__ = [
     "Checkpointer",
     "CustomPlace",
     "ParamAttr",
+    "Progress",
     "Tensor",
     "abs",
     "add",
@@ -160,6 +163,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "gather",

@@ -64,8 +64,10 @@ test_loader = dpt.io.DataLoader(test_set, batch_size=500, collate_fn=feeder.feed
 
 for epoch in range(1, options.epochs + 1):
     total = 0.0
-    for feed in train_loader:
-        total += float(executor.run(train_program, feed, [loss])[0]) * len(feed["label"])
+    for feed in (batches := dpt.Progress(train_loader, f"epoch {epoch}")):
+        (batch_loss,) = executor.run(train_program, feed, [loss])
+        batches.note(loss=batch_loss)
+        total += float(batch_loss) * len(feed["label"])
     hits = sum(int(executor.run(test_program, feed, [correct])[0]) for feed in test_loader)
     if is_main:
         accuracy = hits / len(test_set)

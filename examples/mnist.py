@@ -8,8 +8,6 @@ CPU_NUM=2 python examples/mnist.py
 import argparse
 import sys
 
-from tqdm import tqdm
-
 import dpt
 from dpt import nn
 from dpt.nn import functional as F
@@ -18,10 +16,15 @@ parser = argparse.ArgumentParser(description="Train a small network on handwritt
 parser.add_argument("--data", metavar="DIR", help="a folder of IDX files (default: a sample)")
 parser.add_argument("--epochs", type=int, default=5, help="default: %(default)s")
 parser.add_argument("--checkpoint", metavar="FOLDER", help="save there, and resume from there")
+parser.add_argument("--tensorboard", metavar="FOLDER", help="log there, with tensorboardX")
 options = parser.parse_args()
 if options.epochs < 1:
     parser.error("--epochs must be at least 1")
 is_main = dpt.distributed.get_rank() == 0
+if is_main and options.tensorboard:
+    from tensorboardX import SummaryWriter  # pip install tensorboardX
+
+    writer = SummaryWriter(options.tensorboard)
 
 try:
     train_set = dpt.dataset.mnist.train(options.data)
@@ -67,11 +70,15 @@ if options.checkpoint:
 
 for epoch in range(progress["epoch"], options.epochs + 1):
     optimizer.set_lr(0.05 * (1 - (epoch - 1) / options.epochs))
-    for x, y in tqdm(train_loader, f"epoch {epoch}", leave=False, disable=not is_main or None):
-        progress["loss"] += float(train_step(x, y)) * len(y) / len(train_set)
+    for x, y in (batches := dpt.Progress(train_loader, f"epoch {epoch}")):
+        batches.note(loss=(loss := train_step(x, y)))
+        progress["loss"] += float(loss) * len(y) / len(train_set)
     accuracy = sum(int(count_correct(x, y)) for x, y in test_loader) / len(test_set)
     if is_main:
         print(f"epoch {epoch}: loss {progress['loss']:.4f}, test accuracy {accuracy:.2%}")
+    if is_main and options.tensorboard:
+        writer.add_scalar("train/loss", progress["loss"], epoch)
+        writer.add_scalar("test/accuracy", accuracy, epoch)
     progress.update(epoch=epoch + 1, loss=0.0)
     if options.checkpoint:
         checkpointer.save()

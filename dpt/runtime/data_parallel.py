@@ -63,6 +63,10 @@ class _Decorated(abc.ABC):
         inputs, named = map_leaves(fed, (positional, keywords))
         return map_leaves(fetched, self._function(*inputs, **named))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as `spawn` sends one, starts without traces."""
+        return type(self), (self._function, self._options)
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from tests import jobs
 from tests.dataset.review_files import write_archive
+from tests.examples.output import is_only_progress
 from tests.examples.test_mnist_example import results
 
 EXAMPLE = jobs.ROOT / "examples" / "imdb_bow.py"
@@ -34,7 +35,7 @@ def test_it_learns(alone):
     assert alone.stdout.startswith("Data: 322 reviews to train and 100 to test, 61 words")
     assert len(results(alone.stdout)) == 3
     assert results(alone.stdout)[-1, 1] >= 95
-    assert alone.stderr == ""
+    assert is_only_progress(alone.stderr)
 
 
 @pytest.mark.parametrize(("workers", "way"), [(3, "shm"), (2, "cpu_num")])
@@ -43,7 +44,7 @@ def test_several_workers_print_the_same(program, alone, workers, way):
     assert re.sub(r"loss [\d.]+", "", job.stdout) == re.sub(r"loss [\d.]+", "", alone.stdout)
     # Sums in another order may round to the neighbouring last digit.
     assert_allclose(results(job.stdout), results(alone.stdout), rtol=0, atol=1.01e-4)
-    assert job.stderr == ""
+    assert is_only_progress(job.stderr)
 
 
 def test_a_wrong_path_gives_a_plain_error(tmp_path):

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 from tests import jobs
 from tests.dataset.idx_files import write_folder
+from tests.examples.output import is_only_progress
 
 EXAMPLE = jobs.ROOT / "examples" / "mnist.py"
 
@@ -29,7 +30,7 @@ def test_it_learns_the_bundled_sample(alone):
     assert alone.stdout.startswith("Data: the bundled MNIST sample, 4,000 images to train and 1,0")
     assert len(results(alone.stdout)) == 5
     assert results(alone.stdout)[-1, 1] >= 90
-    assert alone.stderr == ""
+    assert is_only_progress(alone.stderr)
 
 
 @pytest.mark.parametrize("way", jobs.WAYS)
@@ -38,7 +39,7 @@ def test_two_workers_print_the_same(alone, way):
     assert re.sub(r"loss [\d.]+", "", job.stdout) == re.sub(r"loss [\d.]+", "", alone.stdout)
     # Sums in another order may round to the neighbouring last digit.
     assert_allclose(results(job.stdout), results(alone.stdout), rtol=0, atol=1.01e-4)
-    assert job.stderr == ""
+    assert is_only_progress(job.stderr)
 
 
 def test_it_resumes_from_its_checkpoint(alone, tmp_path):
@@ -79,3 +80,18 @@ def test_bad_options_give_a_plain_error(tmp_path, folder, options, message):
         write_folder(tmp_path, **folder)
     job = jobs.run([EXAMPLE, "--data", tmp_path, *options], 1, "cpu_num", check=False)
     assert job.returncode and message in job.stderr and "Traceback" not in job.stderr
+
+
+def test_tensorboard_gets_each_epochs_accuracy_once(tmp_path):
+    from tensorboardX.proto.event_pb2 import Event
+
+    job = jobs.run([EXAMPLE, "--epochs", 2, "--tensorboard", tmp_path], 2)
+    logged = {}
+    for path in tmp_path.iterdir():
+        data = path.read_bytes()
+        while data:  # a length, its checksum, an event, and its checksum
+            length = int.from_bytes(data[:8], "little")
+            event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
+            logged |= {(x.tag, event.step): x.simple_value for x in event.summary.value}
+    assert len(logged) == 4
+    assert f"{logged['test/accuracy', 2]:.2%}" == job.stdout.split()[-1]

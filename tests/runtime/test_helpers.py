@@ -236,6 +236,9 @@ def test_a_notebook_runs_a_cell_twice_and_survives_an_interrupt(tmp_path):
         assert run(CELL) == "10 2\n"
         helpers = psutil.Process(manager.provisioner.pid).children()
         assert len(helpers) == 1
+        spawned = "def f(k): return k * int(step(np.arange(5))) + dpt.distributed.get_rank()\n"
+        spawned += "print(dpt.distributed.spawn(f, [2], nprocs=2))"
+        assert run(spawned) == "[20, 21]\n"
     finally:
         client.stop_channels()
         manager.shutdown_kernel()

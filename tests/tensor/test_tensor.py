@@ -71,3 +71,14 @@ def test_public_names_are_listed_and_importable():
     assert all(hasattr(dpt, name) for name in dpt.__all__)
     callables = {name for name, item in vars(dpt).items() if callable(item) and name[0] != "_"}
     assert callables <= set(dpt.__all__)
+
+
+def test_dlpack_copies_in_both_directions():
+    array = np.arange(6, dtype="int16").reshape(2, 3).T
+    tensor = dpt.from_dlpack(array)
+    back = np.from_dlpack(tensor)
+    array[...] = 0
+    assert (back.dtype, back.tolist()) == ("int16", [[0, 3], [1, 4], [2, 5]])
+    assert not np.shares_memory(back, tensor._read())
+    with pytest.raises(TypeError, match="takes an array, not list"):
+        dpt.from_dlpack([1])

@@ -5,8 +5,6 @@ from typing import TypeVar
 import collectives
 from collectives import environment
 
-__all__ = ["barrier", "broadcast_object", "get_rank", "get_world_size"]
-
 T = TypeVar("T")
 
 
