@@ -78,7 +78,7 @@ class _PythonOp(Definition):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, because a helper process cannot import a script or a notebook."""
-        import cloudpickle  # type: ignore[import-untyped]
+        import cloudpickle
 
         return _restored, (cloudpickle.dumps(self._recipe),)
 

@@ -7,7 +7,7 @@ import threading
 import traceback
 from pathlib import Path
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 import psutil
 
 from dpt.distributed.spawning import TASK

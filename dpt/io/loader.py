@@ -15,6 +15,7 @@ from dpt.io.prefetch import prefetched
 from dpt.io.samplers import BatchSampler, refuse_iterator
 from dpt.io.streams import Stream
 from dpt.ir.placement import deal
+from dpt.runtime.profile.timeline import waited_for
 from dpt.tensor import probe
 from launch import cores
 
@@ -126,7 +127,7 @@ class DataLoader:
         turn = threading.Lock() if self.num_workers == 1 else contextlib.nullcontext()
         reader = Reader(self.transform, self.collate_fn, (_TRANSFORMING, *key), turn)
         with contextlib.closing(self._read(reader, draws)) as batches:
-            yield from joined(batches, reader) if self._parts > 1 else batches
+            yield from waited_for(joined(batches, reader) if self._parts > 1 else batches)
 
     def _read_function(self, reader: Reader) -> Callable[[Draw], tuple[Draw, Any]]:
         rank, workers = get_rank(), get_world_size()

@@ -6,9 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from dpt import settings
+
+T = TypeVar("T")
 
 MOST_EVENTS = 50_000
 """On each worker's timeline. The totals go on after it is full."""
@@ -67,6 +69,16 @@ def span(kind: Kind, name: str) -> Iterator[None]:
     finally:
         if active:
             active.add(Activity(kind, name), start)
+
+
+def waited_for(batches: Iterator[T]) -> Iterator[T]:
+    """The same batches, with the time that each takes to come put down as a wait for data."""
+    start = time.perf_counter()
+    for batch in batches:
+        if active:
+            active.add(Activity(Kind.DATA, "next batch"), start)
+        yield batch
+        start = time.perf_counter()
 
 
 active = Timeline() if settings.profile_file() else None
