@@ -185,7 +185,8 @@ class MpiCommunicator(Communicator):
                 raise
             return
         # MPI has no arithmetic on booleans, and half precision is an extension.
-        carrier = {"?": np.int32, "e": np.float32}.get(flat.dtype.char)
+        # Open MPI's vectorised sums of 8 and 16 bits saturate, where they should wrap round.
+        carrier = {**dict.fromkeys("?bBhH", np.int32), "e": np.float32}.get(flat.dtype.char)
         numbers = flat.astype(carrier) if carrier else flat
         operation = (self._float_ops if flat.dtype.kind == "f" else self._ops)[op]
         for piece in _pieces(numbers):
