@@ -241,7 +241,7 @@ class MpiCommunicator(Communicator):
                 waited = time.monotonic() - start
                 if self._courier and self._courier.is_in_the_way():
                     if not any(request.Test() for _ in range(_COURIER_POLLS)):
-                        time.sleep(_COURIER_NAP_SECONDS)
+                        time.sleep(min(_COURIER_NAP_SECONDS + waited / 25, _LONGEST_NAP_SECONDS))
                 elif may_nap and waited > _SPIN_SECONDS:
                     time.sleep(min(waited / 50, _LONGEST_NAP_SECONDS))
                 else:

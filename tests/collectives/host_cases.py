@@ -24,8 +24,11 @@ def await_file(name):
 
 
 def empty_to_larger_than_the_window(comm):
-    for shape, op in [(0, "sum"), ((), "prod"), ((7, 3), "min"), (WINDOW + 3, "sum")]:
+    for shape, op in [(0, "sum"), ((), "prod"), ((7, 3), "min"), (1, "max")]:
         check_reductions(comm, inputs(comm, shape), op)
+    array = np.arange(WINDOW + 3, dtype="i4") + comm.rank
+    comm.all_reduce(array)
+    same(array, np.arange(WINDOW + 3, dtype="i4") * comm.size + sum(range(comm.size)))
     for dtype in ["?", "f2", ml_dtypes.bfloat16, "i8"]:
         check_reductions(comm, inputs(comm, 70_001, dtype), "sum")
 

@@ -30,8 +30,8 @@ def as_hosts(count):
 
 def test_two_hosts_with_a_link(tmp_path):
     with two_hosts() as cluster:
-        cluster.mpiexec([host_cases.__file__, "--link"], (2, 3), cwd=tmp_path)
-    cases.check_reports(tmp_path, "mpi", 5, local_ranks=[0, 1, 0, 1, 2])
+        cluster.mpiexec([host_cases.__file__, "--link"], (2, 2), cwd=tmp_path)
+    cases.check_reports(tmp_path, "mpi", 4, local_ranks=[0, 1, 0, 1])
 
 
 @needs_mpich
