@@ -50,7 +50,20 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
             round_ = min(round_, arithmetic)
         rounds[round_].append(operation)
         needed_in |= {value: min(needed_in[value], round_) for value in operation.inputs}
-    return _checking_early([_bucketed(rounds[r][::-1], bucket_bytes) for r in sorted(rounds)])
+    last = max((earliest[operation] for operation in program.of(ALL_REDUCE)), default=0)
+    ordered: list[list[Operation]] = []
+    put_off: list[Operation] = []
+    for round_ in sorted(rounds):
+        operations = put_off + rounds[round_][::-1]
+        patient = {
+            operation
+            for operation in operations
+            if operation.op is ALL_REDUCE
+            if round_ < last and needed_in[operation.output] > round_ + 1
+        }
+        now, put_off = _bucketed(operations, bucket_bytes, patient)
+        ordered.append(now)
+    return _checking_early(ordered)
 
 
 def _checking_early(rounds: list[list[Operation]]) -> Program:
@@ -74,13 +87,24 @@ def _checking_early(rounds: list[list[Operation]]) -> Program:
     return Program(sorted(operations, key=places.__getitem__))
 
 
-def _bucketed(operations: list[Operation], bucket_bytes: float) -> list[Operation]:
-    ordered = []
+def _bucketed(
+    operations: list[Operation], bucket_bytes: float, patient: set[Operation]
+) -> tuple[list[Operation], list[Operation]]:
+    """The round with its all-reduces merged, and those of `patient` that it leaves to the next.
+
+    The next round waits for this one's last bucket, as for a batch norm's sums. So a gradient
+    neither rides in that bucket, nor goes just ahead of it with no work left to hide behind.
+    """
+    last_work = max((i for i, x in enumerate(operations) if _is_heavy(x)), default=-1)
+    ordered, put_off = [], []
     buckets: defaultdict[DType, list[Operation]] = defaultdict(list)
     filled: defaultdict[DType, int] = defaultdict(int)
-    for operation in operations:
+    for i, operation in enumerate(operations):
         if operation.op is not ALL_REDUCE:
             ordered.append(operation)
+            continue
+        if operation in patient and i > last_work:
+            put_off.append(operation)
             continue
         dtype = operation.output.dtype
         buckets[dtype].append(operation)
@@ -88,7 +112,18 @@ def _bucketed(operations: list[Operation], bucket_bytes: float) -> list[Operatio
         if filled[dtype] >= bucket_bytes:
             ordered.append(_merged(buckets.pop(dtype)))
             del filled[dtype]
-    return ordered + [_merged(bucket) for bucket in buckets.values()]
+    left = [member for bucket in buckets.values() for member in bucket if member in patient]
+    for bucket in buckets.values():
+        if needed := [member for member in bucket if member not in patient]:
+            ordered.append(_merged(needed))
+    return ordered, left + put_off
+
+
+def _is_heavy(operation: Operation) -> bool:
+    """Whether it may do more than pass over its inputs once, as a matrix product does."""
+    op = operation.op
+    is_light = op.elementwise or op.folds or op.view or op is ALL_REDUCE
+    return bool(operation.inputs) and not is_light
 
 
 def _merged(members: list[Operation]) -> Operation:

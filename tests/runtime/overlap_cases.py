@@ -1,6 +1,8 @@
 """What every rank of a job on several hosts runs. Each case prints a line once it has passed."""
 
+import functools
 import hashlib
+import itertools
 import math
 import os
 
@@ -10,19 +12,22 @@ import pytest
 import collectives
 import dpt
 from dpt import nn
+from dpt.ir.structural import ALL_REDUCE
 from dpt.nn import functional as F
+from dpt.ops.linalg import MATMUL
 from dpt.runtime.teams import current_team
 from dpt.static import BuildStrategy
 
 WIDTH = 512  # a weight matrix has 1 MiB
+STEPS = 2
 IDS = np.arange(12)
 TARGETS = np.random.default_rng(0).random((12, WIDTH), "f4")
 
 
-def trainer(decorate):
+def trainer(decorate, between=nn.Tanh):
     """Nothing needs a total before the backward pass, so the ids' check rides with gradients."""
     dpt.seed(0)
-    hidden = [x for _ in range(3) for x in (nn.Tanh(), nn.Linear(WIDTH, WIDTH))]
+    hidden = [x for _ in range(3) for x in (between(), nn.Linear(WIDTH, WIDTH))]
     model = nn.Sequential(nn.Embedding(12, WIDTH), *hidden)
     optimizer = dpt.optimizer.SGD(1.0, parameters=model.parameters())
 
@@ -36,9 +41,10 @@ def trainer(decorate):
     return decorate(step), lambda: np.concatenate([p.numpy().ravel() for p in model.parameters()])
 
 
+@functools.cache
 def trained(decorate):
     step, weights = trainer(decorate)
-    for _ in range(3):
+    for _ in range(STEPS):
         step(IDS, TARGETS)
     return weights()
 
@@ -77,25 +83,40 @@ def every_bucket_starts_before_any_is_awaited(comm):
         events.clear()
 
 
+def gradients_travel_between_the_sums_of_batch_norms(comm):
+    def normed(decorate):
+        step, weights = trainer(decorate, lambda: nn.BatchNorm1D(WIDTH))
+        step(IDS, TARGETS)
+        return step, weights()
+
+    step, weights = normed(dpt.data_parallel)
+    np.testing.assert_allclose(weights, normed(lambda step: step)[1], atol=1e-5)
+    order = current_team().plan(step._latest).program.of(ALL_REDUCE, MATMUL)
+    sizes = [sum(x.nbytes for x in each.outputs) if each.op is ALL_REDUCE else 0 for each in order]
+    after_full = [after for size, after in itertools.pairwise(sizes) if size >= 2**20]
+    assert after_full[:2] == [0, 0], sizes
+
+
 def a_failed_check_changes_nothing(comm):
     step, weights = trainer(dpt.data_parallel)
     before = weights()
     with pytest.raises(ValueError, match="99"):
         step(np.array([*IDS[:-1], 99]), TARGETS)
     np.testing.assert_array_equal(weights(), before)
-    for _ in range(3):
+    for _ in range(STEPS):
         step(IDS, TARGETS)
     np.testing.assert_array_equal(weights(), trained(dpt.data_parallel))
 
 
 def bitwise_hash():
     os.environ["DPT_BITWISE_SHARDS"] = "4"
-    return digest(trained(dpt.data_parallel))
+    return digest(trained.__wrapped__(dpt.data_parallel))
 
 
 CASES = [
     overlap_changes_no_bit,
     every_bucket_starts_before_any_is_awaited,
+    gradients_travel_between_the_sums_of_batch_norms,
     a_failed_check_changes_nothing,
 ]
 
