@@ -100,6 +100,7 @@ class GradScaler:
 
     def update(self) -> None:
         """Adjust the scale, once all optimizers have stepped."""
+        self._overflowed.clear()  # of those that were unscaled, and then stepped without us or not
         if not (self._is_enabled and self._is_dynamic):
             return
         scale, good, bad, found = self._state.values()

@@ -94,6 +94,17 @@ def test_a_scaler_resumes_from_a_checkpoint(tmp_path):
     assert fresh.state_dict() == {"scale": 32, "incr_count": 1, "decr_count": 0, "found_inf": False}
 
 
+def test_gradients_are_unscaled_after_a_step_that_went_round_the_scaler():
+    weight, scaler = dpt.to_tensor([0.0], stop_gradient=False), GradScaler()
+    optimizer = dpt.optimizer.SGD(1, [weight])
+    for finish in (scaler.unscale_, scaler.step):
+        scaler.scale(weight.sum()).backward()
+        finish(optimizer)
+        scaler.update()
+        optimizer.clear_grad()
+    assert weight.item() == -1
+
+
 def unscale_twice():
     scaler, optimizer = GradScaler(), dpt.optimizer.SGD(1, nn.Linear(1, 1).parameters())
     scaler.unscale_(optimizer)
