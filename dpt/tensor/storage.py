@@ -48,7 +48,12 @@ class Storage:
         return self.on(HOST)
 
     def on(self, device: Device) -> Array:
-        if self.collect or device not in self._snapshots:
+        is_only_in_buffer = not (self.collect or self._snapshots)
+        if is_only_in_buffer and device is HOST and self._holder is not HOST:
+            # With a snapshot on the device too, saving would need room there for all state twice.
+            assert self._buffers and self._holder
+            self._snapshots[HOST] = self._holder.download(self._buffers[self._holder]).copy()
+        elif self.collect or device not in self._snapshots:
             array = device.take(self.anywhere())
             self._snapshots[device] = array
         return self._snapshots[device]
@@ -59,7 +64,8 @@ class Storage:
             self.write(self.collect())
         if not self._snapshots:
             assert self._buffers and self._holder
-            self._snapshots[self._holder] = self._buffers[self._holder].copy()
+            with self._holder.working():
+                self._snapshots[self._holder] = self._buffers[self._holder].copy()
         return next(iter(self._snapshots.values()))
 
     def write(self, array: Array) -> None:
@@ -72,7 +78,8 @@ class Storage:
         if device not in self._buffers:
             self._buffers[device] = device.empty(self.shape, self.dtype)
         if self._holder is not device:
-            self._buffers[device][...] = device.take(self.anywhere())
+            with device.working():
+                self._buffers[device][...] = device.take(self.anywhere())
             self._holder = device
         return self._buffers[device]
 

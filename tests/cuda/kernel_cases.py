@@ -163,6 +163,13 @@ def test_rows_are_added_in_the_order_of_their_ids():
     assert_array_equal(dpt.grad(F.embedding(ids, table), table, rows)[0], expected)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int16", "int8", "uint8"])
+def test_narrow_integers_are_pooled(dtype):
+    tokens, lengths = dpt.to_tensor([[1], [5], [2]], dtype), dpt.to_tensor([2, 1])
+    for name, expected in [("pool", [[6], [2]]), ("pool_max", [[5], [2]])]:
+        assert apply_all(REGISTRY[name], tokens, lengths)[0].tolist() == expected
+
+
 def test_a_tanh_network_follows_the_cpu_for_100_steps():
     a, b = RANDOM.random((2, 32, 32), "float32")
     feed = {"a": a, "b": b, "label": RANDOM.integers(0, 2, (32, 1))}

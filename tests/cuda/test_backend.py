@@ -43,7 +43,13 @@ def run_cases(name, machine, folder, workers=1, backend="nccl", selection="cases
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize(
-    ("name", "workers"), [("kernel_cases.py", 1), ("step_cases.py", 1), ("training_cases.py", 2)]
+    ("name", "workers"),
+    [
+        ("kernel_cases.py", 1),
+        ("step_cases.py", 1),
+        ("lifetime_cases.py", 1),
+        ("training_cases.py", 2),
+    ],
 )
 def test_cases_pass_and_their_kernels_compile(name, workers, machine, tmp_path):
     run_cases(name, machine, tmp_path, workers)

@@ -37,6 +37,22 @@ def test_a_failed_check_that_nobody_read_fails_the_job():
     assert "Label 4 is out of range" in job.stderr
 
 
+def test_graphs_are_destroyed_before_a_communicator_closes():
+    """NCCL would block until they are. It closes in an exit handler, as this one does."""
+    script = """
+        import atexit, gc, cupy, dpt, numpy
+        step = dpt.data_parallel(lambda x: x + x)
+        step(numpy.ones(2))
+        def count():
+            print(sum(type(x) is cupy.cuda.Graph for x in gc.get_objects()))
+        atexit.register(count)
+        step(numpy.ones(1))
+        count()
+    """
+    job = jobs.run(["-c", textwrap.dedent(script)], 1, "cpu_num", STANDIN.env(DPT_DEVICE="gpu"))
+    assert job.stdout.split() == ["2", "0"]
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [

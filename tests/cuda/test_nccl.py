@@ -33,7 +33,7 @@ def on_gpu(*values):
 
 def run(tmp_path, source, env, way="shm", arguments=()):
     (tmp_path / "program.py").write_text(source)
-    return jobs.run([tmp_path / "program.py", *arguments], 2, way, env, check=False, timeout=60)
+    return jobs.run([tmp_path / "program.py", *arguments], 2, way, env, check=False, timeout=90)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,8 @@ def run(tmp_path, source, env, way="shm", arguments=()):
 )
 def test_collectives(machine, way, workers, tmp_path):
     program = Path(__file__).with_name("nccl_cases.py")
-    job = jobs.run([program], workers, way, machine.env(), cwd=tmp_path)
+    # A real CuPy first compiles a kernel for each type and op.
+    job = jobs.run([program], workers, way, machine.env(), timeout=280, cwd=tmp_path)
     cases.check_reports(tmp_path, "nccl", workers)
     assert "dpt:" not in job.stderr
 

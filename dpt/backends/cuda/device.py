@@ -16,6 +16,8 @@ from collectives.gpus import GpuError
 from dpt.ops.checks import DataError
 from dpt.tensor.device import Array, Device
 
+_NO_MEMORY = 2  # the status when CUDA itself, not CuPy's pool, has no room for a graph or a kernel
+
 
 class GpuMemoryError(GpuError, MemoryError):
     """The card has too little memory left."""
@@ -54,12 +56,25 @@ class Gpu(Device):
         try:
             yield
         except self.xp.cuda.memory.OutOfMemoryError as error:
+            raise self._out_of_memory(error) from None
+        except (
+            self.xp.cuda.runtime.CUDARuntimeError,
+            self.xp.cuda.driver.CUDADriverError,
+        ) as error:
+            if error.status != _NO_MEMORY:
+                raise
+            raise self._out_of_memory(error) from None
+
+    def _out_of_memory(self, cause: Exception) -> GpuMemoryError:
+        try:
             free, total = (size / 2**30 for size in self._card.mem_info)
-            raise GpuMemoryError(
-                f"{self.name} is out of memory, with {free:.1f} of {total:.1f} GiB free. Use a "
-                "smaller batch, micro_batches, dpt.amp or ReduceStrategy.Reduce, and see with "
-                f"`nvidia-smi` what else is on the card. {error}"
-            ) from None
+            amount = f", with {free:.1f} of {total:.1f} GiB free"
+        except self.xp.cuda.runtime.CUDARuntimeError:  # others have left no room even to start
+            amount = ""
+        return GpuMemoryError(
+            f"{self.name} is out of memory{amount}. Use a smaller batch, micro_batches, dpt.amp or "
+            f"ReduceStrategy.Reduce, and see with `nvidia-smi` what else is on the card. {cause}"
+        )
 
     def expect_verdict(self, hear: Callable[[], None]) -> None:
         """`hear` waits for a step that was launched, and raises if one of its checks failed."""

@@ -17,6 +17,8 @@ class Queued(NamedTuple):
     """A call that only adds work to the current stream, so that a graph can record it."""
 
     enqueue: Callable[[], object]
+    rehearse: Callable[[], object] | None = None
+    """Like work that changes nothing, so that a library can set itself up before a capture."""
 
     def __call__(self) -> None:
         self.enqueue()

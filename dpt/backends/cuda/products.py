@@ -18,11 +18,13 @@ from dpt.tensor.device import Array
 
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
 _IN_SINGLE, _IN_DOUBLE, _ANY_ALGORITHM = 68, 70, -1
+_NO_NARROW_SUMS = 16  # or cuBLAS may add up the parts of a long 16-bit product in 16 bits
 _WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends for its largest cards
 
 _MATRIX = (c_void_p, c_int, c_int, c_longlong)
 PROTOTYPES = {
     "cublasCreate_v2": (ctypes.POINTER(c_void_p),),
+    "cublasSetMathMode": (c_void_p, c_int),
     "cublasSetStream_v2": (c_void_p, c_void_p),
     "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
     "cublasGemmStridedBatchedEx": (
@@ -53,17 +55,28 @@ def product_calls(a: Array, b: Array, out: Array) -> list[Job | Queued] | None:
         factors.append(matrix if _operand(matrix) else cupy.empty(matrix.shape, matrix.dtype))
         if factors[-1] is not matrix:
             calls += copy_jobs(matrix, factors[-1])
-    first, second, result = map(_operand, [*factors, out])
+    multiply, (right, left) = _cublas().multiply, factors
+    # The arguments are bare addresses, so the arrays go along to stay alive.
+    product = functools.partial(multiply, _arguments(left, right, out), factors)
+
+    def rehearse() -> None:
+        spare = cupy.empty(out.shape, out.dtype)
+        multiply(_arguments(left, right, spare), factors)
+
+    return [*calls, Queued(product, rehearse)]
+
+
+def _arguments(a: Array, b: Array, out: Array) -> tuple[Any, ...]:
+    first, second, result = map(_operand, [b, a, out])
     assert first and second and result
     (m, k), n = a.shape[-2:], b.shape[-1]
     is_double = a.itemsize == 8
     one, zero = map(ctypes.c_double if is_double else ctypes.c_float, (1, 0))
-    arguments = (
+    return (
         *(first.is_transposed, second.is_transposed, n, m, k),
         *(ctypes.byref(one), *first.fields, *second.fields, ctypes.byref(zero), *result.fields),
         *(out.size // (m * n), _IN_DOUBLE if is_double else _IN_SINGLE, _ANY_ALGORITHM),
     )
-    return [*calls, Queued(functools.partial(_cublas().multiply, arguments, factors))]
 
 
 def _operand(x: Array) -> _Operand | None:
@@ -92,6 +105,7 @@ class _Cublas:
             getattr(self._library, name).argtypes = types
         self._handle = c_void_p()
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
+        self._call("cublasSetMathMode", self._handle, _NO_NARROW_SUMS)
         # With a workspace of ours, cuBLAS allocates nothing while a graph is captured.
         self._workspace = cupy.empty(_WORKSPACE_BYTES, "uint8")
 

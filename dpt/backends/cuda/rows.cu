@@ -38,3 +38,7 @@ INLINE void reduce_at(T *totals, const int64_t *starts, const T *rows, int64_t c
 ROW_KERNELS(float)
 ROW_KERNELS(double)
 ROW_KERNELS(int64_t)
+ROW_KERNELS(int32_t)
+ROW_KERNELS(int16_t)
+ROW_KERNELS(int8_t)
+ROW_KERNELS(uint8_t)

@@ -1,6 +1,7 @@
 """Moves feeds to the GPU, and the outcome of checks back, without waiting for it."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,10 @@ class _Pinned(NamedTuple):
         runtime.memcpyAsync(target, source, self.memory.nbytes, direction, stream.ptr)
         self.copied.record(stream)
 
+    def wait(self) -> None:
+        if not self.copied.done:
+            self.copied.synchronize()
+
 
 class Inbox:
     """The feeds lie side by side in planned memory, so one copy brings them all."""
@@ -48,6 +53,8 @@ class Inbox:
         nbytes = max((x.data.ptr + x.nbytes for x in filled), default=0) - self._start
         self._stages = [self._stage(nbytes) for _ in range(STEPS_AHEAD if nbytes else 0)]
         self._turns = itertools.cycle(self._stages)
+        # CuPy would lend the memory out again. A __del__ could find the events already destroyed.
+        weakref.finalize(self, _await_copies, [pinned for pinned, _ in self._stages]).atexit = False
 
     def _stage(self, nbytes: int) -> tuple[_Pinned, list[np.ndarray]]:
         pinned = _Pinned.of(nbytes)
@@ -58,20 +65,24 @@ class Inbox:
     def __call__(self, sources: Sequence[Array]) -> None:
         if not self._stages:
             return
-        pinned, views = next(self._turns)
-        if not pinned.copied.done:
-            pinned.copied.synchronize()
-        for source, view in zip(sources, views, strict=True):
-            if isinstance(source, np.ndarray):
-                view[...] = source
-        pinned.copy(self._start, pinned.memory.ctypes.data, runtime.memcpyHostToDevice)
+        if any(isinstance(source, np.ndarray) for source in sources):
+            self._upload(sources)
         for source, target in zip(sources, self._targets, strict=True):
             if not isinstance(source, np.ndarray):
                 target[...] = source
 
-    def __del__(self) -> None:
-        for pinned, _ in getattr(self, "_stages", ()):  # CuPy would lend the memory out again
-            pinned.copied.synchronize()
+    def _upload(self, sources: Sequence[Array]) -> None:
+        pinned, views = next(self._turns)
+        pinned.wait()
+        for source, view in zip(sources, views, strict=True):
+            if isinstance(source, np.ndarray):
+                view[...] = source
+        pinned.copy(self._start, pinned.memory.ctypes.data, runtime.memcpyHostToDevice)
+
+
+def _await_copies(stages: Sequence[_Pinned]) -> None:
+    for pinned in stages:
+        pinned.wait()
 
 
 class Report:
@@ -107,8 +118,7 @@ class Report:
         pinned.copy(pinned.memory.ctypes.data, self.address, runtime.memcpyDeviceToHost)
 
         def hear() -> None:
-            if not pinned.copied.done:
-                pinned.copied.synchronize()
+            pinned.wait()
             number, has_culprit, _ = pinned.memory.view(np.int64)
             if number:
                 check = self._checks[number - 1]
