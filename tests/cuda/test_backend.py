@@ -17,9 +17,9 @@ ARCHITECTURE = "sm_90"
 
 def compile_for_real(source, options):
     """With the options that CuPy adds."""
-    nvrtc = pytest.importorskip("cupy.cuda.nvrtc", reason="the test-cuda extra is not installed")
-    import cupy
+    cupy = pytest.importorskip("cupy", reason="the test-cuda extra is not installed")
     from cuda import pathfinder
+    from cupy.cuda import nvrtc
 
     own = Path(cupy.__file__).parent / "_core/include"
     folders = [pathfinder.find_nvidia_header_directory("cudart"), own / "cupy/_cccl/libcudacxx"]
