@@ -14,7 +14,7 @@ static void plain(const Job *job, Room *room, int32_t *is_done) {
     const int64_t windows = window_count(job), filter = filter_size(job);
     const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
     const Padded image = take_padded(job, room);
-    float *panels = take(room, job->groups * whole_panels(outputs) * filter), *panel = panels;
+    float *panels = take(room, job->groups * round_up(outputs, PANEL) * filter), *panel = panels;
     int32_t *rows = take(room, windows);
     if (!job->room) return;
     set_up_padded(job, image);
@@ -41,7 +41,7 @@ static void plain_to_images(const Job *job, Room *room, int32_t *is_done) {
     const int taps_adjoin = job->groups == 1 && job->across.dilation == 1;
     const int64_t run = taps_adjoin ? channels * job->across.window : channels;
     const Padded image = take_padded(job, room);
-    float *panels = take(room, filter / run * whole_panels(run) * job->outputs), *panel = panels;
+    float *panels = take(room, filter / run * round_up(run, PANEL) * job->outputs), *panel = panels;
     int32_t *rows = take(room, windows), *steps = take(room, outputs);
     if (!job->room) return;
     set_up_padded(job, image);
@@ -69,7 +69,7 @@ static void plain_to_images(const Job *job, Room *room, int32_t *is_done) {
 static void plain_to_filters(const Job *job, Room *room, int32_t *is_done) {
     const int64_t windows = window_count(job), filter = filter_size(job);
     const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
-    const int64_t width = whole_panels(outputs);
+    const int64_t width = round_up(outputs, PANEL);
     const Padded image = take_padded(job, room);
     float *totals = take(room, job->groups * width * filter); /* [panel, filter, PANEL] */
     float *panel = take(room, MOST_DEPTH * PANEL);

@@ -1,7 +1,7 @@
 /* What the ways to convolve share: working memory, and a product whose left operand is read where
    it lies, by tables of offsets. The order of each sum depends on nothing but the step's number. */
 
-enum { TILE_ROWS = 6, PANEL = 2 * LANES, MOST_DEPTH = 320 };
+enum { PANEL = TILE_COLUMNS, MOST_DEPTH = 320 };
 
 /* Hands out parts of a job's room. Starting from null, it measures how much is needed. */
 typedef struct {
@@ -10,11 +10,9 @@ typedef struct {
 
 static void *take(Room *room, int64_t words) {
     void *part = (void *)room->next;
-    room->next += (words * 4 + 63) / 64 * 64;
+    room->next += round_up(words * 4, 64);
     return part;
 }
-
-INLINE int64_t whole_panels(int64_t columns) { return (columns + PANEL - 1) / PANEL * PANEL; }
 
 static void fill_multiples(int32_t *table, int64_t count, int64_t step) {
     for (int64_t i = 0; i < count; i++) table[i] = i * step;
@@ -43,8 +41,8 @@ static void pack(float *panel, const float *from, int64_t depth, int64_t width, 
     }
 }
 
-INLINE void multiply_tile(const int height, Operand a, int64_t top, int64_t depth,
-                          const Vector *panel, Target c) {
+INLINE void offset_tile(const int height, Operand a, int64_t top, int64_t depth,
+                        const Vector *panel, Target c) {
     Vector sums[TILE_ROWS][2];
     const float *rows[TILE_ROWS];
     UNROLLED for (int i = 0; i < height; i++) {
@@ -79,10 +77,10 @@ static void multiply(Operand a, int64_t rows, int64_t depth, const float *panel,
         const int64_t steps = least(part, depth);
         const Vector *right = (const Vector *)panel;
         for (int64_t top = 0, left; (left = rows - top);) {
-            if (left >= 6 && left != 8) multiply_tile(6, a, top, steps, right, c), top += 6;
-            else if (left >= 4) multiply_tile(4, a, top, steps, right, c), top += 4;
-            else if (left == 3) multiply_tile(3, a, top, steps, right, c), top += 3;
-            else multiply_tile(1, a, top, steps, right, c), top += 1;
+            if (left >= 6 && left != 8) offset_tile(6, a, top, steps, right, c), top += 6;
+            else if (left >= 4) offset_tile(4, a, top, steps, right, c), top += 4;
+            else if (left == 3) offset_tile(3, a, top, steps, right, c), top += 3;
+            else offset_tile(1, a, top, steps, right, c), top += 1;
         }
     }
 }

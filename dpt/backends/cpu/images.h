@@ -2,15 +2,10 @@
    which also sees to it that no offset within an image or the filters overflows 32 bits. */
 
 #include <pthread.h>
-#include <stdint.h>
-#include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#include "tiles.h"
 
-typedef float Vector __attribute__((vector_size(32), aligned(4)));
 typedef int32_t Integers __attribute__((vector_size(32), aligned(4)));
-enum { LANES = 8 };
 
 typedef struct {
     int64_t size, count; /* of pixels and of windows */
@@ -28,8 +23,6 @@ typedef struct {
     int64_t room_bytes, most_threads;
     int (*blas_threads)(void);
 } Job;
-
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 INLINE int64_t image_size(const Job *job) {
     return job->down.size * job->across.size * job->channels;
