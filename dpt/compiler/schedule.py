@@ -6,7 +6,7 @@ from dpt.ir.dims import Symbol, symbols_in
 from dpt.ir.op import DType
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, COLLECTIVES, FETCH, STORE
-from dpt.ops.checks import REQUIRE
+from dpt.ops.checks import REQUIRE, TEXT
 from dpt.ops.found_sizes import MEASURE
 
 
@@ -33,6 +33,14 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
         if operation.op is MEASURE:
             ready_in |= dict.fromkeys(sizes, round_)
 
+    # A custom op's count of failures needs activations, so it waits and does not split the pass.
+    last = max((earliest[operation] for operation in program.of(ALL_REDUCE)), default=0)
+    producers = program.producers()
+    for check in program.of(REQUIRE):
+        reducer = producers[check.inputs[0]]
+        if check.attrs["message"].endswith(TEXT) and reducer.op is ALL_REDUCE:
+            earliest[reducer], earliest[check] = last, last + 1
+
     # Three rounds follow the last collective. Writes come after all arithmetic, so that none
     # stands between the loops that feed it.
     arithmetic, row_updates, stores = (len(program.operations) + i for i in range(3))
@@ -50,7 +58,6 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
             round_ = min(round_, arithmetic)
         rounds[round_].append(operation)
         needed_in |= {value: min(needed_in[value], round_) for value in operation.inputs}
-    last = max((earliest[operation] for operation in program.of(ALL_REDUCE)), default=0)
     ordered: list[list[Operation]] = []
     put_off: list[Operation] = []
     for round_ in sorted(rounds):

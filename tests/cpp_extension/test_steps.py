@@ -10,6 +10,7 @@ from jupyter_client.manager import start_new_kernel
 
 import dpt
 from dpt.cpp_extension.library import _LibraryOp
+from dpt.runtime.teams import current_team
 from dpt.static import ExecutionStrategy
 from tests import jobs
 from tests.cpp_extension import cases
@@ -117,3 +118,21 @@ def test_the_example_with_optional_inputs(capsys):
         "custom_add_vec(x) = [2.0, 4.0], with gradient [2.0, 2.0]",
         "custom_add_vec(x, [y, y]) = [21.0, 42.0], with gradient [1.0, 1.0]",
     ]
+
+
+def test_the_check_on_an_op_does_not_make_micro_batches_keep_their_activations(ops):
+    layers = [dpt.nn.Linear(32, 32) for _ in range(4)]
+    optimizer = dpt.optimizer.SGD(0.1, [x for layer in layers for x in layer.parameters()])
+
+    def train(x, labels):
+        for layer in layers:
+            x = ops.relu2(layer(x))
+        optimizer.minimize(dpt.nn.functional.cross_entropy(x, labels))
+        optimizer.clear_grad()
+
+    def scratch_bytes(micro_batches):
+        step = dpt.data_parallel(train, micro_batches=micro_batches)
+        step(np.ones((4096, 32), "float32"), np.zeros(4096, "int64"))
+        return current_team().plan(step._latest).memory.scratch_bytes
+
+    assert scratch_bytes(8) < scratch_bytes(1) / 2.5
