@@ -41,6 +41,8 @@ class NcclCommunicator(Communicator):
         self._card = gpus.select()
         # Otherwise a later call may stop to connect, unwatched and perhaps inside a capture.
         os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")
+        # Registering a graph's buffers may need all ranks, and a rank can capture on its own.
+        os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
         self._nccl = nccl = load_nccl()
         import cupy
 

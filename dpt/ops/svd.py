@@ -31,7 +31,9 @@ def _factors(xp: Any, x: Any, full_matrices: bool) -> list[Any]:
         return [xp.empty(*kind) for kind in _factor_types(x, full_matrices)]
     # LAPACK would raise, and only on the worker that has that matrix.
     is_finite = xp.isfinite(x).all((-2, -1), keepdims=True)
-    u, s, vh = xp.linalg.svd(xp.where(is_finite, x, 0), full_matrices=bool(full_matrices))
+    wide = xp.where(is_finite, x, 0).astype("float64")  # as NumPy would, but CuPy would not
+    factors = xp.linalg.svd(wide, full_matrices=bool(full_matrices))
+    u, s, vh = (factor.astype(x.dtype) for factor in factors)
     # Libraries differ in the signs that they choose, and a result must not depend on the device.
     left, right = _signs(xp, u, -2), _signs(xp, vh, -1)
     right[..., : s.shape[-1], 0] = left[..., 0, : s.shape[-1]]

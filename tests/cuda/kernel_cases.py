@@ -170,6 +170,15 @@ def test_narrow_integers_are_pooled(dtype):
         assert apply_all(REGISTRY[name], tokens, lengths)[0].tolist() == expected
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainders_of_floats_are_exact(dtype):
+    x = np.array([1, -1, 0, 6, 1e10, np.inf], dtype)[:, None]
+    y = np.array([0.1, -0.1, 3, -3, 0, np.inf], dtype)
+    with np.errstate(all="ignore"):
+        assert_array_equal(dpt.to_tensor(x) % y, x % y)
+        assert_array_equal(dpt.to_tensor(x) // y, x // y)
+
+
 def test_a_tanh_network_follows_the_cpu_for_100_steps():
     a, b = RANDOM.random((2, 32, 32), "float32")
     feed = {"a": a, "b": b, "label": RANDOM.integers(0, 2, (32, 1))}

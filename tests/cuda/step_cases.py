@@ -64,6 +64,16 @@ def test_a_step_is_one_graph_and_waits_only_when_it_is_read():
     assert counts["waits"] > 0
 
 
+@counted
+def test_micro_batches_on_one_gpu_stay_in_the_graph():
+    step, counts = dpt.data_parallel(micro_batches=2)(lambda x: x.sum(0)), cupy.standin.counts
+    step(np.ones((4, 2)))
+    counts.clear()
+    total = step(np.ones((4, 2)))
+    assert (counts["graph_launches"], counts["downloads"]) == (1, 0)
+    assert total.tolist() == [4, 4]
+
+
 def test_all_parameters_are_updated_in_one_launch(monkeypatch):
     waves, launch_together = [], loops.launch_together
     monkeypatch.setattr(

@@ -45,12 +45,30 @@ def _over_rows(name: str, blocks: int, out: Array, at: Array, rows: Array, count
     kernel((blocks,), (min(width, 256),), (out, *dense, np.int64(count), np.int64(width)))
 
 
+def _is_opposed(rest: Array, divisor: Array) -> Array:
+    return (rest != 0) & ((rest < 0) != (divisor < 0))
+
+
 class Arrays:
     add, maximum = _Ufunc("add"), _Ufunc("maximum")
 
     @functools.cached_property
     def erf(self) -> Any:
         return importlib.import_module("cupyx.scipy.special").erf
+
+    # On floats CuPy takes the floor of a rounded quotient, so its 1e10 % 3 is 0 in float32.
+
+    def remainder(self, x: Array, y: Array) -> Array:
+        if x.dtype.kind != "f":
+            return cupy.remainder(x, y)
+        rest = cupy.fmod(x, y)
+        return cupy.copysign(cupy.where(_is_opposed(rest, y), rest + y, rest), y)
+
+    def floor_divide(self, x: Array, y: Array) -> Array:
+        if x.dtype.kind != "f":
+            return cupy.floor_divide(x, y)
+        rest = cupy.fmod(x, y)
+        return cupy.where(y == 0, x / y, cupy.rint((x - rest) / y) - _is_opposed(rest, y))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(cupy, name)

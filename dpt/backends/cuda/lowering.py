@@ -108,6 +108,8 @@ class CudaBackend(Backend):
         return super().all_gather(operation, parts, whole)
 
     def all_reduce(self, bucket: Array) -> tuple[list[Call], list[Call]]:
+        if self.comm.size == 1:  # micro-batches make buckets even then
+            return [], []
         if self._nccl is None:
             return super().all_reduce(bucket)
         start, wait = traffic.all_reduce(self._nccl, bucket)
