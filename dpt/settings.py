@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+from collectives import environment
+
 
 def cache_folder() -> Path:
     """Where built kernels and downloads are kept."""
@@ -25,11 +27,9 @@ def cuda_compiler() -> list[str]:
 
 
 def profile_file() -> Path | None:
-    """`dpt-launch --profile` sets it."""
-    name = os.environ.get("DPT_PROFILE")
+    name = os.environ.get(environment.PROFILE)
     return Path(name).absolute() if name else None
 
 
 def checks_nan() -> bool:
-    """`dpt-launch --check-nan` sets it."""
-    return os.environ.get("DPT_CHECK_NAN", "").strip() not in ("", "0")
+    return os.environ.get(environment.CHECK_NAN, "").strip() not in ("", "0")

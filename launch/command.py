@@ -93,6 +93,18 @@ def _parser() -> argparse.ArgumentParser:
         help=f"how many steps --check compares (default: {DEFAULT_STEPS})",
     )
     parser.add_argument(
+        "--check-nan",
+        action="store_true",
+        help="stop at a step that gives a NaN, and name the op that first produced it",
+    )
+    parser.add_argument(
+        "--profile",
+        metavar="FILE",
+        type=Path,
+        help="write a timeline for Perfetto, and print where a step's time goes",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    parser.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
     )
     parser.add_argument("script", nargs=argparse.REMAINDER, help="the program and its arguments")
@@ -137,6 +149,12 @@ def _plan(options: argparse.Namespace) -> Plan:
     if options.timeout is not None:
         seconds = environment.parse_seconds(options.timeout, "--timeout")
         os.environ[environment.TIMEOUT] = str(seconds)
+    if options.check_nan:
+        os.environ[environment.CHECK_NAN] = "1"
+    if options.profile is not None:
+        if options.profile.is_dir() or not os.access(options.profile.parent, os.W_OK | os.X_OK):
+            raise ValueError(f"--profile needs a file in a writable folder, not {options.profile}")
+        os.environ[environment.PROFILE] = str(options.profile.absolute())
     # Bad values are refused once, and not by every worker.
     environment.timeout(), environment.stall_warning(), environment.host_timeout()
     grace_seconds = environment.parse_seconds(options.grace_period, "--grace-period")
@@ -166,6 +184,11 @@ def _plan(options: argparse.Namespace) -> Plan:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     parser = _parser()
     options = parser.parse_args(arguments)
+    if options.version:
+        from importlib import metadata  # slow to import
+
+        print("dpt-launch", metadata.version("dpt-toolkit"))
+        sys.exit(0)
     if options.doctor:
         sys.exit(run_doctor())
     try:

@@ -29,7 +29,7 @@ def static_run(fw, parallel, build, feeds):
     main, startup = static.Program(), static.Program()
     with static.program_guard(main, startup):
         loss = build()
-    executor, step = static.Executor(fw.CPUPlace()), parallel(main)
+    executor, step = static.Executor(), parallel(main)
     with static.scope_guard(static.Scope()):
         executor.run(startup)
         for x, y in feeds:

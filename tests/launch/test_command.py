@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import dpt
 from launch import command, cores, crews
 from tests import jobs
 
@@ -133,3 +134,7 @@ def test_a_dry_run_prints_the_plan_and_starts_nothing(script):
     assert "timeout   600 s" in lines
     assert lines[-2:] == [f"rank {rank}    {host}, cpu, threads: 3" for rank in range(2)]
     assert os.listdir() == ["program.py"]
+
+
+def test_version():
+    assert jobs.run(["--version"]).stdout == f"dpt-launch {dpt.__version__}\n"

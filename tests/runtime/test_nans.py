@@ -37,9 +37,9 @@ def check_cases():
     assert layer.weight.item() < 1
 
 
-@pytest.mark.parametrize("way", ["shm", "cpu_num"])
-def test_the_first_op_to_produce_a_nan_is_named(way):
-    jobs.run([__file__], 2, way, {"DPT_CHECK_NAN": "1"})
+def test_the_first_op_to_produce_a_nan_is_named():
+    jobs.run(["--check-nan", __file__], 2)
+    jobs.run([__file__], 2, "cpu_num", {"DPT_CHECK_NAN": "1"})
 
 
 def test_without_the_check_a_nan_passes():

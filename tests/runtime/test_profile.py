@@ -26,7 +26,10 @@ for x in dpt.io.DataLoader(Slow(), batch_size=2):
 
 def profile(folder, way):
     (folder / "job.py").write_text(SCRIPT)
-    job = jobs.run([folder / "job.py"], 2, way, {"DPT_PROFILE": str(folder / "out.json")})
+    if way in jobs.LAUNCHED:
+        job = jobs.run(["--profile", "out.json", "job.py"], 2, way, cwd=folder)
+    else:
+        job = jobs.run(["job.py"], 2, way, {"DPT_PROFILE": "out.json"}, cwd=folder)
     return job.stderr, json.loads((folder / "out.json").read_text())["traceEvents"]
 
 
@@ -47,6 +50,11 @@ def test_a_slow_reader_shows_as_its_own_wait_for_data_and_its_peers_wait_for_it(
     for ours, theirs in zip(*steps, strict=True):  # on one clock, a step overlaps its twin
         assert ours["ts"] < theirs["ts"] + theirs["dur"] + 50_000
     assert min(event["ts"] for event in events if "ts" in event) == 0
+
+
+def test_a_file_that_cannot_be_written_is_refused_before_training(tmp_path):
+    job = jobs.run(["--profile", tmp_path / "missing/out.json", __file__], check=False)
+    assert job.returncode == 2 and "writable folder" in job.stderr
 
 
 def test_with_helpers_the_script_is_profiled(tmp_path):
