@@ -41,6 +41,18 @@ static void pack(float *panel, const float *from, int64_t depth, int64_t width, 
     }
 }
 
+static void write_narrow(float *data, const int32_t *rows, int height, int64_t width, int adds,
+                         const float *tile) {
+    typedef float Four __attribute__((vector_size(16), aligned(4)));
+    for (int i = 0; i < height; i++, tile += PANEL) {
+        float *out = data + rows[i];
+        int64_t j = 0;
+        for (; j + 4 <= width; j += 4)
+            *(Four *)(out + j) = *(Four *)(tile + j) + (adds ? *(Four *)(out + j) : (Four){0});
+        for (; j < width; j++) out[j] = tile[j] + (adds ? out[j] : 0);
+    }
+}
+
 INLINE void offset_tile(const int height, Operand a, int64_t top, int64_t depth,
                         const Vector *panel, Target c) {
     Vector sums[TILE_ROWS][2];
@@ -63,11 +75,7 @@ INLINE void offset_tile(const int height, Operand a, int64_t top, int64_t depth,
         if (c.adds && c.width >= PANEL) sums[i][0] += out[0], sums[i][1] += out[1];
         out[0] = sums[i][0], out[1] = sums[i][1];
     }
-    for (int i = 0; c.width < PANEL && i < height; i++) {
-        float *out = c.data + c.rows[top + i];
-        for (int64_t j = 0; j < c.width; j++)
-            out[j] = c.adds ? out[j] + narrow[i][j] : narrow[i][j];
-    }
+    if (c.width < PANEL) write_narrow(c.data, c.rows + top, height, c.width, c.adds, *narrow);
 }
 
 /* So many steps at a time that their part of the panel stays in the first-level cache. */
