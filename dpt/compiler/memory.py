@@ -1,6 +1,8 @@
 """Decides where each value of a shard's program lives. This is the only pass that overwrites."""
 
 import bisect
+import heapq
+import sys
 from dataclasses import dataclass, field
 
 from dpt.compiler.fuse import reduction_of
@@ -91,31 +93,28 @@ class _Planner:
                     self.plan.state[value] = stored[value]
 
     def _place_scratch(self, program: Program) -> None:
-        plan = self.plan
-        live: list[tuple[int, int, Value]] = []  # start, stop and occupant, by address
+        plan, gaps = self.plan, _Gaps()
+        ending: list[
+            tuple[int, int, Value]
+        ] = []  # a heap of last use, a serial number and occupant
+        replaced: set[Value] = set()
         scalars: list[Value] = []
 
-        def occupy(value: Value, start: int) -> None:
-            plan.scratch[value] = start
-            bisect.insort(live, (start, start + padded_bytes(value), value), key=lambda b: b[:2])
-            plan.scratch_bytes = max(plan.scratch_bytes, start + padded_bytes(value))
-
-        def first_gap(value: Value) -> int:
-            start = 0
-            for taken, stop, _ in live:
-                if taken - start >= padded_bytes(value):
-                    break
-                start = max(start, stop)
-            return start
+        def occupy(value: Value, old: Value | None = None) -> None:
+            size = padded_bytes(value)
+            start = plan.scratch[value] = plan.scratch[old] if old else gaps.take(size)
+            plan.scratch_bytes = max(plan.scratch_bytes, start + size)
+            heapq.heappush(ending, (self._last_use[value], len(plan.scratch), value))
 
         for feed in program.of(FEED):  # all are written before the first operation
             if not feed.output.is_dynamic:
-                occupy(feed.output, first_gap(feed.output))
+                occupy(feed.output)
         for position, operation in enumerate(program):
             if not _computes(operation):
                 continue
-            if self._reuse:
-                live[:] = [block for block in live if self._last_use[block[2]] >= position]
+            while self._reuse and ending and ending[0][0] < position:
+                if (ended := heapq.heappop(ending)[2]) not in replaced:
+                    gaps.give_back(plan.scratch[ended], padded_bytes(ended))
             spare = [x for x in operation.inputs if self._reuse and x in plan.scratch]
             for value in operation.outputs:
                 if value in plan.state or value in plan.bucketed or value.is_dynamic:
@@ -128,7 +127,8 @@ class _Planner:
                 )
                 if old:
                     spare.remove(old)
-                occupy(value, plan.scratch[old] if old else first_gap(value))
+                    replaced.add(old)
+                occupy(value, old)
         # They are not worth reusing, and sharing would keep a GPU from running loops side by side.
         for value in scalars:
             plan.scratch[value] = plan.scratch_bytes
@@ -148,6 +148,32 @@ class _Planner:
             and (old.shape, old.dtype) == (new.shape, new.dtype)
             and [x for x in operation.inputs if self._owner[x] is old] == [old]
         )
+
+
+class _Gaps:
+    """The free parts of scratch memory, by address. They stay few however much is in use."""
+
+    def __init__(self) -> None:
+        self._spans = [(0, sys.maxsize**2)]
+
+    def take(self, size: int) -> int:
+        """The start of the first that is large enough."""
+        i = next(i for i, (start, stop) in enumerate(self._spans) if stop - start >= size)
+        start, stop = self._spans[i]
+        self._spans[i : i + 1] = [(start + size, stop)] if start + size < stop else []
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        if not size:
+            return
+        spans, stop = self._spans, start + size
+        i = bisect.bisect(spans, (start, stop))
+        if spans[i][0] == stop:
+            stop = spans.pop(i)[1]
+        if i and spans[i - 1][1] == start:
+            i -= 1
+            start = spans.pop(i)[0]
+        spans.insert(i, (start, stop))
 
 
 def _computes(operation: Operation) -> bool:
