@@ -44,6 +44,14 @@ def test_products_with_many_zeros(transposed, densities, m, k, n):
     np.testing.assert_array_equal(compiled_product(a, b, transposed), a @ b)
 
 
+@pytest.mark.parametrize("transposed", LAYOUTS)
+def test_products_of_narrow_layers(transposed):
+    """Sizes on both sides of a tile's, a strip's and a block's."""
+    for m, k, n in [(131, 140, 531), (70, 1100, 65), (77, 513, 200), (200, 1, 300), (1, 300, 7)]:
+        a, b = whole_numbers((m, k)), whole_numbers((k, n))
+        np.testing.assert_array_equal(compiled_product(a, b, transposed), a @ b)
+
+
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 @pytest.mark.parametrize("side", [0, 1])
 def test_skipping_zeros_hides_no_nan(special, side):

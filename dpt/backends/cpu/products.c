@@ -1,5 +1,5 @@
-/* Matrix products. BLAS does them, except for two kinds in single precision at which it is slow.
-   Both exceptions are tuned for, and limited to, AVX2. Product is mirrored in products.py. */
+/* Matrix products. BLAS does them, except for three kinds in single precision at which it is slow.
+   The exceptions are tuned for, and limited to, AVX2. Product is mirrored in products.py. */
 
 #include <stdlib.h>
 
@@ -183,6 +183,17 @@ static int sparse_product(const Product *p) {
     if (in_a <= in_b) return multiply_skipping(p->a, p->b, c, p->m, p->n, p->k);
     return multiply_skipping(transposed(p->b), transposed(p->a), transposed(c), p->n, p->m, p->k);
 }
+
+/* Products for a narrow layer, whose weights or their gradient fit the second-level cache. */
+
+#include "dense_product.h"
+
+static int narrow_product(const Product *p) {
+    const int64_t weights = p->n * (p->a.column_stride == 1 ? p->k : p->m);
+    if (weights > 2 * PACKED_ELEMENTS || p->blas_threads() > 1) return 0;
+    multiply_dense(p->a, p->b, p->c, p->m, p->n, p->k);
+    return 1;
+}
 #endif
 
 enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
@@ -195,7 +206,7 @@ enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
 
 void dpt_product(const Product *p) {
 #ifdef HAS_OWN_PRODUCTS
-    if (!p->is_double && (small_product(p) || sparse_product(p))) return;
+    if (!p->is_double && (small_product(p) || sparse_product(p) || narrow_product(p))) return;
 #endif
     if (p->is_double) GEMM(double);
     else GEMM(float);

@@ -80,7 +80,7 @@ INLINE void multiply_tile(const int rows, Matrix a, const float *b, int64_t b_st
         sums[i][0] = adds ? out[0] : (Vector){0};
         sums[i][1] = adds ? out[1] : (Vector){0};
     }
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++) {
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++) {
         const Vector *right = (const Vector *)(b + k * b_stride);
         UNROLLED for (int i = 0; i < rows; i++) {
             sums[i][0] += element(a, i, k) * right[0];
