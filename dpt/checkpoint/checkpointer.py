@@ -75,6 +75,7 @@ class Checkpointer:
                     f"Cannot restore {path}. {error} To start afresh, use another folder."
                 ) from error
             self._epochs_restored = self._parts.epochs()
+            self._files.is_resumed = True
             return True
 
     def save_if_signalled(self) -> None:

@@ -19,6 +19,8 @@ class Folder:
         """`require_fit` raises ValueError for the contents of another model's checkpoint."""
         self._path, self._keep, self._require_fit = path, keep, require_fit
         self._is_usable: dict[Path, bool] = {}
+        self.is_resumed = False
+        """Until it is, the checkpoints that were there are another run's work, and must stay."""
 
     def add(self, contents: Any) -> Path:
         for draft in list(self._path.glob(f"{UNFINISHED}*/checkpoint-*.safetensors")):
@@ -64,13 +66,13 @@ class Folder:
 
     def _could_restore(self, path: Path) -> bool:
         """Any other file neither counts as a checkpoint that is kept, nor is ours to delete."""
-        if path not in self._is_usable:
+        if path not in self._is_usable and self.is_resumed:
             try:
                 self._require_fit(load(path))
                 self._is_usable[path] = True
             except (OSError, ValueError):
                 self._is_usable[path] = False
-        return self._is_usable[path]
+        return self._is_usable.get(path, False)
 
     def _warn_if_unwritable(self) -> None:
         """Now, and not after the hours of work that come before the first save."""

@@ -35,8 +35,11 @@ def test_only_the_last_are_kept_and_a_killed_saves_draft_is_cleared(tmp_path):
         draft.parent.mkdir()
         draft.touch()
     counting(tmp_path, 3, keep=None)
-    counting(tmp_path, 2)
-    assert numbers(tmp_path) == [3, 4, 5]
+    checkpointer, _, _ = counting(tmp_path, 2, keep=1)
+    assert numbers(tmp_path) == [1, 2, 3, 5]  # a run that did not resume deletes only its own
+    checkpointer.restore()
+    checkpointer.save()
+    assert numbers(tmp_path) == [6]
     assert [draft.parent.exists() for draft in drafts] == [False, True]
 
 
@@ -65,7 +68,9 @@ def test_a_newer_or_foreign_checkpoint_is_neither_skipped_nor_pruned(tmp_path):
     safetensors.numpy.save_file({}, paths[1], {"dpt.version": "2"})
     with pytest.raises(ValueError, match="Upgrade dpt"):
         counting(tmp_path, 0)[0].restore()
-    counting(tmp_path, 2, keep=1)
+    checkpointer, _, _ = counting(tmp_path, 1, keep=1)
+    checkpointer.restore()
+    checkpointer.save()
     assert numbers(tmp_path) == [1, 3, 5]
 
 
