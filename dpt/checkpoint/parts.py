@@ -29,6 +29,11 @@ class Parts:
                     f"The part {name!r}, of type {type(part).__name__}, cannot be restored in "
                     "place. Put it in a dict, or give it state_dict and set_state_dict."
                 )
+            if not has_methods and _is_optimizer_snapshot(part):
+                raise TypeError(
+                    f"The part {name!r} is a snapshot of an optimizer, which training would leave "
+                    "behind. Pass the optimizer itself, not its state_dict()."
+                )
         self._parts = dict(sorted(parts.items()))  # the order of the keywords does not matter
         self._dicts = {n: x for n, x in self._parts.items() if not hasattr(x, "set_state_dict")}
 
@@ -110,6 +115,13 @@ class Parts:
                 if parameter not in seen and not isinstance(parameter._data, Scoped):
                     seen.add(parameter)
                     yield name, key, parameter
+
+
+def _is_optimizer_snapshot(part: Mapping[str, Any]) -> bool:
+    match part:
+        case {"optimizer": str(), "parameters": [{"state": _}, *_]}:
+            return True
+    return False
 
 
 def _require_same_tensors(name: str, saved: Any, own: Mapping[str, Tensor]) -> None:

@@ -120,6 +120,9 @@ def test_bad_arguments(tmp_path):
         dpt.Checkpointer(tmp_path, 0, progress={})
     with pytest.raises(TypeError, match=r"'epoch', of type int.*Put it in a dict"):
         dpt.Checkpointer(tmp_path, epoch=3)
+    optimizer = dpt.optimizer.Adam(parameters=nn.Linear(1, 1).parameters())
+    with pytest.raises(TypeError, match="Pass the optimizer itself"):
+        dpt.Checkpointer(tmp_path, optimizer=optimizer.state_dict())
     with pytest.raises(TypeError, match="Name the parts"):
         dpt.Checkpointer(tmp_path)
     checkpointer = dpt.Checkpointer(tmp_path, progress={})
