@@ -12,9 +12,9 @@ ShapeLike: TypeAlias = Any
 
 
 def one_axis(axis: int, ndim: int) -> int:
-    if not -ndim <= operator.index(axis) < ndim:
+    if not -ndim <= (axis := _integer(axis, "An axis")) < ndim:
         raise ValueError(f"Axis {axis} is out of range for a tensor with {ndim} dimensions.")
-    return operator.index(axis) % ndim
+    return axis % ndim
 
 
 def some_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
@@ -28,7 +28,7 @@ def some_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
 
 
 def as_dims(shape: ShapeLike) -> Shape:
-    return tuple(d if isinstance(d, Symbol) else operator.index(d) for d in listed(shape))
+    return tuple(d if isinstance(d, Symbol) else _integer(d, "A size") for d in listed(shape))
 
 
 def as_shape(shape: ShapeLike) -> Shape:
@@ -44,3 +44,13 @@ def as_shape(shape: ShapeLike) -> Shape:
 def listed(items: Any) -> list[Any]:
     is_many = isinstance(items, Iterable) and getattr(items, "ndim", None) != 0
     return list(items) if is_many else [items]
+
+
+def _integer(item: Any, what: str) -> int:
+    try:
+        return operator.index(item)
+    except TypeError:
+        raise TypeError(
+            f"{what} must be an integer that is known before the program runs, not a "
+            f"{type(item).__name__}. Pass a Python int."
+        ) from None

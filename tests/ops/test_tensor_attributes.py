@@ -199,6 +199,15 @@ def test_the_registry_says_which_attributes_accept_a_tensor():
         dpt.attr_accepts_tensor("tiles", "axis")
 
 
+def test_a_variable_as_a_plain_attribute_is_named():
+    dpt.enable_static()
+    x, n = static.data("x", [2, 3]), static.data("n", [1], "int64")
+    with pytest.raises(TypeError, match=r"An axis must be an integer .* not a Tensor"):
+        x.sum(axis=n)
+    with pytest.raises(TypeError, match=r"A size must be an integer .* not a Tensor"):
+        x.reshape([n, -1])
+
+
 def operation_of(kind):
     (operation, *_) = [x for x in static.default_main_program().block(0).ops if x.type == kind]
     return operation
