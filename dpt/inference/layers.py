@@ -10,7 +10,7 @@ from dpt.inference.format import ModelError, Saved
 from dpt.inference.writer import saved_form
 from dpt.nn.layer import Layer
 from dpt.runtime.nesting import leaves, map_leaves
-from dpt.runtime.recording import _parameter_names
+from dpt.runtime.recording import parameter_names
 from dpt.static.input_spec import InputSpec
 from dpt.static.program import data
 from dpt.static.recorder import StaticRecorder
@@ -60,7 +60,7 @@ def saved_layer(layer: Layer, input_spec: Sequence[Any] | None) -> Saved:
         return feeds[-1]
 
     modes = [(part, part.training) for part in layer.sublayers(include_self=True)]
-    names = _parameter_names(layer.forward, len(input_spec))
+    names = parameter_names(layer.forward, len(input_spec))
     try:
         layer.eval()
         with mode.using(recorder=recorder, grad_enabled=False):

@@ -24,7 +24,7 @@ from dpt.places import CPUPlace, CUDAPlace, Place, device_at
 from dpt.runtime.plan import Plan
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import ExecutionStrategy, Options
-from dpt.runtime.teams import _one_step_at_a_time
+from dpt.runtime.teams import one_step_at_a_time
 from dpt.runtime.workspace import Workspace
 from dpt.static.request import Request
 from dpt.tensor.mode import mode
@@ -127,7 +127,7 @@ class Predictor:
         plan = self._ready.get(key := tuple(signature))
         if plan is None:
             return self._run_checked(inputs, key)
-        with _one_step_at_a_time:
+        with one_step_at_a_time:
             plan.load(dict(zip(self._names, inputs)))  # noqa: B905 (the key has their number)
             return list(map(self._device.download, plan.run()))
 
@@ -153,7 +153,7 @@ class Predictor:
     def _run_checked(self, inputs: list[Any], signature: tuple[Any, ...]) -> list[np.ndarray]:
         if len(inputs) != len(self._names):
             raise ValueError(f"The model takes the inputs {self._names}, but got {len(inputs)}.")
-        with _one_step_at_a_time, mode.using(recorder=None):
+        with one_step_at_a_time, mode.using(recorder=None):
             feed: dict[Any, Any] = dict(zip(self._names, inputs, strict=True))
             request = Request(self._recorder, feed, list(self._outputs.values()))
             plan = self._plan(request)

@@ -125,7 +125,7 @@ class Recording:
             return _Record(item, fields) if has_results else item
 
         positional, keywords = call
-        names = _parameter_names(function, len(positional))
+        names = parameter_names(function, len(positional))
         inputs = [map_leaves(stand_in, x, name) for x, name in zip(positional, names, strict=True)]
         named = {name: map_leaves(stand_in, x, name) for name, x in keywords.items()}
         with mode.using(source=None):
@@ -159,7 +159,7 @@ def _add_gradient(tensor: Tensor, gradient: Tensor) -> None:
     tensor.grad = gradient if tensor._grad is None else tensor._grad + gradient
 
 
-def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return names[:count] + [f"argument {i}" for i in range(len(names), count)]

@@ -23,12 +23,12 @@ T = TypeVar("T")
 
 _checks_nan = settings.checks_nan()
 _helped: dict[int, HelpedTeam] = {}
-_one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
+one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
 
 
 def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) -> list[Array]:
     """`workers` takes the place of CPU_NUM. A launcher overrides both."""
-    with _one_step_at_a_time:
+    with one_step_at_a_time:
         team = current_team(workers)
         if not (_checks_nan or timeline.active):
             return team.run(step, feeds)
@@ -38,7 +38,7 @@ def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) 
 
 def run_alone_or_launched(run: Callable[[Team], T]) -> T:
     """For work that cannot be sent to helpers."""
-    with _one_step_at_a_time:
+    with one_step_at_a_time:
         team = _world(current_device())
         with timed_step(team.comm, meets=True):
             return run(team)
