@@ -19,7 +19,7 @@ def _dropped(x: Typed, kept: Typed, p: Typed, dropout_prob: Any) -> Type:
 DROPOUT: Op = Op(
     "dropout",
     _dropped,
-    lambda xp, x, kept, p, dropout_prob: xp.where(xp.broadcast_arrays(kept, p)[0], x, 0),
+    lambda xp, x, kept, p, dropout_prob: xp.where(kept, x, xp.zeros(p.shape, x.dtype)),
     [lambda g, y, x, kept, p, **attrs: apply(DROPOUT, g, kept, p, **attrs)._sum_to(x.dims)],
     broadcast_cuts,
     expression="y ? x : 0",
