@@ -21,5 +21,5 @@ def test_it_learns_the_bundled_sample_with_one_hash_in_bitwise_mode(tmp_path):
 
 
 def test_it_passes_the_check():
-    job = jobs.run(["--check", "--check-steps", 5, EXAMPLE], 3)
+    job = jobs.run(["--check", "--check-steps", 5, EXAMPLE], 2)
     assert "PASSED" in job.stdout + job.stderr
