@@ -7,7 +7,7 @@
 #include "elements.h"
 #include "tiles.h"
 
-enum { BLOCK = TILE_COLUMNS };
+enum { BLOCK = TILE_COLUMNS, MOST_OPERANDS = 7, LINES_PER_TILE = 6 };
 
 typedef struct {
     const float *data;
@@ -30,6 +30,8 @@ typedef struct {
     int64_t k_stride, v_stride;
     float scale, *k, *v, *k_sums, *v_sums, *rows;
     Lanes *columns, *weights, *pulls;
+    Upcoming next[MOST_OPERANDS]; /* the next head's, fetched one after another */
+    int operands;
 } Head;
 
 #define EACH_LANE _Pragma("omp simd") for (int i = 0; i < BLOCK; i++)
@@ -54,14 +56,34 @@ static Head open_head(const Attention *job, int64_t sample, int64_t head) {
     h.pulls = h.weights + job->keys;
     copy_block(h.k, h.k_stride, matrix_of(job->k, sample, head), job->keys, job->width);
     copy_block(h.v, h.v_stride, matrix_of(job->v, sample, head), job->keys, job->value_width);
+
+    if (++head == job->heads) head = 0, sample++;
+    const struct {
+        Heads x;
+        int64_t rows, width;
+    } operands[MOST_OPERANDS] = {
+        {job->v_gradient, job->keys, job->value_width}, {job->k_gradient, job->keys, job->width},
+        {job->q_gradient, job->queries, job->width},    {job->out, job->queries, job->value_width},
+        {job->q, job->queries, job->width},             {job->v, job->keys, job->value_width},
+        {job->k, job->keys, job->width}};
+    for (int i = 0; i < MOST_OPERANDS; i++) {
+        if (!operands[i].x.data) continue;
+        h.next[h.operands] = upcoming(matrix_of(operands[i].x, sample, head), operands[i].rows,
+                                      operands[i].width, 1);
+        h.next[h.operands++].share = LINES_PER_TILE;
+    }
     return h;
 }
 
 /* So many rows of a, times a panel. */
-static void multiply(int64_t count, Matrix a, const float *b, int64_t b_stride, float *c,
+static void multiply(Head *h, int64_t count, Matrix a, const float *b, int64_t b_stride, float *c,
                      int64_t c_stride, int64_t depth, int adds) {
     for (int64_t row = 0, rows; row < count; row += rows) {
         rows = tile_rows(count - row);
+        if (h->operands) {
+            fetch_share(&h->next[h->operands - 1]);
+            h->operands -= !h->next[h->operands - 1].runs;
+        }
         FOR_TILE_ROWS(rows, multiply_tile, from(a, row, 0), b, b_stride, c + row * c_stride,
                       c_stride, depth, adds);
     }
@@ -86,14 +108,14 @@ INLINE void scale(Lanes *x, int64_t length, float factor) {
 }
 
 /* The weights of `count` queries from `first` on. Returns how many keys they see. */
-static int64_t weigh(const Attention *job, const Head *h, int64_t first, int64_t count) {
+static int64_t weigh(const Attention *job, Head *h, int64_t first, int64_t count) {
     const int64_t keys = job->is_causal ? least(job->keys, first + count) : job->keys;
     Lanes *restrict w = h->weights, top, total;
     const int is_biased = !is_all(h->bias, 0);
     if (is_biased) to_lanes(h->pulls, from(h->bias, first, 0), count, keys);
     to_lanes(h->columns, from(h->q, first, 0), count, job->width);
     scale(h->columns, job->width, h->scale);
-    multiply(keys, (Matrix){h->k, h->k_stride, 1}, *h->columns, BLOCK, *w, BLOCK, job->width, 0);
+    multiply(h, keys, (Matrix){h->k, h->k_stride, 1}, *h->columns, BLOCK, *w, BLOCK, job->width, 0);
     for (int64_t j = 0; is_biased && j < keys; j++) EACH_LANE w[j][i] += h->pulls[j][i];
     for (int j = 1; job->is_causal && j < keys - first; j++)
         EACH_LANE w[first + j][i] = i < j ? -__builtin_inff() : w[first + j][i];
@@ -107,7 +129,7 @@ static int64_t weigh(const Attention *job, const Head *h, int64_t first, int64_t
 }
 
 /* Multiplies x by the block's dropout factors. */
-static void drop(Lanes *x, const Head *h, int64_t first, int64_t count, int64_t keys) {
+static void drop(Lanes *x, Head *h, int64_t first, int64_t count, int64_t keys) {
     if (is_all(h->factors, 1)) return;
     for (int64_t key = 0; key < keys; key += BLOCK) {
         Lanes factors[BLOCK];
@@ -120,34 +142,34 @@ static void drop(Lanes *x, const Head *h, int64_t first, int64_t count, int64_t 
 void dpt_attention(const Attention *job) {
     for (int64_t n = 0; n < job->samples * job->heads; n++) {
         const int64_t sample = n / job->heads, head = n % job->heads;
-        const Head h = open_head(job, sample, head);
+        Head h = open_head(job, sample, head);
         const Matrix out = matrix_of(job->out, sample, head), v = {h.v, 1, h.v_stride};
         for (int64_t first = 0; first < job->queries; first += BLOCK) {
             const int64_t count = least(BLOCK, job->queries - first);
             const int64_t keys = weigh(job, &h, first, count);
             drop(h.weights, &h, first, count, keys);
-            multiply(job->value_width, v, *h.weights, BLOCK, *h.columns, BLOCK, keys, 0);
+            multiply(&h, job->value_width, v, *h.weights, BLOCK, *h.columns, BLOCK, keys, 0);
             from_lanes(from(out, first, 0), h.columns, count, job->value_width);
         }
     }
 }
 
 /* Adds, to each key's sum, the block's rows of x by that key's weights. */
-static void add_to_keys(float *sums, const Head *h, Lanes *weights, Matrix x, int64_t count,
+static void add_to_keys(float *sums, Head *h, Lanes *weights, Matrix x, int64_t count,
                         int64_t keys, int64_t width) {
     const int64_t stride = round_up(width, BLOCK);
     copy_block(h->rows, stride, x, count, width);
     for (int64_t column = 0; column < width; column += BLOCK)
-        multiply(keys, (Matrix){weights, BLOCK, 1}, h->rows + column, stride, sums + column, stride,
+        multiply(h, keys, (Matrix){weights, BLOCK, 1}, h->rows + column, stride, sums + column, stride,
                  count, 1);
 }
 
-static void pull_block(const Attention *job, const Head *h, Matrix g, Matrix q_gradient,
+static void pull_block(const Attention *job, Head *h, Matrix g, Matrix q_gradient,
                        int64_t first) {
     const int64_t count = least(BLOCK, job->queries - first), keys = weigh(job, h, first, count);
     Lanes *w = h->weights, *pulls = h->pulls, mean = {0};
     to_lanes(h->columns, from(g, first, 0), count, job->value_width);
-    multiply(keys, (Matrix){h->v, h->v_stride, 1}, *h->columns, BLOCK, *pulls, BLOCK,
+    multiply(h, keys, (Matrix){h->v, h->v_stride, 1}, *h->columns, BLOCK, *pulls, BLOCK,
              job->value_width, 0);
     drop(pulls, h, first, count, keys);
     for (int64_t j = 0; j < keys; j++) EACH_LANE mean[i] += w[j][i] * pulls[j][i];
@@ -156,7 +178,7 @@ static void pull_block(const Attention *job, const Head *h, Matrix g, Matrix q_g
         EACH_LANE pulls[j][i] = (pulls[j][i] - mean[i]) * w[j][i] * factor;
     drop(w, h, first, count, keys);
 
-    multiply(job->width, (Matrix){h->k, 1, h->k_stride}, *pulls, BLOCK, *h->columns, BLOCK, keys, 0);
+    multiply(h, job->width, (Matrix){h->k, 1, h->k_stride}, *pulls, BLOCK, *h->columns, BLOCK, keys, 0);
     from_lanes(from(q_gradient, first, 0), h->columns, count, job->width);
     add_to_keys(h->k_sums, h, pulls, from(h->q, first, 0), count, keys, job->width);
     add_to_keys(h->v_sums, h, w, from(g, first, 0), count, keys, job->value_width);
@@ -165,7 +187,7 @@ static void pull_block(const Attention *job, const Head *h, Matrix g, Matrix q_g
 void dpt_attention_gradient(const Attention *job) {
     for (int64_t n = 0; n < job->samples * job->heads; n++) {
         const int64_t sample = n / job->heads, head = n % job->heads;
-        const Head h = open_head(job, sample, head);
+        Head h = open_head(job, sample, head);
         memset(h.k_sums, 0, job->keys * (h.k_stride + h.v_stride) * sizeof(float));
         for (int64_t first = 0; first < job->queries; first += BLOCK)
             pull_block(job, &h, matrix_of(job->out, sample, head),

@@ -3,7 +3,7 @@
    each block, in order, with no pass to clear it. A row's result does not depend on the others. */
 
 enum { PACKED_ELEMENTS = 64 * 1024, DEEPEST = 512, DEEPEST_TRANSPOSED = 128 };
-enum { TRANSPOSED_ROWS = 4 * TILE_COLUMNS, LINE = 16 /* elements in a cache line */ };
+enum { TRANSPOSED_ROWS = 4 * TILE_COLUMNS };
 
 /* Each panel has TILE_COLUMNS of x, or zeros past its last. */
 static void pack(float *panels, Matrix x, int64_t depth, int64_t width) {
@@ -20,29 +20,6 @@ static void pack(float *panels, Matrix x, int64_t depth, int64_t width) {
         if (columns < TILE_COLUMNS) memset(panel, 0, depth * TILE_COLUMNS * sizeof(float));
         copy_block(panel, TILE_COLUMNS, from(x, 0, column), depth, columns);
     }
-}
-
-/* Part of an operand that is soon needed. Each tile asks for a share of it, so that the wait for
-   memory overlaps the arithmetic. */
-typedef struct {
-    const float *run; /* of elements that lie side by side */
-    int64_t runs, stride, length, position, share;
-} Upcoming;
-
-INLINE Upcoming upcoming(Matrix x, int64_t rows, int64_t columns, int64_t tiles) {
-    if (rows <= 0 || columns <= 0) return (Upcoming){0};
-    const int64_t share = rows * columns / LINE / tiles + 1;
-    if (x.column_stride == 1) return (Upcoming){x.data, rows, x.row_stride, columns, 0, share};
-    return (Upcoming){x.data, columns, x.column_stride, rows, 0, share};
-}
-
-INLINE void fetch_share(Upcoming *upcoming) {
-    Upcoming u = *upcoming;
-    for (int64_t i = 0; i < u.share && u.runs; i++) {
-        __builtin_prefetch(u.run + u.position, 0, 2);
-        if ((u.position += LINE) >= u.length) u.run += u.stride, u.runs--, u.position = 0;
-    }
-    *upcoming = u;
 }
 
 typedef struct {

@@ -11,7 +11,7 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 
 typedef float Vector __attribute__((vector_size(32), aligned(4)));
-enum { LANES = 8, TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES };
+enum { LANES = 8, TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES, LINE = 16 /* of the cache */ };
 
 typedef struct {
     const void *data;
@@ -104,3 +104,26 @@ INLINE int tile_rows(int64_t left) { return left >= 6 && left != 8 ? 6 : left >=
         else if (rows == 4) function(4, __VA_ARGS__); \
         else function(1, __VA_ARGS__);                \
     } while (0)
+
+/* Part of an operand that is soon needed. Each tile asks for a share of it, so that the wait for
+   memory overlaps the arithmetic. */
+typedef struct {
+    const float *run; /* of elements that lie side by side */
+    int64_t runs, stride, length, position, share;
+} Upcoming;
+
+INLINE Upcoming upcoming(Matrix x, int64_t rows, int64_t columns, int64_t tiles) {
+    if (rows <= 0 || columns <= 0) return (Upcoming){0};
+    const int64_t share = rows * columns / LINE / tiles + 1;
+    if (x.column_stride == 1) return (Upcoming){x.data, rows, x.row_stride, columns, 0, share};
+    return (Upcoming){x.data, columns, x.column_stride, rows, 0, share};
+}
+
+INLINE void fetch_share(Upcoming *upcoming) {
+    Upcoming u = *upcoming;
+    for (int64_t i = 0; i < u.share && u.runs; i++) {
+        __builtin_prefetch(u.run + u.position, 0, 2);
+        if ((u.position += LINE) >= u.length) u.run += u.stride, u.runs--, u.position = 0;
+    }
+    *upcoming = u;
+}
