@@ -1,8 +1,8 @@
 /* Attention and its gradient in single precision. Attention is mirrored in composites.py.
 
-   One head of one sample is done at a time, and of that a block of queries against all the keys that
-   they see. Each query has a lane of its own, so a softmax runs down a column of vectors, and the
-   scores never leave the cache. */
+   One head of one sample is done at a time, and of that a block of queries against all the keys
+   that they see. Each query has a lane of its own, so a softmax runs down a column of vectors, and
+   the scores never leave the cache. */
 
 #include "elements.h"
 #include "tiles.h"
@@ -24,7 +24,7 @@ typedef struct {
 
 typedef float Lanes[BLOCK];
 
-/* One head, and the memory to work on it. The rows of the dense copies are padded to whole tiles. */
+/* One head, and the memory to work on it. The dense copies have rows padded to whole tiles. */
 typedef struct {
     Matrix q, bias, factors;
     int64_t k_stride, v_stride;
@@ -107,6 +107,13 @@ INLINE void scale(Lanes *x, int64_t length, float factor) {
     for (int64_t j = 0; j < length; j++) EACH_LANE x[j][i] *= factor;
 }
 
+/* exp(x) for x <= 0, but 0 in place of a denormal, which is slow on many processors. */
+INLINE float weight(float x) {
+    int32_t k;
+    const float fraction = 1 + expm1_reduced(x < -87 ? 0 : x, &k);
+    return fraction * (x < -87 ? 0 : power_of_two(k));
+}
+
 /* The weights of `count` queries from `first` on. Returns how many keys they see. */
 static int64_t weigh(const Attention *job, Head *h, int64_t first, int64_t count) {
     const int64_t keys = job->is_causal ? least(job->keys, first + count) : job->keys;
@@ -122,7 +129,7 @@ static int64_t weigh(const Attention *job, Head *h, int64_t first, int64_t count
 
     EACH_LANE top[i] = -__FLT_MAX__, total[i] = 0; /* finite, for a query that sees no key */
     for (int64_t j = 0; j < keys; j++) EACH_LANE top[i] = w[j][i] > top[i] ? w[j][i] : top[i];
-    for (int64_t j = 0; j < keys; j++) EACH_LANE total[i] += w[j][i] = exp(w[j][i] - top[i]);
+    for (int64_t j = 0; j < keys; j++) EACH_LANE total[i] += w[j][i] = weight(w[j][i] - top[i]);
     EACH_LANE total[i] = 1 / (total[i] == 0 ? 1 : total[i]);
     for (int64_t j = 0; j < keys; j++) EACH_LANE w[j][i] *= total[i];
     return keys;
@@ -160,8 +167,8 @@ static void add_to_keys(float *sums, Head *h, Lanes *weights, Matrix x, int64_t 
     const int64_t stride = round_up(width, BLOCK);
     copy_block(h->rows, stride, x, count, width);
     for (int64_t column = 0; column < width; column += BLOCK)
-        multiply(h, keys, (Matrix){weights, BLOCK, 1}, h->rows + column, stride, sums + column, stride,
-                 count, 1);
+        multiply(h, keys, (Matrix){weights, BLOCK, 1}, h->rows + column, stride, sums + column,
+                 stride, count, 1);
 }
 
 static void pull_block(const Attention *job, Head *h, Matrix g, Matrix q_gradient,
@@ -178,7 +185,8 @@ static void pull_block(const Attention *job, Head *h, Matrix g, Matrix q_gradien
         EACH_LANE pulls[j][i] = (pulls[j][i] - mean[i]) * w[j][i] * factor;
     drop(w, h, first, count, keys);
 
-    multiply(h, job->width, (Matrix){h->k, 1, h->k_stride}, *pulls, BLOCK, *h->columns, BLOCK, keys, 0);
+    multiply(h, job->width, (Matrix){h->k, 1, h->k_stride}, *pulls, BLOCK, *h->columns, BLOCK,
+             keys, 0);
     from_lanes(from(q_gradient, first, 0), h->columns, count, job->width);
     add_to_keys(h->k_sums, h, pulls, from(h->q, first, 0), count, keys, job->width);
     add_to_keys(h->v_sums, h, w, from(g, first, 0), count, keys, job->value_width);

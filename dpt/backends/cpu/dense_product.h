@@ -26,32 +26,31 @@ typedef struct {
     const float *panels;
     int64_t depth, width, c_stride, adds;
     Upcoming a, b;
+    float edge[TILE_ROWS * TILE_COLUMNS]; /* for a tile that would reach past the end of a row */
 } Block;
 
 INLINE void block_tiles(const int rows, Matrix a, float *c, Block *b) {
     const int64_t depth = b->depth, width = b->width, stride = b->c_stride;
-    int64_t column = 0;
-    for (; column + TILE_COLUMNS <= width; column += TILE_COLUMNS) {
+    for (int64_t column = 0; column < width; column += TILE_COLUMNS) {
         fetch_share(&b->a);
         fetch_share(&b->b);
         UNROLLED for (int i = 0; i < rows; i++)
             __builtin_prefetch(c + (rows + i) * stride + column, 0, 2);
-        multiply_tile(rows, a, b->panels + column * depth, TILE_COLUMNS, c + column, stride, depth,
+        const int64_t rest = width - column, is_edge = rest < TILE_COLUMNS;
+        if (is_edge && b->adds)
+            copy_block(b->edge, TILE_COLUMNS, (Matrix){c + column, stride, 1}, rows, rest);
+        multiply_tile(rows, a, b->panels + column * depth, TILE_COLUMNS,
+                      is_edge ? b->edge : c + column, is_edge ? TILE_COLUMNS : stride, depth,
                       b->adds);
+        if (is_edge) copy_block(c + column, stride, (Matrix){b->edge, TILE_COLUMNS, 1}, rows, rest);
     }
-    if (column == width) return;
-    float edge[TILE_ROWS * TILE_COLUMNS] = {0};
-    const int64_t rest = width - column;
-    if (b->adds) copy_block(edge, TILE_COLUMNS, (Matrix){c + column, stride, 1}, rows, rest);
-    multiply_tile(rows, a, b->panels + column * depth, TILE_COLUMNS, edge, TILE_COLUMNS, depth, 1);
-    copy_block(c + column, stride, (Matrix){edge, TILE_COLUMNS, 1}, rows, rest);
 }
 
 INLINE int64_t tiles_in(int64_t rows, int64_t columns) {
     return round_up(rows, TILE_ROWS) / TILE_ROWS * (round_up(columns, TILE_COLUMNS) / TILE_COLUMNS);
 }
 
-INLINE void block_rows(int64_t count, Matrix a, float *c, Block *b) {
+OUTLINED void block_rows(int64_t count, Matrix a, float *c, Block *b) {
     for (int64_t row = 0, rows; row < count; row += rows) {
         rows = tile_rows(count - row);
         FOR_TILE_ROWS(rows, block_tiles, from(a, row, 0), c + row * b->c_stride, b);

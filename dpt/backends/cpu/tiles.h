@@ -8,6 +8,7 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline)) /* which halves the time to compile */
 #define UNROLLED _Pragma("GCC unroll 16")
 
 typedef float Vector __attribute__((vector_size(32), aligned(4)));
@@ -54,7 +55,7 @@ INLINE void transpose_square(float *to, int64_t to_stride, const float *from, in
 }
 
 /* Copies a block into rows that are `stride` apart. */
-static void copy_block(float *to, int64_t stride, Matrix x, int64_t rows, int64_t columns) {
+OUTLINED void copy_block(float *to, int64_t stride, Matrix x, int64_t rows, int64_t columns) {
     int64_t done_rows = 0, done_columns = columns / LANES * LANES;
     if (x.column_stride == 1) {
         for (; done_rows < rows; done_rows++)
