@@ -47,7 +47,7 @@ def test_products_with_many_zeros(transposed, densities, m, k, n):
 @pytest.mark.parametrize("transposed", LAYOUTS)
 def test_products_of_narrow_layers(transposed):
     """Sizes on both sides of a tile's, a strip's and a block's."""
-    for m, k, n in [(131, 140, 531), (70, 1100, 65), (77, 513, 200), (200, 1, 300), (1, 300, 7)]:
+    for m, k, n in [(131, 140, 531), (70, 1100, 65), (77, 513, 200), (200, 1, 300), (13, 300, 17)]:
         a, b = whole_numbers((m, k)), whole_numbers((k, n))
         np.testing.assert_array_equal(compiled_product(a, b, transposed), a @ b)
 

@@ -190,6 +190,7 @@ static int sparse_product(const Product *p) {
 
 static int narrow_product(const Product *p) {
     const int64_t weights = p->n * (p->a.column_stride == 1 ? p->k : p->m);
+    if (p->n < TILE_COLUMNS || p->m < 2 * TILE_ROWS) return 0; /* mostly padding, or packing */
     if (weights > 2 * PACKED_ELEMENTS || p->blas_threads() > 1) return 0;
     multiply_dense(p->a, p->b, p->c, p->m, p->n, p->k);
     return 1;
