@@ -63,7 +63,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _option(name: str, value: Any) -> Any:
-    if name in ("use_nesterov", "lazy_mode"):
+    if name in ("use_nesterov", "lazy_mode", "centered"):
         return bool(value)
     if name == "grad_clip":
         if value is not None and not isinstance(value, ClipGradBase):
@@ -72,7 +72,7 @@ def _option(name: str, value: Any) -> Any:
     if name == "weight_decay" and (value is None or callable(value)):
         return value
     number = non_negative(name, value)
-    if name in ("beta1", "beta2") and number >= 1:
+    if name in ("beta1", "beta2", "rho") and number >= 1:
         raise ValueError(f"{name} must be below 1, but is {number}.")
     return number
 

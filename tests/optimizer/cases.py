@@ -22,6 +22,12 @@ CASES = {
     "adagrad": ("Adagrad", {}, {}),
     "adagrad_decay": ("Adagrad", {"weight_decay": 0.3}, {}),
     "adagrad_options": ("Adagrad", {"epsilon": 0.2, "initial_accumulator_value": 0.5}, {}),
+    "rmsprop": ("RMSProp", {}, {}),
+    "rmsprop_options": (
+        "RMSProp",
+        {"rho": 0.7, "epsilon": 0.2, "momentum": 0.5, "centered": True, "weight_decay": 0.3},
+        {"learning_rate": 0.25},
+    ),
     "adam": ("Adam", {}, {}),
     "adam_options": ("Adam", {"beta1": 0.5, "beta2": 0.75, "epsilon": 0.2}, {}),
     "adam_decay": ("Adam", {"weight_decay": 0.9}, {"learning_rate": 0.25}),

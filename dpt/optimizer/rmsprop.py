@@ -1,0 +1,42 @@
+"""RMSProp: each element's rate is divided by the root of its recent squared gradients."""
+
+from dpt.nn.clip import ClipGradBase
+from dpt.ops.functions import sqrt
+from dpt.optimizer.optimizer import Optimizer
+from dpt.optimizer.scheduler import LRScheduler
+from dpt.optimizer.settings import Parameters, WeightDecay
+from dpt.optimizer.update import Options, Update
+from dpt.tensor.tensor import Tensor
+
+
+class RMSProp(Optimizer):
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        rho: float = 0.95,
+        epsilon: float = 1e-6,
+        momentum: float = 0.0,
+        centered: bool = False,
+        parameters: Parameters = None,
+        weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            parameters,
+            rho=rho,
+            epsilon=epsilon,
+            momentum=momentum,
+            centered=centered,
+            weight_decay=weight_decay,
+            grad_clip=grad_clip,
+        )
+
+    def _change(self, update: Update, options: Options) -> Tensor:
+        gradient, rho = update.gradient, options["rho"]
+        spread = update.accumulate("mean_square", rho, (1 - rho) * gradient * gradient)
+        if options["centered"]:
+            mean = update.accumulate("mean_grad", rho, (1 - rho) * gradient)
+            spread = spread - mean * mean
+        change = update.rate * gradient / sqrt(spread + options["epsilon"])
+        return update.accumulate("momentum", options["momentum"], change)
