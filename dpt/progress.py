@@ -28,6 +28,9 @@ class Progress(Generic[T]):
         """Numbers to show, such as `loss=loss`. They are read only when a report is due."""
         self._values |= values
 
+    def __len__(self) -> int:
+        return len(self._batches)  # type: ignore[arg-type]
+
     def __iter__(self) -> Iterator[T]:
         if get_rank() != 0:
             yield from self._batches

@@ -45,3 +45,8 @@ def test_a_terminal_gets_a_bar(clock, monkeypatch):
     clock([np.ones(8)] * 2, "epoch 1")
     assert re.search(r"\repoch 1: +50%.*1/2.*2 samples/s, loss 1\b", terminal.getvalue())
     assert "\n" not in terminal.getvalue()
+
+
+def test_it_has_the_length_of_its_batches():
+    assert len(dpt.Progress([1, 2, 3])) == 3
+    assert list(dpt.Progress(iter([1, 2]))) == [1, 2]
