@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import reprlib
 import textwrap
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -112,7 +113,21 @@ class Layer:
         return _once_each(self._tensors(_is_parameter, prefix, include_sublayers))
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
-        return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
+        found = [parameter for _, parameter in self.named_parameters("", include_sublayers)]
+        if include_sublayers and (path := self._path_that_hides(set(found))):
+            warnings.warn(
+                f"{type(self).__name__}.{path} is a plain container, so the parameters in it are "
+                "neither trained nor saved. Use nn.LayerList, nn.LayerDict or nn.ParameterList.",
+                stacklevel=2,
+            )
+        return found
+
+    def _path_that_hides(self, found: set[Parameter]) -> str | None:
+        for path, layer in self._walk("", ()):
+            for name, member in vars(layer).items():
+                if not found.issuperset(_trainable_in(member)):
+                    return _joined(path, name)
+        return None
 
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True
@@ -176,6 +191,19 @@ class Layer:
         children = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
         inside = textwrap.indent(children, "  ") + "\n" if children else ""
         return f"{type(self).__name__}({self.extra_repr()}{inside})"
+
+
+def _trainable_in(container: object) -> Iterator[Parameter]:
+    """Those in a plain list, tuple or dict. The search ends at data, such as a vocabulary's."""
+    if not isinstance(container, list | tuple | dict):
+        return
+    for member in container.values() if isinstance(container, dict) else container:
+        if isinstance(member, Layer):
+            yield from (x for _, x in member.named_parameters() if not x._stop_gradient)
+        elif not isinstance(member, Parameter):
+            return
+        elif not member._stop_gradient:
+            yield member
 
 
 def _is_parameter(layer: Layer, name: str) -> bool:

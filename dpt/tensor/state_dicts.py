@@ -13,12 +13,19 @@ def set_tensors(
     own: Mapping[str, Tensor], state: Mapping[str, TensorLike], owner: str
 ) -> tuple[list[str], list[str]]:
     """Returns the missing and the unexpected keys. A shared tensor needs only one of its keys."""
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"set_state_dict takes a dict, such as dpt.load(path), not {type(state).__name__}."
+        )
     values: dict[Tensor, tuple[str, Tensor]] = {}
     for key in (key for key in own if key in state):
         try:
             value = own[key]._detached_like(state[key])
         except ValueError as error:
-            raise ValueError(f"State {key!r} does not fit this {owner}. {error}") from None
+            raise ValueError(
+                f"State {key!r} does not fit this {owner}. {error} To keep the {owner}'s own "
+                "value, as for a new head, leave that key out."
+            ) from None
         first, expected = values.setdefault(own[key], (key, value))
         if first != key and can_read() and not np.array_equal(value, expected, equal_nan=True):
             raise ValueError(

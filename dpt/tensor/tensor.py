@@ -113,6 +113,24 @@ class Tensor:
             mode.recorder.origins.pop(self, None)
 
     @property
+    def requires_grad(self) -> bool:
+        """PyTorch's spelling. As a mere attribute it would be set, and freeze nothing."""
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self, requires: bool) -> None:
+        self.stop_gradient = not requires
+
+    @property
+    def data(self) -> Tensor:
+        """The tensor itself, as in Paddle. Assigning to it is `set_value`."""
+        return self
+
+    @data.setter
+    def data(self, value: TensorLike) -> None:
+        self.set_value(value)
+
+    @property
     def grad(self) -> Tensor | None:
         """The whole batch's gradient: None before any backward pass, zeros after `clear_grad`."""
         if self._get("_grad") is None and self._get("_had_grad"):
@@ -130,6 +148,13 @@ class Tensor:
             self._set("_had_grad", False)
 
     clear_gradient = clear_grad
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def cpu(self) -> Tensor:
+        """The tensor itself, since its elements go to whichever device wants them."""
+        return self
 
     def numpy(self) -> np.ndarray:
         """A copy of the elements."""
@@ -185,6 +210,9 @@ class Tensor:
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.ndim:
@@ -246,13 +274,7 @@ class Parameter(Tensor):
     optimize_attr: dict[str, float]
     regularizer: Callable[[Tensor], Tensor] | None
 
-    @property
-    def trainable(self) -> bool:
-        return not self.stop_gradient
-
-    @trainable.setter
-    def trainable(self, trainable: bool) -> None:
-        self.stop_gradient = not trainable
+    trainable = Tensor.requires_grad
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({**state, "_name": unique_name.generate(f"{state['_name']}_copy")})
