@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from dpt.inference.format import ModelError, Saved
 from dpt.inference.writer import saved_form
 from dpt.nn.layer import Layer
@@ -14,6 +12,7 @@ from dpt.runtime.recording import parameter_names
 from dpt.static.input_spec import InputSpec
 from dpt.static.program import data
 from dpt.static.recorder import StaticRecorder
+from dpt.tensor.foreign import as_array, is_array
 from dpt.tensor.mode import mode, user_line
 from dpt.tensor.tensor import Tensor
 
@@ -52,8 +51,8 @@ def saved_layer(layer: Layer, input_spec: Sequence[Any] | None) -> Saved:
     def declare(item: Any, path: str) -> Any:
         if isinstance(item, Tensor):
             item = InputSpec.from_tensor(item)
-        elif isinstance(item, np.ndarray):
-            item = InputSpec.from_numpy(item)
+        elif is_array(item):
+            item = InputSpec.from_numpy(as_array(item))
         if not isinstance(item, InputSpec):
             return item
         feeds.append(data(item.name or _as_name(path), item.shape, item.dtype, item.lod_level))

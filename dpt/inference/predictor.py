@@ -27,6 +27,7 @@ from dpt.runtime.strategies import ExecutionStrategy, Options
 from dpt.runtime.teams import one_step_at_a_time
 from dpt.runtime.workspace import Workspace
 from dpt.static.request import Request
+from dpt.tensor.foreign import as_array
 from dpt.tensor.mode import mode
 
 _MOST_PLANS = 256
@@ -222,7 +223,7 @@ class InputHandle(_Handle):
         if self._is_ragged:
             self._held.inputs[self._name] = [np.array(sample) for sample in data]
             return
-        array, shape = np.array(data), self._held.shapes.get(self._name)
+        array, shape = np.array(as_array(data)), self._held.shapes.get(self._name)
         if shape is not None and array.shape == (math.prod(shape),):
             array = array.reshape(shape)
         self._held.inputs[self._name], self._held.shapes[self._name] = array, array.shape

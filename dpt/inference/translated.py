@@ -54,8 +54,10 @@ class TranslatedLayer(Layer):
         if len(inputs) != len(feeds):
             raise TypeError(f"The model takes the inputs {list(feeds)}, but got {len(inputs)}.")
         fed = {}
-        for (name, declared), x in zip(feeds.items(), map(as_tensor, inputs), strict=True):
+        for (name, declared), given in zip(feeds.items(), inputs, strict=True):
             is_ragged = name in self._recorder.ragged
+            are_samples = is_ragged and isinstance(given, list | tuple)
+            x = as_tensor(list(map(np.asarray, given)) if are_samples else given)
             is_kind = is_float(declared.dtype) or np.can_cast(x.dtype, declared.dtype)
             is_shape = same_shape(x.dims, declared.shape) and (x._lengths is not None) >= is_ragged
             if not (is_kind and is_shape):

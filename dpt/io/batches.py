@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from dpt.ir.placement import deal
 from dpt.runtime.feeds import Dealt, full_digest
 from dpt.runtime.nesting import leaves, map_leaves
 from dpt.tensor import dtypes
+from dpt.tensor.foreign import is_array
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Firmness, Tensor
 
@@ -153,8 +155,10 @@ def copied(sample: Any) -> Any:
 
     def copy(field: Any, path: str) -> Any:
         if is_ragged(field):
-            return [array.copy() for array in field]
-        return field.copy() if isinstance(field, np.ndarray) else field
+            return [copy(array, path) for array in field]
+        if isinstance(field, np.ndarray):
+            return field.copy()
+        return deepcopy(field) if is_array(field) else field
 
     return map_leaves(copy, sample)
 

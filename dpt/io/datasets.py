@@ -1,13 +1,14 @@
 """Data sets: samples that can be read by number, or only in order."""
 
+import math
 import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from dpt.io.frames import as_array, columns_of, is_pandas
 from dpt.ops.random import shuffled_order
+from dpt.tensor.foreign import as_array, columns_of, is_pandas
 from dpt.tensor.tensor import TensorLike
 
 
@@ -101,10 +102,16 @@ class Subset(Dataset):
         return len(self.indices)
 
 
-def random_split(dataset: Dataset, lengths: Sequence[int]) -> list[Subset]:
-    """Parts of those sizes, the same on every worker. `dpt.seed` decides them."""
-    if sum(lengths) != len(dataset) or min(lengths) < 0:
-        raise ValueError(f"Lengths {list(lengths)} must add up to the {len(dataset)} samples.")
-    parts = np.split(shuffled_order(len(dataset)), np.cumsum(lengths)[:-1])
+def random_split(dataset: Dataset, lengths: Sequence[float]) -> list[Subset]:
+    """Parts of those sizes or fractions, the same on every worker. `dpt.seed` decides them."""
+    ends, total = np.cumsum(lengths), len(dataset)
+    are_fractions = ends.dtype.kind == "f"
+    fits = math.isclose(sum(lengths), 1) if are_fractions else sum(lengths) == total
+    if not fits or min(lengths) < 0:
+        raise ValueError(
+            f"Lengths {list(lengths)} must add up to the {total} samples, or as fractions to 1."
+        )
+    ends = np.rint(ends * total).astype(int) if are_fractions else ends
+    parts = np.split(shuffled_order(total), ends[:-1])
     dataset = by_position(dataset)
     return [Subset(dataset, part.tolist()) for part in parts]

@@ -13,6 +13,7 @@ from dpt.io.collate import collate
 from dpt.runtime.feeds import Local
 from dpt.runtime.nesting import map_leaves
 from dpt.tensor import dtypes
+from dpt.tensor.foreign import as_array
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Firmness, Tensor, TensorLike
 
@@ -24,7 +25,7 @@ def local(array: TensorLike) -> Tensor:
             "dpt.io.local takes one array, not a ragged batch. Give every worker the whole list, "
             "or pad this worker's samples to a length that all workers share."
         )
-    rows = np.array(array)
+    rows = np.array(as_array(array))
     if not rows.ndim:
         raise ValueError("dpt.io.local takes rows, but was given a single number.")
     rows = np.asarray(rows, dtypes.as_dtype(rows.dtype))

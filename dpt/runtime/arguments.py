@@ -8,6 +8,7 @@ import numpy as np
 
 from dpt.runtime.feeds import Dealt, Feed, feed_of
 from dpt.runtime.nesting import is_named_tuple
+from dpt.tensor.foreign import as_array, is_array
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.tensor import Tensor
 
@@ -57,9 +58,9 @@ class Arguments:
             self.feeds.append(feed)
             placement = feed.placement if isinstance(feed, Dealt) else type(feed)
             return feed.shape, feed.dtype, item._firmness, item._stop_gradient, placement
-        array = np.asarray(item)
+        array = as_array(item)
         self.feeds.append(array)
-        return array.shape, array.dtype, isinstance(item, np.ndarray)
+        return array.shape, array.dtype, is_array(item)
 
 
 def is_fed(item: object) -> bool:
@@ -67,4 +68,4 @@ def is_fed(item: object) -> bool:
     if isinstance(item, Tensor):
         is_fresh = item._stop_gradient or (item._origin is None and item._grad is None)
         return is_fresh and not item.persistable
-    return isinstance(item, np.ndarray | float | np.floating) or is_ragged(item)
+    return is_array(item) or isinstance(item, float | np.floating) or is_ragged(item)

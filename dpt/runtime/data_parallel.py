@@ -8,8 +8,6 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
-
 from dpt.distributed import get_world_size
 from dpt.runtime.arguments import Arguments
 from dpt.runtime.nesting import map_leaves
@@ -20,6 +18,7 @@ from dpt.runtime.trace import Trace
 from dpt.runtime.untraced import run_untraced
 from dpt.tensor import dtypes, probe
 from dpt.tensor.dispatch import as_tensor
+from dpt.tensor.foreign import is_array
 from dpt.tensor.mode import mode
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Tensor
@@ -55,7 +54,7 @@ class _Decorated(abc.ABC):
         """As in a step, the body sees arrays as tensors, and its results are detached."""
 
         def fed(item: Any, path: str) -> Any:
-            return as_tensor(item) if isinstance(item, np.ndarray) or is_ragged(item) else item
+            return as_tensor(item) if is_array(item) or is_ragged(item) else item
 
         def fetched(item: Any, path: str) -> Any:
             return Tensor(item._read(), item._firmness) if isinstance(item, Tensor) else item

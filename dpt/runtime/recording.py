@@ -113,7 +113,7 @@ class Recording:
             tensor._stop_gradient = getattr(item, "_stop_gradient", True)
             stand_ins.append((tensor, tensor._data))
             self.feed_names.append(name)
-            is_number = not isinstance(item, Tensor | np.ndarray | list)
+            is_number = isinstance(item, float | np.floating)
             return item if is_number and tracer.can_read else tensor
 
         def result(item: Any, path: str = "") -> Any:
@@ -152,7 +152,7 @@ class Recording:
 def _firmness_of(item: object) -> Firmness:
     if isinstance(item, Tensor):
         return item._firmness
-    return Firmness.ARRAY if isinstance(item, np.ndarray | list) else Firmness.NUMBER
+    return Firmness.NUMBER if isinstance(item, float | np.floating) else Firmness.ARRAY
 
 
 def _add_gradient(tensor: Tensor, gradient: Tensor) -> None:

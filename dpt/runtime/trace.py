@@ -19,6 +19,7 @@ from dpt.runtime.teams import run_step
 from dpt.runtime.tracer import TraceError, Tracer, gradient_feeds, has_sparse_gradient
 from dpt.runtime.usage import Access
 from dpt.runtime.watch import find_places
+from dpt.tensor.foreign import as_array
 from dpt.tensor.tensor import Tensor
 
 
@@ -45,6 +46,9 @@ class Trace:
         self._gradient_feeds = tracer.gradient_feeds
         program = prune(tracer.program)
         self._guard_large_arrays(places, program)
+        for item in tracer.foreign_constants:
+            read = functools.partial(_summary, item)
+            self.guards.add(f"a captured {type(item).__name__}", read, read())
         stored = {tracer.state[store.attrs["name"]] for store in program.of(STORE)}
         self._captured = {x: x in stored for x in tracer.state.values() if not x.persistable}
         """Captured tensors that could be passed as arguments too, and whether each is written."""
@@ -118,6 +122,11 @@ class Trace:
             self.guards.add(label, is_sparse, is_sparse())
         else:
             self.guards.add(label, functools.partial(getattr, tensor, field), content)
+
+
+def _summary(item: object) -> int:
+    array = as_array(item)
+    return hash((array.shape, array.dtype, full_digest(array)))
 
 
 def _is_traced(item: object) -> bool:

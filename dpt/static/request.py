@@ -13,6 +13,7 @@ from dpt.ir.structural import FEED, FETCH
 from dpt.runtime.feeds import Dealt, Feed, feed_of
 from dpt.static.rechecks import with_rechecks
 from dpt.static.recorder import StaticRecorder
+from dpt.tensor.foreign import as_array
 from dpt.tensor.ragged import Ragged, token_count
 from dpt.tensor.scope import Scoped
 from dpt.tensor.tensor import Tensor
@@ -85,7 +86,7 @@ class Request:
             if is_tensor:
                 feed = feed_of(item)
             else:
-                feed = Ragged.of(item) if name in self.recorder.ragged else np.asarray(item)
+                feed = Ragged.of(item) if name in self.recorder.ragged else as_array(item)
         except (TypeError, ValueError, RuntimeError) as error:
             if is_tensor:
                 raise

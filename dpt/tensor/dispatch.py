@@ -12,6 +12,7 @@ from dpt.ir.op import DType, Op, Type
 from dpt.ir.structural import CONSTANT, ITEM, SIZE
 from dpt.tensor import dtypes
 from dpt.tensor.device import current_device
+from dpt.tensor.foreign import as_array, is_array, is_foreign
 from dpt.tensor.mode import mode, user_line
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.scope import Scoped, global_scope
@@ -106,8 +107,10 @@ def as_tensor(x: TensorLike) -> Tensor:
         tokens = as_tensor(ragged.tokens)
         tokens._lengths = constant(ragged.lengths, dtypes.int64)
         return tokens
-    array = np.asarray(x)
-    firmness = Firmness.ARRAY if array.ndim or isinstance(x, np.ndarray) else Firmness.NUMBER
+    if mode.recorder and is_foreign(x):
+        mode.recorder.foreign_constants.append(x)
+    array = as_array(x)
+    firmness = Firmness.ARRAY if array.ndim or is_array(x) else Firmness.NUMBER
     return constant(array, dtypes.as_dtype(array.dtype), firmness)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dpt.ir.dims import Symbol
+from dpt.tensor.foreign import as_array, is_array
 
 
 class Ragged:
@@ -19,7 +20,7 @@ class Ragged:
 
     @classmethod
     def of(cls, samples: Iterable[Any]) -> "Ragged":
-        arrays = [np.asarray(sample) for sample in samples]
+        arrays = [as_array(sample) for sample in samples]
         # An empty sample, as np.array([]) makes it, says nothing about a token's shape or type.
         filled = [array for array in arrays if array.size]
         filled = filled or [array for array in arrays if not _is_untyped(array)][:1]
@@ -40,11 +41,11 @@ def _is_untyped(empty: np.ndarray) -> bool:
     return empty.ndim == 1 and empty.dtype == np.float64
 
 
-def is_ragged(item: object) -> bool:
+def is_ragged(item: Any) -> bool:
     return (
         type(item) is list
         and len(item) > 0
-        and all([isinstance(sample, np.ndarray) and sample.ndim for sample in item])  # noqa: C419
+        and all([is_array(sample) and sample.ndim for sample in item])  # noqa: C419
     )
 
 

@@ -40,6 +40,8 @@ class Recorder(abc.ABC):
         self.state_names: dict[Tensor, str] = {}
         self.origins: dict[Tensor, Node | Tensor | None] = {}
         """How the newest version of an outside tensor was computed. It must not outlive a run."""
+        self.foreign_constants: list[object] = []
+        """Other libraries' arrays and tables whose elements were copied into the program."""
 
     def record(
         self,

@@ -106,3 +106,11 @@ def test_random_split_deals_each_sample_once():
 def test_mistakes(mistake, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mistake()
+
+
+def test_random_split_takes_fractions():
+    parts = dpt.io.random_split(range(11), [0.7, 0.2, 0.1])
+    assert [len(part) for part in parts] == [8, 2, 1]
+    assert sorted(x for part in parts for x in part) == list(range(11))
+    with pytest.raises(ValueError, match="as fractions to 1"):
+        dpt.io.random_split(range(11), [0.7, 0.2])

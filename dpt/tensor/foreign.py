@@ -1,9 +1,22 @@
-"""Turns pandas frames and series into arrays, by position and without importing pandas."""
+"""Turns other libraries' arrays and tables into NumPy's, without importing those libraries."""
 
 import numbers
 from typing import Any
 
 import numpy as np
+
+
+def is_array(item: object) -> bool:
+    """Whether it is an array of NumPy, JAX, PyTorch or the like, or a pandas frame or series."""
+    return isinstance(item, np.ndarray) or is_foreign(item)
+
+
+def is_foreign(item: object) -> bool:
+    return (
+        hasattr(type(item), "__array__")
+        and not isinstance(item, np.ndarray | np.generic)
+        and not any(cls.__module__.startswith("dpt.") for cls in type(item).__mro__)
+    )
 
 
 def is_pandas(item: object) -> bool:
