@@ -73,6 +73,17 @@ def test_a_nan_is_not_hidden():
     assert np.isnan(y).all((0, 2, 3)).tolist() == [False, False, True, False]
 
 
+def test_sizes_that_a_run_finds_are_compared_before_c_sees_them():
+    @dpt.data_parallel
+    def step(x, times):
+        return F.scaled_dot_product_attention(x, dpt.tile(x, [1, times, 1, 1]), x)
+
+    x = normal(1, 4, 1, 3)
+    assert_allclose(step(x, np.array([1])).numpy(), F.scaled_dot_product_attention(x, x, x), 1e-5)
+    with pytest.raises(ValueError, match=r"a key of \[1, 36, 1, 3\] and a value of \[1, 4, 1, 3"):
+        step(x, np.array([9]))
+
+
 def by_unbind(x):
     return x.reshape([0, 0, 3, 2, 4]).unbind(2)
 

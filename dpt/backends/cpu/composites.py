@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Callable
 from ctypes import c_int64, c_void_p
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +84,16 @@ def _row_norm_call(
     return NativeCall(address_of(library("row_norms.c")[function]), job)
 
 
-NATIVE: dict[Op, Callable[..., Call | None]] = {
+def _checked_call(op: Op, *arrays: np.ndarray, **attrs: Any) -> Call | None:
+    """Sizes that only a run finds have not been compared yet, and C trusts them."""
+    count = len(op.samples[0].inputs)
+    shapes = [kind.shape for kind in op.result_types(arrays[:count], attrs)]
+    if shapes != [x.shape for x in arrays[count:]]:
+        raise ValueError(f"{op}: shapes {[list(x.shape) for x in arrays]} do not fit together.")
+    return _CALLS[op](*arrays, **attrs)
+
+
+_CALLS: dict[Op, Callable[..., Call | None]] = {
     ATTENTION: functools.partial(_attention_call, "dpt_attention"),
     ATTENTION_GRADIENT: _attention_gradient_call,
     ROW_NORM: functools.partial(_row_norm_call, "dpt_row_norm", "x weight bias out"),
@@ -91,6 +101,7 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
         _row_norm_call, "dpt_row_norm_gradient", "g x weight out weight_gradient bias_gradient"
     ),
 }
+NATIVE = {op: functools.partial(_checked_call, op) for op in _CALLS}
 FILES = {ATTENTION: "attention.c", ROW_NORM: "row_norms.c"}
 
 

@@ -86,7 +86,7 @@ INLINE int64_t even_part(int64_t size, int64_t limit) {
     return round_up((size + parts - 1) / parts, TILE_COLUMNS);
 }
 
-static void multiply_dense(Matrix a, Matrix b, float *c, int64_t m, int64_t n, int64_t k) {
+OUTLINED void multiply_dense(Matrix a, Matrix b, float *c, int64_t m, int64_t n, int64_t k) {
     _Alignas(64) float panels[PACKED_ELEMENTS];
     const int is_plain = a.column_stride == 1;
     const int64_t depth = even_part(k, is_plain ? DEEPEST : DEEPEST_TRANSPOSED);

@@ -105,7 +105,8 @@ class CpuBackend(Backend):
 
 def _scatter_call(picked: np.ndarray, ids: np.ndarray, table: np.ndarray) -> NativeCall | None:
     """As the reverse of bags that hold one id each."""
-    if not (picked.flags.c_contiguous and ids.flags.c_contiguous):
+    is_dense = picked.flags.c_contiguous and ids.flags.c_contiguous
+    if not is_dense or picked.shape != ids.shape + table.shape[1:]:
         return None
     lengths = np.ones(ids.size, np.int64)
     if call := bag_call(table, ids.reshape(-1), lengths, picked, is_reverse=True):

@@ -8,7 +8,7 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define OUTLINED static __attribute__((noinline)) /* which halves the time to compile */
+#define OUTLINED static __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
 typedef float Vector __attribute__((vector_size(32), aligned(4)));
