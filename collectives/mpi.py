@@ -1,7 +1,7 @@
 """Collectives through MPI, for workers that mpiexec or srun started."""
 
 import atexit
-import faulthandler
+import contextlib
 import functools
 import itertools
 import os
@@ -10,12 +10,12 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import ModuleType, TracebackType
+from types import TracebackType
 from typing import Any
 
 import numpy as np
 
-from collectives import environment, exits
+from collectives import environment, exits, joining
 from collectives.communicator import REDUCTIONS, Communicator, cut
 from collectives.courier import Courier
 from collectives.hierarchy import Hierarchy
@@ -37,7 +37,6 @@ _COURIER_NAP_SECONDS = 0.0002
 _COURIER_POLLS = 16  # between naps; over TCP, each may move as little as one packet
 _LONG_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
-_START_SECONDS = 10.0  # what MPI may need to start although no rank is late
 _MOST_ELEMENTS = 2**30  # Open MPI counts in 32 bits
 _FLIPPED = bytes(range(255, -1, -1))
 
@@ -59,36 +58,8 @@ def abort_at_exit(status: int = 1) -> None:
         set_abort_status(status)
 
 
-def load_mpi() -> ModuleType:
-    """Import mpi4py's MPI module, which loads the library."""
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise CollectiveError(
-            "No MPI library was found. Load your cluster's MPI, or `pip install mpich`."
-        ) from error
-    return MPI
-
-
 def library_name() -> str:
-    return " ".join(load_mpi().Get_library_version().splitlines()[0].split())
-
-
-def _join_job() -> ModuleType:
-    import mpi4py
-
-    # Finalizing waits for every rank, so it must happen only once all of them are leaving.
-    mpi4py.rc.finalize = False
-    os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")  # else it is said twice
-    os.environ.setdefault("UCX_DEBUG_SIGNO", "0")  # or SIGHUP turns on its logging, even in nohup
-    if (timeout := environment.timeout()) is None:
-        return load_mpi()
-    # MPI waits for every rank as it loads, where neither a question nor an exception can reach.
-    faulthandler.dump_traceback_later(timeout + _START_SECONDS, exit=True, file=2)
-    try:
-        return load_mpi()
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+    return " ".join(joining.load_mpi().Get_library_version().splitlines()[0].split())
 
 
 def _unname_shared_memory() -> None:
@@ -101,15 +72,17 @@ def _unname_shared_memory() -> None:
 class MpiCommunicator(Communicator):
     backend = "mpi"
 
-    def __init__(self, launched: int) -> None:
-        self._mpi = mpi = _join_job()
-        if mpi.COMM_WORLD.size != launched:
+    def __init__(self, member: environment.Membership, is_leaving: bool = False) -> None:
+        """A rank that connects only in order to leave waits without a limit."""
+        with contextlib.nullcontext() if is_leaving else joining.watched(member.rank):
+            self._mpi = mpi = joining.start_mpi()
+            self._world = mpi.COMM_WORLD.Dup()
+        self.rank, self.size = self._world.rank, self._world.size
+        if self.size != member.size:
             raise CollectiveError(
-                f"The launcher started {launched} workers, but MPI sees {mpi.COMM_WORLD.size}. "
+                f"The launcher started {member.size} workers, but MPI sees {self.size}. "
                 f"Use the mpiexec that belongs to the library in use: {library_name()}"
             )
-        self._world = mpi.COMM_WORLD.Dup()
-        self.rank, self.size = self._world.rank, self._world.size
         host = self._world.Split_type(mpi.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = host.rank, host.size
         self._post = post = MpiPost(self._world, host)
@@ -120,8 +93,10 @@ class MpiCommunicator(Communicator):
         host.Free()
         _unname_shared_memory()  # every rank has mapped it by now
         if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
-            post.announce(self._lookout.open())
-            if self._hierarchy:  # within one host, moving bytes is itself the cores' work
+            # Python 3.12 starts no thread in an exit handler.
+            post.announce(None if is_leaving else self._lookout.open())
+            # Within one host, moving bytes is itself the cores' work.
+            if self._hierarchy and not is_leaving:
                 self._courier = Courier()
                 if seat := self._hierarchy.seat:
                     seat.must_sleep = self._courier.is_in_the_way
@@ -137,7 +112,6 @@ class MpiCommunicator(Communicator):
         self._pid = os.getpid()
         self._report_exception = sys.excepthook
         sys.excepthook = self._fail
-        exits.watch()
         atexit.register(self._leave)
 
     def _start_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
@@ -270,7 +244,7 @@ class MpiCommunicator(Communicator):
         if os.getpid() != self._pid or self._mpi.Is_finalized():
             return
         # A rank that obeys a scheduler's SIGTERM lets its peers finish saving.
-        if exits.status() not in (0, exits.AFTER_SIGTERM) or self._fault:
+        if exits.has_failed() or self._fault:
             abort_at_exit(exits.status() or 1)
         if _is_failing:
             self._lookout.close()

@@ -52,12 +52,12 @@ class MpiPost:
         self._line = world.Dup()
         self._hosts: list[int] = world.allgather(host.bcast(world.rank))
         self._world = world
-        self._beacons: list[Beacon] = []
+        self._beacons: list[Beacon | None] = []
         self._sending: list[Any] = []
         self._addressees: list[int] = []
         self._received = 0
 
-    def announce(self, beacon: Beacon) -> None:
+    def announce(self, beacon: Beacon | None) -> None:
         self._beacons = self._world.allgather(beacon)
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ def _connect(backend: str, member: environment.Membership | None) -> Communicato
         return NcclCommunicator(_connect(_host_backend(member), member))
     if member.shm_address is None:
         if backend == "mpi":
-            return MpiCommunicator(member.size)
+            return MpiCommunicator(member)
         return share_host(_connect("mpi", member))
     if backend == "mpi":
         raise CollectiveError(
@@ -61,19 +61,26 @@ def _connect(backend: str, member: environment.Membership | None) -> Communicato
     return ShmCommunicator(member.shm_address, member.rank, member.size)
 
 
-def _connect_to_leave(pid: int) -> None:
+def connect_to_leave(has_raised: bool = False) -> None:
     """mpiexec overlooks a rank that ends before it connects, and lets its peers wait for ever."""
     member = environment.membership()
-    if os.getpid() != pid or "mpi4py.MPI" in sys.modules or member is None or member.size == 1:
+    if "mpi4py.MPI" in sys.modules or member is None or member.size == 1:
         return
     from collectives.mpi import MpiCommunicator, abort_at_exit
 
-    communicator = MpiCommunicator(member.size)
-    if hasattr(sys, "last_value"):  # an uncaught exception
+    exits.spare()
+    communicator = MpiCommunicator(member, is_leaving=True)
+    if has_raised:
         abort_at_exit()
     communicator._leave()
 
 
-if environment.is_mpiexec_rank():
+def _leave_mpiexec(pid: int) -> None:
+    if os.getpid() == pid:  # a forked child inherits exit handlers
+        connect_to_leave(has_raised=hasattr(sys, "last_value"))
+
+
+if (_member := environment.membership()) and _member.size > 1:
     exits.watch()
-    atexit.register(_connect_to_leave, os.getpid())
+    if environment.is_mpiexec_rank():
+        atexit.register(_leave_mpiexec, os.getpid())

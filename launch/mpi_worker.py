@@ -4,6 +4,7 @@ An MPI rank waits at exit for its peers. A failing one must not, but exit handle
 the status. NumPy is not imported here, so that the program can still configure it.
 """
 
+import atexit
 import os
 import pkgutil
 import runpy
@@ -37,11 +38,9 @@ def _search_first(folder: str) -> None:
 
 
 def _succeed() -> None:
-    """Connect if the program never did: peers that are connecting cannot see a rank go."""
-    if "mpi4py.MPI" not in sys.modules:
-        import collectives
+    from collectives.world import connect_to_leave
 
-        collectives.init("mpi")
+    atexit.register(connect_to_leave)  # once the program's threads have ended too
 
 
 def _fail() -> None:

@@ -61,24 +61,33 @@ comm.barrier()
     assert "rank 1 is at" in job.stderr
 
 
-def test_a_timeout_holds_before_a_rank_connects(script, backend):
+@pytest.mark.any_mpi
+def test_a_wait_for_a_rank_to_connect_is_reported_and_limited(script, backend):
     program = script("""
 time.sleep(600 * rank)
-import collectives.mpi
-collectives.mpi._START_SECONDS = 0
+import collectives.joining
+collectives.joining._START_SECONDS = 0
 collectives.init().barrier()
 """)
-    job = jobs.run(["--timeout", 0.2, program], 2, backend, check=False, timeout=60)
+    variables = {"DPT_STALL_WARNING": "0.1"}
+    job = jobs.run(["--timeout", 0.7, program], 2, backend, variables, check=False, timeout=60)
     assert job.returncode == 1
-    assert {"shm": "rank 1 has not reached its first", "mpi": "Timeout"}[backend] in job.stderr
+    assert job.stderr.startswith("dpt: rank 0 has waited")
+    warnings, limit, _ = job.stderr.partition("the limit, from --timeout or DPT_TIMEOUT, is 0.7 s")
+    late = {"shm": "rank 1", "mpi": "a rank that"}[backend]
+    assert limit and f"{late} has not reached its first step" in warnings
 
 
-def test_a_rank_that_has_finished_waits_without_a_limit(script):
-    program = script("""
-import collectives
-comm = collectives.init()
-comm.barrier()
-comm._lookout._timeout = 0.1
+@pytest.mark.parametrize(
+    "limit",
+    ["collectives.init()._lookout._timeout = 0.1", "os.environ['DPT_TIMEOUT'] = '0.1'"],
+    ids=["connected", "never connected"],
+)
+def test_a_rank_that_has_finished_waits_without_a_limit(limit, script):
+    program = script(f"""
+import collectives.joining
+collectives.joining._START_SECONDS = 0
+{limit}
 time.sleep(0.8 * rank)
 """)
     assert jobs.run([program], 2, "mpi").stderr == ""
