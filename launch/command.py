@@ -13,7 +13,8 @@ from collectives.environment import BACKEND, BACKENDS
 from launch import cores, hostlist, placement
 from launch.check import DEFAULT_STEPS, run_check
 from launch.doctor import run_doctor
-from launch.job import LaunchError, run_job
+from launch.job import run_job
+from launch.mpiexec import LaunchError
 from launch.plan import DEFAULT_GRACE_SECONDS, Plan
 
 _DEVICES = ("auto", "cpu", "gpu")

@@ -14,12 +14,10 @@ from typing import IO, Protocol
 from collectives import environment
 from collectives.board import Board, create_board
 from launch import keeper, mpi_worker, mpiexec
-from launch.mpiexec import LaunchError, find_mpiexec
+from launch.mpiexec import LaunchError
 from launch.plan import Plan
 from launch.switchboard import Switchboard
 from launch.trunks import open_trunks
-
-__all__ = ["Crew", "LaunchError", "find_mpiexec", "start_crew"]
 
 _WIND_DOWN_SECONDS = 5.0
 _STRAGGLING_SECONDS = 1.0

@@ -1,19 +1,17 @@
 """Runs a job to its end: starts the workers, relays their output, and stops all when one fails."""
 
-import contextlib
 import itertools
 import math
+import resource
 import signal
-import sys
 import time
 
 from launch import keeper
-from launch.crews import Crew, LaunchError, start_crew
+from launch.crews import Crew, start_crew
+from launch.mpiexec import LaunchError
 from launch.plan import Plan
-from launch.relay import drain_all, relays_for
+from launch.relay import drain_all, relays_for, say
 from launch.switchboard import Switchboard
-
-__all__ = ["LaunchError", "run_job"]
 
 RESTART_COUNT = "DPT_RESTART_COUNT"
 
@@ -21,6 +19,7 @@ _POLL_SECONDS = 0.02
 _INTERRUPT_SECONDS = 1.0
 _STRAGGLING_SIGNAL_SECONDS = 0.2
 _CLEARING_SECONDS = keeper.STOP_SECONDS + 2.0
+_FILES_PER_RANK = 12  # its pipes, logs and line, and their copies for another host
 # How a worker ends when it does as a scheduler's signal says.
 _OBEDIENT = [s for number in (signal.SIGTERM, signal.SIGUSR1) for s in (-number, 128 + number)]
 
@@ -32,13 +31,20 @@ def run_job(plan: Plan) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: signals.append(number))
     keeper.adopt_orphans()
+    _allow_files(plan.workers * _FILES_PER_RANK)
     for restarts in itertools.count():
         attempt = _Attempt(plan, signals)
         status = attempt.run(restarts)
         if not status or attempt.was_signalled() or restarts == plan.max_restarts:
             break
-        _say(f"restart {restarts + 1} of {plan.max_restarts}")
+        say(f"restart {restarts + 1} of {plan.max_restarts}")
     return status
+
+
+def _allow_files(more: int) -> None:
+    """The usual soft limit of 1024 open files would stop a job at one or two hundred ranks."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + more, hard), hard))
 
 
 class _Attempt:
@@ -75,11 +81,11 @@ class _Attempt:
         if failed is not None:
             return _report(plan.name_rank(failed), calls.statuses[failed])
         if complaint:
-            _say(complaint)
+            say(complaint)
             return 1
         if unfinished and self._ending_signal in (signal.SIGTERM, signal.SIGUSR1):
             ranks = ", ".join(map(str, unfinished))
-            _say(f"the grace period of {plan.grace_seconds:g} s ran out; killed rank {ranks}")
+            say(f"the grace period of {plan.grace_seconds:g} s ran out; killed rank {ranks}")
         return 128 + self._ending_signal if self._ending_signal else 0
 
     def was_signalled(self) -> bool:
@@ -131,10 +137,5 @@ def _report(rank: str, status: int) -> int:
     how = f"exited with status {status}"
     if status < 0:
         how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    _say(f"{rank} {how}")
+    say(f"{rank} {how}")
     return status if status > 0 else 128 - status
-
-
-def _say(message: str) -> None:
-    with contextlib.suppress(OSError):  # the reader or the terminal has gone
-        print(f"dpt-launch: {message}", file=sys.stderr)

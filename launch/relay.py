@@ -26,6 +26,7 @@ class Relay:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666) if log else None
         self._pending = bytearray()
         self._held_since: float | None = None
+        self._has_lost_lines = False
 
     def pump(self) -> bool:
         """Pass on the complete lines that are waiting. False if nothing was."""
@@ -73,7 +74,7 @@ class Relay:
         except OSError as error:  # a full disk should cost the log, not the training
             os.close(self._log)
             self._log = None
-            write_all(2, f"dpt-launch: a file in --log-dir ends here: {error.strerror}\n".encode())
+            say(f"a file in --log-dir ends here: {error.strerror}")
 
     def _pass_everything(self) -> None:
         if self._pending and not self._pending.endswith(b"\n"):
@@ -82,10 +83,22 @@ class Relay:
 
     def _pass_lines(self, before: int | None = None) -> None:
         end = self._pending.rfind(b"\n", 0, before)
-        if end >= 0:
-            lines = self._pending[:end].replace(b"\n", b"\n" + self._tag)
-            del self._pending[: end + 1]
+        if end < 0:
+            return
+        lines = self._pending[:end].replace(b"\n", b"\n" + self._tag)
+        del self._pending[: end + 1]
+        try:
             write_all(self._stream, self._tag + lines + b"\n")
+        except OSError as error:  # a full disk, or a terminal that has gone
+            if not self._has_lost_lines:
+                self._has_lost_lines = True
+                say(f"some output is lost: {error.strerror}")
+
+
+def say(message: str) -> None:
+    """The launcher's own words."""
+    with contextlib.suppress(OSError):
+        write_all(2, os.fsencode(f"dpt-launch: {message}\n"))
 
 
 def write_all(stream: int, data: bytes) -> bool:

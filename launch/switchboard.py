@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import secrets
 import selectors
 import socket
 import struct
@@ -21,7 +20,7 @@ _CREDENTIALS = struct.Struct("iII")
 
 class Switchboard:
     def __init__(self, streams: Streams) -> None:
-        self.address = f"dpt-{secrets.token_hex(8)}"
+        self.address = f"dpt-{os.urandom(8).hex()}"
         self.statuses: dict[int, int] = {}
         """The ranks that have ended, earliest first. A negative status is a signal."""
         self.lost: list[int] = []

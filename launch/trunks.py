@@ -85,7 +85,7 @@ class Trunk:
                 silence = 0 if self._attend(seconds) else silence + seconds
                 self._deputy.flush()
             self._fail(f"did not answer for {self._patience:g} s ({environment.HOST_TIMEOUT})")
-        except EOFError:
+        except (EOFError, ValueError):  # a dying mpiexec may write into the middle of a frame
             self._fail("was lost" if self.greeting is not None else "could not start dpt")
         finally:
             for number in list(self._calls):

@@ -11,7 +11,7 @@ import collectives
 from collectives import gpus, mpi
 from dpt import settings
 from dpt.backends.build import BuildError, build
-from launch.crews import LaunchError, find_mpiexec
+from launch.mpiexec import LaunchError, find_mpiexec
 
 
 def _compiler() -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dpt
-from launch import command, cores, crews
+from launch import command, cores, mpiexec
 from tests import jobs
 
 AWKWARD = ["-n", "5", "-m", "x", "--backend", "y", "--", "two words", "", ":", "$HOME", "*", "-h"]
@@ -101,8 +101,8 @@ def test_the_default_backend(parse, monkeypatch, capsys):
 def test_a_missing_mpiexec_names_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sys, "executable", str(Path(tmp_path, "python")))
-    with pytest.raises(crews.LaunchError, match="pip install mpich"):
-        crews.find_mpiexec()
+    with pytest.raises(mpiexec.LaunchError, match="pip install mpich"):
+        mpiexec.find_mpiexec()
 
 
 def test_a_job_inside_a_job_is_its_own(script):

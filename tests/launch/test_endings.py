@@ -1,6 +1,7 @@
 """Peers here never finish, so a job that ends at all was ended by the launcher."""
 
 import os
+import resource
 import signal
 import subprocess
 
@@ -45,6 +46,37 @@ import collectives
 collectives.init().barrier()
 """)
     assert jobs.run([program], 2, backend, check=False, timeout=30).returncode == 7
+
+
+@pytest.mark.parametrize(
+    ("way", "ending", "status"),
+    [
+        ("shm", "{}['lost']", 1),
+        ("mpi", "sys.exit(7)", 7),
+        ("mpiexec", "collectives.init(); {}['lost']", None),
+    ],
+)
+def test_a_thread_cannot_keep_a_failed_worker_alive(way, ending, status, script):
+    program = script(f"""
+import threading, collectives
+collectives.exits._PARTING_SECONDS = 0.1
+if rank == 1:
+    threading.Thread(target=time.sleep, args=[600]).start()
+    {ending}
+collectives.init().barrier()
+""")
+    job = jobs.run([program], 2, way, check=False, timeout=30)
+    assert job.returncode == status if status else job.returncode > 0
+    assert "has kept it from exiting" in job.stderr
+
+
+def test_more_ranks_than_the_soft_limit_on_files_allows(script):
+    limits = 20, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    program = script("print('ran')")
+    job = jobs.run(
+        [program], 4, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    )
+    assert job.stdout.count("ran\n") == 4
 
 
 FAMILY = """

@@ -99,7 +99,7 @@ while True:
 """)
     launcher = start([program], 3, backend, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     output = launcher.communicate(timeout=30)[0].decode()
-    assert output.count("Traceback") == 1
+    assert launcher.returncode == output.count("Traceback") == 1
     assert "chatter" not in output.partition("Traceback")[2]
     assert output.splitlines()[-2:] == [
         "[rank 1] ValueError: the cause",
@@ -120,12 +120,27 @@ time.sleep(600)
     read_until(launcher.stderr.fileno(), b"KeyError: 'handled'\n")
 
 
-def test_the_job_outlives_its_reader(script, start):
-    program = script("for _ in range(50_000): print('a line of output')")
-    launcher = start([program], 2, "shm", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+LONG_WINDED = "for _ in range(500): print('a line of output' * 100)\n"
+
+
+@pytest.mark.parametrize(
+    ("workers", "errors", "status"), [(2, subprocess.PIPE, 0), (1, subprocess.STDOUT, 7)]
+)
+def test_the_job_outlives_its_reader(workers, errors, status, script, start):
+    program = script(f"{LONG_WINDED}sys.exit({status})")
+    launcher = start([program], workers, "shm", stdout=subprocess.PIPE, stderr=errors)
     launcher.stdout.readline()
     launcher.stdout.close()
-    assert (launcher.wait(30), launcher.stderr.read()) == (0, b"")
+    assert launcher.wait(30) == status
+    assert not (launcher.stderr and launcher.stderr.read())
+
+
+def test_the_job_outlives_a_full_disk_under_its_output(script, start):
+    with open("/dev/full", "w") as full:
+        launcher = start([script(LONG_WINDED)], 1, "shm", stdout=full, stderr=subprocess.PIPE)
+    errors = launcher.communicate(timeout=30)[1]
+    assert errors == b"dpt-launch: some output is lost: No space left on device\n"
+    assert launcher.returncode == 0
 
 
 def test_a_traceback_that_all_ranks_share_is_shown_once(script):
