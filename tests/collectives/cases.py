@@ -35,8 +35,12 @@ def case(function):
 
 def inputs(comm, shape=(7, 3), dtype="f4"):
     """Small whole numbers, which sum and multiply exactly in any order. Unsigned ones wrap."""
-    draws = [np.random.default_rng(rank).integers(-3, 4, shape) for rank in range(comm.size)]
-    return [np.array(draw).astype(dtype) for draw in draws]
+    return [_draw(rank, shape).astype(dtype) for rank in range(comm.size)]
+
+
+@functools.cache
+def _draw(rank, shape):
+    return np.array(np.random.default_rng(rank).integers(-3, 4, shape, "i1"))
 
 
 def combined(arrays, op="sum"):
@@ -48,7 +52,8 @@ def same(found, expected):
     assert found.dtype == expected.dtype
     if found.dtype.name == "bfloat16":  # whose NaN NumPy's comparison does not know
         found, expected = found.astype("f4"), expected.astype("f4")
-    np.testing.assert_array_equal(found, expected, strict=True)
+    if not np.array_equal(found, expected):  # which is far quicker
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def raises(kind, call, *words):

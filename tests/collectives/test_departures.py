@@ -42,15 +42,16 @@ def test_leaving_with_status_0_fails_the_job(way, backend, tmp_path):
     assert "passed" not in job.stdout
 
 
-@pytest.mark.parametrize(("way", "backend"), SETUPS)
+@pytest.mark.parametrize("backend", jobs.LAUNCHED)
 @pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("{}['lost']", 1)])
-def test_a_failure_gives_the_job_its_status(way, backend, ending, status, tmp_path):
-    """The peer never comes to another collective."""
-    job = run(tmp_path, PROGRAM.replace("try:", "time.sleep(600)\ntry:"), [backend, ending], way)
+def test_a_failure_gives_bare_mpiexec_its_status(backend, ending, status, tmp_path):
+    """The peer never comes to another collective. tests/launch has the same under dpt-launch."""
+    source = PROGRAM.replace("try:", "time.sleep(600)\ntry:")
+    job = run(tmp_path, source, [backend, ending], "mpiexec")
     assert job.returncode == status
-    launchers = ("dpt-launch: rank 1", f"Abort({status}) on node 1")
+    notice = f"Abort({status}) on node 1"
     errors = re.sub(r"(?s)-{70,}\n.*?-{70,}\n\0?", "", job.stderr)  # Open MPI's boxed notices
-    said = [line for line in errors.splitlines() if not line.startswith(launchers)]
+    said = [line for line in errors.splitlines() if not line.startswith(notice)]
     assert said[-1].endswith("KeyError: 'lost'") if status == 1 else not said, job.stderr
 
 

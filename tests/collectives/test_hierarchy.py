@@ -7,7 +7,7 @@ from tests.collectives import cases, host_cases
 from tests.two_hosts import two_hosts
 
 needs_mpich = pytest.mark.skipif(
-    (jobs.BIN / "ompi_info").exists(), reason="only MPICH can divide one host into several"
+    jobs.IS_OPEN_MPI, reason="only MPICH can divide one host into several"
 )
 
 IN_FLIGHT = """

@@ -40,21 +40,22 @@ def training(rate="0.01", prelude="", trace=True, count=100):
     return TRAINING.format(rate=rate, prelude=prelude, trace=trace, count=count)
 
 
-def check(*program, backend="shm", **options):
-    return jobs.run(["--check", "--check-steps", 3, *program], 3, backend, check=False, **options)
+def check(program, workers, backend="shm", **options):
+    arguments = ["--check", "--check-steps", 3, program]
+    return jobs.run(arguments, workers, backend, check=False, **options)
 
 
 def test_the_example_passes():
-    job = jobs.run(["--check", jobs.ROOT / "examples/mnist.py", "--epochs", 1], 3)
+    job = jobs.run(["--check", jobs.ROOT / "examples/mnist.py", "--epochs", 1], 2)
     assert "in 10 steps agree" in job.stdout
 
 
-@pytest.mark.parametrize(("way", "trace"), [("mpi", True), ("shm", False)])
-def test_a_correct_script_is_stopped_quietly_and_leaves_nothing(script, tmp_path, way, trace):
+@pytest.mark.parametrize(("way", "size", "trace"), [("mpi", 2, True), ("shm", 3, False)])
+def test_a_correct_script_is_stopped_quietly_and_leaves_nothing(script, tmp_path, way, size, trace):
     (scratch := tmp_path / "scratch").mkdir()
-    job = check(script(training(trace=trace)), backend=way, env={"TMPDIR": str(scratch)})
+    job = check(script(training(trace=trace)), size, way, env={"TMPDIR": str(scratch)})
     assert job.returncode == 0, job.stdout + job.stderr
-    assert "in 3 steps agree between one eager worker and 3 workers" in job.stdout
+    assert f"in 3 steps agree between one eager worker and {size} workers" in job.stdout
     assert "all_gather" not in job.stdout + job.stderr
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["program.py", "scratch"]
 
@@ -62,10 +63,10 @@ def test_a_correct_script_is_stopped_quietly_and_leaves_nothing(script, tmp_path
 @pytest.mark.parametrize(
     ("source", "verdict", "output"),
     [
-        (training(rate="0.01 * workers"), "learning_rate: 0.01 eagerly and 0.03", "all_gather"),
+        (training(rate="0.01 * workers"), "learning_rate: 0.01 eagerly and 0.02", "all_gather"),
         (training(prelude=WRONG_RULE), "step 1 (step) is the first to differ, in fetch", ""),
         (training(count="workers"), "different steps", ""),
-        (training(prelude="assert rank < 2, 'oh'"), "-n 3 ended with status 1", "Error: oh"),
+        (training(prelude="assert rank < 1, 'oh'"), "-n 2 ended with status 1", "Error: oh"),
         ("raise KeyError('oh')", "the eager run on one worker ended with status 1", "KeyError"),
         ("os._exit(0)", "left without finishing", ""),
         ("sys.exit()", "nothing was compared", ""),
@@ -73,7 +74,7 @@ def test_a_correct_script_is_stopped_quietly_and_leaves_nothing(script, tmp_path
     ids=["rate", "rule", "steps", "parallel crash", "eager crash", "hard exit", "empty"],
 )
 def test_faults_fail(script, source, verdict, output):
-    job = check(script(source))
+    job = check(script(source), 2)
     assert job.returncode == 1
     assert verdict in job.stdout.partition("FAILED")[2], job.stdout + job.stderr
     assert output in job.stderr
