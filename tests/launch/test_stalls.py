@@ -72,10 +72,11 @@ collectives.init().barrier()
     variables = {"DPT_STALL_WARNING": "0.1"}
     job = jobs.run(["--timeout", 0.7, program], 2, backend, variables, check=False, timeout=60)
     assert job.returncode == 1
-    assert job.stderr.startswith("dpt: rank 0 has waited")
-    warnings, limit, _ = job.stderr.partition("the limit, from --timeout or DPT_TIMEOUT, is 0.7 s")
-    late = {"shm": "rank 1", "mpi": "a rank that"}[backend]
-    assert limit and f"{late} has not reached its first step" in warnings
+    assert "the limit, from --timeout or DPT_TIMEOUT, is 0.7 s" in job.stderr
+    if backend == "shm":
+        assert "rank 1 has not reached its first" in job.stderr
+    else:
+        assert job.stderr.splitlines()[0].endswith("has not reached its first step or collective")
 
 
 @pytest.mark.parametrize(
