@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from dpt.inference import files
-from dpt.inference.format import MEMORY_LIMIT
 from dpt.inference.layers import saved_layer
 from dpt.inference.translated import TranslatedLayer
 from dpt.nn.layer import Layer
+from dpt.static.models import files
+from dpt.static.models.format import MEMORY_LIMIT
 
 __all__ = ["TranslatedLayer", "load", "save"]
 

@@ -9,30 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dpt.ir.op import Op, Sample, Type
-from dpt.ops.checks import REQUIRE, TEXT
+from dpt.ir.op import Op
+from dpt.ops.checks import BLANK_NOTE, REQUIRE, TEXT
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, apply_all, constant
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor
-
-NOTE_BYTES = 1024
-_NOTE = Type((1, NOTE_BYTES), dtypes.uint8)
-
-
-class _BlankNote(Op):
-    def __reduce__(self) -> Any:
-        return "BLANK_NOTE"  # so that a helper process imports this module to find it
-
-
-BLANK_NOTE = _BlankNote(
-    "blank_note",
-    lambda: [_NOTE],
-    lambda xp: [xp.zeros(*_NOTE)],
-    several=True,  # which also keeps it from being folded: each run needs a fresh one
-    onnx=lambda graph, notes: [np.zeros(*_NOTE)],  # so that an error names only the user's op
-    samples=[Sample()],
-)
 
 
 def apply_checked(op: Op, *inputs: Tensor, **attrs: Any) -> list[Tensor]:

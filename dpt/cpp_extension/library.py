@@ -17,10 +17,9 @@ from dpt.backends.cpu.lowering import NATIVE
 from dpt.compiler.fuse import MOST_AXES
 from dpt.cpp_extension import abi
 from dpt.cpp_extension.definition import Definition, Frame, Groups, float_type
-from dpt.cpp_extension.failures import NOTE_BYTES
 from dpt.cpp_extension.step_call import step_call, zeroing
 from dpt.ir.op import REGISTRY, Type
-from dpt.ops.checks import DataError
+from dpt.ops.checks import NOTE_BYTES, DataError
 from dpt.tensor import dtypes
 
 _opened_paths: set[Path] = set()

@@ -14,7 +14,7 @@ from dpt.backends.cpu.codegen import LoopSource
 from dpt.backends.cpu.kernels import address_of
 from dpt.backends.cpu.lowering import NATIVE
 from dpt.cpp_extension import abi
-from dpt.cpp_extension.failures import BLANK_NOTE
+from dpt.ops.checks import BLANK_NOTE
 
 
 class _StepCall(ctypes.Structure):

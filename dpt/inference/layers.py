@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from dpt.inference.format import ModelError, Saved
-from dpt.inference.writer import saved_form
 from dpt.nn.layer import Layer
 from dpt.runtime.nesting import leaves, map_leaves
 from dpt.runtime.recording import parameter_names
 from dpt.static.input_spec import InputSpec
+from dpt.static.models.format import ModelError, Saved
+from dpt.static.models.writer import saved_form
 from dpt.static.program import data
 from dpt.static.recorder import StaticRecorder
 from dpt.tensor.foreign import as_array, is_array

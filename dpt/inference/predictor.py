@@ -14,9 +14,6 @@ from typing import Any
 import numpy as np
 
 from collectives.communicator import LoneCommunicator
-from dpt.inference import files
-from dpt.inference.format import MEMORY_LIMIT
-from dpt.inference.validation import finds_sizes
 from dpt.ir.dims import same_shape
 from dpt.ir.op import DType
 from dpt.ir.program import Value
@@ -26,6 +23,9 @@ from dpt.runtime.step import Step
 from dpt.runtime.strategies import ExecutionStrategy, Options
 from dpt.runtime.teams import one_step_at_a_time
 from dpt.runtime.workspace import Workspace
+from dpt.static.models import files
+from dpt.static.models.format import MEMORY_LIMIT
+from dpt.static.models.validation import finds_sizes
 from dpt.static.request import Request
 from dpt.tensor.foreign import as_array
 from dpt.tensor.mode import mode

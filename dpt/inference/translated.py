@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from dpt.inference.reader import Model
-from dpt.inference.validation import finds_sizes
 from dpt.ir.dims import Symbol, is_bound, same_shape, substitute
 from dpt.ir.kinds import is_float
 from dpt.ir.program import Value, describe
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.nn.layer import Layer
 from dpt.ops.casting import convert
+from dpt.static.models.reader import Model
+from dpt.static.models.validation import finds_sizes
 from dpt.tensor.dispatch import apply_all, as_tensor, overwrite
 from dpt.tensor.mode import can_read, mode
 from dpt.tensor.tensor import Tensor, TensorLike

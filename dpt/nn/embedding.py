@@ -5,7 +5,7 @@ from dpt.nn.parameters import ParamAttrLike
 from dpt.ops.creation import positions
 from dpt.ops.embedding import embedding
 from dpt.ops.logic import where
-from dpt.static.program import in_dynamic_mode
+from dpt.tensor.scope import Scoped
 from dpt.tensor.tensor import Tensor, TensorLike
 
 
@@ -31,7 +31,7 @@ class Embedding(Layer):
             )
         self.padding_idx, self.sparse = padding_idx, sparse
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
-        if padding_idx is not None and in_dynamic_mode():
+        if padding_idx is not None and not isinstance(self.weight._data, Scoped):
             is_padding = positions(num_embeddings, 1) == padding_idx % num_embeddings
             self.weight.set_value(where(is_padding, 0, self.weight))
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dpt.files import write_atomically
-from dpt.inference import files, format
 from dpt.inference.layers import saved_layer
-from dpt.inference.reader import Model, read_model
 from dpt.nn.layer import Layer
+from dpt.static.models import files, format
+from dpt.static.models.reader import Model, read_model
 from dpt.tensor import probe
 
 __all__ = ["convert", "export"]

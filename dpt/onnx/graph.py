@@ -13,12 +13,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 import dpt
-from dpt.inference.format import ModelError
-from dpt.inference.reader import Model
 from dpt.ir.dims import Dim, Shape, Symbol, is_bound
 from dpt.ir.op import DType
 from dpt.ir.program import Operation, Value
 from dpt.ir.structural import CONSTANT, FEED, LOAD, SIZE
+from dpt.static.models.format import ModelError
+from dpt.static.models.reader import Model
 
 Operand: TypeAlias = Value | str | np.ndarray | np.generic
 """A value of the program, the name of a node's result, or a constant."""

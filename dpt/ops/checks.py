@@ -57,6 +57,18 @@ REQUIRE = Op(
     samples=[Sample(Draw((), 0, 0), Draw((5,), 0, 1, bool), Draw((5,)), message="{}")],
 )
 
+NOTE_BYTES = 1024
+_NOTE = Type((1, NOTE_BYTES), dtypes.uint8)
+BLANK_NOTE = Op(
+    "blank_note",
+    lambda: [_NOTE],
+    lambda xp: [xp.zeros(*_NOTE)],
+    several=True,  # which also keeps it from being folded: each run needs a fresh one
+    onnx=lambda graph, notes: [np.zeros(*_NOTE)],  # so that an error names only the user's op
+    samples=[Sample()],
+)
+"""Where a custom op writes why it failed, for a check to read as TEXT."""
+
 
 def forbid(bad: Tensor, values: Tensor, message: str, model_dtype: DType) -> None:
     """Raise if `bad` holds anywhere, with the first such element of `values` in the message's {}.

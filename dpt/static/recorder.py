@@ -11,6 +11,7 @@ from dpt.ir.dims import Symbol
 from dpt.ir.op import Type
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import LOAD, STORE
+from dpt.ops.casting import clone
 from dpt.static.rechecks import RunCheck
 from dpt.tensor.mode import mode
 from dpt.tensor.recorder import Recorder
@@ -80,6 +81,13 @@ class StaticRecorder(Recorder):
             yield
         finally:
             self._training.update(self.program.operations[first:])
+
+    def by_phase(self, train: Callable[[], Tensor], infer: Callable[[], Tensor]) -> Tensor:
+        inferred = clone(infer())
+        with self.training():
+            trained = clone(train())
+        self.stand_ins[self.value_of(trained)] = self.value_of(inferred)
+        return clone(trained)  # a variable that both programs have, so that both can fetch it
 
     def copy(self) -> StaticRecorder:
         twin = StaticRecorder(self._startup)

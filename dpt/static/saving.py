@@ -22,7 +22,7 @@ def save_inference_model(
 
     A feed may be any variable. Dropout and batch norm infer, as in `clone(for_test=True)`.
     """
-    from dpt.inference import files, writer
+    from dpt.static.models import files, writer
 
     _check(executor)
     source = program._program if isinstance(program, CompiledProgram) else program
@@ -45,7 +45,7 @@ def load_inference_model(
 
     A run is refused if its values, weights aside, would need over `memory_limit` bytes at once.
     """
-    from dpt.inference import files, format
+    from dpt.static.models import files, format
 
     _check(executor)
     limit = format.MEMORY_LIMIT if memory_limit is None else memory_limit

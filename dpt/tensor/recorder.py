@@ -105,6 +105,10 @@ class Recorder(abc.ABC):
             self.program.add(STORE, [value], None, user_line(), name=name)
         self.latest[name] = value
 
+    def by_phase(self, train: Callable[[], Tensor], infer: Callable[[], Tensor]) -> Tensor:
+        """`train()`. A program that can be cloned for a test records `infer()` too."""
+        return train()
+
     def read_field(self, tensor: Tensor, field: str) -> Any:
         """Tensors' gradients and flags pass through here, so that a trace can replay them."""
         return getattr(tensor, field)

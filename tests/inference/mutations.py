@@ -15,10 +15,11 @@ from pathlib import Path
 import safetensors.numpy
 
 import dpt
-from dpt.inference import Config, ModelError, create_predictor, files, format
+from dpt.inference import Config, ModelError, create_predictor
 from dpt.inference.layers import saved_layer
 from dpt.ir.op import REGISTRY
 from dpt.ops.checks import DataError
+from dpt.static.models import files, format
 from tests.inference.models import MODELS, assert_match
 
 ODDITIES = [

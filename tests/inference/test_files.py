@@ -12,10 +12,11 @@ import safetensors.numpy
 
 import dpt
 from dpt import nn, static
-from dpt.inference import ModelError, files, format
+from dpt.inference import ModelError
 from dpt.inference.layers import saved_layer
 from dpt.ir.dims import Symbol
 from dpt.ir.op import REGISTRY, Op, Type
+from dpt.static.models import files, format
 from dpt.tensor import probe
 from dpt.tensor.dispatch import apply, apply_all
 from tests import jobs

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from dpt.compiler.specialize import specialize
-from dpt.inference import format
-from dpt.inference.format import ModelError
 from dpt.ir.dims import Dim, Symbol
 from dpt.ir.kinds import is_float
 from dpt.ir.op import Op, Type, Typed
 from dpt.ir.program import Operation, Program, Value, describe
 from dpt.ir.structural import FEED, LOAD
 from dpt.ops.families import cuts_across
+from dpt.static.models import format
+from dpt.static.models.format import ModelError
 
 REFUSALS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 """What an op's rules raise when they are given what they were not written for."""

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import dpt.cpp_extension.failures  # noqa: F401  # registers the op that precedes each custom one
-from dpt.inference import format, validation
-from dpt.inference.format import ModelError, Saved
 from dpt.ir.dims import Dim, Symbol, derive, same_shape
 from dpt.ir.op import REGISTRY, DType, Op, Type
 from dpt.ir.program import Value, describe
 from dpt.ir.structural import CONSTANT, LOAD, STORE
+from dpt.static.models import format, validation
+from dpt.static.models.format import ModelError, Saved
 from dpt.static.program import Program, data
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode

@@ -12,9 +12,9 @@ import numpy as np
 import safetensors.numpy
 
 from dpt.files import write_atomically
-from dpt.inference import format
-from dpt.inference.format import ModelError, Saved
-from dpt.inference.reader import Model, field, read_model
+from dpt.static.models import format
+from dpt.static.models.format import ModelError, Saved
+from dpt.static.models.reader import Model, field, read_model
 from dpt.tensor import dtypes, probe
 
 PROGRAM_SUFFIX, WEIGHTS_SUFFIX = ".program.json", ".weights.safetensors"

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dpt.inference.format import FORMAT, VERSION, ModelError, Saved, can_be_saved
 from dpt.ir.dims import Symbol
 from dpt.ir.op import Typed
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.ops.checks import REQUIRE
+from dpt.static.models.format import FORMAT, VERSION, ModelError, Saved, can_be_saved
 from dpt.static.recorder import StaticRecorder
 from dpt.static.request import variable_of
 from dpt.tensor.ragged import token_count

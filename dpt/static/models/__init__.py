@@ -1,0 +1,1 @@
+"""Saved models: their format, and how they are written, read and checked."""
