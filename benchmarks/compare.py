@@ -18,6 +18,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 from workloads import WORKLOADS
 
 from launch.cores import BITWISE_SHARDS, THREAD_VARIABLES, usable_cores
@@ -50,6 +51,14 @@ class System:
         if not answer:
             sys.exit(f"{self.name} ended with status {self._process.wait()}")
         return json.loads(answer)
+
+    def note_peak_memory(self) -> None:
+        """Of the processes that train, and not of launchers, whose only work is their children."""
+        root = psutil.Process(self._process.pid)
+        workers = [x for x in root.children(recursive=True) if not x.children()]
+        workers += [root] if "systems" in root.cmdline()[1] else []
+        statuses = [Path(f"/proc/{worker.pid}/status").read_text() for worker in workers]
+        self.megabytes = sum(int(x.split("VmHWM:")[1].split()[0]) for x in statuses) * 1024 / 1e6
 
     def stop(self) -> None:
         self._process.communicate("0\n")
@@ -112,18 +121,23 @@ def measure(systems: list[System], rounds: int, seconds: float) -> None:
         for system in order.sample(systems, len(systems)):
             time.sleep(SETTLE_SECONDS)
             system.times.append(system.run(steps[system])["seconds"])
+    for system in systems:
+        system.note_peak_memory()
+
+
+def ratios_of(system: System, ours: System) -> list[float]:
+    """The quartiles of its time over ours."""
+    return statistics.quantiles(a / b for a, b in zip(system.times, ours.times, strict=True))
 
 
 def report(workload: str, systems: list[System]) -> None:
-    print(f"\n| {workload} | ms a step | time over dpt's | middle half of the rounds |")
-    print("| --- | ---: | ---: | ---: |")
+    print(f"\n| {workload} | ms a step | time over dpt's | middle half of the rounds | peak MB |")
+    print("| --- | ---: | ---: | ---: | ---: |")
     for system in systems:
-        ratios = [
-            theirs / ours for theirs, ours in zip(system.times, systems[0].times, strict=True)
-        ]
-        low, median, high = statistics.quantiles(ratios)
+        low, median, high = ratios_of(system, systems[0])
         step = statistics.median(system.times) * 1000
-        print(f"| {system.name} | {step:.3g} | {median:.2f} | {low:.2f} to {high:.2f} |")
+        cells = f"{step:.3g} | {median:.2f} | {low:.2f} to {high:.2f} | {system.megabytes:.0f}"
+        print(f"| {system.name} | {cells} |", flush=True)
 
 
 def main() -> None:
@@ -133,7 +147,11 @@ def main() -> None:
     parser.add_argument("--peers", metavar="PYTHON", help="an interpreter with PyTorch and JAX")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.4, help="each system's turn")
+    parser.add_argument("--chart", metavar="FILE", help="also draw the ratios; needs matplotlib")
     options = parser.parse_args()
+    if options.chart:
+        from chart import draw
+    ratios = {}
     for workload in options.workloads or (GPU_WORKLOADS if options.gpu else WORKLOADS):
         if options.gpu:
             systems = start_on_gpu(options.peers, workload)
@@ -146,6 +164,11 @@ def main() -> None:
             for system in systems:
                 system.stop()
         report(workload, systems)
+        ratios[workload] = {
+            x.name: ratios_of(x, systems[0]) for x in systems if "dpt" not in x.name
+        }
+    if options.chart:
+        draw(ratios, options.chart)
 
 
 if __name__ == "__main__":
