@@ -6,6 +6,7 @@ import atexit
 import functools
 import os
 import sys
+import warnings
 from typing import TYPE_CHECKING
 
 from collectives import environment, exits
@@ -22,6 +23,18 @@ def init(backend: str | None = None) -> Communicator:
     "mpi" under `dpt-launch --backend mpi`, mpiexec and srun; or "nccl" if DPT_DEVICE is "gpu".
     Later calls return the same object.
     """
+    if environment.membership() is None and (count := environment.cpu_num()) not in ("", "1"):
+        warnings.warn(
+            f"CPU_NUM={count} applies only to dpt's steps, so this communicator has size 1. Start "
+            "the script with dpt-launch.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return connect(backend)
+
+
+def connect(backend: str | None = None) -> Communicator:
+    """`init`, for a caller that sees to CPU_NUM itself."""
     member = environment.membership()
     usual = "nccl" if environment.requested_device() == "gpu" else _host_backend(member)
     backend = backend or environment.requested_backend() or usual

@@ -2,6 +2,7 @@
 
 import os
 
+from collectives import environment
 from collectives.cores import THREAD_VARIABLES as THREAD_VARIABLES
 from collectives.cores import has_thread_count
 from collectives.cores import usable_cores as usable_cores
@@ -20,8 +21,8 @@ def parse_worker_count(text: str, origin: str) -> int:
 
 def cpu_num() -> int | None:
     """The worker count that CPU_NUM asks for, if it is set."""
-    text = os.environ.get("CPU_NUM", "")
-    return parse_worker_count(text, "CPU_NUM") if text.strip() else None
+    text = environment.cpu_num()
+    return parse_worker_count(text, "CPU_NUM") if text else None
 
 
 def bitwise_shards() -> int | None:

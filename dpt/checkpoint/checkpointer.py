@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import collectives
+from collectives.world import connect
 from dpt.checkpoint.folder import Folder
 from dpt.checkpoint.parts import Parts
 from dpt.distributed import broadcast_object, get_rank
@@ -94,7 +94,7 @@ class Checkpointer:
         for number in received:
             signals.pass_on(number)
         if signal.SIGTERM in received:
-            collectives.init().barrier()  # a launcher ends all workers as soon as one has exited
+            connect().barrier()  # a launcher ends all workers as soon as one has exited
             raise SystemExit(128 + signal.SIGTERM)
 
     def _between_batches(self) -> None:
@@ -113,9 +113,9 @@ class Checkpointer:
                 undo.callback(self._parts.set_state, before)
                 self._parts.set_state(state)
             except Exception as error:
-                collectives.init().all_gather_object(f"{type(error).__name__}: {error}")
+                connect().all_gather_object(f"{type(error).__name__}: {error}")
                 raise
-            for rank, failure in enumerate(collectives.init().all_gather_object("")):
+            for rank, failure in enumerate(connect().all_gather_object("")):
                 if failure:
                     raise ValueError(f"Rank {rank} failed with {failure}")
             undo.pop_all()

@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
-import collectives
 from collectives import environment
+from collectives.world import connect
 
 T = TypeVar("T")
 
@@ -20,9 +20,9 @@ def get_world_size() -> int:
 
 def barrier() -> None:
     """Wait until every worker has called this."""
-    collectives.init().barrier()
+    connect().barrier()
 
 
 def broadcast_object(obj: T, src: int = 0) -> T:
     """The object that rank `src` passed. Every worker must call this."""
-    return collectives.init().broadcast_object(obj, src)
+    return connect().broadcast_object(obj, src)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import collectives
+from collectives.world import connect
 from dpt.distributed import get_world_size
 from dpt.io.batches import Draw, Reader, is_numeric, whole_tensors
 from dpt.io.collate import collate
@@ -37,7 +37,7 @@ def joined(
     shares: Iterator[tuple[Draw, list[Any]]], reader: Reader
 ) -> Generator[tuple[Draw, Any], None, None]:
     """Batches from each worker's own samples, until the last worker has run out."""
-    comm = collectives.init()
+    comm = connect()
     nothing: tuple[Draw, list[Any]] = Draw({}, np.empty(0, np.int64)), []
     for draw, samples in itertools.chain(shares, itertools.repeat(nothing)):
         counts = comm._counts("the next batch of a DataLoader(local=True)", len(samples))

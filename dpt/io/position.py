@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import collectives
+from collectives.world import connect
 from dpt.distributed import get_rank
 from dpt.io.batches import Bookmark, Draw
 from dpt.ops import random
@@ -104,7 +104,7 @@ class Position:
         if current.bookmark:
             own = asdict(current.bookmark)
             is_split = loader._parts > 1
-            state["streams"] = collectives.init().all_gather_object(own) if is_split else [own]
+            state["streams"] = connect().all_gather_object(own) if is_split else [own]
         return state
 
     def restore(self, loader: DataLoader, state: Mapping[str, Any]) -> None:

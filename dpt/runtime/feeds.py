@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import collectives
+from collectives.world import connect
 from dpt.distributed import get_rank
 from dpt.ir.placement import Sharded
 from dpt.ir.program import describe
@@ -54,7 +54,7 @@ class Local:
 
     def join(self) -> "Feed":
         """Learn from the other workers what the whole batch is."""
-        comm = collectives.init()
+        comm = connect()
         if cores.bitwise_shards():
             return comm.all_gather(self.rows)
         row = describe(np.empty((0, *self.shape[1:]), self.dtype)).replace("[0", "[*")

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-import collectives
 from collectives import CollectiveError, Communicator, environment
 from collectives.board import Board, create_board
 from collectives.meeting import DepartureError
 from collectives.shm import ShmCommunicator
+from collectives.world import connect
 from dpt.compiler.memory import padded_bytes
 from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
@@ -233,7 +233,7 @@ class _Helper(_Member):
 
 
 def serve() -> None:
-    comm = collectives.init("shm")
+    comm = connect("shm")
     assert isinstance(comm, ShmCommunicator)
     comm._seat.waits_endlessly = True  # the script may do as it likes between steps
     helper = _Helper(comm)

@@ -5,8 +5,8 @@ import operator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import collectives
 from collectives import environment
+from collectives.world import connect
 from dpt.ir.kinds import DType, is_half
 from dpt.tensor.dtypes import as_dtype
 from launch import cores
@@ -108,5 +108,5 @@ def _spans_hosts() -> bool:
     member = environment.membership()
     if member is None or member.shm_address:
         return False
-    comm = collectives.init()
+    comm = connect()
     return comm.local_size < comm.size

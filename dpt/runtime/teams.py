@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-import collectives
 from collectives import environment
+from collectives.world import connect
 from dpt import settings
 from dpt.runtime.feeds import Feed
 from dpt.runtime.helpers import HelpedTeam
@@ -76,4 +76,4 @@ def _is_launched() -> bool:
 
 @functools.cache
 def _world(device: Device) -> Team:
-    return Team(collectives.init(), device)
+    return Team(connect(), device)

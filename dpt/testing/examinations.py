@@ -9,6 +9,7 @@ import threadpoolctl
 
 import collectives
 from collectives import gpus, mpi
+from collectives.world import connect
 from dpt import settings
 from dpt.backends.build import BuildError, build
 from launch.mpiexec import LaunchError, find_mpiexec
@@ -32,7 +33,7 @@ def _mpi() -> str:
 
 
 def _all_reduce() -> str:
-    comm = collectives.init()
+    comm = connect()
     total = np.full(100_000, comm.rank + 1, np.float32)
     if comm.backend == "nccl" and comm.size > 1:
         import cupy

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-import collectives
 from collectives import Communicator, exits
+from collectives.world import connect
 from dpt import settings
 from dpt.backends.base import Backend, Call
 from dpt.ir.program import Operation
@@ -87,7 +87,7 @@ def _name_of(operation: Operation) -> str:
 @functools.cache
 def _report_at_exit() -> None:
     """Exit handlers run last first, so this one finds the communicator still open."""
-    comm, path, pid = collectives.init(), settings.profile_file(), os.getpid()
+    comm, path, pid = connect(), settings.profile_file(), os.getpid()
 
     def finish() -> None:
         has_failed = hasattr(sys, "last_value") or exits.status()  # then the peers may be anywhere
