@@ -9,7 +9,7 @@ from dpt.nn.initializer import Constant
 from dpt.nn.parameters import ParamAttr, ParamAttrLike
 from dpt.nn.phases import while_training
 from dpt.ops.arithmetic import maximum
-from dpt.ops.casting import as_float, convert, widened
+from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.creation import size_of
 from dpt.ops.functions import rsqrt, sqrt
 from dpt.ops.logic import where
@@ -50,7 +50,7 @@ def batch_norm(
     shape = [values.shape[channel]] + [1] * (values.ndim - 1 - channel)
 
     def by_running_statistics() -> Tensor:
-        mean, variance = (as_tensor(s).reshape(shape) for s in (running_mean, running_var))
+        mean, variance = (detach(s).reshape(shape) for s in (running_mean, running_var))
         return affine((wide - mean) * rsqrt(variance + epsilon), weight, bias, shape)
 
     def by_batch(tracked: bool = True) -> Tensor:

@@ -95,3 +95,12 @@ def test_half_precision_does_not_overflow():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_unfreezing_all_parameters_leaves_the_running_statistics_untrained():
+    norm = nn.BatchNorm1D(1).eval()
+    for parameter in norm.parameters():
+        parameter.trainable = True
+    dpt.optimizer.AdamW(0.1, parameters=norm.parameters()).minimize(norm(np.ones((2, 1))).sum())
+    assert (norm._mean.item(), norm._variance.item()) == (0, 1)
+    assert norm.bias.item() < 0
