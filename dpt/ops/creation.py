@@ -14,6 +14,7 @@ from dpt.ops.casting import coerce, detach
 from dpt.ops.shapes import broadcast_to, reshape_exactly, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor, constant
+from dpt.tensor.foreign import is_foreign
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
@@ -28,7 +29,7 @@ IOTA = Op(
 
 def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool = True) -> Tensor:
     """A tensor with a copy of `data`. Python floats take the default dtype; arrays keep theirs."""
-    if is_ragged(data) and len({sample.shape for sample in data}) > 1:
+    if is_foreign(data) or (is_ragged(data) and len({sample.shape for sample in data}) > 1):
         data = as_tensor(data)
     if isinstance(data, Tensor):
         own = data.dtype if data._firmness or not is_float(data.dtype) else None

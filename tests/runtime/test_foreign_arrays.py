@@ -75,6 +75,12 @@ def test_a_frame_of_mixed_numbers_is_a_matrix(tmp_path):
         step(frame.assign(name=["a", "b"]))
 
 
+def test_to_tensor_keeps_their_dtype():
+    frame = pd.DataFrame({"size": [0.1], "is_red": [True]})
+    assert_array_equal(dpt.to_tensor(frame), np.array([[0.1, 1]]), strict=True)
+    assert_array_equal(dpt.to_tensor(frame["size"]), np.array([0.1]), strict=True)
+
+
 def test_a_transform_writes_to_a_copy():
     def cleared(sample, rng):
         sample.array[:] = 0
