@@ -35,12 +35,14 @@ from dpt.ops.creation import (
     full,
     full_like,
     linspace,
+    numel,
     ones,
     ones_like,
     to_tensor,
     zeros,
     zeros_like,
 )
+from dpt.ops.distances import lerp, norm
 from dpt.ops.functions import ceil, cos, erf, exp, expm1, floor, log, log1p, rsqrt, sin, sqrt, tanh
 from dpt.ops.indexing import index_select
 from dpt.ops.linalg import matmul
@@ -182,6 +184,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "lerp",
     "less_equal",
     "less_than",
     "linalg",
@@ -205,8 +208,10 @@ __all__ = [
     "neg",
     "nn",
     "no_grad",
+    "norm",
     "normal",
     "not_equal",
+    "numel",
     "ones",
     "ones_like",
     "optimizer",

@@ -1,6 +1,7 @@
 """Linear algebra."""
 
+from dpt.ops.distances import norm
 from dpt.ops.linalg import matmul
 from dpt.ops.svd import svd
 
-__all__ = ["matmul", "svd"]
+__all__ = ["matmul", "norm", "svd"]

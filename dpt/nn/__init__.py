@@ -4,7 +4,7 @@ from dpt.nn import functional, initializer
 from dpt.nn._spatial_layers import *  # noqa: F403
 from dpt.nn.attention import MultiHeadAttention
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
-from dpt.nn.containers import LayerList, Sequential
+from dpt.nn.containers import LayerDict, LayerList, ParameterList, Sequential
 from dpt.nn.dense import Flatten, Identity, Linear
 from dpt.nn.dropout import Dropout
 from dpt.nn.embedding import Embedding
@@ -31,6 +31,7 @@ from dpt.nn.stateless import (
     ReLU6,
     Sigmoid,
     Silu,
+    SmoothL1Loss,
     Softmax,
     Softplus,
     Softsign,
@@ -59,6 +60,7 @@ __all__ = [
     "Identity",
     "L1Loss",
     "Layer",
+    "LayerDict",
     "LayerList",
     "LayerNorm",
     "LeakyReLU",
@@ -68,12 +70,14 @@ __all__ = [
     "MSELoss",
     "Mish",
     "MultiHeadAttention",
+    "ParameterList",
     "RMSNorm",
     "ReLU",
     "ReLU6",
     "Sequential",
     "Sigmoid",
     "Silu",
+    "SmoothL1Loss",
     "Softmax",
     "Softplus",
     "Softsign",

@@ -26,16 +26,18 @@ from dpt.ops.activations import (
 )
 from dpt.ops.activations import silu as swish
 from dpt.ops.binary_losses import binary_cross_entropy, binary_cross_entropy_with_logits
+from dpt.ops.distances import cosine_similarity
 from dpt.ops.embedding import embedding
 from dpt.ops.functions import tanh
 from dpt.ops.linalg import linear
-from dpt.ops.losses import cross_entropy, l1_loss, label_smooth, mse_loss, one_hot
+from dpt.ops.losses import cross_entropy, l1_loss, label_smooth, mse_loss, one_hot, smooth_l1_loss
 from dpt.ops.sequences import sequence_pool
 
 __all__ = [
     "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "cosine_similarity",
     "cross_entropy",
     "dropout",
     "elu",
@@ -63,6 +65,7 @@ __all__ = [
     "sequence_pool",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
     "softplus",
     "softsign",

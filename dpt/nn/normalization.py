@@ -1,6 +1,5 @@
 """Normalization over the batch, over groups of channels, and to unit length."""
 
-import math
 from typing import ClassVar
 
 from dpt.ir.dims import product
@@ -11,7 +10,8 @@ from dpt.nn.phases import while_training
 from dpt.ops.arithmetic import maximum
 from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.creation import size_of
-from dpt.ops.functions import rsqrt, sqrt
+from dpt.ops.distances import norm
+from dpt.ops.functions import rsqrt
 from dpt.ops.logic import where
 from dpt.ops.shapes import broadcast_to, reshape_exactly
 from dpt.tensor.dispatch import as_tensor, overwrite
@@ -119,13 +119,7 @@ def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12
         raise ValueError(f"normalize: p must be positive, but is {p}.")
     values = as_float(x)
     wide = widened(values)
-    if p == math.inf:
-        norm = wide.abs().max(axis, keepdim=True)
-    else:
-        total = ((wide if p == 2 else wide.abs()) ** p).sum(axis, keepdim=True)
-        safe = where(total == 0, 1, total)  # the root has no finite gradient at 0
-        norm = where(total == 0, 0, sqrt(safe) if p == 2 else safe ** (1 / p))
-    return narrowed(wide / maximum(norm, epsilon), values)
+    return narrowed(wide / maximum(norm(wide, p, axis, keepdim=True), epsilon), values)
 
 
 def _mean(x: Tensor, axes: list[int]) -> Tensor:

@@ -8,6 +8,7 @@ from dpt.ir.program import Value
 from dpt.ops.arithmetic import add, divide, multiply, scale, subtract
 from dpt.ops.casting import clone, coerce, detach
 from dpt.ops.creation import full_like, to_tensor
+from dpt.ops.distances import lerp
 from dpt.ops.shapes import reshape_exactly
 from dpt.tensor.dispatch import as_tensor, overwrite
 from dpt.tensor.mode import mode
@@ -99,5 +100,6 @@ _in_place("subtract_", subtract, "__isub__")
 _in_place("multiply_", multiply, "__imul__")
 _in_place("divide_", divide, "__itruediv__")
 _in_place("scale_", scale)
+_in_place("lerp_", lerp)
 _in_place("fill_", full_like)
 _in_place("zero_", lambda x: full_like(x, 0))

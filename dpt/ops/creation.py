@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dpt.ir.dims import Dim, Symbol
+from dpt.ir.dims import Dim, Symbol, product
 from dpt.ir.kinds import is_float
 from dpt.ir.op import DType, Op, Sample, Type
 from dpt.ops.axes import ShapeLike, as_shape
@@ -45,6 +45,12 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool 
 def size_of(dim: Dim) -> Any:
     """A dimension as an operand: a Python number, or a tensor that acts like one."""
     return as_tensor(dim) if isinstance(dim, Symbol) else dim
+
+
+@method()
+def numel(x: TensorLike) -> Tensor:
+    """The number of elements, as an int64 tensor."""
+    return to_tensor(size_of(product(as_tensor(x).dims)), dtypes.int64)
 
 
 def positions(dim: Dim, trailing_axes: int = 0) -> Tensor:

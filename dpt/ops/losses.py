@@ -128,6 +128,14 @@ def l1_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Te
     return reduced(_error("l1_loss", input, label).abs(), reduction)
 
 
+def smooth_l1_loss(
+    input: TensorLike, label: TensorLike, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """Huber's loss: half the squared error up to `delta`, and a straight line beyond."""
+    size = _error("smooth_l1_loss", input, label).abs()
+    return reduced(where(size <= delta, size**2 / 2, delta * (size - delta / 2)), reduction)
+
+
 def one_hot(x: TensorLike, num_classes: int) -> Tensor:
     classes = unsqueeze(_integers(as_tensor(x)), -1)
     _check_labels(classes, True, num_classes, dtypes.as_dtype(None))

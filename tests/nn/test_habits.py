@@ -7,7 +7,7 @@ import pytest
 
 import dpt
 from dpt import nn
-from dpt.nn.containers import LayerDict, ParameterList
+from dpt.nn import LayerDict, ParameterList
 
 
 def test_requires_grad_freezes_a_parameter():
