@@ -3,12 +3,13 @@
 import functools
 import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from collectives import Communicator
 from dpt.backends import exchange
+from dpt.compiler.expand import expand
 from dpt.compiler.pipeline import Loops
 from dpt.ir.op import DType
 from dpt.ir.program import Operation, Program
@@ -16,6 +17,14 @@ from dpt.tensor.device import Array, Device
 
 Call: TypeAlias = Any
 """A function of no arguments, or whatever else the backend that made it can `make` and `link`."""
+
+
+class Summed(NamedTuple):
+    """The sum of `count` dense arrays that lie `stride` bytes apart. Only a loop can read it."""
+
+    first: Array
+    count: int  # type: ignore[assignment]
+    stride: int
 
 
 class Backend:
@@ -34,6 +43,10 @@ class Backend:
     @classmethod
     def is_available(cls) -> bool:
         return True
+
+    def rewrite(self, program: Program) -> Program:
+        """The whole-batch program, with composite ops written out unless it has their kernels."""
+        return expand(program)
 
     def build(self, program: Program) -> None:
         """Get ready for this worker's program, before any other call."""

@@ -1,16 +1,26 @@
 """Layers."""
 
 from dpt.nn import functional, initializer
-from dpt.nn._spatial_layers import *  # noqa: F403
 from dpt.nn.attention import MultiHeadAttention
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerDict, LayerList, ParameterList, Sequential
+from dpt.nn.convolution import Conv1D, Conv2D
 from dpt.nn.dense import Flatten, Identity, Linear
 from dpt.nn.dropout import Dropout
 from dpt.nn.embedding import Embedding
 from dpt.nn.layer import Layer
 from dpt.nn.layer_norms import LayerNorm, RMSNorm
-from dpt.nn.normalization import BatchNorm1D
+from dpt.nn.normalization import BatchNorm1D, BatchNorm2D, GroupNorm
+from dpt.nn.pooling_layers import (
+    AdaptiveAvgPool1D,
+    AdaptiveAvgPool2D,
+    AdaptiveMaxPool1D,
+    AdaptiveMaxPool2D,
+    AvgPool1D,
+    AvgPool2D,
+    MaxPool1D,
+    MaxPool2D,
+)
 from dpt.nn.stateless import (
     ELU,
     GELU,
@@ -44,16 +54,26 @@ __all__ = [
     "ELU",
     "GELU",
     "SELU",
+    "AdaptiveAvgPool1D",
+    "AdaptiveAvgPool2D",
+    "AdaptiveMaxPool1D",
+    "AdaptiveMaxPool2D",
+    "AvgPool1D",
+    "AvgPool2D",
     "BCELoss",
     "BCEWithLogitsLoss",
     "BatchNorm1D",
+    "BatchNorm2D",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
     "ClipGradByValue",
+    "Conv1D",
+    "Conv2D",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
     "Flatten",
+    "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
@@ -68,6 +88,8 @@ __all__ = [
     "LogSigmoid",
     "LogSoftmax",
     "MSELoss",
+    "MaxPool1D",
+    "MaxPool2D",
     "Mish",
     "MultiHeadAttention",
     "ParameterList",

@@ -11,7 +11,7 @@ from dpt.nn.padding import pad_axes
 from dpt.nn.parameters import ParamAttrLike
 from dpt.ops.casting import as_float, convert
 from dpt.ops.convolution import CONVOLUTION, bilinear
-from dpt.ops.linalg import _factors
+from dpt.ops.linalg import factors_of
 from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike
 
@@ -58,7 +58,7 @@ def _convolve(
     dilation: Sizes,
     groups: int,
 ) -> Tensor:
-    x, weight, half = _factors(x, weight)
+    x, weight, half = factors_of(x, weight)
     x, weight, groups = as_float(x), as_float(weight), operator.index(groups)
     images = layout.to_images(x)
     misfit = f"{layout.name}: an input of shape {x.shape} and a weight of shape {weight.shape}"

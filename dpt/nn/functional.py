@@ -1,10 +1,21 @@
 """Layers as functions."""
 
-from dpt.nn._spatial_functions import *  # noqa: F403
 from dpt.nn.attention import scaled_dot_product_attention
+from dpt.nn.convolution import conv1d, conv2d
 from dpt.nn.dropout import dropout
 from dpt.nn.layer_norms import layer_norm, rms_norm
-from dpt.nn.normalization import batch_norm, normalize
+from dpt.nn.normalization import batch_norm, group_norm, normalize
+from dpt.nn.padding import pad
+from dpt.nn.pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    max_pool1d,
+    max_pool2d,
+)
 from dpt.ops.activations import (
     elu,
     gelu,
@@ -34,15 +45,24 @@ from dpt.ops.losses import cross_entropy, l1_loss, label_smooth, mse_loss, one_h
 from dpt.ops.sequences import sequence_pool
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "avg_pool1d",
+    "avg_pool2d",
     "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "conv1d",
+    "conv2d",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
     "elu",
     "embedding",
     "gelu",
+    "group_norm",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
@@ -53,10 +73,13 @@ __all__ = [
     "linear",
     "log_sigmoid",
     "log_softmax",
+    "max_pool1d",
+    "max_pool2d",
     "mish",
     "mse_loss",
     "normalize",
     "one_hot",
+    "pad",
     "relu",
     "relu6",
     "rms_norm",

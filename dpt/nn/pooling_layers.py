@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from dpt.nn import pooling
-from dpt.nn.stateless import _FunctionLayer
+from dpt.nn.stateless import FunctionLayer
 
 
-class _Pool(_FunctionLayer):
+class _Pool(FunctionLayer):
     def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
         super().__init_subclass__(function)
         if function is not None:

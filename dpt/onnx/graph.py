@@ -55,6 +55,21 @@ class Graph:
         self.constants.append(numpy_helper.from_array(np.asarray(operand), next(self._fresh)))
         return self.constants[-1].name
 
+    def add(self, operation: Operation) -> None:
+        op, inputs, attrs = operation.op, operation.inputs, operation.attrs
+        if op is CONSTANT:
+            made = [attrs["value"]]
+        elif op is SIZE:
+            made = [self.size(attrs["dim"])]
+        elif not callable(op.onnx):
+            made = [self(str(op.onnx), *inputs)]
+        elif op.several:
+            made = op.onnx(self, list(operation.outputs), *inputs, **attrs)
+        else:
+            made = [op.onnx(self, operation.output, *inputs, **attrs)]
+        for value, result in zip(operation.outputs, made, strict=True):
+            self.define(value, self.name_of(result))
+
     def define(self, value: Value, name: str) -> None:
         self.names[value] = name
         for axis, dim in enumerate(value.shape):
@@ -132,8 +147,7 @@ def to_onnx(model: Model, opset: int) -> onnx.ModelProto:
     for value, array in arrays.items():
         graph.define(value, graph.name_of(array))
     for operation in computed:
-        for value, name in zip(operation.outputs, _add(graph, operation), strict=True):
-            graph.define(value, name)
+        graph.add(operation)
 
     outputs: list[Value] = []
     for name, variable in model.outputs.items():
@@ -163,17 +177,6 @@ def _check_exportable(operations: Sequence[Operation], weight_bytes: int) -> Non
         raise ModelError(
             f"The weights have {weight_bytes:,} bytes, and an ONNX file holds {_MOST_BYTES:,}."
         )
-
-
-def _add(graph: Graph, operation: Operation) -> list[str]:
-    op, inputs, attrs = operation.op, operation.inputs, operation.attrs
-    if op is SIZE:
-        return [graph.size(attrs["dim"])]
-    if not callable(op.onnx):
-        return [graph(str(op.onnx), *inputs)]
-    if op.several:
-        return list(map(graph.name_of, op.onnx(graph, list(operation.outputs), *inputs, **attrs)))
-    return [graph.name_of(op.onnx(graph, operation.output, *inputs, **attrs))]
 
 
 def _info(value: Value) -> onnx.ValueInfoProto:

@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 
 from dpt.ir.op import Op
 from dpt.ir.program import Program, Value
-from dpt.ir.structural import CONSTANT, SIZE
 from dpt.tensor.device import Array, device_of
 from dpt.tensor.mode import mode
 from dpt.tensor.recorder import Recorder
@@ -61,15 +60,6 @@ def _evaluate(definition: Definition, xp: Any, *arrays: Array, **attrs: Any) -> 
 
 def _onnx(definition: Definition, graph: Any, _: object, *inputs: Value, **attrs: Any) -> Any:
     program, results = written_out(definition, inputs, attrs)
-    for step in program:
-        form = step.op.onnx
-        if step.op is CONSTANT:
-            made = step.attrs["value"]
-        elif step.op is SIZE:
-            made = graph.size(step.attrs["dim"])
-        elif callable(form):
-            made = form(graph, step.output, *step.inputs, **step.attrs)
-        else:
-            made = graph(form, *step.inputs)
-        graph.define(step.output, graph.name_of(made))
+    for operation in program:
+        graph.add(operation)
     return results

@@ -83,7 +83,7 @@ def matmul(
     x: TensorLike, y: TensorLike, transpose_x: bool = False, transpose_y: bool = False
 ) -> Tensor:
     """As NumPy's: leading axes broadcast, and a vector is a row or a column as needed."""
-    x, y, half = _factors(x, y)
+    x, y, half = factors_of(x, y)
     x = _swapped(x) if transpose_x and x.ndim > 1 else x
     y = _swapped(y) if transpose_y and y.ndim > 1 else y
     z = _broadcast_product(x, y, half)
@@ -91,13 +91,13 @@ def matmul(
 
 
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
-    x, weight, half = _factors(x, weight)
+    x, weight, half = factors_of(x, weight)
     z = _broadcast_product(x, weight, half)
     z = z if bias is None else z + bias
     return convert(z, half or z.dtype)
 
 
-def _factors(x: TensorLike, y: TensorLike) -> tuple[Tensor, Tensor, DType | None]:
+def factors_of(x: TensorLike, y: TensorLike) -> tuple[Tensor, Tensor, DType | None]:
     """The operands, and the type that `auto_cast` rounds them to. It leaves float64 alone."""
     if mode.precision:
         x, y = as_tensor(x), as_tensor(y)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from dpt.backends.base import Backend, Call
-from dpt.backends.cpu.calls import Summed
+from dpt.backends.base import Backend, Call, Summed
 from dpt.compiler.memory import MemoryPlan
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, FETCH, LOAD, STORE

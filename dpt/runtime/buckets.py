@@ -5,8 +5,7 @@ import functools
 import numpy as np
 
 from dpt.backends import exchange
-from dpt.backends.base import Backend, Call
-from dpt.backends.cpu.calls import Summed
+from dpt.backends.base import Backend, Call, Summed
 from dpt.compiler.division import Division
 from dpt.ir.op import DType
 from dpt.ir.placement import Sharded

@@ -7,10 +7,7 @@ from collections.abc import Mapping
 
 from collectives import Communicator
 from dpt.backends.base import backend_for
-from dpt.backends.cpu.composites import for_kernels
-from dpt.backends.cpu.lowering import CpuBackend
 from dpt.compiler.division import Division
-from dpt.compiler.expand import expand
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import part_name
 from dpt.compiler.memory import plan_memory
@@ -58,8 +55,7 @@ class Plan:
             self._buckets.sums_on_read,
             options.gradient_dtype,
         )
-        program = join_slices(step.program)
-        program = for_kernels(program) if isinstance(backend, CpuBackend) else expand(program)
+        program = backend.rewrite(join_slices(step.program))
         stages = dict(passes(program, step.dealt, target, step.sharded_state))
         self.report = explain(stages["schedule"], comm.size)
         self.program = stages["localize"]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpt.backends.base import Summed
 from dpt.backends.cpu.codegen import LoopSource
 from dpt.backends.cpu.kernels import address_of, driver, kernel_address
 from dpt.backends.strides import Axis, axes_of, merged
@@ -44,14 +45,6 @@ class NativeCall(NamedTuple):
 
     function: int
     argument: ctypes.Structure
-
-
-class Summed(NamedTuple):
-    """The sum of `count` dense arrays that lie `stride` bytes apart. Only a loop can read it."""
-
-    first: np.ndarray
-    count: int  # type: ignore[assignment]
-    stride: int
 
 
 class Rows(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from dpt.backends.cpu.calls import NativeCall
 from dpt.backends.cpu.kernels import address_of, build_file
-from dpt.backends.cpu.products import _blas
+from dpt.backends.cpu.products import blas_function
 from dpt.backends.rooms import Rooms
 from dpt.ir.op import Op
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
@@ -57,7 +57,7 @@ def _job(
     addresses = (None if a is None else a.ctypes.data for a in (x, y, w, places))
     job = _Job(len(x), x.shape[3], y.shape[3], groups, *axes, *addresses)
     cost = x.size + y.size + (0 if w is None else y.size * w[0].size // _PRODUCTS_PER_ELEMENT)
-    job.blas_threads = _blas("openblas_get_num_threads")
+    job.blas_threads = blas_function("openblas_get_num_threads")
     cores = ctypes.CFUNCTYPE(ctypes.c_int)(job.blas_threads)() if job.blas_threads else 1
     job.most_threads = max(min(cores, len(x), cost // _LEAST_SHARE), 1)
     return job
@@ -69,28 +69,29 @@ def _convolution_call(
     windows = windows_of(**attrs | {"window": w.shape[1:3]})
     if (job := _job(x, y, windows, groups, w)) is None:
         return None
-    library = _library("pooling.c" if x.shape[3] == y.shape[3] == groups else "convolution.c")
-    needed = library.dpt_room(ctypes.byref(job)) + (w.nbytes if op is TO_FILTERS else 0)
+    kernels = library("pooling.c" if x.shape[3] == y.shape[3] == groups else "convolution.c")
+    needed = kernels.dpt_room(ctypes.byref(job)) + (w.nbytes if op is TO_FILTERS else 0)
     job.room_bytes = -(-needed // ALIGNMENT) * ALIGNMENT
     room = _rooms.of_at_least(job.room_bytes * job.most_threads)
     job.room, job.kept_alive = room.ctypes.data, room
-    return NativeCall(address_of(library[f"dpt_{op}"]), job)
+    return NativeCall(address_of(kernels[f"dpt_{op}"]), job)
 
 
 def _pooling_call(
     op: Op, x: np.ndarray, y: np.ndarray, places: np.ndarray | None = None, **attrs: Any
 ) -> NativeCall | None:
     job = _job(x, y, windows_of(**attrs, dilation=(1, 1)), places=places)
-    return None if job is None else NativeCall(address_of(_library("pooling.c")[f"dpt_{op}"]), job)
+    return None if job is None else NativeCall(address_of(library("pooling.c")[f"dpt_{op}"]), job)
 
 
 @functools.cache
-def _library(name: str) -> ctypes.CDLL:
-    library = build_file(name, "-ffp-contract=fast", "-pthread")
-    library.dpt_room.restype = c_int64
-    return library
+def library(name: str) -> ctypes.CDLL:
+    built = build_file(name, "-ffp-contract=fast", "-pthread")
+    built.dpt_room.restype = c_int64
+    return built
 
 
+FILES = {CONVOLUTION: "convolution.c", WINDOW_MAX: "pooling.c", WINDOW_SUM: "pooling.c"}
 NATIVE: dict[Op, Callable[..., NativeCall | None]] = {
     CONVOLUTION: functools.partial(_convolution_call, CONVOLUTION),
     TO_IMAGES: lambda g, w, x, **attrs: _convolution_call(TO_IMAGES, x, w, g, **attrs),

@@ -53,6 +53,9 @@ class CpuBackend(Backend):
     def is_available(cls) -> bool:
         return driver() is not None
 
+    def rewrite(self, program: Program) -> Program:
+        return composites.for_kernels(program)
+
     def build(self, program: Program) -> None:
         """With a cold cache, the slow builds run side by side."""
         with ThreadPoolExecutor() as pool:
@@ -60,6 +63,8 @@ class CpuBackend(Backend):
                 pool.submit(product_function)
             for op in filter(program.of, composites.FILES):
                 pool.submit(composites.library, composites.FILES[op])
+            for op in filter(program.of, convolution.FILES):
+                pool.submit(convolution.library, convolution.FILES[op])
             load_kernels(part for loop in program.of(FUSED) for part in _loop_of(loop)[0] if part)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:

@@ -30,13 +30,13 @@ def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | 
     """None if this product has to go through NumPy."""
     name = {"f": "cblas_sgemm", "d": "cblas_dgemm"}.get(a.dtype.char)
     if (
-        not (name and _blas(name))
+        not (name and blas_function(name))
         or a.ndim != 2
         or not all(x.size and x.flags.forc for x in (a, b))
     ):
         return None
     (m, k), n = a.shape, b.shape[1]
-    functions = _blas(name), _blas("openblas_get_num_threads")
+    functions = blas_function(name), blas_function("openblas_get_num_threads")
     product = _Product(
         *functions, a.itemsize == 8, m, n, k, _matrix(a), _matrix(b), out.ctypes.data
     )
@@ -54,7 +54,7 @@ def product_function() -> int:
 
 
 @functools.cache
-def _blas(name: str) -> int | None:
+def blas_function(name: str) -> int | None:
     """NumPy's wheels name their 64-bit OpenBLAS like this; other builds go through NumPy."""
     numpy_core = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
     function = getattr(numpy_core, f"scipy_{name}64_", None)
