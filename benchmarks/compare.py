@@ -26,6 +26,8 @@ from launch.cores import BITWISE_SHARDS, THREAD_VARIABLES, usable_cores
 HERE = Path(__file__).resolve().parent
 WARM_UP_STEPS = 5
 SHARDS = 8
+# PyTorch allocates at every step, and is faster if freed memory is not given back to the system.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 GPU_WORKLOADS = ("mlp", "wide", "cnn", "gpt")
 SETTLE_SECONDS = 0.15  # for the previous system's threads to stop spinning
 
@@ -92,9 +94,12 @@ def start_peers(python: str, workload: str, cores: int) -> list[System]:
             [*torchrun, f"--nproc-per-node={cores}", *torch],
             OMP_NUM_THREADS="1",
             GLOO_SOCKET_IFNAME="lo",
+            **KEEP_MEMORY,
         ),
-        System(f"PyTorch, {cores} threads", [python, *torch], OMP_NUM_THREADS=str(cores)),
-        System("PyTorch, 1 thread", [python, *torch], OMP_NUM_THREADS="1"),
+        System(
+            f"PyTorch, {cores} threads", [python, *torch], OMP_NUM_THREADS=str(cores), **KEEP_MEMORY
+        ),
+        System("PyTorch, 1 thread", [python, *torch], OMP_NUM_THREADS="1", **KEEP_MEMORY),
         System("JAX, 1 device", jax, JAX_PLATFORMS="cpu"),
         System(f"JAX, {cores} devices", jax, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(cores)),
     ]
