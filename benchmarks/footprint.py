@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 HERE = Path(__file__).resolve().parent
 SCRIPT = [str(HERE / "systems/with_dpt.py"), "mlp"]
 WAYS = {
@@ -37,10 +39,9 @@ def seconds_to_first_step(way: str, cache: str) -> float:
 
 
 def resident_megabytes(job: subprocess.Popen[str]) -> list[float]:
-    """Of the job's first process and of its children."""
-    children = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
-    pages = [int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in (job.pid, *children)]
-    return [round(count * os.sysconf("SC_PAGE_SIZE") / 1e6, 1) for count in pages]
+    """Of the job's first process and of its descendants."""
+    root = psutil.Process(job.pid)
+    return [round(x.memory_info().rss / 1e6, 1) for x in (root, *root.children(recursive=True))]
 
 
 def main() -> None:
