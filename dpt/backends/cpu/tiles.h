@@ -34,13 +34,19 @@ INLINE Matrix from(Matrix x, int64_t row, int64_t column) {
 
 INLINE Matrix transposed(Matrix x) { return (Matrix){x.data, x.column_stride, x.row_stride}; }
 
+#ifdef __AVX__
+/* GCC has this, as _mm256_loadu2_m128, only from version 10 on. */
+INLINE __m256 load_halves(const float *high, const float *low) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(low)), _mm_loadu_ps(high), 1);
+}
+#endif
+
 INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
 #ifdef __AVX__
     UNROLLED for (int half = 0; half < LANES; half += 4) {
         __m256 x[4];
         UNROLLED for (int i = 0; i < 4; i++)
-            x[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride + half,
-                                      from + i * from_stride + half);
+            x[i] = load_halves(from + (i + 4) * from_stride + half, from + i * from_stride + half);
         __m256 low = _mm256_unpacklo_ps(x[0], x[1]), next_low = _mm256_unpacklo_ps(x[2], x[3]);
         __m256 high = _mm256_unpackhi_ps(x[0], x[1]), next_high = _mm256_unpackhi_ps(x[2], x[3]);
         _mm256_storeu_ps(to + (half + 0) * to_stride, _mm256_shuffle_ps(low, next_low, 0x44));
