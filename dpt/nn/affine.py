@@ -1,5 +1,6 @@
 """What the norms share: a scale and a shift, and the way back to half precision."""
 
+from dpt.ir.dims import may_equal, product
 from dpt.nn.initializer import Constant
 from dpt.nn.layer import Layer
 from dpt.nn.parameters import ParamAttrLike
@@ -7,6 +8,16 @@ from dpt.ops.casting import convert
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Parameter, Tensor, TensorLike
+
+
+def check_vectors(name: str, x: Tensor, size: int, **vectors: TensorLike | None) -> None:
+    """Raise unless each that is given has `size` elements."""
+    for role, vector in vectors.items():
+        if vector is not None and not may_equal(product(as_tensor(vector).dims), size):
+            raise ValueError(
+                f"{name}: an input of shape {x.shape} needs a {role} of {size} elements, not one "
+                f"of shape {as_tensor(vector).shape}."
+            )
 
 
 def affine(

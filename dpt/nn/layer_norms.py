@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from dpt.nn.affine import Affine, narrowed
+from dpt.nn.affine import Affine, check_vectors, narrowed
 from dpt.nn.parameters import ParamAttrLike
 from dpt.ops.casting import as_float, promote, widened
 from dpt.ops.row_norms import ROW_NORM
@@ -45,6 +45,7 @@ def _normalized(
     if not shape or values.shape[-len(shape) :] != shape:
         raise ValueError(f"{name}: the input's shape {values.shape} must end with {shape}.")
     width = math.prod(shape)
+    check_vectors(name, values, width, weight=weight, bias=bias)
     wide, scale, shift = promote(
         widened(values),
         1 if weight is None else reshape(weight, [width]),

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from dpt.ir.dims import product
-from dpt.nn.affine import Affine, affine, narrowed
+from dpt.nn.affine import Affine, affine, check_vectors, narrowed
 from dpt.nn.initializer import Constant
 from dpt.nn.parameters import ParamAttr, ParamAttrLike
 from dpt.nn.phases import while_training
@@ -46,6 +46,8 @@ def batch_norm(
             f"batch_norm: an input of shape {values.shape} and format {data_format!r} does not "
             f"have the {running_mean.size} channels of the running statistics."
         )
+    vectors = {"running_var": running_var, "weight": weight, "bias": bias}
+    check_vectors("batch_norm", values, running_mean.size, **vectors)
     axes = [a for a in range(values.ndim) if a != channel]
     shape = [values.shape[channel]] + [1] * (values.ndim - 1 - channel)
 
@@ -91,13 +93,13 @@ def group_norm(
     """Standardize each sample's groups of neighbouring channels, then scale each channel."""
     values = as_float(x)
     wide, channel = widened(values), _channel_axis("group_norm", values, data_format)
-    misfit = f"group_norm: an input of shape {values.shape} and format {data_format!r}"
     if values.ndim < 2 or num_groups < 1 or values.shape[channel] % num_groups:
-        raise ValueError(f"{misfit} has no channels that form {num_groups} equal groups.")
+        raise ValueError(
+            f"group_norm: an input of shape {values.shape} and format {data_format!r} has no "
+            f"channels that form {num_groups} equal groups."
+        )
     channels = values.shape[channel]
-    for factor in (as_tensor(x) for x in (weight, bias) if x is not None):
-        if factor.shape != [channels]:
-            raise ValueError(f"{misfit} does not fit a weight or bias of shape {factor.shape}.")
+    check_vectors("group_norm", values, channels, weight=weight, bias=bias)
     pixels = [a for a in range(1, values.ndim) if a != channel]
     grouped = values.dims[0], num_groups, channels // num_groups
 

@@ -89,6 +89,11 @@ def test_half_precision_does_not_overflow():
         (lambda: nn.BatchNorm1D(3)(np.ones(3)), "2 or 3 axes"),
         (lambda: nn.BatchNorm1D(3, data_format="NCHW"), "data_format"),
         (lambda: nn.LayerNorm(2)(np.ones((2, 3))), r"must end with \[2\]"),
+        (lambda: F.rms_norm(np.ones((2, 3)), 3, np.ones(2)), r"rms_norm.*\[2, 3\].*weight.*\[2\]"),
+        (
+            lambda: F.batch_norm(np.ones((2, 3)), dpt.zeros([3]), dpt.ones([1]), training=True),
+            r"batch_norm.*\[2, 3\].*running_var.*\[1\]",
+        ),
         (lambda: F.normalize(np.ones((2, 3)), 0), "p must be positive"),
     ],
 )
