@@ -75,6 +75,8 @@ def feed_of(tensor: Tensor) -> Feed:
         return source.anywhere()
     # In bitwise mode a step must not depend on how its batch arrived, so all arrive whole.
     if isinstance(source, Dealt) and not cores.bitwise_shards():
+        # It may wait for a loader's thread, and that for a predictor: so before the step's lock.
+        source.digest()
         return source
     return source.join() if isinstance(source, Local) else source.read()
 

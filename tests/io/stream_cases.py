@@ -11,6 +11,7 @@ import dpt
 from dpt import distributed, nn
 from dpt.io import DataLoader
 from dpt.nn import functional as F
+from dpt.runtime.teams import one_step_at_a_time
 from dpt.tensor import probe
 from tests.io.streams import Numbers, Seekable, listed, noisy
 
@@ -39,6 +40,15 @@ def transforms_and_shuffles_are_those_of_one_worker(folder):
     assert random_epochs(copy) == expected
     if RANK == SIZE - 1:  # the other ranks' rows, read on demand
         assert random_epochs(lambda batch: batch) == expected
+
+
+def no_sample_is_read_under_the_lock_that_a_predictor_needs(folder):
+    def transform(sample, rng):
+        assert not one_step_at_a_time._is_owned()
+        return sample
+
+    loader = DataLoader(range(4), batch_size=4, transform=transform, num_workers=1)
+    assert listed(map(copy, loader)) == [[0, 1, 2, 3]]
 
 
 def streams_that_differ_are_refused(folder):
@@ -118,6 +128,7 @@ def what_local_streams_cannot_do_is_refused(folder):
 
 CASES = [
     transforms_and_shuffles_are_those_of_one_worker,
+    no_sample_is_read_under_the_lock_that_a_predictor_needs,
     streams_that_differ_are_refused,
     local_streams_train_as_one_worker_does_on_the_joined_batches,
     local_streams_may_be_ragged_or_all_empty,
