@@ -34,6 +34,8 @@ def _scratch(device: Device) -> Workspace:
 
 
 class Plan:
+    _is_any_running = False
+
     def __init__(
         self, step: Step, comm: Communicator, bucket_memory: Workspace, device: Device = HOST
     ) -> None:
@@ -82,6 +84,11 @@ class Plan:
 
     def load(self, feeds: Mapping[str, Feed]) -> None:
         """Copy this worker's inputs in. All workers must call it together: memory may grow."""
+        if Plan._is_any_running:
+            raise RuntimeError(
+                "A custom op cannot run a step or a predictor, which would overwrite the memory of "
+                "the step around it. Call the model's layers in the op, or run it before the step."
+            )
         confirm_sizes(self._assumptions, feeds)
         with self._device.working():
             self._binding = self._binding or self._bind()
@@ -91,8 +98,12 @@ class Plan:
         assert self._binding is not None
         for storage in self._written:
             storage.changed()
-        with self._device.working(), self._threads:
-            return self._binding.run()
+        try:
+            Plan._is_any_running = True
+            with self._device.working(), self._threads:
+                return self._binding.run()
+        finally:
+            Plan._is_any_running = False
 
     def _bind(self) -> Binding:
         scratch = _scratch(self._device).reserve(self.memory.scratch_bytes, self)

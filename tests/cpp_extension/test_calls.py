@@ -216,6 +216,19 @@ def test_faulty_python_kernels(forward, error, message):
         dpt.cpp_extension.python_op("(x) -> y", name="faulty")(forward)(X)
 
 
+def test_an_op_cannot_overwrite_its_steps_memory_with_another_step():
+    double = dpt.data_parallel(lambda x: x * 2)
+
+    @dpt.cpp_extension.python_op("(x) -> y")
+    def nesting(xp, x):
+        return double(x).numpy()
+
+    x = np.ones(3, "float32")
+    with pytest.raises(Exception, match="cannot run a step or a predictor"):
+        dpt.data_parallel(nesting)(x)
+    assert nesting(x).tolist() == [2, 2, 2]
+
+
 def test_a_python_kernels_fractions_are_not_cut_off():
     half = dpt.cpp_extension.python_op("(x) -> y", name="half")(lambda xp, x: x / 2)
     with pytest.raises(ValueError, match=r"gave float64 for y, which is int64.*`infer` sets"):
