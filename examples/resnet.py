@@ -6,8 +6,6 @@ dpt-launch -n 2 examples/resnet.py --data /usr/share/datasets/fashion-mnist
 import argparse
 import sys
 
-from tqdm import tqdm
-
 import dpt
 from dpt import nn
 from dpt.nn import functional as F
@@ -79,8 +77,9 @@ def count_correct(images, labels):
 for epoch in range(1, options.epochs + 1):
     model.train()
     loss = 0.0
-    for x, y in tqdm(train_loader, f"epoch {epoch}", leave=False, disable=not is_main or None):
-        loss += float(train_step(x, y)) * len(y) / len(train_set)
+    for x, y in (batches := dpt.Progress(train_loader, f"epoch {epoch}")):
+        batches.note(loss=(batch_loss := train_step(x, y)))
+        loss += float(batch_loss) * len(y) / len(train_set)
         rate.step()
     model.eval()
     accuracy = sum(int(count_correct(x, y)) for x, y in test_loader) / len(test_set)
