@@ -20,7 +20,7 @@ from dpt.optimizer.optimizer import Optimizer, backward_once
 from dpt.static.gradients import append_backward
 from dpt.static.program import default_main_program, in_dynamic_mode
 from dpt.tensor import dtypes
-from dpt.tensor.dispatch import overwrite
+from dpt.tensor.dispatch import named_state, overwrite
 from dpt.tensor.mode import mode, no_grad
 from dpt.tensor.tensor import Tensor, TensorLike
 
@@ -149,6 +149,4 @@ class GradScaler:
 
 
 def _state(name: str, initial: np.generic) -> Tensor:
-    tensor = Tensor(np.array(initial))
-    tensor._name, tensor.persistable = unique_name.generate(f"loss_{name}"), True
-    return tensor
+    return named_state(unique_name.generate(f"loss_{name}"), initial)

@@ -22,7 +22,7 @@ from dpt.ops.families import elementwise
 from dpt.ops.functions import cos, floor, log, sqrt
 from dpt.ops.shapes import reshape_exactly
 from dpt.tensor import dtypes
-from dpt.tensor.dispatch import apply, as_tensor, overwrite
+from dpt.tensor.dispatch import apply, as_tensor, named_state, overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor, TensorLike
 
@@ -46,13 +46,8 @@ RANDOM = elementwise(
 )
 
 
-def _word(name: str) -> Tensor:
-    word = Tensor(np.zeros((), np.int64))
-    word._name, word.persistable = name, True
-    return word
-
-
-_seed, _counter = _word("random_seed"), _word("random_counter")
+_seed = named_state("random_seed", np.int64(0))
+_counter = named_state("random_counter", np.int64(0))
 _shuffles: Counter[int] = Counter()
 
 

@@ -4,20 +4,17 @@ import abc
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from dpt import unique_name
 from dpt.optimizer.settings import non_negative
 from dpt.runtime.tracer import untraceable
+from dpt.tensor.dispatch import named_state
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Firmness, Tensor
 
 
 def run_time_number(stem: str, number: float) -> Tensor:
     """A tensor that acts like a number. A compiled step reads it at each run."""
-    tensor = Tensor(np.array(number), Firmness.NUMBER)
-    tensor._name, tensor.persistable = unique_name.generate(stem), True
-    return tensor
+    return named_state(unique_name.generate(stem), number, Firmness.NUMBER)
 
 
 def kept_in(attribute: str) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dpt.ir.dims import Symbol, same_shape
 from dpt.ir.kinds import is_float
@@ -124,6 +125,13 @@ def overwrite(target: Tensor, source: Tensor) -> None:
         target._data.write(source._array())
     else:
         target._data = Storage(source._array())
+
+
+def named_state(name: str, initial: ArrayLike, firmness: Firmness = Firmness.TENSOR) -> Tensor:
+    """A tensor that lasts from step to step, and belongs to no scope or start-up program."""
+    state = Tensor(np.array(initial), firmness)
+    state._name, state.persistable = name, True
+    return state
 
 
 def new_state(cls: type[T], name: str, kind: Type, initial: Callable[[], Tensor]) -> T:
