@@ -90,6 +90,7 @@ from dpt.ops.shapes import (
     unsqueeze,
 )
 from dpt.ops.shapes import broadcast_to as expand
+from dpt.ops.shapes import shape_of as shape
 from dpt.ops.slicing import chunk, concat, split, stack, unbind
 from dpt.ops.tiling import tile
 from dpt.places import CPUPlace, CUDAPlace, CustomPlace, get_device, set_device
@@ -230,6 +231,7 @@ __all__ = [
     "seed",
     "set_default_dtype",
     "set_device",
+    "shape",
     "sign",
     "sin",
     "split",

@@ -13,7 +13,7 @@ import collectives.gpus
 import dpt
 from dpt.inference.predictor import InputHandle, OutputHandle, Predictor
 from dpt.runtime.data_parallel import DataParallel
-from dpt.static.program import Block
+from dpt.static.program import Block, Operator
 from dpt.tensor.scope import ScopeVariable
 from dpt.tensor.tensor import Parameter
 from launch.command import _parser
@@ -24,10 +24,12 @@ RETURNED, LAUNCHER = "Objects that dpt returns", "dpt-launch"
 
 # Users get these from functions, so their members are promised and their constructors are not.
 RETURNED_CLASSES = (
-    *(DataParallel, dpt.Tensor, Parameter, Block, ScopeVariable, collectives.Communicator),
+    *(DataParallel, dpt.Tensor, Parameter, Block, Operator, ScopeVariable),
     *(Predictor, InputHandle, OutputHandle, dpt.jit.TranslatedLayer),
-    dpt.static.BuildStrategy.ReduceStrategy,
+    *(collectives.Communicator, dpt.static.BuildStrategy.ReduceStrategy),
 )
+# Every op reads `dims`, and the counters are attributes only because `state_dict` names them.
+NOT_PROMISED = {"Tensor.dims", "ReduceOnPlateau.cooldown_counter", "ReduceOnPlateau.num_bad_epochs"}
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor"
 _OTHERS = "lt le gt ge neg abs invert bool int float index len iter getitem setitem call enter"
@@ -80,7 +82,8 @@ def members_of(kind):
     found = {}
     for owner in reversed(kind.__mro__):
         if owner.__module__.split(".")[0] in ("dpt", "collectives"):
-            found |= dict.fromkeys(inspect.get_annotations(owner)) | dict(vars(owner))
+            own = dict.fromkeys(inspect.get_annotations(owner)) | dict(vars(owner))
+            found |= {x: own[x] for x in own if f"{owner.__name__}.{x}" not in NOT_PROMISED}
     described = {}
     for name, member in sorted(found.items()):
         function = getattr(member, "__func__", member)
@@ -98,7 +101,8 @@ def members_of(kind):
 def class_entries(section, name, kind, public):
     constructor = kind.__init__
     is_ours = inspect.isfunction(constructor) and not constructor.__module__.startswith("unittest")
-    arguments = signature_of(kind) if is_ours and kind not in RETURNED_CLASSES else ""
+    is_called = kind not in (*RETURNED_CLASSES, dpt.optimizer.Optimizer)
+    arguments = signature_of(kind) if is_ours and is_called else ""
     yield Entry(section, name, arguments, summary_of(kind))
     bases = [base for base in kind.__mro__[1:] if base in public]
     for base in bases:

@@ -32,18 +32,18 @@ Sizes = tuple[int, ...]
 
 class Initializer(abc.ABC):
     @abc.abstractmethod
-    def values(self, shape: Sizes, dtype: DType) -> Tensor: ...
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor: ...
 
     def __call__(self, param: Tensor) -> None:
         """Give an existing parameter new values."""
-        param.set_value(self.values(tuple(param.shape), param.dtype))
+        param.set_value(self._values(tuple(param.shape), param.dtype))
 
 
 @dataclass
 class Constant(Initializer):
     value: float = 0.0
 
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return full(shape, self.value, dtype)
 
 
@@ -51,7 +51,7 @@ class Constant(Initializer):
 class Assign(Initializer):
     value: Any
 
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         array = np.asarray(self.value)
         if array.shape != shape and (array.ndim > 1 or array.size != math.prod(shape)):
             raise ValueError(
@@ -65,7 +65,7 @@ class Uniform(Initializer):
     low: float = -1.0
     high: float = 1.0
 
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return uniform(shape, dtype, self.low, self.high)
 
 
@@ -74,15 +74,18 @@ class Normal(Initializer):
     mean: float = 0.0
     std: float = 1.0
 
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return randn(shape, dtype) * self.std + self.mean
 
 
 @dataclass
-class TruncatedNormal(Normal):
+class TruncatedNormal(Initializer):
     """Within two standard deviations of the mean."""
 
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    mean: float = 0.0
+    std: float = 1.0
+
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         noise = uniform(shape, dtype, -2, 2)
         for _ in range(4):  # all four draws are refused for about one element in 200,000
             candidate = randn(shape, dtype)
@@ -112,22 +115,22 @@ class _Kaiming(Initializer):
 
 
 class XavierNormal(_Xavier):
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return randn(shape, dtype) * self._std(shape)
 
 
 class XavierUniform(_Xavier):
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return uniform(shape, dtype) * (math.sqrt(3) * self._std(shape))
 
 
 class KaimingNormal(_Kaiming):
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return randn(shape, dtype) * self._std(shape)
 
 
 class KaimingUniform(_Kaiming):
-    def values(self, shape: Sizes, dtype: DType) -> Tensor:
+    def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return uniform(shape, dtype) * (math.sqrt(3) * self._std(shape))
 
 

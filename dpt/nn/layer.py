@@ -35,7 +35,7 @@ class Layer:
         self._dtype = dtype
         self._buffer_is_saved: dict[str, bool] = {}
 
-    def forward(self, *inputs: Any, **options: Any) -> Any:
+    def forward(self, *inputs: Any, **named: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:

@@ -62,9 +62,7 @@ def _listed(shape: int | Sequence[int]) -> list[int]:
     return list(shape) if isinstance(shape, Sequence) else [shape]
 
 
-class LayerNorm(Affine):
-    """See `functional.layer_norm`. The weight and the bias are kept flat."""
-
+class _OverLastAxes(Affine):
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -76,14 +74,18 @@ class LayerNorm(Affine):
         super().__init__(math.prod(shape), weight_attr, bias_attr)
         self.normalized_shape, self.epsilon = shape, epsilon
 
-    def forward(self, input: TensorLike) -> Tensor:
-        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.epsilon)
-
     def extra_repr(self) -> str:
         return f"normalized_shape={self.normalized_shape}, epsilon={self.epsilon}"
 
 
-class RMSNorm(LayerNorm):
+class LayerNorm(_OverLastAxes):
+    """See `functional.layer_norm`. The weight and the bias are kept flat."""
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.epsilon)
+
+
+class RMSNorm(_OverLastAxes):
     """See `functional.rms_norm`. It has no bias."""
 
     def __init__(

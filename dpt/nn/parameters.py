@@ -82,7 +82,7 @@ def new_parameter(
         return shared
 
     fill = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
-    parameter = new_state(Parameter, name, kind, lambda: fill.values(tuple(shape), kind.dtype))
+    parameter = new_state(Parameter, name, kind, lambda: fill._values(tuple(shape), kind.dtype))
     parameter.trainable = attr.trainable
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer = attr.regularizer

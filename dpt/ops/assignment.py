@@ -90,6 +90,7 @@ def _in_place(name: str, function: Callable[..., Tensor], operator: str | None =
         being_trained = mode.grad_enabled and not x.stop_gradient
         return change(x, y) if _is_state(x) and not being_trained else function(x, y)
 
+    change.__wrapped__ = function  # type: ignore[attr-defined]
     setattr(Tensor, name, change)
     if operator:
         setattr(Tensor, operator, augmented)
@@ -101,5 +102,5 @@ _in_place("multiply_", multiply, "__imul__")
 _in_place("divide_", divide, "__itruediv__")
 _in_place("scale_", scale)
 _in_place("lerp_", lerp)
-_in_place("fill_", full_like)
+_in_place("fill_", lambda x, value: full_like(x, value))
 _in_place("zero_", lambda x: full_like(x, 0))

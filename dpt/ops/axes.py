@@ -36,7 +36,7 @@ def as_shape(shape: ShapeLike) -> Shape:
     if any(isinstance(dim, int) and dim < 0 for dim in dims):
         raise ValueError(
             f"Shape {list(dims)} has a negative size. In a static program, take an unknown size "
-            "from x.dims, not from x.shape."
+            "from dpt.shape(x), not from x.shape."
         )
     return dims
 

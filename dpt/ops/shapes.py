@@ -11,6 +11,11 @@ from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 
+def shape_of(input: TensorLike) -> list[Dim]:
+    """Like `input.shape`, but a size that a feed decides is a stand-in that ops accept, not -1."""
+    return list(as_tensor(input).dims)
+
+
 def _reshaped(x: Typed, shape: Shape) -> Type:
     if not may_equal(product(x.shape), product(shape)):
         raise ValueError(f"shape {list(x.shape)} cannot become {list(shape)}")

@@ -12,9 +12,7 @@ from dpt.optimizer.update import Options, Update
 from dpt.tensor.tensor import Tensor
 
 
-class Adam(Optimizer):
-    """With `lazy_mode`, rows that a sparse gradient lacks keep their weights and moments."""
-
+class _TwoMoments(Optimizer):
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,
@@ -50,7 +48,11 @@ class Adam(Optimizer):
         return rate * mean / (sqrt(square) + options["epsilon"] * root)
 
 
-class AdamW(Adam):
+class Adam(_TwoMoments):
+    """With `lazy_mode`, rows that a sparse gradient lacks keep their weights and moments."""
+
+
+class AdamW(_TwoMoments):
     """`apply_decay_param_fun` is given a parameter's `name`, and says whether it decays."""
 
     def __init__(

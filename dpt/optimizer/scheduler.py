@@ -35,6 +35,7 @@ def require_untraced() -> None:
 class LRScheduler(abc.ABC):
     """A subclass defines `get_lr` from `base_lr` and `last_epoch`."""
 
+    base_lr: float
     last_lr = kept_in("_rate")
     last_epoch = kept_in("_epoch")
     keys: Sequence[str] = ("last_epoch", "last_lr")

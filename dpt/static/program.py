@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -24,6 +25,30 @@ from dpt.tensor.state_dicts import set_tensors
 from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
+class Operator:
+    """A view of one of a program's operations."""
+
+    def __init__(self, operation: ir.Operation) -> None:
+        self._operation = operation
+
+    @property
+    def type(self) -> str:
+        return self._operation.type
+
+    def all_attrs(self) -> dict[str, Any]:
+        """An attribute that was given as a tensor is that variable, or a list that holds it."""
+        return {key: _with_variables(item) for key, item in self._operation.all_attrs().items()}
+
+    def __repr__(self) -> str:
+        return repr(self._operation)
+
+
+def _with_variables(attribute: object) -> object:
+    if isinstance(attribute, list):
+        return [_with_variables(part) for part in attribute]
+    return Tensor(attribute) if isinstance(attribute, ir.Value) else attribute
+
+
 class Block:
     """A view of a program's operations and variables."""
 
@@ -31,8 +56,8 @@ class Block:
         self._recorder = recorder
 
     @property
-    def ops(self) -> list[ir.Operation]:
-        return list(self._recorder.program)
+    def ops(self) -> list[Operator]:
+        return [Operator(operation) for operation in self._recorder.program]
 
     def has_var(self, name: str) -> bool:
         return name in self._recorder.latest
@@ -55,10 +80,11 @@ class Block:
 class Program:
     """The ops that were called while it was the default main program."""
 
+    random_seed = 0
+    """If not 0, the seed of the program's random ops: see `Executor.run`."""
+
     def __init__(self) -> None:
         self._recorder: StaticRecorder = StaticRecorder(lambda: _startup._recorder)
-        self.random_seed = 0
-        """If not 0, the seed of the program's random ops: see `Executor.run`."""
 
     def block(self, index: int) -> Block:
         if index != 0:

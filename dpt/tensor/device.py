@@ -1,6 +1,5 @@
-"""The interface of a device, and which one ops run on."""
+"""The open devices, and which one ops run on."""
 
-import abc
 import contextlib
 import functools
 import math
@@ -12,6 +11,7 @@ import numpy as np
 
 from collectives import environment
 from dpt.ir.op import DType, Op
+from dpt.tensor import plugin
 from dpt.tensor.mode import mode
 
 Array: TypeAlias = Any
@@ -20,30 +20,9 @@ Array: TypeAlias = Any
 ALIGNMENT = 64
 ENTRY_POINTS = "dpt.devices"
 
-_UNGUARDED = contextlib.nullcontext()
 
-
-class Device(abc.ABC):
-    """A place where arrays live and ops run.
-
-    A subclass needs `xp`, `upload` and `download`. It is called with the number after the colon in
-    `set_device("name:1")`, or with None, and raises if that device cannot be used.
-    """
-
-    name: str
-    """As `get_device` returns it, such as "gpu:0"."""
-    xp: Any
-    """A module with NumPy's functions, whose arrays have NumPy's methods, views and dtypes."""
-    backend = "dpt.backends.base:Backend"
-    """What runs compiled steps. The default calls each op's array kernel on planned memory."""
-
-    @abc.abstractmethod
-    def upload(self, array: np.ndarray) -> Array:
-        """The same elements on this device. Neither array will be changed."""
-
-    @abc.abstractmethod
-    def download(self, array: Array) -> np.ndarray:
-        """The same elements in host memory, once all work that writes them has ended."""
+class Device(plugin.Device):
+    """A device as the engine uses it."""
 
     def holds(self, array: object) -> bool:
         return isinstance(array, self.xp.ndarray)
@@ -57,10 +36,6 @@ class Device(abc.ABC):
     ) -> list[Array]:
         with self.working():
             return op.evaluate_all(self.xp, arrays, attrs, dtypes)
-
-    def working(self) -> contextlib.AbstractContextManager[None]:
-        """Surrounds all work on the device: the place to make it current and explain its errors."""
-        return _UNGUARDED
 
     def take(self, array: Array) -> Array:
         """The array on this device, from wherever it is."""
@@ -82,6 +57,23 @@ class _Host(Device):
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
         return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+
+
+class _Plugged(Device):
+    """Another package's device, whose own names must never clash with the engine's."""
+
+    def __init__(self, device: plugin.Device) -> None:
+        self.plugin = device
+        self.name, self.xp, self.backend = device.name, device.xp, device.backend
+
+    def upload(self, array: np.ndarray) -> Array:
+        return self.plugin.upload(array)
+
+    def download(self, array: Array) -> np.ndarray:
+        return self.plugin.download(array)
+
+    def working(self) -> contextlib.AbstractContextManager[None]:
+        return self.plugin.working()
 
 
 HOST: Device = _Host()
@@ -118,6 +110,8 @@ def open_device(name: str) -> Device:
     if colon and not number.isdecimal():
         raise ValueError(f"The device {name!r} needs a number after its colon, as in 'gpu:0'.")
     device = _device_class(kind, name)(int(number) if colon else None)
+    if not isinstance(device, Device):
+        device = _Plugged(device)
     return _opened.setdefault(device.name, device)
 
 

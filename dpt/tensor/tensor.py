@@ -72,7 +72,7 @@ class Tensor:
 
     @property
     def dims(self) -> Shape:
-        """The shape as ops see it, with a symbol for each size that a feed decides."""
+        """For the engine; users call `dpt.shape`. A size that a feed decides is a symbol."""
         return self._data.shape
 
     @property

@@ -94,6 +94,8 @@ def test_another_package_adds_a_device_through_an_entry_point(tmp_path):
 
             def download(self, array):
                 return array.get()
+
+            take = empty = "its own names are its own"
     """
     (tmp_path / "other.py").write_text(textwrap.dedent(source))
     (tmp_path / "job.py").write_text(

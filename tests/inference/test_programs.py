@@ -113,7 +113,7 @@ def test_a_p_that_inference_needs_stays_an_input(prefix):
 
 def test_noise_in_a_model_goes_on_from_where_it_was_saved(prefix):
     x = static.data("x", [-1, 4])
-    noisy = x + dpt.randn(x.dims)
+    noisy = x + dpt.randn(dpt.shape(x))
     static.save_inference_model(prefix, [x], [noisy], EXECUTOR)
     predictor = predictor_of(prefix)
     for rows in (3, 3, 2):
@@ -142,7 +142,7 @@ def test_a_feed_whose_size_is_a_product_of_others(prefix):
     static.save_inference_model(prefix, [rows], [rows.mean(0)], EXECUTOR)
     assert_match(run_saved(prefix, X), [X.mean(0)])
     with pytest.raises(ModelError, match=r"needs the size x\.0, which no feed has"):
-        static.save_inference_model(prefix, [rows], [rows.reshape(x.dims)], EXECUTOR)
+        static.save_inference_model(prefix, [rows], [rows.reshape(dpt.shape(x))], EXECUTOR)
 
 
 def test_fetches_may_repeat_and_be_feeds_or_weights(prefix):

@@ -83,7 +83,7 @@ CASES = {
     "index_select": (lambda x, y, v: x.index_select([3, 0], 1), lambda x, y, v: x[:, [3, 0]]),
     "full_like": (lambda x, y, v: dpt.full_like(x, 0.1) * v, lambda x, y, v: 0 * x + 0.1 * v),
     "row_numbers": (
-        lambda x, y, v: x[dpt.arange(x.dims[0]), y.argmax(1)],
+        lambda x, y, v: x[dpt.arange(dpt.shape(x)[0]), y.argmax(1)],
         lambda x, y, v: x[np.arange(len(x)), y.argmax(1)],
     ),
     **{
@@ -241,5 +241,5 @@ def test_unknown_sizes_are_checked_once_they_are_fed():
     ]:
         with pytest.raises(ValueError, match=message):
             dpt.static.Executor().run(feed=feed, fetch_list=[result])
-    with pytest.raises(ValueError, match=r"x\.dims"):
+    with pytest.raises(ValueError, match=r"dpt\.shape\(x\)"):
         dpt.zeros(x.shape)
