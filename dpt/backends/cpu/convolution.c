@@ -14,17 +14,18 @@ static void plain(const Job *job, Room *room, int32_t *is_done) {
     const int64_t windows = window_count(job), filter = filter_size(job);
     const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
     const Padded image = take_padded(job, room);
-    float *panels = take(room, job->groups * round_up(outputs, PANEL) * filter), *panel = panels;
+    const int64_t width = round_up(outputs, PANEL);
+    float *panels = take(room, job->groups * width * filter);
     int32_t *rows = take(room, windows);
     if (!job->room) return;
     set_up_padded(job, image);
     fill_multiples(rows, windows, job->outputs);
+    const Matrix w = {job->w, 1, filter};
     for (int64_t group = 0; group < job->groups; group++)
-        for (int64_t o = 0; o < outputs; o += PANEL, panel += PANEL * filter)
-            pack(panel, job->w + (group * outputs + o) * filter, filter, outputs - o, 1, filter);
+        pack(panels + group * width * filter, from(w, 0, group * outputs), filter, outputs);
     for (int64_t n = 0; n < job->images; n++) {
         read_image(job, image, n);
-        panel = panels;
+        const float *panel = panels;
         for (int64_t group = 0; group < job->groups; group++)
             for (int64_t o = 0; o < outputs; o += PANEL, panel += PANEL * filter) {
                 const Operand a = {image.data + group * channels, image.windows, image.taps};
@@ -41,17 +42,17 @@ static void plain_to_images(const Job *job, Room *room, int32_t *is_done) {
     const int taps_adjoin = job->groups == 1 && job->across.dilation == 1;
     const int64_t run = taps_adjoin ? channels * job->across.window : channels;
     const Padded image = take_padded(job, room);
-    float *panels = take(room, filter / run * round_up(run, PANEL) * job->outputs), *panel = panels;
+    const int64_t width = round_up(run, PANEL);
+    float *panels = take(room, filter / run * width * job->outputs), *panel = panels;
     int32_t *rows = take(room, windows), *steps = take(room, outputs);
     if (!job->room) return;
     set_up_padded(job, image);
     fill_multiples(rows, windows, job->outputs);
     fill_multiples(steps, outputs, 1);
+    const Matrix w = {job->w, filter, 1};
     for (int64_t group = 0; group < job->groups; group++)
-        for (int64_t start = 0; start < filter; start += run)
-            for (int64_t k = 0; k < run; k += PANEL, panel += PANEL * outputs)
-                pack(panel, job->w + group * outputs * filter + start + k, outputs, run - k,
-                     filter, 1);
+        for (int64_t start = 0; start < filter; start += run, panel += width * outputs)
+            pack(panel, from(w, group * outputs, start), outputs, run);
     for (int64_t n = 0; n < job->images; n++) {
         if (is_done[n]) continue;
         panel = panels;
@@ -86,7 +87,7 @@ static void plain_to_filters(const Job *job, Room *room, int32_t *is_done) {
                 for (int64_t o = 0; o < outputs; o += PANEL) {
                     const int64_t depth = least(MOST_DEPTH, windows - top);
                     const float *g = results_of(job, n) + top * job->outputs + group * outputs + o;
-                    pack(panel, g, depth, outputs - o, job->outputs, 1);
+                    pack_panel(panel, (Matrix){g, job->outputs, 1}, depth, outputs - o);
                     const Operand a = {image.data + group * channels, image.taps,
                                        image.windows + top};
                     const Target c = {totals + (group * width + o) * filter, rows, PANEL, 1};

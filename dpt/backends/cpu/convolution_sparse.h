@@ -4,6 +4,8 @@
    Each image decides for itself, so its result does not depend on its neighbours in the batch.
    Zero times infinity is NaN, so nothing is skipped unless the other operand is finite. */
 
+#include "nonzeros.h"
+
 enum { MOST_PERCENT_LISTED = 28, MOST_RUN_VECTORS = 12, LONGEST_BAND = 200 };
 
 typedef struct {
@@ -39,25 +41,6 @@ static Sparse take_sparse(const Job *job, Room *room) {
     return s;
 }
 
-/* For each set of lanes, their numbers. */
-static Integers members[1 << LANES];
-
-__attribute__((constructor)) static void list_members(void) {
-    for (int set = 0; set < 1 << LANES; set++)
-        for (int lane = 0, count = 0; lane < LANES; lane++)
-            if (set >> lane & 1) members[set][count++] = lane;
-}
-
-INLINE unsigned nonzero_lanes(Vector x) {
-#ifdef __AVX__
-    return _mm256_movemask_ps((__m256)(x != 0));
-#else
-    unsigned set = 0;
-    for (int lane = 0; lane < LANES; lane++) set |= (x[lane] != 0) << lane;
-    return set;
-#endif
-}
-
 static int is_finite(const float *x, int64_t count) {
     uint32_t largest = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -76,7 +59,7 @@ static int find_nonzeros(const Job *job, Sparse s, const float *g) {
         Integers first = (Integers){0} + (int32_t)(window << s.shift);
         for (int64_t output = 0; output < outputs; output += LANES, g += LANES, first += LANES) {
             const unsigned set = nonzero_lanes(*(const Vector *)g);
-            *(Integers *)(s.found + count) = members[set] + first;
+            *(Integers *)(s.found + count) = lane_numbers(set) + first;
             count += __builtin_popcount(set);
         }
     }

@@ -32,15 +32,6 @@ typedef struct {
     int adds;
 } Target;
 
-/* Copies `depth` rows of `width` elements into a panel, which has PANEL in each row. */
-static void pack(float *panel, const float *from, int64_t depth, int64_t width, int64_t row_stride,
-                 int64_t column_stride) {
-    for (int64_t k = 0; k < depth; k++, panel += PANEL, from += row_stride) {
-        if (width >= PANEL && column_stride == 1) memcpy(panel, from, PANEL * sizeof(float));
-        else for (int j = 0; j < PANEL; j++) panel[j] = j < width ? from[j * column_stride] : 0;
-    }
-}
-
 static void write_narrow(float *data, const int32_t *rows, int height, int64_t width, int adds,
                          const float *tile) {
     typedef float Four __attribute__((vector_size(16), aligned(4)));

@@ -5,23 +5,6 @@
 enum { PACKED_ELEMENTS = 64 * 1024, DEEPEST = 512, DEEPEST_TRANSPOSED = 128 };
 enum { TRANSPOSED_ROWS = 4 * TILE_COLUMNS };
 
-/* Each panel has TILE_COLUMNS of x, or zeros past its last. */
-static void pack(float *panels, Matrix x, int64_t depth, int64_t width) {
-    const int64_t whole = x.column_stride == 1 ? width / TILE_COLUMNS * TILE_COLUMNS : 0;
-    for (int64_t k = 0; whole && k < depth; k++)
-        for (int64_t column = 0; column < whole; column += TILE_COLUMNS) {
-            __builtin_prefetch(from(x, k + 8, column).data);
-            memcpy(panels + column * depth + k * TILE_COLUMNS, from(x, k, column).data,
-                   TILE_COLUMNS * sizeof(float));
-        }
-    for (int64_t column = whole; column < width; column += TILE_COLUMNS) {
-        float *panel = panels + column * depth;
-        const int64_t columns = least(TILE_COLUMNS, width - column);
-        if (columns < TILE_COLUMNS) memset(panel, 0, depth * TILE_COLUMNS * sizeof(float));
-        copy_block(panel, TILE_COLUMNS, from(x, 0, column), depth, columns);
-    }
-}
-
 typedef struct {
     const float *panels;
     int64_t depth, width, c_stride, adds;

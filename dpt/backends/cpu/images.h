@@ -5,8 +5,6 @@
 
 #include "tiles.h"
 
-typedef int32_t Integers __attribute__((vector_size(32), aligned(4)));
-
 typedef struct {
     int64_t size, count; /* of pixels and of windows */
     int64_t window, stride, dilation;

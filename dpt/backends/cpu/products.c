@@ -56,6 +56,8 @@ static int small_product(const Product *p) {
    that it passes back. Listing the other elements and skipping the rest saves that much arithmetic.
    Each listed element multiplies one row of a panel of the dense operand, held in the cache. */
 
+#include "nonzeros.h"
+
 enum { VECTORS = 8, PANEL_WIDTH = VECTORS * LANES, PANEL_DEPTH = 112, STRIP_ROWS = 512 };
 enum { SAMPLES = 512, MOST_NONZERO_SAMPLES = SAMPLES * 6 / 10, SMALLEST_SIDE = 128 };
 
@@ -72,14 +74,6 @@ static int nonzero_samples(Matrix x, int64_t rows, int64_t columns) {
     return count;
 }
 
-/* For each set of lanes, their numbers, one to a byte. */
-static uint64_t lanes_of[1 << LANES];
-
-__attribute__((constructor)) static void number_lanes(void) {
-    for (int set = 1; set < 1 << LANES; set++)
-        lanes_of[set] = lanes_of[set & (set - 1)] << 8 | __builtin_ctz(set);
-}
-
 static void list_nonzeros(Matrix x, int64_t rows, int64_t depth, Listing listing) {
     enum { GROUP = 32 };
     _Alignas(64) float group[GROUP][PANEL_DEPTH];
@@ -93,8 +87,8 @@ static void list_nonzeros(Matrix x, int64_t rows, int64_t depth, Listing listing
             int64_t count = 0;
             for (int64_t k = 0; k < length; k += LANES) {
                 const __m256 values = _mm256_load_ps(&group[row % GROUP][k]);
-                const int set = _mm256_movemask_ps((__m256)(values != 0));
-                const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(lanes_of[set]));
+                const unsigned set = nonzero_lanes(values);
+                const __m256i order = (__m256i)lane_numbers(set);
                 const uint64_t depths = lanes_of[set] + k * 0x0101010101010101;
                 _mm256_storeu_ps(listing.values + count, _mm256_permutevar8x32_ps(values, order));
                 memcpy(listing.depths + count, &depths, sizeof depths);
@@ -116,7 +110,7 @@ static int fill_panel(Vector panel[][VECTORS], Matrix x, int64_t depth, int64_t 
     for (int64_t k = 0; k < depth; k++)
         UNROLLED for (int v = 0; v < VECTORS; v++) probes[v] += panel[k][v] * 0;
     for (int v = 1; v < VECTORS; v++) probes[0] += probes[v];
-    return !_mm256_movemask_ps((__m256)(probes[0] != 0));
+    return !nonzero_lanes(probes[0]);
 }
 
 static Listing add_panel(Vector strip[][VECTORS], int64_t rows, Vector panel[][VECTORS],

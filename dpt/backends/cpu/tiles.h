@@ -12,6 +12,7 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 
 typedef float Vector __attribute__((vector_size(32), aligned(4)));
+typedef int32_t Integers __attribute__((vector_size(32), aligned(4)));
 enum { LANES = 8, TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES, LINE = 16 /* of the cache */ };
 
 typedef struct {
@@ -76,6 +77,33 @@ OUTLINED void copy_block(float *to, int64_t stride, Matrix x, int64_t rows, int6
     for (int64_t i = done_columns == columns ? done_rows : 0; i < rows; i++)
         for (int64_t j = i < done_rows ? done_columns : 0; j < columns; j++)
             to[i * stride + j] = element(x, i, j);
+}
+
+/* Copies the first TILE_COLUMNS of x into a panel, with zeros for any past its `width`. */
+INLINE void pack_panel(float *panel, Matrix x, int64_t depth, int64_t width) {
+    if (x.column_stride != 1) {
+        if (width < TILE_COLUMNS) memset(panel, 0, depth * TILE_COLUMNS * sizeof(float));
+        copy_block(panel, TILE_COLUMNS, x, depth, least(TILE_COLUMNS, width));
+        return;
+    }
+    const float *row = x.data;
+    for (int64_t k = 0; k < depth; k++, panel += TILE_COLUMNS, row += x.row_stride) {
+        if (width >= TILE_COLUMNS) memcpy(panel, row, TILE_COLUMNS * sizeof(float));
+        else for (int j = 0; j < TILE_COLUMNS; j++) panel[j] = j < width ? row[j] : 0;
+    }
+}
+
+/* Copies all of x into panels that follow each other. Where it can, it reads x in order. */
+static void pack(float *panels, Matrix x, int64_t depth, int64_t width) {
+    const int64_t whole = x.column_stride == 1 ? width / TILE_COLUMNS * TILE_COLUMNS : 0;
+    for (int64_t k = 0; whole && k < depth; k++)
+        for (int64_t column = 0; column < whole; column += TILE_COLUMNS) {
+            __builtin_prefetch(from(x, k + 8, column).data);
+            memcpy(panels + column * depth + k * TILE_COLUMNS, from(x, k, column).data,
+                   TILE_COLUMNS * sizeof(float));
+        }
+    for (int64_t column = whole; column < width; column += TILE_COLUMNS)
+        pack_panel(panels + column * depth, from(x, 0, column), depth, width - column);
 }
 
 /* Sets, or adds to, `rows` by TILE_COLUMNS of c. With a constant `rows` the sums are registers. */
