@@ -29,11 +29,13 @@ from dpt.ops.arithmetic import (
 )
 from dpt.ops.assignment import assign
 from dpt.ops.casting import cast, clone, detach
+from dpt.ops.closeness import allclose, equal_all, isclose
 from dpt.ops.creation import (
     arange,
     eye,
     full,
     full_like,
+    is_tensor,
     linspace,
     numel,
     ones,
@@ -43,9 +45,24 @@ from dpt.ops.creation import (
     zeros_like,
 )
 from dpt.ops.distances import lerp, norm
-from dpt.ops.functions import ceil, cos, erf, exp, expm1, floor, log, log1p, rsqrt, sin, sqrt, tanh
+from dpt.ops.einsum import einsum
+from dpt.ops.functions import (
+    ceil,
+    cos,
+    erf,
+    exp,
+    expm1,
+    floor,
+    log,
+    log1p,
+    round,
+    rsqrt,
+    sin,
+    sqrt,
+    tanh,
+)
 from dpt.ops.indexing import index_select
-from dpt.ops.linalg import matmul
+from dpt.ops.linalg import bmm, dot, matmul, mm, outer
 from dpt.ops.logic import (
     equal,
     greater_equal,
@@ -59,6 +76,7 @@ from dpt.ops.logic import (
     logical_not,
     logical_or,
     logical_xor,
+    masked_fill,
     not_equal,
     where,
 )
@@ -77,8 +95,9 @@ from dpt.ops.reductions import (
     sum,
     var,
 )
-from dpt.ops.sampling import multinomial
-from dpt.ops.selection import gather, take_along_axis, topk, tril, triu
+from dpt.ops.reordering import flip, repeat_interleave, roll
+from dpt.ops.sampling import bernoulli, multinomial, randperm
+from dpt.ops.selection import argsort, gather, sort, take_along_axis, topk, tril, triu
 from dpt.ops.shapes import (
     broadcast_to,
     expand_as,
@@ -112,7 +131,7 @@ from dpt.tensor.dtypes import (
     set_default_dtype,
     uint8,
 )
-from dpt.tensor.mode import no_grad
+from dpt.tensor.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from dpt.tensor.tensor import Tensor
 
 __version__ = "0.1.0"
@@ -129,13 +148,17 @@ __all__ = [
     "abs",
     "add",
     "all",
+    "allclose",
     "any",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "assign",
     "attr_accepts_tensor",
     "batch",
+    "bernoulli",
+    "bmm",
     "bool",
     "broadcast_to",
     "cast",
@@ -153,8 +176,12 @@ __all__ = [
     "disable_static",
     "distributed",
     "divide",
+    "dot",
+    "einsum",
+    "enable_grad",
     "enable_static",
     "equal",
+    "equal_all",
     "erf",
     "exp",
     "expand",
@@ -162,6 +189,7 @@ __all__ = [
     "expm1",
     "eye",
     "flatten",
+    "flip",
     "float16",
     "float32",
     "float64",
@@ -183,6 +211,9 @@ __all__ = [
     "int32",
     "int64",
     "io",
+    "is_grad_enabled",
+    "is_tensor",
+    "isclose",
     "isfinite",
     "isinf",
     "isnan",
@@ -199,12 +230,14 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logsumexp",
+    "masked_fill",
     "matmul",
     "max",
     "maximum",
     "mean",
     "min",
     "minimum",
+    "mm",
     "multinomial",
     "multiply",
     "neg",
@@ -217,23 +250,30 @@ __all__ = [
     "ones",
     "ones_like",
     "optimizer",
+    "outer",
     "pow",
     "rand",
     "randint",
     "randn",
+    "randperm",
     "reciprocal",
     "regularizer",
     "remainder",
+    "repeat_interleave",
     "reshape",
+    "roll",
+    "round",
     "rsqrt",
     "save",
     "scale",
     "seed",
     "set_default_dtype",
     "set_device",
+    "set_grad_enabled",
     "shape",
     "sign",
     "sin",
+    "sort",
     "split",
     "sqrt",
     "square",

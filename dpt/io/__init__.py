@@ -1,6 +1,13 @@
 """Getting data into steps."""
 
-from dpt.io.datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
+from dpt.io.datasets import (
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
 from dpt.io.loader import DataLoader
 from dpt.io.own_rows import local
 from dpt.io.readers import DataFeeder
@@ -8,6 +15,7 @@ from dpt.io.samplers import BatchSampler
 
 __all__ = [
     "BatchSampler",
+    "ConcatDataset",
     "DataFeeder",
     "DataLoader",
     "Dataset",

@@ -1,14 +1,16 @@
 """Data sets: samples that can be read by number, or only in order."""
 
+import bisect
+import itertools
 import math
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dpt.ops.random import shuffled_order
-from dpt.tensor.foreign import as_array, columns_of, is_pandas
+from dpt.tensor.foreign import as_array, columns_of, is_array, is_pandas
 from dpt.tensor.tensor import TensorLike
 
 
@@ -100,6 +102,31 @@ class Subset(Dataset):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+class ConcatDataset(Dataset):
+    """The samples of each data set in turn."""
+
+    def __init__(self, datasets: Iterable[Dataset]) -> None:
+        is_one = isinstance(datasets, Dataset | IterableDataset) or is_array(datasets)
+        self.datasets = [] if is_one else list(map(by_position, datasets))
+        needs = ("__getitem__", "__len__")
+        if not self.datasets or not all(hasattr(d, name) for d in self.datasets for name in needs):
+            raise TypeError(
+                "ConcatDataset takes a list of data sets that have __getitem__ and __len__, as in "
+                "ConcatDataset([first, second])."
+            )
+        self._starts = list(itertools.accumulate(map(len, self.datasets), initial=0))
+
+    def __getitem__(self, idx: int) -> Any:
+        if not -len(self) <= idx < len(self):
+            raise IndexError(f"Index {idx} is outside a data set of {len(self)} samples.")
+        position = int(idx) % len(self)
+        part = bisect.bisect_right(self._starts, position) - 1
+        return self.datasets[part][position - self._starts[part]]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
 
 
 def random_split(dataset: Dataset, lengths: Sequence[float]) -> list[Subset]:

@@ -41,7 +41,16 @@ from dpt.ops.distances import cosine_similarity
 from dpt.ops.embedding import embedding
 from dpt.ops.functions import tanh
 from dpt.ops.linalg import linear
-from dpt.ops.losses import cross_entropy, l1_loss, label_smooth, mse_loss, one_hot, smooth_l1_loss
+from dpt.ops.losses import (
+    cross_entropy,
+    kl_div,
+    l1_loss,
+    label_smooth,
+    mse_loss,
+    nll_loss,
+    one_hot,
+    smooth_l1_loss,
+)
 from dpt.ops.sequences import sequence_pool
 
 __all__ = [
@@ -66,6 +75,7 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "kl_div",
     "l1_loss",
     "label_smooth",
     "layer_norm",
@@ -77,6 +87,7 @@ __all__ = [
     "max_pool2d",
     "mish",
     "mse_loss",
+    "nll_loss",
     "normalize",
     "one_hot",
     "pad",

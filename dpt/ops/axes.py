@@ -1,11 +1,15 @@
 """Reads the axis and shape arguments that users pass."""
 
+import functools
+import inspect
+import numbers
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 from dpt.ir.dims import Shape, Symbol
 
+F = TypeVar("F", bound=Callable[..., Any])
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = Any
 """A sequence of sizes, or one size."""
@@ -44,6 +48,32 @@ def as_shape(shape: ShapeLike) -> Shape:
 def listed(items: Any) -> list[Any]:
     is_many = isinstance(items, Iterable) and getattr(items, "ndim", None) != 0
     return list(items) if is_many else [items]
+
+
+def takes_list(name: str, example: str = "[4, 3]", then_numbers: int = 0) -> Callable[[F], F]:
+    """Explain a call that spreads the list `name` over several arguments, as PyTorch allows.
+
+    `then_numbers` counts the parameters right after it that do take a number.
+    """
+
+    def guard(function: F) -> F:
+        first = list(inspect.signature(function).parameters).index(name)
+        last = first + then_numbers + 1
+
+        @functools.wraps(function)
+        def guarded(*given: Any, **named: Any) -> Any:
+            if len(given) > last and all(
+                isinstance(given[place], numbers.Real | Symbol) for place in (first, last)
+            ):
+                raise TypeError(
+                    f"{function.__name__} takes its {name} as one list, not as separate numbers. "
+                    f"Write {name}={example}."
+                )
+            return function(*given, **named)
+
+        return cast(F, guarded)
+
+    return guard
 
 
 def _integer(item: Any, what: str) -> int:

@@ -1,13 +1,12 @@
 """Losses for questions that have the answer yes or no."""
 
-from dpt.ir.dims import same_shape
 from dpt.ir.op import Op
 from dpt.ops.activations import log_sigmoid
 from dpt.ops.arithmetic import maximum
-from dpt.ops.casting import as_float, as_precise, convert, widened
+from dpt.ops.casting import convert
 from dpt.ops.checks import forbid
 from dpt.ops.functions import log, log1p
-from dpt.ops.losses import reduced
+from dpt.ops.losses import paired, reduced
 from dpt.ops.shapes import broadcast_to
 from dpt.ops.shortcuts import with_gradients
 from dpt.tensor.dispatch import as_tensor
@@ -34,7 +33,7 @@ def binary_cross_entropy(
     input: TensorLike, label: TensorLike, weight: TensorLike | None = None, reduction: str = "mean"
 ) -> Tensor:
     """The loss of probabilities, at most 100 each. `weight` broadcasts to their shape."""
-    given, p, y = _operands("binary_cross_entropy", input, label)
+    given, p, y = paired("binary_cross_entropy", input, label)
     message = (
         "binary_cross_entropy: the input {} is not from 0 to 1. For scores, use "
         "binary_cross_entropy_with_logits."
@@ -55,20 +54,9 @@ def binary_cross_entropy_with_logits(
     pos_weight: TensorLike | None = None,
 ) -> Tensor:
     """The loss of `sigmoid(logit)`. `pos_weight` scales the term for yes, and `weight` both."""
-    given, x, y = _operands("binary_cross_entropy_with_logits", logit, label)
+    given, x, y = paired("binary_cross_entropy_with_logits", logit, label)
     losses = (y - 1) * log_sigmoid(-x) - _weighted(y, pos_weight) * log_sigmoid(x)
     return convert(reduced(_weighted(losses, weight), reduction), given.dtype)
-
-
-def _operands(name: str, input: TensorLike, label: TensorLike) -> tuple[Tensor, Tensor, Tensor]:
-    """The input as it is, and both in the type to compute in."""
-    given, y = as_float(as_precise(input)), as_tensor(label)
-    if not same_shape(given.dims, y.dims):
-        raise ValueError(
-            f"{name}: an input of shape {given.shape} needs labels of that shape, not {y.shape}."
-        )
-    x = widened(given)
-    return given, x, convert(y, x.dtype)
 
 
 def _weighted(x: Tensor, weight: TensorLike | None) -> Tensor:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from dpt.ir.dims import Dim, Symbol, product
 from dpt.ir.kinds import is_float
 from dpt.ir.op import DType, Op, Sample, Type
-from dpt.ops.axes import ShapeLike, as_shape
+from dpt.ops.axes import ShapeLike, as_shape, takes_list
 from dpt.ops.casting import coerce, detach
 from dpt.ops.shapes import broadcast_to, reshape_exactly, unsqueeze
 from dpt.tensor import dtypes
@@ -42,6 +42,10 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool 
     return tensor
 
 
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, Tensor)
+
+
 def size_of(dim: Dim) -> Any:
     """A dimension as an operand: a Python number, or a tensor that acts like one."""
     return as_tensor(dim) if isinstance(dim, Symbol) else dim
@@ -58,15 +62,18 @@ def positions(dim: Dim, trailing_axes: int = 0) -> Tensor:
     return reshape_exactly(apply(IOTA, length=dim), (dim,) + (1,) * trailing_axes)
 
 
+@takes_list("shape", then_numbers=1)
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     fill = to_tensor(fill_value, dtypes.as_dtype(dtype))
     return broadcast_to(reshape_exactly(fill, ()), as_shape(shape))
 
 
+@takes_list("shape")
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     return full(shape, 0, dtype)
 
 
+@takes_list("shape")
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     return full(shape, 1, dtype)
 

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from dpt.ir.kinds import is_float
 from dpt.ir.op import Draw, GradientRule
-from dpt.ops.casting import as_float, as_precise
+from dpt.ops.casting import as_float, as_precise, clone
 from dpt.ops.families import ANY, POSITIVE, elementwise, flat
-from dpt.tensor.dispatch import apply
+from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 _PRECISE = ("exp", "expm1", "log", "log1p")
@@ -61,3 +62,13 @@ ceil = _function("ceil", flat)
 @method()
 def rsqrt(x: TensorLike) -> Tensor:
     return 1 / sqrt(x)
+
+
+@method()
+def round(x: TensorLike) -> Tensor:
+    """To the nearest whole number. Halves go away from zero."""
+    x = as_tensor(x)
+    if not is_float(x.dtype):
+        return clone(x)
+    whole = floor(abs(x))  # floor(x + 0.5) would be wrong where that sum is rounded
+    return x.sign() * (whole + (abs(x) - whole >= 0.5))

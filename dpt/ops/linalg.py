@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dpt.ir.dims import broadcast_shapes, may_equal, product
+from dpt.ir.dims import broadcast_shapes, may_equal, product, same_shape
 from dpt.ir.kinds import is_half
 from dpt.ir.op import Cut, Draw, DType, Linear, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
 from dpt.ops.casting import convert, promote
-from dpt.ops.shapes import broadcast_to, reshape_exactly, transpose, unsqueeze
+from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import mode
@@ -88,6 +88,38 @@ def matmul(
     y = _swapped(y) if transpose_y and y.ndim > 1 else y
     z = _broadcast_product(x, y, half)
     return convert(z, half or z.dtype)
+
+
+@method()
+def mm(input: TensorLike, mat2: TensorLike) -> Tensor:
+    return matmul(input, mat2)
+
+
+@method()
+def bmm(x: TensorLike, y: TensorLike) -> Tensor:
+    """The products of two batches of matrices. Unlike `matmul`, it does not broadcast."""
+    x, y = as_tensor(x), as_tensor(y)
+    if (x.ndim, y.ndim) != (3, 3) or not may_equal(x.dims[0], y.dims[0]):
+        raise ValueError(f"bmm takes shapes [b, m, k] and [b, k, n], not {x.shape} and {y.shape}.")
+    return matmul(x, y)
+
+
+@method()
+def dot(x: TensorLike, y: TensorLike) -> Tensor:
+    """The inner product of two vectors, or of each pair of rows of two matrices."""
+    x, y = promote(x, y, at_least="i")
+    if x.ndim not in (1, 2) or not same_shape(x.dims, y.dims):
+        raise ValueError(
+            f"dot takes vectors or matrices of one shape, not {x.shape} and {y.shape}. For a "
+            "matrix product, use matmul."
+        )
+    return convert((x * y).sum(-1), x.dtype)
+
+
+@method()
+def outer(x: TensorLike, y: TensorLike) -> Tensor:
+    """Of the flattened tensors."""
+    return unsqueeze(flatten(x), 1) * flatten(y)
 
 
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:

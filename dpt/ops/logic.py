@@ -90,6 +90,13 @@ def where(condition: TensorLike, x: TensorLike, y: TensorLike) -> Tensor:
 
 
 @method()
+def masked_fill(x: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
+    """`x`, with `value` where the mask holds. It keeps its type."""
+    x = as_tensor(x)
+    return where(mask, convert(as_tensor(value), x.dtype), x)
+
+
+@method()
 def logical_not(x: TensorLike) -> Tensor:
     return logical_xor(x, True)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dpt.ir.dims import Dim, may_equal, same_shape, with_dim
+from dpt.ir.dims import Dim, may_equal, product, same_shape, with_dim
 from dpt.ir.kinds import is_float
 from dpt.ir.op import DType
 from dpt.ops.activations import log_softmax
@@ -43,36 +43,70 @@ def cross_entropy(
     axis = one_axis(axis, x.ndim)
     # The floor keeps a probability that underflowed from making every weight NaN.
     log_p = log_softmax(x, axis) if use_softmax else log(x.clip(float(np.finfo(x.dtype).tiny)))
-    class_weights = None if weight is None else _class_weights(weight, x, axis)
+    options = weight, ignore_index, reduction, axis, soft_label, label_smoothing
+    return convert(_class_loss("cross_entropy", log_p, label, *options), given.dtype)
 
+
+def nll_loss(
+    input: TensorLike,
+    label: TensorLike,
+    weight: TensorLike | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """`cross_entropy` for log-probabilities, with the classes along axis 1."""
+    _check_reduction(reduction)
+    given = as_float(as_precise(input))
+    if given.ndim < 2:
+        raise ValueError(f"nll_loss takes an input of [rows, classes, ...], not {given.shape}.")
+    options = weight, ignore_index, reduction
+    loss = _class_loss("nll_loss", widened(given), as_tensor(label), *options, axis=1)
+    if reduction == "none":
+        loss = reshape_exactly(loss, given.dims[:1] + given.dims[2:])
+    return convert(loss, given.dtype)
+
+
+def _class_loss(
+    name: str,
+    log_p: Tensor,
+    label: Tensor,
+    weight: TensorLike | None,
+    ignore_index: int,
+    reduction: str,
+    axis: int,
+    soft_label: bool = False,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    dims, dtype = log_p.dims, log_p.dtype
+    class_weights = None if weight is None else _class_weights(name, weight, log_p, axis)
     is_smoothed = isinstance(label_smoothing, Tensor) or label_smoothing != 0
 
     # As in Paddle, smoothing takes labels of the input's shape for distributions.
-    if soft_label or (is_smoothed and label.dims == x.dims):
-        _check_label_shape(label, x, x.dims)
-        target = convert(label, x.dtype)
+    if soft_label or (is_smoothed and label.dims == dims):
+        _check_label_shape(name, label, log_p, dims)
+        target = convert(label, dtype)
         if is_smoothed:
-            target = _smoothed(target, 1 / size_of(x.dims[axis]), label_smoothing)
+            target = _smoothed(target, 1 / size_of(dims[axis]), label_smoothing)
         losses = _soft_losses(target, log_p, axis)
         if class_weights is None:
-            return convert(reduced(losses, reduction), given.dtype)
+            return reduced(losses, reduction)
         weights = sum(target * class_weights, axis, keepdim=True)
     else:
-        kept = with_dim(x.dims, axis, 1)
-        dropped = x.dims[:axis] + x.dims[axis + 1 :]
-        _check_label_shape(label, x, kept if label.ndim == x.ndim else dropped)
+        kept = with_dim(dims, axis, 1)
+        dropped = dims[:axis] + dims[axis + 1 :]
+        _check_label_shape(name, label, log_p, kept if label.ndim == log_p.ndim else dropped)
         classes = _integers(reshape_exactly(label, kept))
         counted = classes != ignore_index
-        _check_labels(classes, counted, x.dims[axis], x.dtype)
-        chosen = (classes == positions(x.dims[axis], x.ndim - axis - 1)) & counted
-        target = convert(chosen, x.dtype)
+        _check_labels(classes, counted, dims[axis], dtype)
+        chosen = (classes == positions(dims[axis], log_p.ndim - axis - 1)) & counted
+        target = convert(chosen, dtype)
         if is_smoothed:
-            target = _smoothed(target, 1 / size_of(x.dims[axis]), label_smoothing) * counted
+            target = _smoothed(target, 1 / size_of(dims[axis]), label_smoothing) * counted
             losses = _soft_losses(target, log_p, axis)
         else:
             losses = sum(where(chosen, -log_p, 0), axis, keepdim=True)
         if class_weights is None:
-            weights = convert(counted, x.dtype)
+            weights = convert(counted, dtype)
         else:
             weights = sum(target * class_weights, axis, keepdim=True)
 
@@ -80,12 +114,24 @@ def cross_entropy(
         losses = losses * weights
     if reduction == "mean":
         total = sum(weights)
-        result = sum(losses) / where(total == 0, 1, total)
-    elif reduction == "sum":
-        result = sum(losses)
-    else:
-        result = losses if soft_label or is_smoothed else reshape_exactly(losses, label.dims)
-    return convert(result, given.dtype)
+        return sum(losses) / where(total == 0, 1, total)
+    if reduction == "sum":
+        return sum(losses)
+    return losses if soft_label or is_smoothed else reshape_exactly(losses, label.dims)
+
+
+def kl_div(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
+    """`label * (log(label) - input)`, for log-probabilities `input` and probabilities `label`.
+
+    "mean" divides by the number of elements; "batchmean" by that of rows, as the definition does.
+    """
+    _check_reduction(reduction, "batchmean")
+    given, log_q, p = paired("kl_div", input, label)
+    is_impossible = p <= 0
+    losses = p * where(is_impossible, 0, log(where(is_impossible, 1, p)) - log_q)
+    if reduction == "batchmean":
+        return convert(sum(losses) / size_of(product(losses.dims[:1])), given.dtype)
+    return convert(reduced(losses, reduction), given.dtype)
 
 
 def label_smooth(
@@ -158,20 +204,32 @@ def _is_stretched(x: Tensor, result: Tensor) -> bool:
     return any(dim == 1 != full for dim, full in zip(own, result.dims, strict=True))
 
 
+def paired(name: str, input: TensorLike, label: TensorLike) -> tuple[Tensor, Tensor, Tensor]:
+    """The input as it is, and both in the type to compute in."""
+    given, y = as_float(as_precise(input)), as_tensor(label)
+    if not same_shape(given.dims, y.dims):
+        raise ValueError(
+            f"{name}: an input of shape {given.shape} needs labels of that shape, not {y.shape}."
+        )
+    x = widened(given)
+    return given, x, convert(y, x.dtype)
+
+
 def reduced(losses: Tensor, reduction: str) -> Tensor:
     _check_reduction(reduction)
     return mean(losses) if reduction == "mean" else sum(losses) if reduction == "sum" else losses
 
 
-def _check_reduction(reduction: str) -> None:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+def _check_reduction(reduction: str, *others: str) -> None:
+    if reduction not in (*others, "mean", "sum", "none"):
+        known = ", ".join(map(repr, (*others, "mean", "sum")))
+        raise ValueError(f"reduction must be {known} or 'none', not {reduction!r}.")
 
 
-def _check_label_shape(label: Tensor, x: Tensor, expected: tuple[Dim, ...]) -> None:
+def _check_label_shape(name: str, label: Tensor, x: Tensor, expected: tuple[Dim, ...]) -> None:
     if not same_shape(label.dims, expected):
         raise ValueError(
-            f"cross_entropy: an input of shape {x.shape} needs labels of shape {list(expected)}, "
+            f"{name}: an input of shape {x.shape} needs labels of shape {list(expected)}, "
             f"not {label.shape}."
         )
 
@@ -194,11 +252,11 @@ def _check_labels(classes: Tensor, counted: Tensor | bool, count: Dim, dtype: DT
     forbid(bad, classes, message, dtype)
 
 
-def _class_weights(weight: TensorLike, x: Tensor, axis: int) -> Tensor:
+def _class_weights(name: str, weight: TensorLike, x: Tensor, axis: int) -> Tensor:
     weights = convert(as_tensor(weight), x.dtype)
     if weights.ndim != 1 or not may_equal(weights.dims[0], x.dims[axis]):
         raise ValueError(
-            f"cross_entropy: weight needs one entry for each of the {x.dims[axis]} classes, "
+            f"{name}: weight needs one entry for each of the {x.dims[axis]} classes, "
             f"but has shape {weights.shape}."
         )
     return reshape_exactly(weights, (x.dims[axis],) + (1,) * (x.ndim - axis - 1))

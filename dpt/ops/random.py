@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from dpt.ir.dims import Shape, product
 from dpt.ir.kinds import epsilon, is_float
 from dpt.ir.op import Draw, DType
-from dpt.ops.axes import ShapeLike, as_shape
+from dpt.ops.axes import ShapeLike, as_shape, takes_list
 from dpt.ops.casting import coerce, convert, widened
 from dpt.ops.creation import positions, size_of, to_tensor
 from dpt.ops.families import elementwise
@@ -74,6 +74,7 @@ def shuffled_order(length: int) -> np.ndarray:
         return np.argsort(apply(MIX, key, positions(length)).numpy())
 
 
+@takes_list("shape")
 def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Uniform on [0, 1)."""
     float_type = _float_type(dtype)
@@ -82,6 +83,7 @@ def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     return coerce(floor(unit * steps) / steps, float_type)
 
 
+@takes_list("shape")
 def uniform(
     shape: ShapeLike, dtype: DTypeLike | None = None, min: float = -1.0, max: float = 1.0
 ) -> Tensor:
@@ -89,6 +91,7 @@ def uniform(
     return convert(widened(unit) * (max - min) + min, unit.dtype)
 
 
+@takes_list("shape")
 def randn(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Standard normal, by the Box-Muller transform."""
     float_type = _float_type(dtype)
@@ -96,15 +99,19 @@ def randn(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     return coerce(sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * angle), float_type)
 
 
+@takes_list("shape")
 def normal(mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: ShapeLike | None = None) -> Tensor:
     """With no shape, that of `mean` and `std`."""
     return randn((as_tensor(mean) + std).dims if shape is None else shape) * std + mean
 
 
+@takes_list("shape")
 def randint(
     low: int = 0, high: int | None = None, shape: ShapeLike = (1,), dtype: DTypeLike | None = None
 ) -> Tensor:
     """Integers from `low` up to, but not including, `high`."""
+    if isinstance(high, list | tuple):
+        raise TypeError(f"randint takes its shape third. Write randint(0, {low}, {list(high)}).")
     low, high = map(operator.index, (0, low) if high is None else (low, high))
     if not 0 < high - low <= 2**53:
         raise ValueError(f"randint needs low < high <= low + 2**53, but got {low} and {high}.")

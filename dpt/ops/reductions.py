@@ -170,6 +170,24 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor
     return result if keepdim else _dropping(result, some_axes(axis, x.ndim))
 
 
+# These would call a tensor's own methods, whose arguments and defaults are not NumPy's.
+_CALL_METHODS = {
+    *(np.sum, np.mean, np.var, np.std, np.any, np.all),
+    *(np.max, np.amax, np.min, np.amin, np.squeeze, np.flip),
+}
+
+
+@method()
+def __array_function__(x: Tensor, function: Any, types: Any, given: Any, named: Any) -> Any:
+    """NumPy's functions treat a tensor as the array of its elements."""
+    if function in _CALL_METHODS:
+        given = (*map(np.asarray, given[:1]), *given[1:])
+        named = {
+            key: np.asarray(item) if key in ("a", "m") else item for key, item in named.items()
+        }
+    return np.empty(0).__array_function__(function, (np.ndarray,), given, named)
+
+
 @method()
 def _sum_to(x: Tensor, dims: Shape) -> Tensor:
     """Undo a broadcast from `dims`."""

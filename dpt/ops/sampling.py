@@ -1,20 +1,41 @@
-"""Drawing classes according to their weights."""
+"""Drawing classes according to their weights, coin tosses and permutations."""
 
 import operator
 
-from dpt.ops.casting import as_float, convert, detach
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dpt.ir.kinds import epsilon, is_float
+from dpt.ops.casting import as_float, coerce, convert, detach
 from dpt.ops.checks import forbid
 from dpt.ops.creation import size_of, zeros_like
 from dpt.ops.functions import log
 from dpt.ops.logic import isfinite, where
 from dpt.ops.random import rand
 from dpt.ops.reductions import cumsum, sum
-from dpt.ops.selection import TAKE_ALONG, topk
+from dpt.ops.selection import TAKE_ALONG, argsort, topk
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 _MOST_CLASS_BITS = 40
+
+
+def randperm(n: int, dtype: DTypeLike = "int64") -> Tensor:
+    """The numbers from 0 to n - 1, in a random order."""
+    kind = dtypes.as_dtype(dtype)
+    largest = 2 / epsilon(kind) if is_float(kind) else np.iinfo(kind).max
+    if isinstance(n, int | np.integer) and n - 1 > largest:
+        raise ValueError(f"randperm needs a dtype that holds 0 to {n - 1}, not {kind}.")
+    return coerce(argsort(rand([n], dtypes.float64)), kind)
+
+
+@method()
+def bernoulli(x: TensorLike) -> Tensor:
+    """1 with the chance that `x` gives, and otherwise 0."""
+    x = detach(as_float(x))
+    forbid(~((x >= 0) & (x <= 1)), x, "bernoulli: the chance {} is not from 0 to 1.", x.dtype)
+    return convert(rand(x.dims, dtypes.float64) < x, x.dtype)
 
 
 @method()

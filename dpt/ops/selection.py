@@ -42,9 +42,10 @@ def _add_along(xp: Any, picked: Any, index: Any, axis: int, size: int) -> Any:
     return result
 
 
-def _ranked(x: Typed, k: int, axis: int, largest: bool) -> Type:
+def _ranked(x: Typed, k: Dim, axis: int, largest: bool) -> Type:
     size = x.shape[axis]
-    if type(k) is not int or k < 1 or (isinstance(size, int) and k > size):
+    is_all = type(k) is type(size) and k == size
+    if not is_all and (type(k) is not int or k < 1 or (isinstance(size, int) and k > size)):
         raise ValueError(f"k must be from 1 to the size of axis {axis} of {list(x.shape)}, not {k}")
     return Type(with_dim(x.shape, axis, k), dtypes.int64)
 
@@ -56,7 +57,7 @@ def _top_positions(xp: Any, x: Any, k: int, axis: int, largest: bool) -> Any:
     return order[(slice(None),) * axis + (slice(k),)].copy()
 
 
-def _onnx_top(graph: Any, y: Typed, x: Typed, k: int, axis: int, largest: bool) -> Any:
+def _onnx_top(graph: Any, y: Typed, x: Typed, k: Dim, axis: int, largest: bool) -> Any:
     keys = x if is_float(x.dtype) else graph.cast(x, "int64")
     return graph.several("TopK", 2, keys, graph.sizes([k]), axis=axis, largest=int(largest))[1]
 
@@ -138,12 +139,28 @@ def topk(
 
     They come in order even if they need not be `sorted`. Ties keep their order; NaN is the largest.
     """
+    return _in_order(x, operator.index(k), -1 if axis is None else axis, largest)
+
+
+@method()
+def sort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
+    """NaN is the largest."""
+    return _in_order(x, None, axis, descending)[0]
+
+
+@method()
+def argsort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
+    """The positions that `sort` takes its elements from. Ties keep their order."""
+    return _in_order(x, None, axis, descending)[1]
+
+
+def _in_order(x: TensorLike, k: int | None, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+    """The first `k` elements, or all, and their positions."""
     x = as_tensor(x)
     line = reshape_exactly(x, x.dims or (1,))
-    axis = one_axis(-1 if axis is None else axis, line.ndim)
-    found = apply(
-        TOP_POSITIONS, detach(line), k=operator.index(k), axis=axis, largest=bool(largest)
-    )
+    axis = one_axis(axis, line.ndim)
+    count = line.dims[axis] if k is None else k
+    found = apply(TOP_POSITIONS, detach(line), k=count, axis=axis, largest=bool(largest))
     values, dims = apply(TAKE_ALONG, line, found, axis=axis), found.dims[: x.ndim]
     return reshape_exactly(values, dims), reshape_exactly(found, dims)
 

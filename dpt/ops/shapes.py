@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from dpt.ir.dims import Dim, Shape, Symbol, may_equal, product, with_dim
 from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
-from dpt.ops.axes import Axes, ShapeLike, as_dims, as_shape, listed, one_axis, some_axes
+from dpt.ops.axes import Axes, ShapeLike, as_dims, as_shape, listed, one_axis, some_axes, takes_list
 from dpt.ops.families import broadcast_cuts
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
@@ -77,6 +77,7 @@ def reshape_exactly(x: Tensor, shape: Shape) -> Tensor:
 
 
 @method()
+@takes_list("shape")
 def reshape(x: TensorLike, shape: ShapeLike) -> Tensor:
     """One size may be -1, for whatever is left. A 0 copies the size that `x` has there."""
     x, asked = as_tensor(x), as_dims(shape)
@@ -135,6 +136,7 @@ def unsqueeze(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
 
 
 @method()
+@takes_list("perm", "[0, 2, 1] to swap the last two of three axes")
 def transpose(x: TensorLike, perm: Sequence[int]) -> Tensor:
     x = as_tensor(x)
     order = tuple(one_axis(axis, x.ndim) for axis in perm)
@@ -160,6 +162,7 @@ Tensor.T = property(_reversed_axes)  # type: ignore[attr-defined]
 
 
 @method("expand")
+@takes_list("shape")
 def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
     """A size of -1 keeps the one that `x` has."""
     x, dims = as_tensor(x), as_dims(shape)

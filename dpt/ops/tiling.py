@@ -9,7 +9,7 @@ import numpy as np
 from dpt.ir.dims import Dim, Shape, derive
 from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed, from_input, with_inputs
 from dpt.ir.program import Value
-from dpt.ops.axes import as_dims, listed
+from dpt.ops.axes import as_dims, listed, takes_list
 from dpt.ops.casting import settle
 from dpt.ops.creation import size_of
 from dpt.ops.found_sizes import find_sizes, integers, one_integer
@@ -95,6 +95,7 @@ TILE = Op(
 
 
 @method()
+@takes_list("repeat_times")
 def tile(x: TensorLike, repeat_times: Any) -> Tensor:
     """As NumPy's. The repeats may be a tensor, or a list that mixes numbers and tensors."""
     x, (repeats, counts, attribute) = as_tensor(x), _read(repeat_times)

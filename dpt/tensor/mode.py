@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -41,21 +41,55 @@ class Mode(threading.local):
 mode = Mode()
 
 
-class no_grad(contextlib.ContextDecorator):
-    """A block, or as `@no_grad()` a function, whose ops are left out of gradients."""
+class _GradientBlock(contextlib.ContextDecorator):
+    _enabled: bool
 
     def __init__(self) -> None:
         self._outer: list[bool] = []
 
     def __enter__(self) -> None:
         self._outer.append(mode.grad_enabled)
-        mode.grad_enabled = False
+        mode.grad_enabled = self._enabled
 
     def __exit__(self, *exception: object) -> None:
         mode.grad_enabled = self._outer.pop()
 
-    def _recreate_cm(self) -> no_grad:
-        return no_grad()  # a decorated function may run in several threads
+    def _recreate_cm(self) -> _GradientBlock:
+        return type(self)()  # a decorated function may run in several threads
+
+
+class no_grad(_GradientBlock):
+    """A block, or as `@no_grad()` a function, whose ops are left out of gradients."""
+
+    _enabled = False
+
+
+class enable_grad(_GradientBlock):
+    """A block or a function whose ops take part in gradients, even under `no_grad`."""
+
+    _enabled = True
+
+
+class set_grad_enabled:
+    """Turn gradients on or off in this thread: from now on, for a block, or for a function."""
+
+    def __init__(self, mode: bool) -> None:
+        self._block = enable_grad() if mode else no_grad()
+        self._block.__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        self._block.__exit__()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        return self._block(function)
+
+
+def is_grad_enabled() -> bool:
+    return mode.grad_enabled
 
 
 def user_line() -> str:

@@ -86,6 +86,29 @@ CASES = {
         lambda x, y, v: x[dpt.arange(dpt.shape(x)[0]), y.argmax(1)],
         lambda x, y, v: x[np.arange(len(x)), y.argmax(1)],
     ),
+    "sort": (
+        lambda x, y, v: x.sort() + y.sort(0, descending=True),
+        lambda x, y, v: np.sort(x) - np.sort(-y, 0),
+    ),
+    "argsort": lambda x, y, v: x.argsort() * 10 + y.argsort(0),
+    "flip": (lambda x, y, v: x.flip([0, -1]) + y.flip([]), lambda x, y, v: np.flip(x) + y),
+    "roll": (
+        lambda x, y, v: x.roll([-7, 1], [0, 1]) + y.roll(3),
+        lambda x, y, v: np.roll(x, [-7, 1], [0, 1]) + np.roll(y, 3),
+    ),
+    "repeat": (lambda x, y, v: x.repeat_interleave(2, 0), lambda x, y, v: x.repeat(2, 0)),
+    "masked_fill": (lambda x, y, v: y.masked_fill(v > 0, 7), lambda x, y, v: np.where(v > 0, 7, y)),
+    "dot": (lambda x, y, v: x.dot(y), lambda x, y, v: np.vecdot(x, y)),
+    "outer": (lambda x, y, v: x.outer(v), lambda x, y, v: np.outer(x, v)),
+    "bmm": (
+        lambda x, y, v: x[:, None].bmm(y[..., None]).mm(v[None]),
+        lambda x, y, v: x[:, None] @ y[..., None] @ v[None],
+    ),
+    "isclose": (lambda x, y, v: x.isclose(y, 0.5, 0.3), lambda x, y, v: np.isclose(x, y, 0.5, 0.3)),
+    "einsum": (
+        lambda x, y, v: dpt.einsum("bi,ci,j->bcj", x, y, v),
+        lambda x, y, v: np.einsum("bi,ci,j->bcj", x, y, v),
+    ),
     **{
         name: (
             lambda x, y, v, name=name: getattr(dpt, name)(y),
@@ -93,7 +116,7 @@ CASES = {
         )
         for name in [
             *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh"),
-            *("floor", "ceil", "sign", "square", "reciprocal"),
+            *("floor", "ceil", "round", "sign", "square", "reciprocal"),
         ]
     },
 }
@@ -190,6 +213,21 @@ def test_special_values_are_recognised():
         assert getattr(dpt, name)(x).tolist() == getattr(np, name)(x).tolist()
 
 
+def test_special_values_are_close_as_in_numpy():
+    x = np.array([0, 1, 1 + 1e-6, np.nan, np.inf, -np.inf])
+    for equal_nan in (False, True):
+        expected = np.isclose(x, x[:, None], equal_nan=equal_nan)
+        assert dpt.isclose(x, x[:, None], equal_nan=equal_nan).tolist() == expected.tolist()
+        assert dpt.allclose(x, x, equal_nan=equal_nan).item() is equal_nan
+    assert [dpt.equal_all([1, 1], y).item() for y in ([1, 1], [1, 2], [1])] == [True, False, False]
+
+
+def test_halves_are_rounded_away_from_zero():
+    x = np.float32([0.5, 2.5, -0.5, 0.49999997, 2**23 + 1, -np.inf])
+    assert dpt.round(x).tolist() == [1, 3, -1, 0, 2**23 + 1, -np.inf]
+    assert dpt.round([2**53 + 1]).tolist() == [2**53 + 1]
+
+
 def test_integer_arithmetic_is_exact_and_rounds_down():
     x = np.array([-7, 7, 2**53 + 1])
 
@@ -217,6 +255,9 @@ def test_integer_arithmetic_is_exact_and_rounds_down():
         (lambda x: x.expand([2, 4]), "cannot be stretched"),
         (lambda x: x.split(2, 1), "cannot give 2"),
         (lambda x: x.split([1, 1], 1), r"cannot give \[1, 1\]"),
+        (lambda x: x.roll([1, 1], 0), "one shift for each axis"),
+        (lambda x: x.dot(x.T), "use matmul"),
+        (lambda x: x.bmm(x.T), r"not \[2, 3\] and \[3, 2\]"),
         (lambda x: x.clip(1, 0), "min <= max"),
         (lambda x: dpt.concat([x, x.T]), "may differ only on axis 0"),
         (lambda x: dpt.concat([]), "at least one"),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dpt
+from dpt import nn
 from dpt.nn import functional as F
 
 
@@ -14,7 +15,10 @@ def recorded(name):
     return json.loads((Path(__file__).parent / "recorded" / f"{name}.json").read_text())["cases"]
 
 
-ACTIVATIONS, CROSS_ENTROPY = recorded("activations"), recorded("cross_entropy")
+ACTIVATIONS = recorded("activations")
+LOSSES = [{"function": "cross_entropy", **case} for case in recorded("cross_entropy")]
+LOSSES += recorded("log_probability_losses")
+LAYERS = {"cross_entropy": nn.CrossEntropyLoss, "nll_loss": nn.NLLLoss, "kl_div": nn.KLDivLoss}
 
 
 def value_and_gradient(function, x, *others, **options):
@@ -37,24 +41,25 @@ def test_activation(case):
     assert_recorded(case, results, 1e-7)  # Paddle keeps constants such as slopes in float32
 
 
-@pytest.mark.parametrize("case", CROSS_ENTROPY, ids=lambda case: case["name"])
-def test_cross_entropy(case):
+@pytest.mark.parametrize("case", LOSSES, ids=lambda case: f"{case['function']}-{case['name']}")
+def test_loss(case):
     x, label = np.array(case["input"]), np.array(case["label"])
-    assert_recorded(case, value_and_gradient(F.cross_entropy, x, label, **case["options"]), 1e-12)
+    layer = LAYERS[case["function"]](**case["options"])
+    assert_recorded(case, value_and_gradient(layer, x, label), 1e-12)
 
 
-def test_cross_entropy_on_three_workers(monkeypatch):
+def test_losses_on_three_workers(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "3")
 
     @dpt.data_parallel
     def step(batches):
         return [
-            value_and_gradient(F.cross_entropy, *batch, **case["options"])
-            for case, batch in zip(CROSS_ENTROPY, batches, strict=True)
+            value_and_gradient(getattr(F, case["function"]), *batch, **case["options"])
+            for case, batch in zip(LOSSES, batches, strict=True)
         ]
 
-    batches = [(np.array(case["input"]), np.array(case["label"])) for case in CROSS_ENTROPY]
-    for case, results in zip(CROSS_ENTROPY, step(batches), strict=True):
+    batches = [(np.array(case["input"]), np.array(case["label"])) for case in LOSSES]
+    for case, results in zip(LOSSES, step(batches), strict=True):
         assert_recorded(case, results, 1e-12)
 
 
@@ -71,3 +76,10 @@ def test_cross_entropy_on_three_workers(monkeypatch):
 )
 def test_gradient_at_ties_and_on_steps(function, x, expected):
     assert value_and_gradient(function, x)[1].tolist() == expected
+
+
+def test_an_impossible_class_adds_nothing_to_a_loss():
+    log_p = [[-np.inf, 0.0]]
+    for function, label in [(F.kl_div, [[0.0, 1.0]]), (F.nll_loss, [1])]:
+        loss, gradient = value_and_gradient(function, log_p, label, reduction="sum")
+        assert (loss.item(), gradient.tolist()) == (0, [[0, -1]])
