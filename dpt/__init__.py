@@ -2,7 +2,18 @@
 
 import importlib as _importlib
 
-from dpt import dataset, distributed, io, linalg, nn, optimizer, regularizer, static, unique_name
+from dpt import (
+    dataset,
+    distributed,
+    io,
+    linalg,
+    metric,
+    nn,
+    optimizer,
+    regularizer,
+    static,
+    unique_name,
+)
 from dpt.autodiff.reverse import grad
 from dpt.checkpoint.checkpointer import Checkpointer
 from dpt.checkpoint.file import load, save
@@ -235,6 +246,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "metric",
     "min",
     "minimum",
     "mm",

@@ -1,0 +1,27 @@
+"""Measures of a model's quality. In a step they are those of the whole batch."""
+
+from dpt.ir.dims import same_shape
+from dpt.ir.kinds import is_float
+from dpt.ops.casting import coerce
+from dpt.ops.reductions import argmax, mean
+from dpt.ops.selection import topk
+from dpt.ops.shapes import reshape_exactly
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import as_tensor
+from dpt.tensor.tensor import Tensor, TensorLike
+
+__all__ = ["accuracy"]
+
+
+def accuracy(input: TensorLike, label: TensorLike, k: int = 1) -> Tensor:
+    """The share of rows whose label is among their `k` highest scores, as a float32."""
+    scores, label = as_tensor(input), as_tensor(label)
+    column = (*scores.dims[:1], 1)
+    fits = scores.ndim == 2 and label.ndim and same_shape(label.dims, column[: label.ndim])
+    if not fits or is_float(label.dtype):
+        raise ValueError(
+            "accuracy takes scores of shape [rows, classes] and an integer label for each row, "
+            f"not shape {scores.shape} and {label.dtype} labels of shape {label.shape}."
+        )
+    best = argmax(scores, 1, keepdim=True) if k == 1 else topk(scores, k)[1]
+    return mean(coerce((best == reshape_exactly(label, column)).any(1), dtypes.float32))

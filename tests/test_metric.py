@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+import dpt
+from dpt.metric import accuracy
+
+# The labels come first, second, first of a tie, second of a tie, and last.
+SCORES = np.float32([[0, 1, 5], [3, 2, 1], [4, 4, 0], [4, 4, 0], [1, 0, 2]])
+LABELS = np.array([2, 1, 0, 1, 1])
+
+
+@pytest.mark.parametrize("decorate", [lambda step: step, dpt.data_parallel])
+def test_accuracy_is_that_of_the_whole_batch(monkeypatch, decorate):
+    monkeypatch.setenv("CPU_NUM", "3")
+    step = decorate(lambda x, y: [accuracy(x, y), accuracy(x, y[:, None], k=2)])
+    np.testing.assert_array_equal(step(SCORES, LABELS), np.float32([0.4, 0.8]), strict=True)
+
+
+@pytest.mark.parametrize("labels", [LABELS[:1], LABELS * 1.0, np.eye(5, 3, dtype=int), 1])
+def test_labels_that_do_not_fit_are_refused(labels):
+    with pytest.raises(ValueError, match="an integer label for each row"):
+        accuracy(SCORES, labels)
