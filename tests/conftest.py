@@ -4,7 +4,8 @@ import pytest
 
 import dpt
 
-for name in ("CPU_NUM", "DPT_BITWISE_SHARDS"):
+# Without bytecode, each of the many workers that tests start would compile dpt anew.
+for name in ("CPU_NUM", "DPT_BITWISE_SHARDS", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
 
 
