@@ -1,15 +1,16 @@
 // Runs a kernel's threads one at a time, the last block and thread first, as CUDA promises no order.
-#include <stdlib.h>
+#undef _FORTIFY_SOURCE  // which refuses a jump to another stack
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include "place.h"
 
 enum { MOST_THREADS = 1024, WARP = 32, STACK_BYTES = 64 * 1024 };
 
-static ucontext_t scheduler, fibers[MOST_THREADS];
+static jmp_buf scheduler, fibers[MOST_THREADS];
 static StandinState states[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK_BYTES];
-static int running;
+static int running, started;
 static void (*kernel)(void**);
 static void** arguments;
 
@@ -17,14 +18,30 @@ static dim3 position(unsigned long long n, dim3 size) {
   return {unsigned(n % size.x), unsigned(n / size.x % size.y), unsigned(n / size.x / size.y)};
 }
 
+// Unlike swapcontext, this makes no system call.
+static void jump(jmp_buf from, jmp_buf to) {
+  if (!_setjmp(from)) _longjmp(to, 1);
+}
+
 static void wait_at(StandinState state) {
   states[running] = state;
-  swapcontext(&fibers[running], &scheduler);
+  jump(fibers[running], scheduler);
 }
 
 static void fiber() {
-  kernel(arguments);
-  states[running] = STANDIN_DONE;
+  for (;;) {
+    wait_at(STANDIN_DONE);
+    kernel(arguments);
+  }
+}
+
+static void start_fiber() {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stacks[running = started++];
+  context.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&context, fiber, 0);
+  if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 static bool release(int first, int end, StandinState state) {
@@ -36,14 +53,8 @@ static bool release(int first, int end, StandinState state) {
 
 // Each warp runs as far ahead of the others as its barriers allow.
 static void run_fibers(StandinPlace* place, int threads) {
-  for (int t = 0; t < threads; t++) {
-    getcontext(&fibers[t]);
-    fibers[t].uc_stack.ss_sp = stacks[t];
-    fibers[t].uc_stack.ss_size = STACK_BYTES;
-    fibers[t].uc_link = &scheduler;
-    makecontext(&fibers[t], fiber, 0);
-    states[t] = STANDIN_READY;
-  }
+  while (started < threads) start_fiber();
+  release(0, threads, STANDIN_DONE);
   do {
     for (int first = 0; first < threads; first += WARP) {
       int end = first + WARP < threads ? first + WARP : threads;
@@ -51,7 +62,7 @@ static void run_fibers(StandinPlace* place, int threads) {
         for (running = first; running < end; running++) {
           if (states[running] != STANDIN_READY) continue;
           place->thread_index = position(running, place->block);
-          swapcontext(&scheduler, &fibers[running]);
+          jump(scheduler, fibers[running]);
         }
       } while (release(first, end, STANDIN_AT_WARP));
     }
