@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 from weakref import WeakSet
 
+from dpt.checkpoint.dicts import DictPart, described
 from dpt.io.position import set_shuffles
 from dpt.nn.layer import Layer
 from dpt.ops import random
@@ -35,11 +36,13 @@ class Parts:
                     "behind. Pass the optimizer itself, not its state_dict()."
                 )
         self._parts = dict(sorted(parts.items()))  # the order of the keywords does not matter
-        self._dicts = {n: x for n, x in self._parts.items() if not hasattr(x, "set_state_dict")}
+        self._dicts = {
+            n: DictPart(x) for n, x in self._parts.items() if not hasattr(x, "set_state_dict")
+        }
 
     def epochs(self) -> list[str]:
         """The script's counts of epochs; as text, since a tensor could be changed in place."""
-        return [repr(part["epoch"]) for part in self._dicts.values() if "epoch" in part]
+        return [repr(x.contents["epoch"]) for x in self._dicts.values() if "epoch" in x.contents]
 
     def state(self) -> dict[str, Any]:
         """Every worker must call this, as sharded state is gathered."""
@@ -51,6 +54,7 @@ class Parts:
         return {
             "parts": {n: x if n in self._dicts else x.state_dict() for n, x in self._parts.items()},
             "gradients": gradients,
+            "deleted": {name: part.deleted() for name, part in self._dicts.items()},
             "random": {
                 "seed": int(random._seed),
                 "counter": int(random._counter),
@@ -61,7 +65,7 @@ class Parts:
 
     def require_fit(self, state: Any) -> None:
         """Layers and programs would take a state that covers only some of their tensors."""
-        if not isinstance(state, dict) or state.keys() != _SECTIONS:
+        if not isinstance(state, dict) or state.keys() - {"deleted"} != _SECTIONS:
             raise ValueError("It was not written by a Checkpointer.")
         if state["parts"].keys() != self._parts.keys():
             raise ValueError(f"It has the parts {list(state['parts'])}, not {list(self._parts)}.")
@@ -79,7 +83,8 @@ class Parts:
     def set_state(self, state: Mapping[str, Any]) -> None:
         for name, part in self._parts.items():
             if name in self._dicts:
-                _refill(part, state["parts"][name], set())
+                deleted = state.get("deleted", {}).get(name, ())
+                self._dicts[name].restore(state["parts"][name], deleted)
             else:
                 try:
                     part.set_state_dict(state["parts"][name])
@@ -127,31 +132,8 @@ def _is_optimizer_snapshot(part: Mapping[str, Any]) -> bool:
 def _require_same_tensors(name: str, saved: Any, own: Mapping[str, Tensor]) -> None:
     saved = saved if isinstance(saved, dict) else {}
     for key in {**own, **saved}:
-        there, here = _described(saved.get(key)), _described(own.get(key))
+        there, here = described(saved.get(key)), described(own.get(key))
         if there != here:
             raise ValueError(
                 f"The part {name!r} differs: {key!r} is {there} in the checkpoint, but {here} here."
             )
-
-
-def _described(item: object) -> str:
-    if isinstance(item, Tensor):
-        return f"{item.dtype}{item.shape}"
-    return "missing" if item is None else "no tensor"
-
-
-def _refill(target: Any, saved: Any, filled: set[int]) -> Any:
-    """`saved`, but in the dicts and tensors of `target`, since steps and scripts hold those."""
-    if id(target) in filled:
-        return saved
-    if isinstance(target, MutableMapping) and isinstance(saved, Mapping):
-        filled.add(id(target))
-        members = {key: _refill(target.get(key), x, filled) for key, x in saved.items()}
-        target.clear()
-        target.update(members)
-        return target
-    if isinstance(target, Tensor) and _described(target) == _described(saved):
-        filled.add(id(target))
-        target.set_value(saved)
-        return target
-    return saved

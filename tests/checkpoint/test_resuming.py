@@ -142,6 +142,22 @@ def test_dicts_and_their_tensors_are_restored_in_place(tmp_path):
     assert list(progress) == ["total", "inner", "other"]
 
 
+def test_a_key_that_is_new_in_the_script_stays_but_a_deleted_one_does_not_return(tmp_path):
+    def resumed(**new):
+        progress = {"epoch": 0, "queue": {"a": 1, "b": 2, **new}, **new}
+        checkpointer = dpt.Checkpointer(tmp_path, progress=progress)
+        checkpointer.restore()
+        return progress, checkpointer
+
+    progress, checkpointer = resumed()
+    progress["epoch"] = 4
+    del progress["queue"]["a"]
+    for _ in range(2):
+        checkpointer.save()
+        progress, checkpointer = resumed(patience=3)
+        assert progress == {"epoch": 4, "queue": {"b": 2, "patience": 3}, "patience": 3}
+
+
 def test_a_check_starts_afresh_and_writes_nothing(tmp_path):
     Run(tmp_path).save_at("step 2")
     with probe.attached(print, print):
