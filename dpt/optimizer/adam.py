@@ -1,18 +1,21 @@
 """Adam, and AdamW, which decays the weights apart from the gradient."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 from dpt.nn.clip import ClipGradBase
 from dpt.ops.casting import widened
 from dpt.ops.functions import sqrt
 from dpt.optimizer.optimizer import Optimizer
 from dpt.optimizer.scheduler import LRScheduler
-from dpt.optimizer.settings import Parameters, WeightDecay
+from dpt.optimizer.settings import Parameters, WeightDecay, below_one, flag
 from dpt.optimizer.update import Options, Update
 from dpt.tensor.tensor import Tensor
 
 
 class _TwoMoments(Optimizer):
+    _checks: ClassVar = {"beta1": below_one, "beta2": below_one, "lazy_mode": flag}
+
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,

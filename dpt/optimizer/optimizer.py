@@ -2,13 +2,13 @@
 
 import abc
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from dpt import unique_name
 from dpt.ops.row_gradients import settled, split
 from dpt.optimizer import slots
 from dpt.optimizer.scheduler import LRScheduler, run_time_number
-from dpt.optimizer.settings import Parameters, checked, groups_of, non_negative
+from dpt.optimizer.settings import Checks, Parameters, checked, groups_of, non_negative
 from dpt.optimizer.update import Options, Update
 from dpt.regularizer import L2Decay
 from dpt.static.gradients import append_backward
@@ -19,12 +19,15 @@ from dpt.tensor.tensor import Tensor
 
 
 class Optimizer(abc.ABC):
+    _checks: ClassVar[Checks] = {}
+    """For the subclass's options that are not simply numbers of at least 0."""
+
     def __init__(
         self, learning_rate: float | LRScheduler, parameters: Parameters, **options: Any
     ) -> None:
         """`options` has `weight_decay`, `grad_clip`, and whatever the equation reads."""
-        self._defaults = checked(options)
-        self._groups = groups_of(parameters, self._defaults)
+        self._defaults = checked(options, self._checks)
+        self._groups = groups_of(parameters, self._defaults, self._checks)
         self._parameters = [x for group in self._groups for x in group["params"]] or None
         self._slots: dict[tuple[Tensor, str], Tensor] = {}
         self._name = unique_name.generate(type(self).__name__.lower())

@@ -1,15 +1,19 @@
 """RMSProp: each element's rate is divided by the root of its recent squared gradients."""
 
+from typing import ClassVar
+
 from dpt.nn.clip import ClipGradBase
 from dpt.ops.functions import sqrt
 from dpt.optimizer.optimizer import Optimizer
 from dpt.optimizer.scheduler import LRScheduler
-from dpt.optimizer.settings import Parameters, WeightDecay
+from dpt.optimizer.settings import Parameters, WeightDecay, below_one, flag
 from dpt.optimizer.update import Options, Update
 from dpt.tensor.tensor import Tensor
 
 
 class RMSProp(Optimizer):
+    _checks: ClassVar = {"rho": below_one, "centered": flag}
+
     def __init__(
         self,
         learning_rate: float | LRScheduler,

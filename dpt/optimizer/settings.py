@@ -12,9 +12,13 @@ Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
 """Tensors, or groups: dicts with "params" and the options that differ for them."""
 WeightDecay: TypeAlias = float | Callable[[Tensor], Tensor] | None
 """A number is the coefficient of an L2Decay."""
+Checks: TypeAlias = Mapping[str, Callable[[str, Any], Any]]
+"""For an option's name, what is given that name and a value, and returns the value to keep."""
 
 
-def groups_of(parameters: Parameters, defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
+def groups_of(
+    parameters: Parameters, defaults: Mapping[str, Any], checks: Checks
+) -> list[dict[str, Any]]:
     """Each group with all options. Its "learning_rate", if any, is a factor on the optimizer's."""
     if parameters is None:
         if in_dynamic_mode():
@@ -25,7 +29,7 @@ def groups_of(parameters: Parameters, defaults: Mapping[str, Any]) -> list[dict[
     listed: list[Any] = list(parameters)
     if not listed or not all(isinstance(x, Mapping) for x in listed):
         listed = [{"params": listed}]
-    groups = [_group(given, defaults) for given in listed]
+    groups = [_group(given, defaults, checks) for given in listed]
     seen: set[Tensor] = set()
     for parameter in (x for group in groups for x in group["params"]):
         if parameter in seen:
@@ -44,7 +48,7 @@ _NOT_PARAMETERS = (
 )
 
 
-def _group(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+def _group(given: Mapping[str, Any], defaults: Mapping[str, Any], checks: Checks) -> dict[str, Any]:
     options = dict(given)
     members = options.pop("params", None)
     if members is None or not options.keys() <= {"learning_rate", *defaults}:
@@ -55,26 +59,32 @@ def _group(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, A
     members = [members] if isinstance(members, Tensor) else list(members)
     if not all(isinstance(x, Tensor) and x.is_leaf for x in members):
         raise ValueError(_NOT_PARAMETERS)
-    return {**defaults, **checked(options), "params": list(dict.fromkeys(members))}
+    return {**defaults, **checked(options, checks), "params": list(dict.fromkeys(members))}
 
 
-def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _option(name, value) for name, value in options.items()}
+def checked(options: Mapping[str, Any], checks: Checks) -> dict[str, Any]:
+    checks = {"grad_clip": _clip, "weight_decay": _decay, **checks}
+    return {name: checks.get(name, non_negative)(name, value) for name, value in options.items()}
 
 
-def _option(name: str, value: Any) -> Any:
-    if name in ("use_nesterov", "lazy_mode", "centered"):
-        return bool(value)
-    if name == "grad_clip":
-        if value is not None and not isinstance(value, ClipGradBase):
-            raise TypeError(f"grad_clip must be such as nn.ClipGradByGlobalNorm(1), not {value!r}.")
-        return value
-    if name == "weight_decay" and (value is None or callable(value)):
-        return value
-    number = non_negative(name, value)
-    if name in ("beta1", "beta2", "rho") and number >= 1:
+def _clip(name: str, clip: object) -> ClipGradBase | None:
+    if clip is not None and not isinstance(clip, ClipGradBase):
+        raise TypeError(f"{name} must be such as nn.ClipGradByGlobalNorm(1), not {clip!r}.")
+    return clip
+
+
+def _decay(name: str, decay: WeightDecay) -> WeightDecay:
+    return decay if decay is None or callable(decay) else non_negative(name, decay)
+
+
+def flag(name: str, value: object) -> bool:
+    return bool(value)
+
+
+def below_one(name: str, number: float) -> float:
+    if non_negative(name, number) >= 1:
         raise ValueError(f"{name} must be below 1, but is {number}.")
-    return number
+    return float(number)
 
 
 def non_negative(name: str, number: float) -> float:

@@ -1,9 +1,11 @@
 """Gradient descent, with and without momentum."""
 
+from typing import ClassVar
+
 from dpt.nn.clip import ClipGradBase
 from dpt.optimizer.optimizer import Optimizer
 from dpt.optimizer.scheduler import LRScheduler
-from dpt.optimizer.settings import Parameters, WeightDecay
+from dpt.optimizer.settings import Parameters, WeightDecay, flag
 from dpt.optimizer.update import Options, Update
 from dpt.tensor.tensor import Tensor
 
@@ -26,6 +28,8 @@ class SGD(Optimizer):
 
 
 class Momentum(Optimizer):
+    _checks: ClassVar = {"use_nesterov": flag}
+
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,
