@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dpt.places import CPUPlace, place_of
 from dpt.static.program import Program, default_main_program
 from dpt.tensor.tensor import Tensor
 
@@ -35,12 +34,11 @@ class DataFeeder:
     def __init__(
         self,
         feed_list: Sequence[Tensor | str],
-        place: CPUPlace | str | None = None,
+        *,
         program: Program | None = None,
     ) -> None:
         block = (program or default_main_program()).block(0)
         self._inputs = [block.var(x) if isinstance(x, str) else x for x in feed_list]
-        self.place = place_of(place)
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray | list[np.ndarray]]:
         samples = list(iterable)

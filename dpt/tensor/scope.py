@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from dpt.ir.op import DType
 from dpt.ir.program import describe
-from dpt.tensor.device import Array
+from dpt.tensor.device import Array, open_device
 from dpt.tensor.storage import Storage
 
 
@@ -24,12 +24,13 @@ class ScopeVariable:
         return self
 
     def set(self, array: ArrayLike, place: object = None) -> None:
+        """With a `place`, the values are copied to it now, and not when they are first needed."""
         values = np.array(array, self._storage.dtype)
         if values.shape != self._storage.shape:
             raise ValueError(
                 f"{self._name!r} has shape {list(self._storage.shape)}, not {list(values.shape)}."
             )
-        self._storage.write(values)
+        self._storage.write(values if place is None else open_device(str(place)).take(values))
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._storage.read(), dtype)

@@ -17,7 +17,7 @@ def test_batch_groups_a_reader_afresh_at_each_call():
 def feeder():
     dpt.enable_static()
     image, _ = static.data("image", [-1, 784]), static.data("label", [-1, 1], "int32")
-    return dpt.io.DataFeeder([image, "label"], dpt.CPUPlace())
+    return dpt.io.DataFeeder([image, "label"])
 
 
 def test_samples_take_the_shape_and_type_of_their_input(feeder):

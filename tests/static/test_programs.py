@@ -203,6 +203,30 @@ def test_weights_set_between_runs_take_effect(runner, start):
     assert run({"x": X}, [y]) == [15]
 
 
+def test_a_scope_variable_is_set_on_its_place_or_not_at_all(start):
+    static.create_global_var([1], 1, "float32", persistable=True, name="v")
+    start()
+    with pytest.raises(ValueError, match="no device 'abacus:0'"):
+        static.global_scope().find_var("v").set([2], dpt.CustomPlace("abacus"))
+    assert value_of("v") == [1]
+
+
+def test_a_block_shows_variables_and_ops():
+    x, n = static.data("x", [-1, 2]), static.data("n", [1], "int32")
+    dpt.tile(x, [1, n])
+    block = static.default_main_program().global_block()
+    assert block.has_var("x") and not block.has_var("y")
+    plain, variable = block.ops[-1].all_attrs()["repeat_times"]
+    assert (block.ops[-1].type, plain, variable.name) == ("tile", 1, "n")
+    assert static.Executor().run(feed={"n": [3]}, fetch_list=[variable]) == [3]
+
+
+def test_shape_gives_the_sizes_that_a_feed_decides(runner):
+    rows, columns = dpt.shape(static.data("x", [-1, 2]))
+    (ones,) = runner()({"x": X}, [dpt.ones([rows * 2, columns])])
+    assert ones.shape == (6, 2)
+
+
 def test_a_startup_program_can_be_compiled_and_fetched_from(runner):
     w = static.create_parameter([2], "float32", attr=Constant(4))
     assert_array_equal(runner(static.default_startup_program())({}, [w]), [[4, 4]])
