@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from dpt import unique_name
 from dpt.ir.program import Value
 from dpt.nn.buffers import as_buffer
+from dpt.nn.hooks import Hook, HookRemoveHelper
 from dpt.nn.initializer import Initializer
 from dpt.nn.parameters import ParamAttr, ParamAttrLike, new_parameter
 from dpt.tensor.mode import mode
@@ -28,6 +29,8 @@ class Layer:
     """Its attributes that are parameters or layers are its parameters and sublayers."""
 
     training = True
+    _pre_hooks: tuple[Hook, ...] = ()
+    _post_hooks: tuple[Hook, ...] = ()
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", type(self).__name__)
@@ -39,7 +42,22 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        return self.forward(*inputs, **options)
+        for hook in self._pre_hooks:
+            if (changed := hook(self, inputs)) is not None:
+                inputs = changed if isinstance(changed, tuple) else (changed,)
+        output = self.forward(*inputs, **options)
+        for hook in self._post_hooks:
+            if (changed := hook(self, inputs, output)) is not None:
+                output = changed
+        return output
+
+    def register_forward_pre_hook(self, hook: Hook) -> HookRemoveHelper:
+        """Call `hook(layer, inputs)` before `forward`. Unless None, its result replaces them."""
+        return HookRemoveHelper(self, "_pre_hooks", hook)
+
+    def register_forward_post_hook(self, hook: Hook) -> HookRemoveHelper:
+        """Call `hook(layer, inputs, output)` after `forward`. Unless None, it gives the output."""
+        return HookRemoveHelper(self, "_post_hooks", hook)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
