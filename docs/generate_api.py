@@ -38,6 +38,10 @@ def page(entries):
     lines = [INTRODUCTION]
     for section, group in itertools.groupby(tops, lambda entry: entry.section):
         lines.append(f"## {section}\n")
+        if section == public_api.OPS:
+            ops = (x.name.removeprefix("op ") + x.signature.replace("*, ", "") for x in group)
+            lines.append(", ".join(f"`{op}`" for op in ops) + "\n")
+            continue
         for entry in group:
             name = entry.name.removeprefix(section).lstrip(". ")
             signature = "" if section == public_api.LAUNCHER else entry.signature

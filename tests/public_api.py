@@ -1,4 +1,4 @@
-"""Lists the public names and signatures, and compares them with those that are promised.
+"""Lists the public names, signatures and stored ops, and compares them with what is promised.
 
 Annotations are left out, since their text varies with the versions of Python and NumPy.
 """
@@ -12,7 +12,10 @@ from pathlib import Path
 import collectives.gpus
 import dpt
 from dpt.inference.predictor import InputHandle, OutputHandle, Predictor
+from dpt.ir.op import REGISTRY
+from dpt.nn.hooks import HookRemoveHelper
 from dpt.runtime.data_parallel import DataParallel
+from dpt.static.models.format import can_be_saved
 from dpt.static.program import Block, Operator
 from dpt.tensor.scope import ScopeVariable
 from dpt.tensor.tensor import Parameter
@@ -20,13 +23,18 @@ from launch.command import _parser
 
 PINS = Path(__file__).with_suffix(".txt")
 MODULES = (dpt, *(getattr(dpt, name) for name in dpt._ON_DEMAND), collectives, collectives.gpus)
-RETURNED, LAUNCHER = "Objects that dpt returns", "dpt-launch"
+RETURNED, LAUNCHER, OPS = "Objects that dpt returns", "dpt-launch", "Ops in saved models"
+STORED_OPS = [
+    op
+    for _, op in sorted(REGISTRY.items())
+    if can_be_saved(op) and op.infer.__module__.startswith(("dpt.ops", "dpt.ir"))
+]
 
 # Users get these from functions, so their members are promised and their constructors are not.
 RETURNED_CLASSES = (
     *(DataParallel, dpt.Tensor, Parameter, Block, Operator, ScopeVariable),
     *(Predictor, InputHandle, OutputHandle, dpt.jit.TranslatedLayer),
-    *(collectives.Communicator, dpt.static.BuildStrategy.ReduceStrategy),
+    *(HookRemoveHelper, collectives.Communicator, dpt.static.BuildStrategy.ReduceStrategy),
 )
 # Every op reads `dims`, and the counters are attributes only because `state_dict` names them.
 NOT_PROMISED = {"Tensor.dims", "ReduceOnPlateau.cooldown_counter", "ReduceOnPlateau.num_bad_epochs"}
@@ -145,6 +153,11 @@ def entries():
         for index, flag in enumerate(action.option_strings):
             summary = f"the same as `{action.option_strings[0]}`" if index else words
             yield Entry(LAUNCHER, f"{LAUNCHER} {flag}", arguments, summary)
+    for op in STORED_OPS:
+        # As required keywords, since old files would lack an attribute that is added.
+        attributes = sorted({key for sample in op.samples for key in sample.attrs})
+        arguments = ", ".join(["*", *attributes] if attributes else [])
+        yield Entry(OPS, f"op {op.name}", f"({arguments})")
 
 
 def signatures(entries):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 import dpt
@@ -52,6 +54,9 @@ def test_changes_to_the_real_code_are_noticed(monkeypatch):
     monkeypatch.delattr(dpt.Tensor, "__matmul__")
     monkeypatch.setattr(dpt.io.DataFeeder, "feed", lambda self: None)
     monkeypatch.setattr(dpt.Tensor, "novelty", lambda self: None, raising=False)
+    ops = {op.name: op for op in public_api.STORED_OPS if op.name != "tanh"}
+    ops["sum"] = SimpleNamespace(name="sum", samples=ops["argmax"].samples)
+    monkeypatch.setattr(public_api, "STORED_OPS", ops.values())
     parser = public_api._parser()
     parser.set_defaults(max_restarts=1)
     monkeypatch.setattr(public_api, "_parser", lambda: parser)
@@ -60,6 +65,9 @@ def test_changes_to_the_real_code_are_noticed(monkeypatch):
         "dpt.linalg.svd is gone",
         "dpt.Tensor.__matmul__ is gone",
         "dpt.io.DataFeeder.feed lost the argument iterable",
+        "op tanh is gone",
+        "op sum lost the argument axes",
+        "op sum now requires axis",
         "dpt-launch --max-restarts changed the default of value from 0 to 1",
     }
     assert "dpt.Tensor.novelty" in public_api.unpinned(public_api.read_pins(), public_api.entries())

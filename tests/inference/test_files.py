@@ -19,17 +19,12 @@ from dpt.ir.op import REGISTRY, Op, Type
 from dpt.static.models import files, format
 from dpt.tensor import probe
 from dpt.tensor.dispatch import apply, apply_all
-from tests import jobs
+from tests import jobs, public_api
 from tests.inference.models import Classifier, assert_match, eager_outputs, predictor_of
 from tests.inference.mutations import write_sealed
 from tests.ops.checkers import draw
 
 VERSION_1 = Path(__file__).with_name("version_1")
-BUILT_IN = [
-    op
-    for op in REGISTRY.values()
-    if format.can_be_saved(op) and getattr(op.infer, "__module__", "").startswith("dpt.ops")
-] + [REGISTRY["size"]]
 
 
 @pytest.fixture
@@ -46,16 +41,7 @@ def test_a_model_of_version_1_still_gives_its_results():
     assert_match(outputs, [np.float32(cases["scores"])])
 
 
-def test_ops_keep_the_names_and_attributes_that_files_hold():
-    """Add a line for a new op. Changing or removing one breaks saved models."""
-    pinned = json.loads((VERSION_1 / "ops.json").read_text())
-    for name, attributes in pinned.items():
-        assert format.can_be_saved(REGISTRY[name])
-        assert sorted({key for x in REGISTRY[name].samples for key in x.attrs}) == attributes
-    assert {op.name for op in BUILT_IN} <= set(pinned)
-
-
-@pytest.mark.parametrize("op", BUILT_IN, ids=repr)
+@pytest.mark.parametrize("op", public_api.STORED_OPS, ids=repr)
 def test_every_op_survives_the_saved_form(op):
     for sample in op.samples:
         layer = nn.Layer()
