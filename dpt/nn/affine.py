@@ -35,10 +35,12 @@ def narrowed(result: Tensor, x: Tensor) -> Tensor:
 class Affine(Layer):
     """A weight that starts at 1 and a bias that starts at 0. An attr of False leaves one out."""
 
+    weight: Parameter | None
+    bias: Parameter | None
+
     def __init__(self, size: int, weight_attr: ParamAttrLike, bias_attr: ParamAttrLike) -> None:
         super().__init__()
-        self.weight: Parameter | None = None
-        self.bias: Parameter | None = None
+        self.weight = self.bias = None
         if weight_attr is not False:
             self.weight = self.create_parameter([size], weight_attr, None, False, Constant(1))
         if bias_attr is not False:

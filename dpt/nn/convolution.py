@@ -13,7 +13,7 @@ from dpt.ops.casting import as_float, convert
 from dpt.ops.convolution import CONVOLUTION, bilinear
 from dpt.ops.linalg import factors_of
 from dpt.tensor.dispatch import as_tensor
-from dpt.tensor.tensor import Tensor, TensorLike
+from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -91,6 +91,8 @@ def _convolve(
 class _Conv(Layer):
     _axes: ClassVar[int]
     _format: ClassVar[str]
+    weight: Parameter
+    bias: Parameter | None
 
     def __init__(
         self,

@@ -4,11 +4,14 @@ from dpt.nn.layer import Layer
 from dpt.nn.parameters import ParamAttrLike
 from dpt.ops.linalg import linear
 from dpt.ops.shapes import flatten
-from dpt.tensor.tensor import Tensor, TensorLike
+from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
 class Linear(Layer):
     """x @ weight + bias. With `bias_attr=False` there is no bias."""
+
+    weight: Parameter
+    bias: Parameter | None
 
     def __init__(
         self,

@@ -6,11 +6,13 @@ from dpt.ops.creation import positions
 from dpt.ops.embedding import embedding
 from dpt.ops.logic import where
 from dpt.tensor.scope import Scoped
-from dpt.tensor.tensor import Tensor, TensorLike
+from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
 class Embedding(Layer):
     """`padding_idx` gives zeros. With `sparse`, the gradient consists of the rows used."""
+
+    weight: Parameter
 
     def __init__(
         self,

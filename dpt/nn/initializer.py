@@ -137,8 +137,7 @@ class KaimingUniform(_Kaiming):
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on a weight's spread that makes up for the activation after it."""
     gains = {
-        "linear": 1.0,
-        "sigmoid": 1.0,
+        **dict.fromkeys(["linear", "conv1d", "conv2d", "sigmoid"], 1.0),
         "tanh": 5 / 3,
         "relu": math.sqrt(2),
         "leaky_relu": math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2)),

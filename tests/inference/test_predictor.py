@@ -189,3 +189,18 @@ def test_ragged_lengths_need_no_new_plan(prefix):
         inputs = [[np.arange(length) % 11], np.ones((1, 2), "float32")]
         assert_match(predictor.run(inputs), eager_outputs(layer, inputs))
     assert len(predictor._plans) == 1
+
+
+def test_a_config_names_the_two_files(prefix):
+    config = Config(prefix)
+    assert config.prog_file() == f"{prefix}.program.json"
+    assert config.params_file() == f"{prefix}.weights.safetensors"
+
+
+def test_an_input_spec_is_made_from_an_example():
+    example = np.ones((2, 3), "int32")
+    for spec in (
+        InputSpec.from_numpy(example, "x"),
+        InputSpec.from_tensor(dpt.to_tensor(example), "x"),
+    ):
+        assert (spec.shape, spec.dtype, spec.name) == ((2, 3), "int32", "x")

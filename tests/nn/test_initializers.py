@@ -47,3 +47,9 @@ def test_an_initializer_refills_a_parameter_of_the_default_dtype():
 def test_assign_refuses_transposed_values():
     with pytest.raises(ValueError, match=r"\[3, 2\] for a parameter of \[2, 3\]"):
         nn.Linear(2, 3, init.Assign(np.ones((3, 2))))
+
+
+def test_gains_match_paddle():
+    cases = [("tanh",), ("leaky_relu",), ("leaky_relu", 1.0), ("conv2d",)]
+    gains = [init.calculate_gain(*case) for case in cases]
+    assert gains == pytest.approx([1.6666666666666667, 1.4141428569978354, 1, 1])

@@ -141,3 +141,32 @@ def test_layers_pass_their_options_on():
     assert_allclose(loss.item(), np.log1p(np.e) - 0.75, rtol=1e-6)
     with pytest.raises(TypeError, match="inplace"):
         nn.ReLU(inplace=True)
+
+
+def test_an_added_parameter_is_listed_and_its_gradient_is_cleared():
+    layer = nn.Layer("block")
+    scale = layer.add_parameter("scale", layer.create_parameter([2]))
+    assert (layer.full_name(), names(layer.named_parameters())) == ("block_0", ["scale"])
+    for clear in (layer.clear_gradients, scale.clear_gradient):
+        (3 * scale).sum().backward()
+        assert scale.grad.tolist() == [3, 3]
+        clear()
+        assert scale.grad.tolist() == [0, 0]
+    with pytest.raises(TypeError, match="must be a Parameter, not Tensor"):
+        layer.add_parameter("shift", dpt.zeros([2]))
+
+
+def test_sublayers_are_listed_and_shown():
+    model = nn.Sequential(("tied", Tied()))
+    assert names(model.named_children()) == ["tied"]
+    assert names(model.named_sublayers("top")) == ["top.tied", "top.tied.first", "top.tied.second"]
+    assert model.sublayers(include_self=True)[:2] == [model, model.tied]
+    model.tied.extra_repr = lambda: "note"
+    assert "(tied): Tied(note\n" in repr(model)
+
+
+def test_siblings_are_not_instances_of_each_other():
+    """As in Paddle: code that treats each LayerNorm or Adam specially must not catch these."""
+    assert not issubclass(nn.RMSNorm, nn.LayerNorm)
+    assert not issubclass(nn.initializer.TruncatedNormal, nn.initializer.Normal)
+    assert not issubclass(dpt.optimizer.AdamW, dpt.optimizer.Adam)

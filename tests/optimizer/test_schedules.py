@@ -116,3 +116,21 @@ def test_an_untraced_step_can_step_a_schedule():
 def test_bad_settings(make, message):
     with pytest.raises((ValueError, RuntimeError), match=message):
         make()
+
+
+def test_a_subclass_defines_its_rate_and_its_further_state():
+    class Harmonic(lr.LRScheduler):
+        boost = 1
+
+        def get_lr(self):
+            return self.boost * self.base_lr / (1 + self.last_epoch)
+
+        def state_keys(self):
+            self.keys = ["last_epoch", "last_lr", "boost"]
+
+    first, second = Harmonic(6), Harmonic(6)
+    first.boost = 2
+    first.step()
+    second.set_state_dict(first.state_dict())
+    second.step()
+    assert (first.last_lr, second.last_lr) == (6, 4)
