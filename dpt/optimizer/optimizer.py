@@ -25,7 +25,7 @@ class Optimizer(abc.ABC):
     def __init__(
         self, learning_rate: float | LRScheduler, parameters: Parameters, **options: Any
     ) -> None:
-        """`options` has `weight_decay`, `grad_clip`, and whatever the equation reads."""
+        """`options` has what the equation reads, and may have `weight_decay` and `grad_clip`."""
         self._defaults = checked(options, self._checks)
         self._groups = groups_of(parameters, self._defaults, self._checks)
         self._parameters = [x for group in self._groups for x in group["params"]] or None
@@ -48,7 +48,7 @@ class Optimizer(abc.ABC):
 
     def _regularizer(self, options: Options) -> Callable[[Tensor], Tensor] | None:
         """The term to add to the gradients of parameters that have none of their own."""
-        decay = options["weight_decay"]
+        decay = options.get("weight_decay")
         return decay if callable(decay) else L2Decay(decay) if decay else None
 
     def step(self) -> None:
@@ -141,7 +141,7 @@ class Optimizer(abc.ABC):
         for options in (*self._groups, self._defaults):  # `minimize` may be given others
             members = [x for x in options.get("params", pending) if x in pending]
             group = [(x, pending.pop(x)) for x in members]
-            clip = options["grad_clip"]
+            clip = options.get("grad_clip")
             for parameter, gradient in clip(group) if clip else group:
                 self._update(parameter, gradient, options, skip)
 

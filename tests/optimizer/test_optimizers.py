@@ -1,6 +1,7 @@
 import copy
 import json
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -170,3 +171,15 @@ def test_a_check_sees_raw_gradients_and_hyperparameters(monkeypatch):
         ("hyperparameter", "momentum_0.weight_decay"): 0.125,
         ("hyperparameter", "momentum_0.grad_clip.clip_norm"): 2,
     }
+
+
+def test_a_new_optimizer_is_its_own_options_and_an_equation():
+    class Shaped(dpt.optimizer.Optimizer):
+        _checks: ClassVar = {"shape": lambda name, function: function}
+
+        def _change(self, update, options):
+            return update.rate * options["shape"](update.gradient)
+
+    weight = dpt.to_tensor([3.0, -2.0], stop_gradient=False)
+    Shaped(0.5, [weight], shape=dpt.sign).minimize((weight**2).sum())
+    assert weight.tolist() == [2.5, -1.5]
