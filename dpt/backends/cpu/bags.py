@@ -1,15 +1,15 @@
 """Calls of bags.c."""
 
 import ctypes
-import functools
 import math
 from ctypes import c_int64, c_void_p
 
 import numpy as np
 
 from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import address_of, build_file
+from dpt.backends.cpu.kernels import KernelFile
 
+_KERNELS = KernelFile("bags.c", ("-funroll-loops",))
 _SIZES = ("is_double", "is_reverse", "samples", "tokens", "table_rows", "width")
 
 
@@ -38,7 +38,7 @@ def bag_call(
         return None
     sizes = len(lengths), len(ids), len(table), math.prod(table.shape[1:])
     bags = _Bags(table.itemsize == 8, is_reverse, *sizes, *(x.ctypes.data for x in arrays))
-    return NativeCall(_function("dpt_bags"), bags)
+    return NativeCall(_KERNELS.address("dpt_bags"), bags)
 
 
 def rank_call(ids: np.ndarray, distinct: np.ndarray, ranks: np.ndarray) -> NativeCall | None:
@@ -49,9 +49,4 @@ def rank_call(ids: np.ndarray, distinct: np.ndarray, ranks: np.ndarray) -> Nativ
     job = _Ranks(
         ids.size, len(distinct), bits, *(x.ctypes.data for x in (ids, distinct, ranks)), slots
     )
-    return NativeCall(_function("dpt_ranks"), job)
-
-
-@functools.cache
-def _function(name: str) -> int:
-    return address_of(build_file("bags.c", "-funroll-loops")[name])
+    return NativeCall(_KERNELS.address("dpt_ranks"), job)

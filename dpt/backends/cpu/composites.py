@@ -5,13 +5,12 @@ import functools
 import math
 from collections.abc import Callable
 from ctypes import c_int64, c_void_p
-from typing import Any
 
 import numpy as np
 
 from dpt.backends.base import Call
 from dpt.backends.cpu.calls import NativeCall, make
-from dpt.backends.cpu.kernels import address_of, build_file
+from dpt.backends.cpu.kernels import CONTRACTING, KernelFile
 from dpt.backends.strides import broadcast_strides
 from dpt.compiler.expand import expand
 from dpt.compiler.slices import slice_last
@@ -20,6 +19,8 @@ from dpt.ir.program import Program
 from dpt.ops.attention import ATTENTION, ATTENTION_GRADIENT
 from dpt.ops.row_norms import ROW_NORM, ROW_NORM_GRADIENT
 
+_ATTENDING = KernelFile("attention.c", (CONTRACTING,))
+_NORMALIZING = KernelFile("row_norms.c", (CONTRACTING,))
 _BLOCK = 16
 _SIZES = ("samples", "heads", "queries", "keys", "width", "value_width", "is_causal")
 _OPERANDS = ("q", "k", "v", "bias", "factors", "out", "q_gradient", "k_gradient", "v_gradient")
@@ -61,7 +62,7 @@ def _attention_call(function: str, *arrays: np.ndarray, causal: bool) -> NativeC
     job = _Attention(
         samples, heads, queries, keys, width, value_width, causal, *operands, work=work
     )
-    return NativeCall(address_of(library("attention.c")[function]), job)
+    return NativeCall(_ATTENDING.address(function), job)
 
 
 def _attention_gradient_call(g: np.ndarray, *others: np.ndarray, causal: bool) -> NativeCall | None:
@@ -81,19 +82,10 @@ def _row_norm_call(
     *rows, width = arrays[0].shape
     addresses = {name: x.ctypes.data for name, x in zip(names.split(), arrays, strict=True)}
     job = _RowNorm(math.prod(rows), width, centered, epsilon, **addresses)
-    return NativeCall(address_of(library("row_norms.c")[function]), job)
+    return NativeCall(_NORMALIZING.address(function), job)
 
 
-def _checked_call(op: Op, *arrays: np.ndarray, **attrs: Any) -> Call | None:
-    """Sizes that only a run finds have not been compared yet, and C trusts them."""
-    count = len(op.samples[0].inputs)
-    shapes = [kind.shape for kind in op.result_types(arrays[:count], attrs)]
-    if shapes != [x.shape for x in arrays[count:]]:
-        raise ValueError(f"{op}: shapes {[list(x.shape) for x in arrays]} do not fit together.")
-    return _CALLS[op](*arrays, **attrs)
-
-
-_CALLS: dict[Op, Callable[..., Call | None]] = {
+NATIVE: dict[Op, Callable[..., Call | None]] = {
     ATTENTION: functools.partial(_attention_call, "dpt_attention"),
     ATTENTION_GRADIENT: _attention_gradient_call,
     ROW_NORM: functools.partial(_row_norm_call, "dpt_row_norm", "x weight bias out"),
@@ -101,16 +93,10 @@ _CALLS: dict[Op, Callable[..., Call | None]] = {
         _row_norm_call, "dpt_row_norm_gradient", "g x weight out weight_gradient bias_gradient"
     ),
 }
-NATIVE = {op: functools.partial(_checked_call, op) for op in _CALLS}
-FILES = {ATTENTION: "attention.c", ROW_NORM: "row_norms.c"}
+FILES = {ATTENTION: _ATTENDING, ROW_NORM: _NORMALIZING}
 
 
 def for_kernels(program: Program) -> Program:
     """With the composites that have a kernel here ready for it, and the others written out."""
     program = expand(program, lambda x: x.op in NATIVE and x.inputs[0].dtype == np.float32)
     return slice_last(program, (ATTENTION, ATTENTION_GRADIENT))
-
-
-@functools.cache
-def library(name: str) -> ctypes.CDLL:
-    return build_file(name, "-ffp-contract=fast")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import address_of, build_file
+from dpt.backends.cpu.kernels import CONTRACTING, KernelFile
 from dpt.backends.cpu.products import blas_function
 from dpt.backends.rooms import Rooms
 from dpt.ir.op import Op
@@ -23,6 +23,9 @@ _MOST_ELEMENTS = 2**26  # in an image or the filters, which keeps every offset w
 _PRODUCTS_PER_ELEMENT = 16  # that take as long as reading or writing it
 _LEAST_SHARE = 2**19  # elements, below which a thread costs about what it saves
 
+_CONVOLVING = KernelFile("convolution.c", (CONTRACTING, "-pthread"))
+_POOLING = KernelFile("pooling.c", _CONVOLVING.flags)
+
 _rooms = Rooms(lambda size: HOST.empty((size,), np.dtype("uint8")))
 
 
@@ -34,6 +37,9 @@ class _Job(ctypes.Structure):
         *[(name, c_int64) for name in ("room_bytes", "most_threads")],
         ("blas_threads", c_void_p),
     )
+
+
+_Measure = ctypes.CFUNCTYPE(c_int64, ctypes.POINTER(_Job))
 
 
 def _job(
@@ -69,29 +75,22 @@ def _convolution_call(
     windows = windows_of(**attrs | {"window": w.shape[1:3]})
     if (job := _job(x, y, windows, groups, w)) is None:
         return None
-    kernels = library("pooling.c" if x.shape[3] == y.shape[3] == groups else "convolution.c")
-    needed = kernels.dpt_room(ctypes.byref(job)) + (w.nbytes if op is TO_FILTERS else 0)
+    kernels = _POOLING if x.shape[3] == y.shape[3] == groups else _CONVOLVING
+    needed = _Measure(kernels.address("dpt_room"))(job) + (w.nbytes if op is TO_FILTERS else 0)
     job.room_bytes = -(-needed // ALIGNMENT) * ALIGNMENT
     room = _rooms.of_at_least(job.room_bytes * job.most_threads)
     job.room, job.kept_alive = room.ctypes.data, room
-    return NativeCall(address_of(kernels[f"dpt_{op}"]), job)
+    return NativeCall(kernels.address(f"dpt_{op}"), job)
 
 
 def _pooling_call(
     op: Op, x: np.ndarray, y: np.ndarray, places: np.ndarray | None = None, **attrs: Any
 ) -> NativeCall | None:
     job = _job(x, y, windows_of(**attrs, dilation=(1, 1)), places=places)
-    return None if job is None else NativeCall(address_of(library("pooling.c")[f"dpt_{op}"]), job)
+    return None if job is None else NativeCall(_POOLING.address(f"dpt_{op}"), job)
 
 
-@functools.cache
-def library(name: str) -> ctypes.CDLL:
-    built = build_file(name, "-ffp-contract=fast", "-pthread")
-    built.dpt_room.restype = c_int64
-    return built
-
-
-FILES = {CONVOLUTION: "convolution.c", WINDOW_MAX: "pooling.c", WINDOW_SUM: "pooling.c"}
+FILES = {CONVOLUTION: _CONVOLVING, WINDOW_MAX: _POOLING, WINDOW_SUM: _POOLING}
 NATIVE: dict[Op, Callable[..., NativeCall | None]] = {
     CONVOLUTION: functools.partial(_convolution_call, CONVOLUTION),
     TO_IMAGES: lambda g, w, x, **attrs: _convolution_call(TO_IMAGES, x, w, g, **attrs),

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from dpt.backends.build import BuildError, build
 from dpt.backends.cpu.codegen import NAME
@@ -25,12 +26,33 @@ _FLAGS = (
     "-fno-strict-aliasing",
     "-fwrapv",
 )
+CONTRACTING = "-ffp-contract=fast"
+"""For kernels that fix the order of their own sums, and want fused multiply-adds."""
 
 _addresses: dict[str, int] = {}
 
 
-def build_file(name: str, *flags: str) -> ctypes.CDLL:
-    return build(_source(name), _FLAGS + flags)
+class KernelFile(NamedTuple):
+    """A C file of this folder, which a process builds when it first needs it."""
+
+    name: str
+    flags: tuple[str, ...] = ()
+
+    def library(self) -> ctypes.CDLL:
+        return _built(self)
+
+    def address(self, function: str) -> int:
+        return _address(self, function)
+
+
+@functools.cache
+def _built(file: KernelFile) -> ctypes.CDLL:
+    return build(_source(file.name), _FLAGS + file.flags)
+
+
+@functools.cache
+def _address(file: KernelFile, function: str) -> int:
+    return address_of(_built(file)[function])
 
 
 def _source(name: str) -> str:
@@ -43,7 +65,7 @@ def _source(name: str) -> str:
 def driver() -> ctypes.CDLL | None:
     """None, after one warning, where C cannot be compiled."""
     try:
-        return build_file("driver.c")
+        return KernelFile("driver.c").library()
     except BuildError as error:
         if get_rank() == 0:
             warnings.warn(

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from dpt.backends.base import Backend, Call
-from dpt.backends.cpu import composites, convolution
+from dpt.backends.cpu import composites, convolution, products
 from dpt.backends.cpu.bags import bag_call, rank_call
 from dpt.backends.cpu.calls import SUMMABLE, NativeCall, Rows, chain, loop_call, make
 from dpt.backends.cpu.codegen import LoopSource, loop_source
 from dpt.backends.cpu.kernels import driver, load_kernels
 from dpt.backends.cpu.pool import Pool
-from dpt.backends.cpu.products import product_call, product_function
 from dpt.compiler.fuse import MOST_AXES, reduction_of
 from dpt.compiler.pipeline import Loops
 from dpt.ir.op import DType, Op
@@ -32,7 +31,7 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     **convolution.NATIVE,
     **composites.NATIVE,
     CONCAT: lambda *xs, axis: functools.partial(np.concatenate, xs[:-1], axis, xs[-1]),
-    MATMUL: product_call,
+    MATMUL: products.product_call,
     SCATTER_ADD: lambda picked, ids, out, rows: _scatter_call(picked, ids, out),
     RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
@@ -41,6 +40,8 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     UNBAG: lambda x, ids, lengths, out, rows: bag_call(out, ids, lengths, x, is_reverse=True),
 }
 """For an op, (*inputs, *outputs, **attrs) -> a faster call than its array kernel, or None."""
+_FILES = products.FILES | composites.FILES | convolution.FILES
+"""Those that are slow to build, by the ops that need them."""
 _loops: weakref.WeakKeyDictionary[Program, tuple[LoopSource, object]] = weakref.WeakKeyDictionary()
 _pool = Pool()
 
@@ -59,12 +60,8 @@ class CpuBackend(Backend):
     def build(self, program: Program) -> None:
         """With a cold cache, the slow builds run side by side."""
         with ThreadPoolExecutor() as pool:
-            if program.of(MATMUL):
-                pool.submit(product_function)
-            for op in filter(program.of, composites.FILES):
-                pool.submit(composites.library, composites.FILES[op])
-            for op in filter(program.of, convolution.FILES):
-                pool.submit(convolution.library, convolution.FILES[op])
+            for file in {_FILES[operation.op] for operation in program.of(*_FILES)}:
+                pool.submit(file.library)
             load_kernels(part for loop in program.of(FUSED) for part in _loop_of(loop)[0] if part)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
@@ -87,6 +84,8 @@ class CpuBackend(Backend):
                 )
             # A velocity that only decays ends up denormal, which is very slow on many processors.
             return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
+        if op in composites.NATIVE:
+            op.result_types(inputs, attrs)  # raises for shapes that do not fit, which C would trust
         if op in NATIVE and (call := NATIVE[op](*inputs, *outputs, **attrs)):
             return call
         return super().prepare(operation, attrs, inputs, outputs, writes_state)

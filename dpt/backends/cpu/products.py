@@ -8,7 +8,11 @@ from ctypes import c_int64, c_void_p
 import numpy as np
 
 from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import address_of, build_file
+from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, address_of
+from dpt.ops.linalg import MATMUL
+
+_KERNELS = KernelFile("products.c", (CONTRACTING,))
+FILES = {MATMUL: _KERNELS}
 
 
 class _Matrix(ctypes.Structure):
@@ -40,17 +44,12 @@ def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | 
     product = _Product(
         *functions, a.itemsize == 8, m, n, k, _matrix(a), _matrix(b), out.ctypes.data
     )
-    return NativeCall(product_function(), product)
+    return NativeCall(_KERNELS.address("dpt_product"), product)
 
 
 def _matrix(x: np.ndarray) -> _Matrix:
     rows, columns = x.shape
     return _Matrix(x.ctypes.data, *((columns, 1) if x.flags.c_contiguous else (1, rows)))
-
-
-@functools.cache
-def product_function() -> int:
-    return address_of(build_file("products.c", "-ffp-contract=fast").dpt_product)
 
 
 @functools.cache
