@@ -27,6 +27,17 @@ class Summed(NamedTuple):
     stride: int
 
 
+class Task(NamedTuple):
+    """An operation, and the arrays on which it is to run."""
+
+    operation: Operation
+    attrs: dict[str, Any]
+    """The operation's, with their symbols bound."""
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+    writes_state: bool
+
+
 class Backend:
     """One plan's backend. This one runs array kernels in turn; the others improve on it."""
 
@@ -55,15 +66,8 @@ class Backend:
         """For a value whose size is found at each run."""
         return self.device.empty(shape, dtype)
 
-    def prepare(
-        self,
-        operation: Operation,
-        attrs: dict[str, Any],
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        writes_state: bool,
-    ) -> Call:
-        """`attrs` are the operation's, with their symbols bound."""
+    def prepare(self, task: Task) -> Call:
+        operation, attrs, inputs, outputs, _ = task
         op, device, dtypes = operation.op, self.device, [x.dtype for x in outputs]
         if op.updates and op.kernel and inputs[0] is outputs[0]:
             return functools.partial(op.kernel, device.xp, *inputs, **attrs)
@@ -76,8 +80,8 @@ class Backend:
         return [functools.partial(exchange.require, self.comm, operation, inputs)]
 
     def all_gather(self, operation: Operation, parts: Sequence[Array], whole: Array) -> list[Call]:
-        placement = operation.inputs[0].placement
-        return [lambda: _copy(exchange.all_gather(self.comm, parts, placement), whole)]
+        axis = exchange.gathered_from(operation).axis
+        return [lambda: _copy(exchange.all_gather(self.comm, parts, axis), whole)]
 
     def all_reduce(self, bucket: Array) -> tuple[list[Call], list[Call]]:
         """The calls that start to sum it in place, and those that wait for the sum."""

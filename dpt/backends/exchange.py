@@ -1,23 +1,38 @@
-"""The collectives of a worker's program that are not reduced in buckets."""
+"""A worker's collectives, other than those that are reduced in buckets."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from collectives import Communicator
-from dpt.ir.placement import Placement, Sharded
+from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation
 from dpt.ops.checks import REQUIRE
 from dpt.tensor.device import Array, device_of, to_host
 
 
-def all_gather(comm: Communicator, parts: Sequence[Array], placement: Placement | None) -> Array:
+def all_gather(comm: Communicator, parts: Sequence[Array], axis: int) -> Array:
     """The whole, from the parts that this worker's shards have."""
-    assert isinstance(placement, Sharded)
     device = device_of(parts[0])
-    own = parts[0] if len(parts) == 1 else device.xp.concatenate(parts, placement.axis)
-    whole = comm.all_gather(device.download(own).swapaxes(0, placement.axis))
-    return device.upload(whole).swapaxes(0, placement.axis)
+    own = parts[0] if len(parts) == 1 else device.xp.concatenate(parts, axis)
+    whole = comm.all_gather(device.download(own).swapaxes(0, axis))
+    return device.upload(whole).swapaxes(0, axis)
+
+
+def gathered_from(gather: Operation) -> Sharded:
+    placement = gather.inputs[0].placement
+    assert isinstance(placement, Sharded)
+    return placement
+
+
+def broadcast(comm: Communicator, array: Array) -> None:
+    """Give it rank 0's elements. On the host, neither transfer copies anything."""
+    if comm.size > 1:
+        device = device_of(array)
+        comm.broadcast(staged := device.download(array))
+        if comm.rank:
+            with device.working():
+                array[...] = device.upload(staged)
 
 
 def require(comm: Communicator, check: Operation, inputs: Sequence[Array]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from dpt.backends.base import Backend, Call, Summed
+from dpt.backends.base import Backend, Call, Summed, Task
 from dpt.compiler.memory import MemoryPlan
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, FETCH, LOAD, STORE
@@ -112,7 +112,7 @@ class Binding:
         if operation.op is ALL_GATHER:
             return self._backend.all_gather(operation, inputs, outputs[0])
         attrs, writes_state = self._sizes.attrs(operation), self._writes_state(operation)
-        return [self._backend.prepare(operation, attrs, inputs, outputs, writes_state)]
+        return [self._backend.prepare(Task(operation, attrs, inputs, outputs, writes_state))]
 
     def _run_dynamic(self, operation: Operation) -> None:
         arrays, sizes, backend = self._arrays, self._sizes, self._backend

@@ -8,9 +8,8 @@ from dpt.backends import exchange
 from dpt.backends.base import Backend, Call, Summed
 from dpt.compiler.division import Division
 from dpt.ir.op import DType
-from dpt.ir.placement import Sharded
 from dpt.runtime.workspace import Tenant, Workspace
-from dpt.tensor.device import HOST, Array
+from dpt.tensor.device import Array
 
 _READ_ALL_BYTES = 64 * 1024
 
@@ -26,7 +25,7 @@ class Buckets:
         self, backend: Backend, workspace: Workspace, division: Division, is_ordered: bool
     ) -> None:
         self._backend, self._workspace, self._division = backend, workspace, division
-        self._is_shared = backend.comm._shares_memory and backend.device is HOST
+        self._is_shared = workspace.is_shared
         self._has_all_slots = self._is_shared or is_ordered
         self.sums_on_read = self._has_all_slots and bool(backend.summable)
 
@@ -53,7 +52,7 @@ class Buckets:
         dtype = buckets.dtype
 
         def gather() -> None:
-            buckets[:-1] = exchange.all_gather(comm, [self.own(buckets)], Sharded(0, ()))
+            buckets[:-1] = exchange.all_gather(comm, [self.own(buckets)], axis=0)
 
         # A slot is not written again until the next step, which begins with a meeting.
         meet = functools.partial(comm._meet, f"all_reduce({dtype}[{buckets.shape[1]}]) of a step")

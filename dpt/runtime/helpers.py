@@ -80,7 +80,7 @@ class _Member(Team):
 
     def __init__(self, comm: Communicator) -> None:
         super().__init__(comm)
-        self._inboxes = Workspace(comm._allocate_shared)
+        self._inboxes = Workspace(self.device, comm)
 
     def _take_part(self, step: Step, inbox: _Inbox, feeds: Mapping[str, Feed]) -> list[np.ndarray]:
         plan, arrays = self.plan(step), inbox.arrays()
@@ -92,7 +92,7 @@ class _Member(Team):
             arrays = arrays | self.comm.broadcast_object(ragged)
         changed = self.comm._meet("a step", b"\1" if self._has_changed(step) else b"\0")
         if b"\1" in changed:
-            self._share_state(step)
+            self.share(step.state, plan)
         plan.load(feeds if self.comm.rank == 0 else arrays)
         return plan.run()
 

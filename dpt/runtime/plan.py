@@ -30,7 +30,7 @@ from dpt.tensor.device import HOST, Array, Device
 
 @functools.cache
 def _scratch(device: Device) -> Workspace:
-    return Workspace(device=device)
+    return Workspace(device)
 
 
 class Plan:

@@ -5,12 +5,12 @@ import itertools
 import operator
 import struct
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from collectives import Communicator
-from dpt.backends.exchange import all_gather
+from dpt.backends import exchange
 from dpt.ir.placement import Sharded
 from dpt.runtime import signals
 from dpt.runtime.feeds import Dealt, Feed, digest_of
@@ -34,8 +34,7 @@ class Team:
 
     def __init__(self, comm: Communicator, device: Device = HOST) -> None:
         self.comm, self.device = comm, device
-        is_shared = comm._shares_memory and device is HOST
-        self._bucket_memory = Workspace(comm._allocate_shared if is_shared else None, device)
+        self._bucket_memory = Workspace(device, comm)
         self._plans: weakref.WeakKeyDictionary[Step, tuple[Plan, list[object]]]
         self._plans = weakref.WeakKeyDictionary()
         self._compared: weakref.WeakSet[Step] = weakref.WeakSet()
@@ -48,8 +47,7 @@ class Team:
         prepared = self._plans.get(step)
         if prepared is None:
             plan = Plan(step, self.comm, self._bucket_memory, self.device)
-            marks = [(self, plan.scattered[n]) if n in plan.scattered else self for n in step.state]
-            prepared = self._plans[step] = plan, list[object](marks)
+            prepared = self._plans[step] = plan, self._marks(step.state, plan.scattered)
         return prepared
 
     def run(self, step: Step, feeds: Mapping[str, Feed]) -> list[Array]:
@@ -58,7 +56,7 @@ class Team:
         if self.comm.size > 1:
             changed = self._agree(step, feeds, changed)
         if changed:
-            self._share_state(step)
+            self.share(step.state, plan)
         plan.load(feeds)
         return plan.run()
 
@@ -68,30 +66,21 @@ class Team:
         """Whether anything but this team's steps has written the state since they last did."""
         return _marks_of(step) != self._prepared(step)[1]
 
-    def _share_state(self, step: Step) -> None:
-        plan, marks = self._prepared(step)
-        for name, mark in itertools.compress(
-            zip(step.state, marks, strict=True),
-            self._find_changed(list(step.state.values()), marks),
-        ):
-            if name in plan.scattered:
-                self._scatter(step.state[name], plan.scattered[name], plan.division.own_shards)
+    def _marks(self, names: Iterable[str], scattered: Mapping[str, Sharded]) -> list[object]:
+        return [(self, scattered[name]) if name in scattered else self for name in names]
+
+    def share(self, state: Mapping[str, Storage], plan: Plan | None = None) -> None:
+        """Give all workers rank 0's values, whole or as `plan` wants them. All must call this."""
+        marks = self._marks(state, plan.scattered if plan else {})
+        changed = self._find_changed(list(state.values()), marks)
+        for name, mark in itertools.compress(zip(state, marks, strict=True), changed):
+            storage = state[name]
+            if plan and name in plan.scattered:
+                self._scatter(storage, plan.scattered[name], plan.division.own_shards)
             else:
-                self._broadcast(step.state[name])
-            step.state[name].agreed_by = mark
-
-    def read(self, storage: Storage) -> Array:
-        """Rank 0's value. All workers must call this."""
-        if self._find_changed([storage], [self])[0]:
-            self._broadcast(storage)
-            storage.agreed_by = self
-        return storage.on(self.device)
-
-    def write(self, storage: Storage, array: Array) -> None:
-        """Set a value that all workers have computed alike."""
-        storage.write(array)
-        storage.buffer(self.device)
-        storage.agreed_by = self
+                exchange.broadcast(self.comm, storage.buffer(self.device))
+                storage.changed()
+            storage.agreed_by = mark
 
     def _find_changed(self, storages: list[Storage], marks: Sequence[object]) -> list[bool]:
         """Which differ from their mark on any worker. Rank 0 is left able to read those alone."""
@@ -111,21 +100,9 @@ class Team:
                 storage.write(Storage.blank(storage.shape, storage.dtype).read())
         return [bool(is_changed) for is_changed, _ in flags]
 
-    def _broadcast(self, storage: Storage) -> None:
-        if self.device is HOST:
-            self.comm.broadcast(storage.buffer())
-        elif self.comm.size > 1:
-            storage.write(self._first_rank_value(storage))
-        storage.buffer(self.device)
-        storage.changed()
-
-    def _first_rank_value(self, storage: Storage) -> np.ndarray:
-        value = storage.read() if self.comm.rank == 0 else np.empty(storage.shape, storage.dtype)
-        self.comm.broadcast(value)
-        return value
-
     def _scatter(self, storage: Storage, placement: Sharded, shards: range) -> None:
-        whole = self._first_rank_value(storage)
+        whole = storage.read() if self.comm.rank == 0 else np.empty(storage.shape, storage.dtype)
+        self.comm.broadcast(whole)
         parts = [storage.part((placement, shard)).buffer(self.device) for shard in shards]
         for shard, part in zip(shards, parts, strict=True):
             window = (slice(None),) * placement.axis + (placement.span(shard),)
@@ -137,7 +114,7 @@ class Team:
     def _collector(
         self, storage: Storage, parts: list[Array], placement: Sharded
     ) -> Callable[[], Array]:
-        return functools.partial(all_gather, self.comm, parts, placement)
+        return functools.partial(exchange.all_gather, self.comm, parts, placement.axis)
 
     # Programs and inputs: all workers must bring the same.
 

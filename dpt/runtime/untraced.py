@@ -76,7 +76,7 @@ class _Runner(Tracer):
         self._team.compare_programs(Step.of(self.program, self.state, self.feeds, self._options))
         arrays = self._compute([*stores.values(), *fetches])
         for name, array in zip(stores, arrays, strict=False):
-            self._team.write(self.state[name]._storage(), array.copy())
+            self._store(name, array.copy())
         return [array.copy() for array in arrays[len(stores) :]]
 
     def _compute(self, values: Sequence[Value]) -> list[Array]:
@@ -125,12 +125,24 @@ class _Runner(Tracer):
 
     def _input(self, operation: Operation) -> Array:
         if operation.op is LOAD:
-            return self._team.read(self.state[operation.attrs["name"]]._storage())
+            return self._load(operation.attrs["name"])
         if (name := operation.attrs["name"]) not in self._compared:
             self._team.compare_feeds([name], self.feeds, fully=self._is_first)
             self._compared.add(name)
         rows = self._device.take(self._sizes.feed(operation, self.feeds))
         return rows.astype(operation.output.dtype, copy=False)
+
+    def _load(self, name: str) -> Array:
+        storage = self.state[name]._storage()
+        self._team.share({name: storage})
+        return storage.on(self._device)
+
+    def _store(self, name: str, array: Array) -> None:
+        """All workers computed it alike, so no later step has to send it or fill its buffer."""
+        storage = self.state[name]._storage()
+        storage.write(array)
+        storage.buffer(self._device)
+        storage.agreed_by = self._team
 
     def _communicate(self, operation: Operation, parts: list[Array]) -> None:
         if operation.op is REQUIRE:
@@ -138,8 +150,8 @@ class _Runner(Tracer):
             return
         assert operation.output.placement == REPLICATED
         if operation.op is ALL_GATHER:
-            whole = exchange.all_gather(self._comm, parts, operation.inputs[0].placement)
-            self._arrays[operation.output] = whole
+            axis = exchange.gathered_from(operation).axis
+            self._arrays[operation.output] = exchange.all_gather(self._comm, parts, axis)
             return
         parts = list(map(self._device.download, parts))
         if self._is_ordered:

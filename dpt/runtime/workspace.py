@@ -6,7 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
+from collectives import Communicator
 from dpt.tensor.device import HOST, Array, Device
+
+_BYTE = np.dtype(np.uint8)
 
 
 class Tenant(Protocol):
@@ -15,14 +18,16 @@ class Tenant(Protocol):
 
 
 class Workspace:
-    def __init__(
-        self, allocate: Callable[[int], Array] | None = None, device: Device = HOST
-    ) -> None:
-        """Without `allocate`, the memory is this process's own."""
-        self._allocate = allocate or (lambda count: device.empty((count,), np.dtype(np.uint8)))
+    def __init__(self, device: Device = HOST, comm: Communicator | None = None) -> None:
+        """The workers of `comm` all see the same memory, if their host and device allow that."""
+        self._allocate: Callable[[int], Array]
+        if comm and comm._shares_memory and device is HOST:
+            self.is_shared, self._allocate = True, comm._allocate_shared
+        else:
+            self.is_shared, self._allocate = False, lambda count: device.empty((count,), _BYTE)
         # The host's pages cost nothing until they are touched, so growing in big steps is free.
         self._growth = 2 if device is HOST else 1
-        self._bytes: Array = device.empty((0,), np.dtype(np.uint8))
+        self._bytes: Array = device.empty((0,), _BYTE)
         self._tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
 
     def reserve(self, nbytes: int, tenant: Tenant) -> Array:

@@ -48,25 +48,25 @@ class Storage:
         return self.on(HOST)
 
     def on(self, device: Device) -> Array:
-        is_only_in_buffer = not (self.collect or self._snapshots)
-        if is_only_in_buffer and device is HOST and self._holder is not HOST:
-            # With a snapshot on the device too, saving would need room there for all state twice.
+        if self.collect:
+            self.write(self.collect())
+        if not self._snapshots:
+            # Straight there: with a snapshot beside each buffer, saving would need twice the room.
             assert self._buffers and self._holder
-            self._snapshots[HOST] = self._holder.download(self._buffers[self._holder]).copy()
-        elif self.collect or device not in self._snapshots:
-            array = device.take(self.anywhere())
-            self._snapshots[device] = array
+            with device.working():
+                self._snapshots[device] = device.take(self._buffers[self._holder]).copy()
+        elif device not in self._snapshots:
+            self._snapshots[device] = device.take(self.anywhere())
         return self._snapshots[device]
 
     def anywhere(self) -> Array:
         """The value, on the device where it was made."""
         if self.collect:
             self.write(self.collect())
-        if not self._snapshots:
-            assert self._buffers and self._holder
-            with self._holder.working():
-                self._snapshots[self._holder] = self._buffers[self._holder].copy()
-        return next(iter(self._snapshots.values()))
+        if self._snapshots:
+            return next(iter(self._snapshots.values()))
+        assert self._holder
+        return self.on(self._holder)
 
     def write(self, array: Array) -> None:
         self._snapshots = {device_of(array): array}

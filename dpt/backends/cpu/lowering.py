@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dpt.backends.base import Backend, Call
+from dpt.backends.base import Backend, Call, Task
 from dpt.backends.cpu import composites, convolution, products
 from dpt.backends.cpu.bags import bag_call, rank_call
 from dpt.backends.cpu.calls import SUMMABLE, NativeCall, Rows, chain, loop_call, make
@@ -67,28 +67,20 @@ class CpuBackend(Backend):
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         return _pool.empty(shape, dtype)
 
-    def prepare(
-        self,
-        operation: Operation,
-        attrs: dict[str, Any],
-        inputs: Sequence[Any],
-        outputs: Sequence[np.ndarray],
-        writes_state: bool,
-    ) -> Call:
+    def prepare(self, task: Task) -> Call:
+        operation, attrs, inputs, outputs, writes_state = task
         op = operation.op
         if op is FUSED:
             source, identity = _loop_of(operation)
-            if tables := attrs.get("tables"):
-                return functools.partial(
-                    _update_rows, source, tables, inputs, outputs, writes_state
-                )
+            if attrs.get("tables"):
+                return functools.partial(_update_rows, source, task)
             # A velocity that only decays ends up denormal, which is very slow on many processors.
             return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
         if op in composites.NATIVE:
             op.result_types(inputs, attrs)  # raises for shapes that do not fit, which C would trust
         if op in NATIVE and (call := NATIVE[op](*inputs, *outputs, **attrs)):
             return call
-        return super().prepare(operation, attrs, inputs, outputs, writes_state)
+        return super().prepare(task)
 
     def copy(self, source: Any, target: np.ndarray, writes_state: bool = False) -> Call:
         if target.ndim > MOST_AXES:
@@ -118,21 +110,15 @@ def _scatter_call(picked: np.ndarray, ids: np.ndarray, table: np.ndarray) -> Nat
     return call
 
 
-def _update_rows(
-    source: LoopSource,
-    tables: Sequence[int],
-    inputs: Sequence[Any],
-    outputs: Sequence[np.ndarray],
-    writes_state: bool,
-) -> None:
-    *operands, ids = inputs
+def _update_rows(source: LoopSource, task: Task) -> None:
+    *operands, ids = task.inputs
     ids = np.ascontiguousarray(ids, np.int64)
-    updated = [Rows(table, ids) for table in outputs]
-    for position, rows in zip(tables, updated, strict=True):
+    updated = [Rows(table, ids) for table in task.outputs]
+    for position, rows in zip(task.attrs["tables"], updated, strict=True):
         if operands[position].ctypes.data != rows.table.ctypes.data:
             rows.table[...] = operands[position]
         operands[position] = rows
-    make(loop_call(source, operands, updated, flushes_denormals=writes_state))
+    make(loop_call(source, operands, updated, flushes_denormals=task.writes_state))
 
 
 def _loop_of(loop: Operation) -> tuple[LoopSource, object]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from collectives import Communicator
 from collectives.nccl import NcclCommunicator
-from dpt.backends.base import Backend, Call
+from dpt.backends.base import Backend, Call, Task
 from dpt.backends.cuda import convolution, kernels, loops, traffic
 from dpt.backends.cuda.device import Gpu
 from dpt.backends.cuda.graph import Graph
@@ -15,11 +15,11 @@ from dpt.backends.cuda.loops import Job
 from dpt.backends.cuda.products import product_calls
 from dpt.backends.cuda.source import Body, loop_body
 from dpt.backends.cuda.transfers import STEPS_AHEAD, Inbox, Report
+from dpt.backends.exchange import gathered_from
 from dpt.compiler.fuse import reduction_of
 from dpt.compiler.pipeline import Loops
 from dpt.compiler.waves import closing_operations
 from dpt.ir.op import Op
-from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import COLLECTIVES, FUSED
 from dpt.ops.checks import REQUIRE
@@ -71,14 +71,8 @@ class CudaBackend(Backend):
         self._report = Report() if self.defers_checks else None
         kernels.load_singles(filter(loops.fits_an_argument, self._bodies.values()))
 
-    def prepare(
-        self,
-        operation: Operation,
-        attrs: dict[str, Any],
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        writes_state: bool,
-    ) -> Call:
+    def prepare(self, task: Task) -> Call:
+        operation, attrs, inputs, outputs, writes_state = task
         op = operation.op
         if op is FUSED:
             body, unless = self._bodies[attrs["body"]], self._unless(writes_state)
@@ -87,7 +81,7 @@ class CudaBackend(Backend):
             return loops.map_jobs(body, inputs, outputs, unless)
         if op in NATIVE and (calls := NATIVE[op](*inputs, *outputs, **attrs)) is not None:
             return calls
-        call = super().prepare(operation, attrs, inputs, outputs, writes_state)
+        call = super().prepare(task)
         return call if op.waits or op in NATIVE else Queued(call)
 
     def copy(self, source: Array, target: Array, writes_state: bool = False) -> Call:
@@ -100,8 +94,7 @@ class CudaBackend(Backend):
         return [self._report.note(operation, *arrays) for arrays in by_shard]
 
     def all_gather(self, operation: Operation, parts: Sequence[Array], whole: Array) -> list[Call]:
-        placement = operation.inputs[0].placement
-        assert isinstance(placement, Sharded)
+        placement = gathered_from(operation)
         is_even = len(parts) * self.comm.size == len(placement.split)
         if self._nccl and is_even and not operation.is_dynamic:
             return [traffic.all_gather(self._nccl, parts, placement, whole)]
