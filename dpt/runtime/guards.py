@@ -1,31 +1,13 @@
-"""The places that a trace depends on, and the check that they still hold what it saw."""
+"""The check that the places on which a trace depends still hold what it saw."""
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from dpt.runtime.usage import Access
-
 PLAIN = (bool, int, float, complex, str, bytes, np.generic, type(None))
-
-
-@dataclass
-class Place:
-    label: str
-    read: Callable[[], Any]
-    write: Callable[[Any], None] | None = None
-    """None for the contents of a container or array, of which `read` gives a summary."""
-    access: Access = Access.READ
-    is_cache: bool = False
-    """True for what dpt fills on first use, such as an optimizer's moments."""
-    is_generator: bool = False
-    """True for a source of random numbers, which matters only if the body draws from it."""
-    sampled: np.ndarray | None = None
-    """The array, if it is so large that `read` looks at only some of its elements."""
 
 
 def same(before: Any, now: Any) -> bool:

@@ -11,7 +11,8 @@ from dpt.ir.program import Program, Value
 from dpt.ir.structural import CONSTANT, STORE
 from dpt.runtime.arguments import Arguments
 from dpt.runtime.feeds import full_digest
-from dpt.runtime.guards import Guards, Place, same
+from dpt.runtime.guards import Guards, same
+from dpt.runtime.places import Place
 from dpt.runtime.recording import Recording
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options

@@ -17,25 +17,21 @@ from typing import Any
 
 import numpy as np
 
-from dpt.runtime.feeds import full_digest, sampled_digest
-from dpt.runtime.guards import PLAIN, Place, same
+from dpt.runtime import places
+from dpt.runtime.guards import PLAIN
 from dpt.runtime.members import (
     MISSING,
-    assign,
-    attribute_of,
     code_behind,
     contents_of,
-    element_of,
     generator_of,
-    generator_state,
     is_part,
     package_of,
     wrapped_by,
 )
+from dpt.runtime.places import Place
 from dpt.runtime.usage import Access, Key, Path, Use, uses_of
 from dpt.tensor.tensor import Tensor
 
-_LARGEST_ARRAY_READ_WHOLE = 2**18
 _OPAQUE_PACKAGES = {*sys.stdlib_module_names, "numpy"} - {"__main__"}
 _MAPPINGS = (dict, UserDict, ChainMap, types.MappingProxyType)
 _COLLECTIONS = (list, set, deque, UserList)
@@ -53,12 +49,12 @@ def find_places(
     for argument in others:
         search.escape(argument, f"the {type(argument).__name__} argument")
     search.finish()
-    return list(search.places.values())
+    return list(search.found.values())
 
 
 class _Search:
     def __init__(self, package: str) -> None:
-        self.places: dict[Hashable, Place] = {}
+        self.found: dict[Hashable, Place] = {}
         self._own_packages = {package}
         self._seen: dict[Hashable, object] = {}
         self._pending: deque[Callable[[], None]] = deque()
@@ -84,16 +80,14 @@ class _Search:
 
     def _look_into(self, item: Any, label: str, is_cache: bool) -> None:
         if isinstance(item, np.ndarray) and not item.dtype.hasobject:
-            is_large = item.nbytes > _LARGEST_ARRAY_READ_WHOLE
-            read = partial(sampled_digest if is_large else full_digest, item)
-            self.places[id(item)] = Place(label, read, sampled=item if is_large else None)
+            self.found[id(item)] = places.of_array(label, item)
         elif isinstance(item, _MAPPINGS):
-            self.places[id(item)] = Place(label, lambda: (*item, *item.values()), is_cache=is_cache)
+            self.found[id(item)] = places.of_contents(label, item, is_cache)
             for key, part in item.items():
                 self.escape(part, f"{label}[{key!r}]")
         elif isinstance(item, (*_COLLECTIONS, tuple)):
             if not isinstance(item, tuple):
-                self.places[id(item)] = Place(label, partial(tuple, item), is_cache=is_cache)
+                self.found[id(item)] = places.of_contents(label, item, is_cache)
             for position, part in enumerate(item):
                 self.escape(part, f"{label}[{position}]")
                 if is_cache and hasattr(part, "optimize_attr"):  # an optimizer's parameter
@@ -103,8 +97,7 @@ class _Search:
                     )
                     self._follow_attribute(part, part.name, "regularizer", (), Access.READ)
         elif generator := generator_of(item):
-            state = partial(generator_state, generator)
-            self.places[id(generator)] = Place(label, state, is_generator=True)
+            self.found[id(generator)] = places.of_generator(label, generator)
         elif isinstance(item, types.BuiltinMethodType):
             self.escape(item.__self__, label)
         elif isinstance(item, partial):
@@ -123,7 +116,7 @@ class _Search:
         if ours := [cls for cls in classes if package_of(cls) == "dpt"]:
             self._own_packages.add(package_of(type(item)))
             attributes = getattr(item, "__dict__", {})
-            self.places[id(attributes), len] = Place(label, partial(len, attributes))
+            self.found[id(attributes), len] = places.of_length(label, attributes)
             has_options = len(ours) > 1  # more than a bare Layer
             for name, member in list(attributes.items()):  # dpt reaches these by iterating
                 if is_part(member) or (has_options and name[0] != "_"):
@@ -153,7 +146,7 @@ class _Search:
 
     def _watch_every_attribute(self, item: object, label: str) -> None:
         attributes = getattr(item, "__dict__", {})
-        self.places[id(attributes), len] = Place(label, partial(len, attributes))
+        self.found[id(attributes), len] = places.of_length(label, attributes)
         inherited = [
             name for cls in type(item).__mro__ if self._is_users(cls) for name in vars(cls)
         ]
@@ -178,14 +171,10 @@ class _Search:
         elif isinstance(path[0], str):
             self._follow_attribute(owner, label, path[0], path[1:], access)
         elif type(owner) is dict:
-            key = path[0].value
-            read, write = partial(owner.get, key, MISSING), partial(owner.__setitem__, key)
-            place = Place(f"{label}[{key!r}]", read, write)
+            place = places.of_key(f"{label}[{path[0].value!r}]", owner, path[0].value)
             self._pass_through((id(owner), path[0]), place, path[1:], access)
         elif type(owner) in (list, tuple) and type(index := path[0].value) is int:
-            place = Place(f"{label}[{index}]", partial(element_of, owner, index))
-            if type(owner) is list:
-                place.write = partial(owner.__setitem__, index)
+            place = places.of_index(f"{label}[{index}]", owner, index)
             self._pass_through((id(owner), path[0]), place, path[1:], access)
         else:
             self.escape(owner, label)
@@ -203,7 +192,7 @@ class _Search:
         member = inspect.getattr_static(owner, name, MISSING)
         is_own = not isinstance(owner, type) and name in getattr(owner, "__dict__", ())
         if name == "__len__" and isinstance(owner, (*_COLLECTIONS, tuple, dict, np.ndarray)):
-            self.places[id(owner), len] = Place(f"len({label})", partial(len, owner))
+            self.found[id(owner), len] = places.of_length(f"len({label})", owner)
         elif name in _ONLY_ADDS and isinstance(owner, _COLLECTIONS):
             return
         elif not is_own and (code := code_behind(member)):
@@ -212,26 +201,16 @@ class _Search:
             if isinstance(member, classmethod):
                 self.escape(owner if bound is None else type(owner), label)
             self._add_loose(rest, access)
-        else:
-            is_computed = member is MISSING or isinstance(member, types.GetSetDescriptorType)
-            read = (
-                partial(attribute_of, owner, name)
-                if is_computed
-                else partial(getattr, owner, name, MISSING)
-            )
-            if is_computed and not same(read(), read()):  # as with `array.T`
-                self.escape(owner, label)
-                self._add_loose(rest, access)
-                return
-            place = Place(f"{label}.{name}", read)
-            place.write = partial(assign, owner, name)
-            place.is_cache = name[0] == "_" and package_of(type(owner)) == "dpt"
+        elif place := places.of_attribute(f"{label}.{name}", owner, name, member):
             self._pass_through((id(owner), name), place, rest, access)
+        else:
+            self.escape(owner, label)
+            self._add_loose(rest, access)
 
     def _pass_through(self, key: Hashable, place: Place, rest: Path, access: Access) -> None:
         place.access = Access.READ if rest else access
-        place.access = max(place.access, self.places.get(key, place).access)
-        self.places[key] = place
+        place.access = max(place.access, self.found.get(key, place).access)
+        self.found[key] = place
         if rest:
             self._follow(place.read(), place.label, rest, access)
         elif access is Access.READ:
@@ -276,21 +255,12 @@ class _Search:
             if scope == "local" and name == own:
                 self._follow(first, label, path, access)
             elif scope == "local" and name in cells and is_users:
-                cell = cells[name]
-                place = Place(
-                    name, partial(contents_of, cell), partial(setattr, cell, "cell_contents")
-                )
-                self._pass_through(id(cell), place, path, access)
+                self._pass_through(id(cells[name]), places.of_cell(name, cells[name]), path, access)
             elif scope == "global":
                 names = function.__globals__
                 if is_users and (name in names or name not in vars(builtins)):
-                    read, write = (
-                        partial(names.get, name, MISSING),
-                        partial(names.__setitem__, name),
-                    )
-                    self._pass_through(
-                        (id(names), Key(name)), Place(name, read, write), path, access
-                    )
+                    place = places.of_key(name, names, name)
+                    self._pass_through((id(names), Key(name)), place, path, access)
             elif scope == "module":
                 self.escape(sys.modules.get(name), name)
             elif is_users and (code.co_name, access, len(path)) != ("__init__", Access.SET, 1):
