@@ -13,7 +13,7 @@ from dpt.runtime.arguments import Arguments
 from dpt.runtime.nesting import map_leaves
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
-from dpt.runtime.teams import report, run_alone_or_launched, show
+from dpt.runtime.teams import report, run_alone_or_launched
 from dpt.runtime.trace import Trace
 from dpt.runtime.untraced import run_untraced
 from dpt.tensor import dtypes, probe
@@ -33,6 +33,8 @@ class RetraceWarning(UserWarning):
 
 
 class _Decorated(abc.ABC):
+    _needs_launcher = False
+
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options
@@ -45,7 +47,7 @@ class _Decorated(abc.ABC):
                 getattr(self, "__name__", "step"),
                 functools.partial(self._call_eagerly, positional, keywords),
                 functools.partial(self._call, positional, keywords),
-                needs_launcher=isinstance(self, Untraced),
+                needs_launcher=self._needs_launcher,
             )
             return probe.runner(call)
         return self._call(positional, keywords)
@@ -143,6 +145,8 @@ class DataParallel(_Decorated):
 class Untraced(_Decorated):
     """A function whose body runs at every call, with each op shared out among launched workers."""
 
+    _needs_launcher = True
+
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         super().__init__(function, options)
         self._explanation: Callable[[], str] | None = None
@@ -169,7 +173,12 @@ class Untraced(_Decorated):
 
 def show_unless_checking(explanation: Callable[[], str] | None) -> str:
     """A check's eager run compiles nothing, and must not fail a script that asks about it."""
-    return "" if explanation is None and probe.is_active() else show(explanation)
+    if explanation is not None:
+        print(text := explanation())
+        return text
+    if probe.is_active():
+        return ""
+    raise RuntimeError("There is nothing to explain yet: run the step once first.")
 
 
 def data_parallel(

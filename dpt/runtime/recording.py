@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +59,14 @@ class _Record:
         return record
 
 
+class _StandIn(NamedTuple):
+    """The tensor that the body is given for an argument, and the value that it began with."""
+
+    argument: object
+    tensor: Tensor
+    fed: object
+
+
 class Recording:
     def __init__(
         self,
@@ -71,8 +79,29 @@ class Recording:
         self.effects: list[tuple[Callable[[Any], None], Any]] = []
         """Setters, with what the body passed them: a Python value or a _Result."""
         self._argument_effects: list[tuple[int, Callable[[Tensor, Tensor], None], _Result]] = []
+        stand_ins: list[_StandIn] = []
+
+        def stand_in(item: Any, name: str) -> Any:
+            if not is_fed(item):
+                return item
+            feed = arguments.feeds[len(stand_ins)]
+            tensor = tracer.feed(name, feed, _firmness_of(item), rows=True)
+            tensor._stop_gradient = getattr(item, "_stop_gradient", True)
+            stand_ins.append(_StandIn(item, tensor, tensor._data))
+            self.feed_names.append(name)
+            is_number = isinstance(item, float | np.floating)
+            return item if is_number and tracer.can_read else tensor
+
         with mode.using(recorder=tracer, source=_first_line(function)):
-            self._record(tracer, function, call, arguments)
+            positional, keywords = call
+            names = parameter_names(function, len(positional))
+            inputs = [map_leaves(stand_in, *pair) for pair in zip(positional, names, strict=True)]
+            named = {name: map_leaves(stand_in, x, name) for name, x in keywords.items()}
+            with mode.using(source=None):
+                returned = function(*inputs, **named)
+            self._returned = map_leaves(functools.partial(_fetched, tracer), returned)
+            self._note_effects(tracer)
+            self._note_argument_effects(tracer, stand_ins)
 
     @property
     def overwritten_arguments(self) -> set[int]:
@@ -96,42 +125,8 @@ class Recording:
             return resolve(self._returned)
         return map_leaves(resolve, self._returned)
 
-    def _record(
-        self,
-        tracer: Tracer,
-        function: Callable[..., Any],
-        call: tuple[tuple[Any, ...], dict[str, Any]],
-        arguments: Arguments,
-    ) -> None:
-        stand_ins: list[tuple[Tensor, object]] = []
-
-        def stand_in(item: Any, name: str) -> Any:
-            if not is_fed(item):
-                return item
-            feed = arguments.feeds[len(stand_ins)]
-            tensor = tracer.feed(name, feed, _firmness_of(item), rows=True)
-            tensor._stop_gradient = getattr(item, "_stop_gradient", True)
-            stand_ins.append((tensor, tensor._data))
-            self.feed_names.append(name)
-            is_number = isinstance(item, float | np.floating)
-            return item if is_number and tracer.can_read else tensor
-
-        def result(item: Any, path: str = "") -> Any:
-            if isinstance(item, Tensor):
-                lengths = None if item._lengths is None else tracer.fetch(item._lengths)
-                return _Result(tracer.fetch(item), item._firmness, lengths)
-            fields = map_leaves(result, fields_of(item))
-            has_results = any(type(x) in (_Result, _Record) for x in leaves(fields).values())
-            return _Record(item, fields) if has_results else item
-
-        positional, keywords = call
-        names = parameter_names(function, len(positional))
-        inputs = [map_leaves(stand_in, x, name) for x, name in zip(positional, names, strict=True)]
-        named = {name: map_leaves(stand_in, x, name) for name, x in keywords.items()}
-        with mode.using(source=None):
-            returned = function(*inputs, **named)
-        self._returned = map_leaves(result, returned)
-
+    def _note_effects(self, tracer: Tracer) -> None:
+        result = functools.partial(_fetched, tracer)
         for kind, name, value in probe.noted_in(tracer):
             self.effects.append((functools.partial(probe.note, kind, name), result(Tensor(value))))
         for (_, field), (tensor, content) in tracer.written.items():
@@ -141,12 +136,25 @@ class Recording:
             else:
                 content = result(content)
             self.effects.append((functools.partial(setattr, tensor, field), content))
-        for position, (tensor, fed) in enumerate(stand_ins):
-            if isinstance(arguments.sources[position], Tensor):
+
+    def _note_argument_effects(self, tracer: Tracer, stand_ins: list[_StandIn]) -> None:
+        effects = self._argument_effects
+        for position, (argument, tensor, fed) in enumerate(stand_ins):
+            if isinstance(argument, Tensor):
                 if tensor._data is not fed:
-                    self._argument_effects.append((position, overwrite, result(tensor)))
+                    effects.append((position, overwrite, _fetched(tracer, tensor)))
                 if tensor._grad is not None:
-                    self._argument_effects.append((position, _add_gradient, result(tensor._grad)))
+                    effects.append((position, _add_gradient, _fetched(tracer, tensor._grad)))
+
+
+def _fetched(tracer: Tracer, item: Any, path: str = "") -> Any:
+    """What stands for the item, once the tensors in it are results of the step."""
+    if isinstance(item, Tensor):
+        lengths = None if item._lengths is None else tracer.fetch(item._lengths)
+        return _Result(tracer.fetch(item), item._firmness, lengths)
+    fields = map_leaves(functools.partial(_fetched, tracer), fields_of(item))
+    has_results = any(type(x) in (_Result, _Record) for x in leaves(fields).values())
+    return _Record(item, fields) if has_results else item
 
 
 def _firmness_of(item: object) -> Firmness:

@@ -49,13 +49,6 @@ def report(step: Step, workers: int | None = None) -> str:
     return current_team(workers).plan(step).report
 
 
-def show(explanation: Callable[[], str] | None) -> str:
-    if explanation is None:
-        raise RuntimeError("There is nothing to explain yet: run the step once first.")
-    print(text := explanation())
-    return text
-
-
 def current_team(workers: int | None = None) -> Team:
     device = current_device()
     if _is_launched() or device is not HOST:  # CPU_NUM counts processor cores
