@@ -1,7 +1,7 @@
 """The passes, in order."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from dpt.compiler.bags import join_bags
@@ -9,6 +9,7 @@ from dpt.compiler.channels import keep_channels_last
 from dpt.compiler.copies import insert_copies, insert_summing_copies
 from dpt.compiler.division import Division
 from dpt.compiler.early_pooling import pool_early
+from dpt.compiler.expand import expand
 from dpt.compiler.fuse import as_loop, fits_a_loop, fuse
 from dpt.compiler.localize import localize
 from dpt.compiler.micro_batches import check_micro_batches
@@ -16,6 +17,7 @@ from dpt.compiler.narrowing import narrow_gradients
 from dpt.compiler.partition import partition
 from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
+from dpt.compiler.slices import join_slices
 from dpt.compiler.specialize import fold_constants
 from dpt.compiler.waves import in_waves
 from dpt.ir.op import DType
@@ -36,12 +38,16 @@ class Loops:
 
 @dataclass(frozen=True)
 class Target:
+    """All that the passes know of the workers, the backend and the user's choices."""
+
     division: Division
     bucket_bytes: float
     loops: Loops | None
     sums_on_read: bool
     """Loops read all the pieces' buckets and add them up, so an all-reduce moves nothing."""
     gradient_dtype: DType | None = None
+    rewrite: Callable[[Program], Program] = expand
+    """Writes out the composite ops for which the backend has no kernel."""
 
 
 def passes(
@@ -54,6 +60,7 @@ def passes(
     division, loops = target.division, target.loops
     fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
     alone = functools.partial(as_loop, fits=fits)
+    yield "expand", (program := target.rewrite(join_slices(program)))
     yield "simplify", (program := join_bags(fold_constants(program)))
     yield "images", (program := pool_early(keep_channels_last(program)))
     yield "partition", (program := partition(program, division, dealt, sharded_state))

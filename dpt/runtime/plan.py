@@ -2,27 +2,23 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Mapping
 
 from collectives import Communicator
 from dpt.backends.base import backend_for
-from dpt.compiler.division import Division
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import part_name
 from dpt.compiler.memory import plan_memory
 from dpt.compiler.pipeline import Target, passes
-from dpt.compiler.slices import join_slices
 from dpt.compiler.specialize import size_assumptions
 from dpt.ir.dims import with_dim
-from dpt.ir.placement import Sharded, deal
+from dpt.ir.placement import Sharded
 from dpt.ir.structural import LOAD, STORE
 from dpt.runtime.binding import Binding
 from dpt.runtime.buckets import Buckets
 from dpt.runtime.feeds import Feed
 from dpt.runtime.sizes import Sizes, confirm_sizes
 from dpt.runtime.step import Step
-from dpt.runtime.strategies import Options
 from dpt.runtime.threads import blas_threads
 from dpt.runtime.workspace import Workspace
 from dpt.tensor.device import HOST, Array, Device
@@ -40,25 +36,20 @@ class Plan:
         self, step: Step, comm: Communicator, bucket_memory: Workspace, device: Device = HOST
     ) -> None:
         options = step.options
-        self._device, self.division = device, divide(options, comm)
-        is_bitwise = options.bitwise_shards is not None
+        self._device, self.division = device, options.division(comm)
         backend = self._backend = backend_for(device, comm, options.is_compiled)
-        # BLAS rounds differently with more threads.
-        threads = 1 if is_bitwise else options.threads
+        threads = options.threads
         self._threads = blas_threads(threads) if threads else contextlib.nullcontext()
-        self._buckets = Buckets(backend, bucket_memory, self.division, is_bitwise)
-
-        # A bucket that left early would make each of a worker's shards stop in mid-pass.
-        bucket_bytes = math.inf if is_bitwise or options.micro_batches > 1 else options.bucket_bytes
+        self._buckets = Buckets(backend, bucket_memory, self.division, options.is_bitwise)
         target = Target(
             self.division,
-            bucket_bytes,
+            options.bucket_bytes,
             backend.loops,
             self._buckets.sums_on_read,
             options.gradient_dtype,
+            backend.rewrite,
         )
-        program = backend.rewrite(join_slices(step.program))
-        stages = dict(passes(program, step.dealt, target, step.sharded_state))
+        stages = dict(passes(step.program, step.dealt, target, step.sharded_state))
         self.report = explain(stages["schedule"], comm.size)
         self.program = stages["localize"]
         with device.working():
@@ -122,14 +113,3 @@ class Plan:
 
     def evict(self) -> None:
         self._binding = None
-
-
-def divide(options: Options, comm: Communicator) -> Division:
-    pieces = options.bitwise_shards or comm.size
-    if pieces < comm.size:
-        raise ValueError(
-            f"Bitwise mode cuts each batch into {pieces} shards, which is too few for {comm.size} "
-            f"workers. Use at most {pieces} workers, or raise DPT_BITWISE_SHARDS in all runs."
-        )
-    own = deal(pieces, comm.size).span(comm.rank)
-    return Division(pieces, range(own.start, own.stop), options.micro_batches)

@@ -1,13 +1,16 @@
 """Choices about how a step runs. None of them changes its result beyond rounding."""
 
 import enum
+import math
 import operator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from collectives import environment
+from collectives import Communicator, environment
 from collectives.world import connect
+from dpt.compiler.division import Division
 from dpt.ir.kinds import DType, is_half
+from dpt.ir.placement import deal
 from dpt.tensor.dtypes import as_dtype
 from launch import cores
 
@@ -52,7 +55,7 @@ class Options:
     shards_optimizer: bool
     reuses_memory: bool
     bucket_size_mb: float | None
-    threads: int | None
+    num_threads: int
     is_compiled: bool
     micro_batches: int
     gradient_dtype: DType | None
@@ -60,9 +63,31 @@ class Options:
     spans_hosts: bool = False
 
     @property
+    def is_bitwise(self) -> bool:
+        return self.bitwise_shards is not None
+
+    @property
+    def threads(self) -> int | None:
+        """None leaves them as they are. BLAS rounds differently with more of them."""
+        return 1 if self.is_bitwise else self.num_threads or None
+
+    @property
     def bucket_bytes(self) -> float:
+        if self.is_bitwise or self.micro_batches > 1:
+            return math.inf  # one that left early would make each of a worker's shards stop midway
         usual = _BUCKET_MB_BETWEEN_HOSTS if self.spans_hosts else _BUCKET_MB
         return (usual if self.bucket_size_mb is None else self.bucket_size_mb) * 2**20
+
+    def division(self, comm: Communicator) -> Division:
+        pieces = self.bitwise_shards or comm.size
+        if pieces < comm.size:
+            raise ValueError(
+                f"Bitwise mode cuts each batch into {pieces} shards, which is too few for "
+                f"{comm.size} workers. Use at most {pieces} workers, or raise DPT_BITWISE_SHARDS "
+                "in all runs."
+            )
+        own = deal(pieces, comm.size).span(comm.rank)
+        return Division(pieces, range(own.start, own.stop), self.micro_batches)
 
     @classmethod
     def of(
@@ -93,7 +118,7 @@ class Options:
             build.reduce_strategy is ReduceStrategy.Reduce,
             bool(build.memory_optimize),
             build.bucket_size_mb,
-            execution.num_threads or None,
+            execution.num_threads,
             bool(execution.use_compiled_plan),
             micro_batches,
             sent,

@@ -12,14 +12,14 @@ import numpy as np
 from dpt.backends import exchange
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import Localizer, is_replicated
-from dpt.compiler.partition import Partitioner, batches_of
+from dpt.compiler.partition import batches_of
+from dpt.compiler.partitioner import Partitioner
 from dpt.ir.placement import REPLICATED
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, COLLECTIVES, FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import REQUIRE
 from dpt.runtime.arguments import Arguments
 from dpt.runtime.buckets import add_in_order
-from dpt.runtime.plan import divide
 from dpt.runtime.recording import Recording
 from dpt.runtime.sizes import Sizes, confirm_sizes
 from dpt.runtime.step import Step, placements_of
@@ -41,7 +41,7 @@ def run_untraced(
 ) -> tuple[Any, Callable[[], str]]:
     """The call's result, and a function that explains it."""
     runner = _Runner(team, options, is_first)
-    with blas_threads(1 if options.bitwise_shards else options.threads):
+    with blas_threads(options.threads):
         recording = Recording(runner, function, call, arguments)
         result = recording.deliver(runner.finish(), arguments)
     done = runner.done
@@ -57,8 +57,7 @@ class _Runner(Tracer):
         """The feeds and collectives that have run."""
         self._team, self._comm, self._is_first = team, team.comm, is_first
         self._device = team.device
-        self._options, self._division = options, divide(options, team.comm)
-        self._is_ordered = options.bitwise_shards is not None
+        self._options, self._division = options, options.division(team.comm)
         self._localizer = Localizer(self._division.own_shards)
         self._partitioner: Partitioner | None = None
         self._placed = 0
@@ -154,7 +153,7 @@ class _Runner(Tracer):
             self._arrays[operation.output] = exchange.all_gather(self._comm, parts, axis)
             return
         parts = list(map(self._device.download, parts))
-        if self._is_ordered:
+        if self._options.is_bitwise:
             whole = np.empty(parts[0].shape, parts[0].dtype)
             add_in_order(self._comm.all_gather(np.stack(parts)), whole)
         else:

@@ -1,0 +1,257 @@
+"""Gives every value a placement, and inserts a collective wherever one has to change.
+
+Placements flow forward from the feeds: each op follows one of its declared cuts if it can. They
+also flow backward on demand: a Replicated value that is wanted in shards is computed in shards.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dpt.compiler.division import Division
+from dpt.compiler.narrowing import OPTIMIZER
+from dpt.compiler.ragged import Splits
+from dpt.ir.dims import Shape
+from dpt.ir.op import Cut, Linear
+from dpt.ir.placement import PARTIAL, REPLICATED, Partial, Placement, Sharded
+from dpt.ir.program import Operation, Program, Value
+from dpt.ir.structural import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    CONSTANT,
+    FEED,
+    FETCH,
+    IS_FIRST_SHARD,
+    LOAD,
+    SHARD,
+    STORE,
+)
+from dpt.ops.casting import SETTLE
+from dpt.ops.logic import WHERE
+from dpt.ops.random import RANDOM
+from dpt.ops.reductions import SUM
+from dpt.ops.shapes import BROADCAST_TO
+from dpt.tensor.dtypes import bool_
+
+_DEEPEST_DEMAND = 100  # beyond this many ops back, slicing the whole value will do
+
+
+class Layout(NamedTuple):
+    """The placements with which an operation runs."""
+
+    inputs: Sequence[Placement]
+    outputs: Sequence[Placement]
+
+
+class Partitioner:
+    """Places one operation at a time. It looks ahead in `program`, which may be empty."""
+
+    def __init__(
+        self,
+        program: Program,
+        division: Division,
+        dealt: Mapping[str, Sharded],
+        batches: Mapping[int, Sharded],
+        sharded_state: Collection[str] = (),
+    ) -> None:
+        self._division, self._dealt, self._batches = division, dealt, batches
+        self._sharded_state = sharded_state if division.shards > 1 else ()
+        self._consumers = program.consumers()
+        self._producers: dict[Value, Operation] = {}
+        self._result = Program()
+        self._splits = Splits()
+        self._versions: dict[tuple[Value, Placement], Value] = {}
+        self._home: dict[Value, Placement] = {}
+        """The placement in which each value is computed, unless another is asked for."""
+        self._state: dict[str, Placement] = {}
+        self._summed: dict[tuple[str, Shape], Sharded] = {}
+
+    def take(self) -> list[Operation]:
+        """The operations emitted since the last call."""
+        emitted, self._result = self._result, Program()
+        return emitted.operations
+
+    def whole(self, value: Value) -> Value:
+        user = Operation(FETCH, (value,), (), source=self._producers[value].source)
+        return self._obtain(value, REPLICATED, user)
+
+    def place(self, operation: Operation) -> None:
+        op, name = operation.op, operation.attrs.get("name", "")
+        samples = self._batches.get(operation.attrs.get("samples", 0))
+        if op is FEED and samples and operation.attrs["rows"]:
+            operation = operation.replace(attrs={**operation.attrs, "dealt": samples})
+        self._producers |= dict.fromkeys(operation.outputs, operation)
+        if op is SETTLE:
+            whole = self._obtain(operation.inputs[0], REPLICATED, operation)
+            self._versions[operation.output, REPLICATED] = whole
+            self._home[operation.output] = REPLICATED
+            return
+        if op is FEED and name in self._dealt:
+            layout = Layout((), [self._dealt[name]])
+        elif op is LOAD and name in self._sharded_state and operation.output.shape:
+            layout = Layout((), [self._state.setdefault(name, self._share_of(operation.output))])
+        elif op is STORE:
+            layout = Layout([self._state.get(name, REPLICATED)], ())
+        else:
+            layout = self._as_partial(operation) or self._cheapest(operation)
+        self._emit(operation, layout)
+        for value, placement in zip(operation.outputs, layout.outputs, strict=True):
+            is_free = placement == REPLICATED and value.shape
+            self._home[value] = self._preferred(operation, value) if is_free else placement
+        if operation.op is SUM and isinstance(layout.inputs[0], Sharded):
+            self._summed[operation.source, operation.inputs[0].shape] = layout.inputs[0]
+
+    def _preferred(self, operation: Operation, value: Value) -> Placement:
+        """Where to continue from a value that can be had whole or in shards at no cost."""
+        op = operation.op
+        if op is FEED and "dealt" in operation.attrs:
+            samples = operation.attrs["dealt"]
+            tokens = self._splits.add_tokens(operation.attrs["tokens"], samples)
+            return tokens if operation.attrs["part"] == "tokens" else samples
+        if op is RANDOM and value.is_dynamic:
+            return REPLICATED  # until something that is sharded asks for it
+        if op is RANDOM or (op is FEED and operation.attrs["rows"]):
+            return self._batches.get(value.sizes[0], REPLICATED)
+        if op is BROADCAST_TO:  # a sum's gradient has the sum's line, and lies as its input did
+            return self._summed.get((operation.source, value.shape), REPLICATED)
+        return REPLICATED
+
+    def _share_of(self, state: Value) -> Sharded:
+        """By rows, unless it is used a few rows at a time, which any shard might have."""
+        by_columns = any(user.op.updates for user in self._consumers[state])
+        axis = len(state.shape) - 1 if by_columns else 0
+        return self._division.deal(state.sizes[axis], axis)
+
+    def _emit(self, operation: Operation, layout: Layout, depth: int = 0) -> None:
+        inputs = tuple(
+            self._obtain(value, placement, operation, depth)
+            for value, placement in zip(operation.inputs, layout.inputs, strict=True)
+        )
+        outputs = tuple(map(self._new_version, operation.outputs, layout.outputs))
+        self._result.operations.append(operation.replace(inputs=inputs, outputs=outputs))
+
+    def _new_version(self, value: Value, placement: Placement) -> Value:
+        name = value.name + "'" if value in self._home else value.name
+        self._versions[value, placement] = value.replace(name=name, placement=placement)
+        return self._versions[value, placement]
+
+    # Choosing how an operation runs.
+
+    def _as_partial(self, operation: Operation) -> Layout | None:
+        """Put off the sum over shards, if the op is linear in the inputs that still need it."""
+        op, inputs = operation.op, operation.inputs
+        partial = [self._is_partial(value) for value in inputs]
+        if not any(partial) or op.linear is None or operation.output.is_dynamic:
+            return None
+        if any(isinstance(self._home[value], Sharded) for value in inputs):
+            return None
+        if operation.output.nbytes > sum(x.nbytes for x in inputs if self._is_partial(x)):
+            return None
+        if op.linear is Linear.JOINTLY:
+            fits = all(partial) or self._is_addend(operation.output)
+            return Layout([PARTIAL] * len(inputs), [PARTIAL]) if fits else None
+        if sum(partial) > 1 or (op.linear is Linear.IN_FIRST and not partial[0]):
+            return None
+        return Layout([PARTIAL if is_partial else REPLICATED for is_partial in partial], [PARTIAL])
+
+    def _is_partial(self, value: Value) -> bool:
+        return self._home[value] == PARTIAL and (value, REPLICATED) not in self._versions
+
+    def _is_addend(self, value: Value) -> bool:
+        """Whether its only use is in another sum, where it may meet another Partial."""
+        users = self._consumers[value]
+        return len(users) == 1 and users[0].op.linear is Linear.JOINTLY and len(users[0].inputs) > 1
+
+    def _cheapest(self, operation: Operation) -> Layout:
+        """The layout that gathers least; among equals, a sharded one, and then one with no sum."""
+        layouts = [
+            layout
+            for cut in self._cuts(operation)
+            for value, axis in zip(operation.inputs, cut.inputs, strict=True)
+            if isinstance(home := self._home[value], Sharded) and home.axis == axis
+            if (layout := self._follow(operation, cut, home))
+            # Cutting up a whole table to update a few rows would mean gathering it afterwards.
+            if not operation.op.updates or self._home[operation.inputs[0]] == layout.outputs[0]
+        ]
+        layouts.sort(key=lambda layout: PARTIAL in layout.outputs)
+        layouts.append(
+            Layout([REPLICATED] * len(operation.inputs), [REPLICATED] * len(operation.outputs))
+        )
+        return min(layouts, key=lambda layout: self._bytes_gathered(operation, layout))
+
+    def _bytes_gathered(self, operation: Operation, layout: Layout) -> int:
+        return sum(
+            value.nbytes
+            for value, placement in zip(operation.inputs, layout.inputs, strict=True)
+            if isinstance(self._home[value], Sharded)
+            and (value, placement) not in self._versions
+            and (value, REPLICATED) not in self._versions
+        )
+
+    def _cuts(self, operation: Operation) -> Iterator[Cut]:
+        if operation.op.cuts:
+            result = operation.outputs if operation.op.several else operation.output
+            yield from operation.op.cuts(result, *operation.inputs, **operation.attrs)
+
+    def _follow(self, operation: Operation, cut: Cut, anchor: Sharded) -> Layout | None:
+        """The layout that divides every cut axis as `anchor` implies, if there is one."""
+        if cut.by_sample and not operation.is_dynamic:
+            return None  # a ragged constant, whose samples were never dealt
+        placements: list[Placement] = []
+        values = (*operation.inputs, *operation.outputs)
+        for value, axis in zip(values, (*cut.inputs, *cut.outputs), strict=True):
+            if axis == PARTIAL and value.is_dynamic:
+                return None  # it would not fit a bucket
+            if axis is None or isinstance(axis, Partial):
+                placements.append(REPLICATED if axis is None else PARTIAL)
+            elif split := self._splits.derive(anchor.split, value.shape[axis], cut.by_sample):
+                placements.append(Sharded(axis, split))
+            else:
+                return None
+        return Layout(placements[: len(cut.inputs)], placements[len(cut.inputs) :])
+
+    # Changing a value's placement.
+
+    def _obtain(self, value: Value, wanted: Placement, user: Operation, depth: int = 0) -> Value:
+        if (value, wanted) in self._versions:
+            return self._versions[value, wanted]
+        if wanted == REPLICATED:
+            home = self._home[value]
+            collective = ALL_REDUCE if home == PARTIAL else ALL_GATHER
+            source, whole = self._versions[value, home], self._new_version(value, wanted)
+            return self._result.add(collective, [source], whole, user.source, cause=_cause(user))
+        if isinstance(wanted, Sharded) and self._recompute(value, wanted, depth):
+            return self._versions[value, wanted]
+        whole = self._obtain(value, REPLICATED, user)
+        if isinstance(wanted, Sharded):
+            return self._result.add(SHARD, [whole], self._new_version(value, wanted), user.source)
+        first = self._result.add(IS_FIRST_SHARD, (), Value("is_first", (), bool_, PARTIAL))
+        zero = Value("zero", (), value.dtype, REPLICATED)
+        self._result.add(CONSTANT, (), zero, value=np.zeros((), value.dtype))
+        once = self._new_version(value, wanted)
+        return self._result.add(WHERE, [first, whole, zero], once, user.source)
+
+    def _recompute(self, value: Value, wanted: Sharded, depth: int) -> bool:
+        """Compute just the shards of a Replicated value. If unused, the whole is pruned."""
+        producer = self._producers[value]
+        if (value, REPLICATED) not in self._versions or depth > _DEEPEST_DEMAND:
+            return False
+        if producer.op is FEED and wanted.axis == 0 and producer.attrs["name"] not in self._dealt:
+            self._emit(producer, Layout((), [wanted]))
+            return True
+        if not all((x, REPLICATED) in self._versions for x in producer.inputs):
+            return False
+        for cut in self._cuts(producer):
+            if cut.outputs == (wanted.axis,) and (layout := self._follow(producer, cut, wanted)):
+                self._emit(producer, layout, depth + 1)
+                return True
+        return False
+
+
+def _cause(user: Operation) -> str:
+    named = {"settle": OPTIMIZER, "fetch": "a result", "require": "a check"}
+    named |= dict.fromkeys(["distinct", "rank", "unbag"], "a sparse gradient")
+    if user.type == "store":
+        return f"the new value of {user.attrs['name']}"
+    return named.get(user.type, user.type)
