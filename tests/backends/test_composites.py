@@ -7,9 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dpt
 from dpt.backends.cpu.composites import for_kernels
 from dpt.compiler.slices import join_slices
+from dpt.ir.dims import Symbol
 from dpt.ir.structural import FETCH
 from dpt.nn import functional as F
 from dpt.ops.attention import ATTENTION
+from dpt.ops.embedding import DISTINCT, take_rows
 from dpt.tensor.dispatch import apply
 
 
@@ -82,6 +84,20 @@ def test_sizes_that_a_run_finds_are_compared_before_c_sees_them():
     assert_allclose(step(x, np.array([1])).numpy(), F.scaled_dot_product_attention(x, x, x), 1e-5)
     with pytest.raises(ValueError, match=r"a key of \[1, 36, 1, 3\] and a value of \[1, 4, 1, 3"):
         step(x, np.array([9]))
+
+
+def test_so_are_sizes_that_no_measure_announces():
+    """As a model file can have them."""
+
+    @dpt.data_parallel
+    def step(x, ids):
+        keys = take_rows(x[0], apply(DISTINCT, ids, count=Symbol("count")))
+        return F.scaled_dot_product_attention(x, keys.unsqueeze(0), x)
+
+    x, expected = normal(1, 4, 1, 3), F.scaled_dot_product_attention
+    assert_allclose(step(x, np.array([3, 1, 0, 2])).numpy(), expected(x, x, x), 1e-5)
+    with pytest.raises(ValueError, match=r"a key of \[1, 2, 1, 3\] and a value of \[1, 4, 1, 3"):
+        step(x, np.array([3, 1, 1, 3]))
 
 
 def by_unbind(x):
