@@ -84,7 +84,7 @@ class Binding:
         self._calls += [(operation, call) for call in calls]
 
     def _writes_state(self, operation: Operation) -> bool:
-        return any(value in self._memory.state for value in operation.outputs)
+        return not self._memory.state.keys().isdisjoint(operation.outputs)
 
     def _bind(self, operation: Operation) -> None:
         op, arrays = operation.op, self._arrays

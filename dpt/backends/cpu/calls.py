@@ -10,7 +10,7 @@ import numpy as np
 
 from dpt.backends.base import Summed
 from dpt.backends.cpu.codegen import LoopSource
-from dpt.backends.cpu.kernels import address_of, driver, kernel_address
+from dpt.backends.cpu.kernels import DRIVER, kernel_address
 from dpt.backends.strides import Axis, axes_of, merged
 from dpt.compiler.fuse import MOST_AXES
 from dpt.ir.dims import broadcast_shapes
@@ -57,12 +57,6 @@ class Rows(NamedTuple):
 SUMMABLE = (np.dtype("float32"), np.dtype("float64"), np.dtype("int64"))
 
 
-def _driver() -> ctypes.CDLL:
-    library = driver()
-    assert library is not None, "native calls are made only where there is a compiler"
-    return library
-
-
 def loop_call(
     source: LoopSource,
     inputs: Sequence[np.ndarray | Summed | Rows],
@@ -99,7 +93,7 @@ def loop_call(
         (_Operand * len(fields))(*fields),
         None if ids is None else ids.ctypes.data,
     )
-    return NativeCall(address_of(_driver().dpt_loop), loop)
+    return NativeCall(DRIVER.address("dpt_loop"), loop)
 
 
 def _shape_of(operand: np.ndarray | Summed | Rows) -> np.ndarray:
@@ -123,7 +117,7 @@ def _operand(
 def chain(calls: Sequence[NativeCall]) -> Callable[[], object]:
     """One Python call that makes all of these. The caller keeps them alive."""
     words = [word for call in calls for word in (call.function, ctypes.addressof(call.argument))]
-    return functools.partial(_driver().dpt_run, (c_void_p * (len(words) + 1))(*words))
+    return functools.partial(DRIVER.library().dpt_run, (c_void_p * (len(words) + 1))(*words))
 
 
 def make(call: NativeCall | Callable[[], object]) -> None:

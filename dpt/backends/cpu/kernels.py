@@ -61,11 +61,14 @@ def _source(name: str) -> str:
     return re.sub(r'(?m)^#include "(.+)"$', lambda line: _source(line[1]), text)
 
 
+DRIVER = KernelFile("driver.c")
+
+
 @functools.cache
-def driver() -> ctypes.CDLL | None:
-    """None, after one warning, where C cannot be compiled."""
+def can_build() -> bool:
+    """False, after one warning, where C cannot be compiled."""
     try:
-        return KernelFile("driver.c").library()
+        DRIVER.library()
     except BuildError as error:
         if get_rank() == 0:
             warnings.warn(
@@ -74,7 +77,8 @@ def driver() -> ctypes.CDLL | None:
                 RuntimeWarning,
                 stacklevel=1,
             )
-        return None
+        return False
+    return True
 
 
 def load_kernels(sources: Iterable[str]) -> None:

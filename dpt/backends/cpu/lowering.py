@@ -14,7 +14,7 @@ from dpt.backends.cpu import composites, convolution, products
 from dpt.backends.cpu.bags import bag_call, rank_call
 from dpt.backends.cpu.calls import SUMMABLE, NativeCall, Rows, chain, loop_call, make
 from dpt.backends.cpu.codegen import LoopSource, loop_source
-from dpt.backends.cpu.kernels import driver, load_kernels
+from dpt.backends.cpu.kernels import can_build, load_kernels
 from dpt.backends.cpu.pool import Pool
 from dpt.compiler.fuse import MOST_AXES, reduction_of
 from dpt.compiler.pipeline import Loops
@@ -52,7 +52,7 @@ class CpuBackend(Backend):
 
     @classmethod
     def is_available(cls) -> bool:
-        return driver() is not None
+        return can_build()
 
     def rewrite(self, program: Program) -> Program:
         return composites.for_kernels(program)
