@@ -79,18 +79,12 @@ class RowGradient(Tensor):
     def _data(self) -> Any:  # type: ignore[override]
         with mode.using(recorder=self._recorder, grad_enabled=False):
             parts = [apply(SCATTER_ADD, rows, ids, rows=self._dims[0]) for ids, rows in self._terms]
-            dense = functools.reduce(add, parts)
-        self._first_data = dense._data
-        self._first_array = None if self._recorder else dense._array()
-        return dense._data
+            return functools.reduce(add, parts)._data
 
     @property
     def is_sparse(self) -> bool:
         """False once it has been given other elements, as by `grad.scale_`."""
-        if "_data" not in vars(self):
-            return self._recorder is mode.recorder
-        is_same = self._data is self._first_data and self._recorder is mode.recorder
-        return is_same and (self._first_array is None or self._array() is self._first_array)
+        return not self._was_overwritten and self._recorder is mode.recorder
 
     def __add__(self, other: TensorLike) -> Tensor:
         if isinstance(other, RowGradient) and self.is_sparse and other.is_sparse:

@@ -117,6 +117,7 @@ def as_tensor(x: TensorLike) -> Tensor:
 
 def overwrite(target: Tensor, source: Tensor) -> None:
     """Give `target` the elements of `source`, which has its shape and dtype."""
+    target._was_overwritten = True
     if mode.recorder:
         mode.recorder.assign(target, mode.recorder.value_of(source))
     elif isinstance(target._data, Scoped):

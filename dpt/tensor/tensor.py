@@ -58,6 +58,7 @@ class Tensor:
     _stop_gradient = True
     _grad: Tensor | None = None
     _had_grad = False
+    _was_overwritten = False
     _lengths: Tensor | None = None
     """If its rows are the tokens of a ragged batch, how many each sample has."""
     _is_optimizer_state = False

@@ -71,3 +71,12 @@ def test_the_padding_row_starts_and_stays_at_zero():
     before = table.weight.numpy()
     dpt.optimizer.SGD(1, table.parameters()).minimize(table(np.array([0, 2])).sum())
     assert_allclose(table.weight.numpy(), [before[0] - 1, before[1], [0, 0]])
+
+
+def test_a_step_can_overwrite_a_sparse_gradient_that_it_captured():
+    table = dpt.nn.Embedding(4, 2, sparse=True)
+    table(np.array([1, 1])).sum().backward()
+    gradient, before = table.weight.grad, table.weight.numpy()
+    dpt.data_parallel(lambda: gradient.scale_(0.25))()
+    dpt.optimizer.SGD(1.0, parameters=table.parameters()).step()
+    np.testing.assert_allclose((before - table.weight.numpy())[:, 0], [0, 0.5, 0, 0], 1e-6)
