@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,6 +8,10 @@ import dpt
 # Without bytecode, each of the many workers that tests start would compile dpt anew.
 for name in ("CPU_NUM", "DPT_BITWISE_SHARDS", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all that pytest has loaded
 
 
 @pytest.fixture(autouse=True)
