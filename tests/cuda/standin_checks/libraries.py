@@ -1,6 +1,7 @@
 """Kernels, cuBLAS and NCCL. Run by test_standin.py, with the stand-in on the path."""
 
 import ctypes
+import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -40,7 +41,7 @@ def test_rounding_to_16_bits():
 
 
 def test_bad_launches():
-    x, host, one = cupy.zeros(4, "f4"), np.zeros(4, "f4"), np.float32(1)
+    x, host, one = cupy.zeros(4, "f4"), np.frombuffer(mmap.mmap(-1, 16), "f4"), np.float32(1)
     for kind, name, grid, block, arguments in [
         (CUDADriverError, "narrow", 0, 1, (x, x, x, one)),
         (CUDADriverError, "narrow", 1, 1025, (x, x, x, one)),

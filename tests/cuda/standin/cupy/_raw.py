@@ -103,7 +103,11 @@ def _bytes_of(argument):
 
 
 def _addressed(values):
-    """The blocks that words among the arguments point to."""
+    """The blocks that words among the arguments point to.
+
+    A low word may be a size, so a host address goes unseen where the heap lies low, as in Debian's
+    Python.
+    """
     blocks = set()
     for value in values:
         words = np.frombuffer(value, np.int64, len(value) // 8)
