@@ -84,7 +84,8 @@ class _Search:
         elif isinstance(item, _MAPPINGS):
             self.found[id(item)] = places.of_contents(label, item, is_cache)
             for key, part in item.items():
-                self.escape(part, f"{label}[{key!r}]")
+                is_short = isinstance(key, PLAIN)  # to print a tensor would read all of it
+                self.escape(part, f"{label}[{repr(key) if is_short else '...'}]")
         elif isinstance(item, (*_COLLECTIONS, tuple)):
             if not isinstance(item, tuple):
                 self.found[id(item)] = places.of_contents(label, item, is_cache)
