@@ -12,7 +12,7 @@ from dpt import unique_name
 from dpt.ir.op import Type
 from dpt.ir.program import describe
 from dpt.nn.initializer import Constant, Initializer, XavierUniform
-from dpt.ops.axes import as_shape
+from dpt.ops.axes import as_shape, takes_list
 from dpt.runtime.tracer import untraceable
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import new_state
@@ -49,6 +49,7 @@ class ParamAttr:
 ParamAttrLike: TypeAlias = ParamAttr | Initializer | str | bool | None
 
 
+@takes_list("shape")
 def create_parameter(
     shape: Sequence[int],
     dtype: DTypeLike | None,
