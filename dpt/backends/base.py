@@ -11,7 +11,7 @@ from collectives import Communicator
 from dpt.backends import exchange
 from dpt.compiler.expand import expand
 from dpt.compiler.pipeline import Loops
-from dpt.ir.op import DType
+from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program
 from dpt.tensor.device import Array, Device
 
@@ -65,6 +65,12 @@ class Backend:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         """For a value whose size is found at each run."""
         return self.device.empty(shape, dtype)
+
+    def evaluate(
+        self, op: Op, arrays: Sequence[Array], attrs: dict[str, Any], dtypes: Sequence[DType]
+    ) -> list[Array]:
+        """For an op that makes its own results, since nothing else can tell their sizes."""
+        return self.device.evaluate(op, arrays, attrs, dtypes)
 
     def prepare(self, task: Task) -> Call:
         operation, attrs, inputs, outputs, _ = task

@@ -121,7 +121,7 @@ class Binding:
         is_free_view = operation.op.view and shapes and operation.inputs[0].is_dynamic
         if is_free_view or None in shapes.values():
             inputs = [arrays[value] for value in operation.inputs]
-            for value, array in sizes.evaluate(operation, inputs, self._device).items():
+            for value, array in sizes.evaluate(operation, inputs, backend).items():
                 if value.is_dynamic:
                     arrays[value] = array
                 else:

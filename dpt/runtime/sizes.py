@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.backends.base import Backend
 from dpt.compiler.ragged import shard_tokens
 from dpt.compiler.specialize import check_sizes
 from dpt.ir.dims import Symbol, is_bound, substitute
@@ -54,11 +55,11 @@ class Sizes(dict[Symbol, int]):
         return {key: substitute(item, self) for key, item in operation.attrs.items()}
 
     def evaluate(
-        self, operation: Operation, inputs: Sequence[Array], device: Device
+        self, operation: Operation, inputs: Sequence[Array], runner: Device | Backend
     ) -> dict[Value, Array]:
         """Run the array kernel, and learn any size that its results decide."""
         dtypes = [value.dtype for value in operation.outputs]
-        arrays = device.evaluate(operation.op, inputs, self.attrs(operation), dtypes)
+        arrays = runner.evaluate(operation.op, inputs, self.attrs(operation), dtypes)
         results = dict(zip(operation.outputs, arrays, strict=True))
         for value, array in results.items():
             for dim, size in zip(value.shape, array.shape, strict=True):

@@ -1,52 +1,51 @@
 """Calls of bags.c."""
 
 import ctypes
-import math
 from ctypes import c_int64, c_void_p
 
 import numpy as np
 
 from dpt.backends.cpu.calls import NativeCall
 from dpt.backends.cpu.kernels import KernelFile
+from dpt.ops.indexing import SCATTER_ADD
+from dpt.ops.sequences import BAG, UNBAG
 
-_KERNELS = KernelFile("bags.c", ("-funroll-loops",))
-_SIZES = ("is_double", "is_reverse", "samples", "tokens", "table_rows", "width")
+_KERNELS = KernelFile("bags.c")
+_SIZES = ("is_double", "is_reverse", "samples", "tokens", "table_rows", "row_bytes")
 
 
 class _Bags(ctypes.Structure):
     _fields_ = (
         *[(name, c_int64) for name in _SIZES],
-        *[(name, c_void_p) for name in ("ids", "lengths", "table", "pooled")],
+        *[(name, c_void_p) for name in ("ids", "lengths", "table", "pooled", "spare")],
     )
 
 
-class _Ranks(ctypes.Structure):
-    _fields_ = (
-        *[(name, c_int64) for name in ("count", "distinct_count", "bits")],
-        *[(name, c_void_p) for name in ("ids", "distinct", "ranks")],
-        ("slots", ctypes.POINTER(ctypes.c_int32)),
-    )
-
-
-def bag_call(
+def _bag_call(
     table: np.ndarray, ids: np.ndarray, lengths: np.ndarray, pooled: np.ndarray, is_reverse: bool
 ) -> NativeCall | None:
     """None if these arrays have to go through NumPy."""
-    arrays = ids, lengths, table, pooled
+    arrays = [ids, lengths, table, pooled]
     is_dense = all(array.flags.c_contiguous for array in arrays)
     if not is_dense or table.dtype.char not in "fd" or not ids.dtype == lengths.dtype == np.int64:
         return None
-    sizes = len(lengths), len(ids), len(table), math.prod(table.shape[1:])
+    if is_reverse and len(ids) > max(len(lengths), len(table)):  # both sides' rows are reused
+        arrays.append(np.empty(len(table) + len(ids), np.int64))
+    sizes = len(lengths), len(ids), len(table), table[:1].nbytes
     bags = _Bags(table.itemsize == 8, is_reverse, *sizes, *(x.ctypes.data for x in arrays))
+    bags.kept_alive = arrays
     return NativeCall(_KERNELS.address("dpt_bags"), bags)
 
 
-def rank_call(ids: np.ndarray, distinct: np.ndarray, ranks: np.ndarray) -> NativeCall | None:
-    if not all(x.flags.c_contiguous and x.dtype == np.int64 for x in (ids, distinct)):
+def _scatter_call(picked: np.ndarray, ids: np.ndarray, table: np.ndarray) -> NativeCall | None:
+    """As the reverse of bags that hold one id each."""
+    if not ids.flags.c_contiguous or picked.shape != ids.shape + table.shape[1:]:
         return None
-    bits = len(distinct).bit_length() + 2
-    slots = (ctypes.c_int32 * 2**bits)()
-    job = _Ranks(
-        ids.size, len(distinct), bits, *(x.ctypes.data for x in (ids, distinct, ranks)), slots
-    )
-    return NativeCall(_KERNELS.address("dpt_ranks"), job)
+    return _bag_call(table, ids.reshape(-1), np.ones(ids.size, np.int64), picked, is_reverse=True)
+
+
+NATIVE = {
+    BAG: lambda table, ids, lengths, out: _bag_call(table, ids, lengths, out, is_reverse=False),
+    UNBAG: lambda x, ids, lengths, out, rows: _bag_call(out, ids, lengths, x, is_reverse=True),
+    SCATTER_ADD: lambda picked, ids, out, rows: _scatter_call(picked, ids, out),
+}

@@ -97,13 +97,14 @@ static char *stage(const Operand *operand, char *source, int64_t last_axis, int6
     return spare;
 }
 
-/* Rows lie scattered over a large table, so this also asks for one that is soon to come. */
+/* Rows lie scattered over a large table, so this also asks for one that is soon to come. It is used
+   once, and asked for as such, or the rows would push all else out of the caches. */
 static int64_t find_row(const Loop *loop, const Operand *table, int64_t row) {
     enum { LOOKAHEAD = 6, CACHE_LINE = 64 };
     if (table < loop->operands + loop->inputs && row + LOOKAHEAD < loop->shape[0]) {
         const char *upcoming = table->data + loop->ids[row + LOOKAHEAD] * table->strides[0];
         for (int64_t i = 0; i < table->strides[0] && i < TILE; i += CACHE_LINE)
-            __builtin_prefetch(upcoming + i, 1);
+            __builtin_prefetch(upcoming + i, 0, 0);
     }
     return (uint64_t)loop->ids[row] < (uint64_t)table->table_rows ? loop->ids[row] : 0;
 }

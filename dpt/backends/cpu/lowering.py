@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from dpt.backends.base import Backend, Call, Task
-from dpt.backends.cpu import composites, convolution, products
-from dpt.backends.cpu.bags import bag_call, rank_call
+from dpt.backends.cpu import bags, composites, convolution, products
 from dpt.backends.cpu.calls import SUMMABLE, NativeCall, Rows, chain, loop_call, make
 from dpt.backends.cpu.codegen import LoopSource, loop_source
+from dpt.backends.cpu.distinct import distinct_of, rank_call
 from dpt.backends.cpu.kernels import can_build, load_kernels
 from dpt.backends.cpu.pool import Pool
 from dpt.compiler.fuse import MOST_AXES, reduction_of
@@ -21,28 +21,25 @@ from dpt.compiler.pipeline import Loops
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED
-from dpt.ops.embedding import RANK
-from dpt.ops.indexing import SCATTER_ADD, TAKE
+from dpt.ops.embedding import DISTINCT, RANK
+from dpt.ops.indexing import TAKE
 from dpt.ops.linalg import MATMUL
-from dpt.ops.sequences import BAG, UNBAG
 from dpt.ops.slicing import CONCAT
 
 NATIVE: dict[Op, Callable[..., Call | None]] = {
+    **bags.NATIVE,
     **convolution.NATIVE,
     **composites.NATIVE,
     CONCAT: lambda *xs, axis: functools.partial(np.concatenate, xs[:-1], axis, xs[-1]),
     MATMUL: products.product_call,
-    SCATTER_ADD: lambda picked, ids, out, rows: _scatter_call(picked, ids, out),
     RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
     TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),
-    BAG: lambda table, ids, lengths, out: bag_call(table, ids, lengths, out, is_reverse=False),
-    UNBAG: lambda x, ids, lengths, out, rows: bag_call(out, ids, lengths, x, is_reverse=True),
 }
 """For an op, (*inputs, *outputs, **attrs) -> a faster call than its array kernel, or None."""
 _FILES = products.FILES | composites.FILES | convolution.FILES
 """Those that are slow to build, by the ops that need them."""
-_loops: weakref.WeakKeyDictionary[Program, tuple[LoopSource, object]] = weakref.WeakKeyDictionary()
+_loops: weakref.WeakKeyDictionary[Program, tuple[LoopSource, Any]] = weakref.WeakKeyDictionary()
 _pool = Pool()
 
 
@@ -66,6 +63,13 @@ class CpuBackend(Backend):
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         return _pool.empty(shape, dtype)
+
+    def evaluate(
+        self, op: Op, arrays: Sequence[Any], attrs: dict[str, Any], dtypes: Sequence[DType]
+    ) -> list[Any]:
+        if op is DISTINCT and (found := distinct_of(*arrays)) is not None:
+            return [found]
+        return super().evaluate(op, arrays, attrs, dtypes)
 
     def prepare(self, task: Task) -> Call:
         operation, attrs, inputs, outputs, writes_state = task
@@ -99,17 +103,6 @@ class CpuBackend(Backend):
         return linked
 
 
-def _scatter_call(picked: np.ndarray, ids: np.ndarray, table: np.ndarray) -> NativeCall | None:
-    """As the reverse of bags that hold one id each."""
-    is_dense = picked.flags.c_contiguous and ids.flags.c_contiguous
-    if not is_dense or picked.shape != ids.shape + table.shape[1:]:
-        return None
-    lengths = np.ones(ids.size, np.int64)
-    if call := bag_call(table, ids.reshape(-1), lengths, picked, is_reverse=True):
-        call.argument.kept_alive = lengths
-    return call
-
-
 def _update_rows(source: LoopSource, task: Task) -> None:
     *operands, ids = task.inputs
     ids = np.ascontiguousarray(ids, np.int64)
@@ -121,7 +114,7 @@ def _update_rows(source: LoopSource, task: Task) -> None:
     make(loop_call(source, operands, updated, flushes_denormals=task.writes_state))
 
 
-def _loop_of(loop: Operation) -> tuple[LoopSource, object]:
+def _loop_of(loop: Operation) -> tuple[LoopSource, Any]:
     """Its source, and the identity of its reduction. Dynamic loops ask at every run."""
     body = loop.attrs["body"]
     if body not in _loops:

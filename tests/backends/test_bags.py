@@ -1,0 +1,57 @@
+"""The kernels for embedding bags and sparse gradients, bit for bit against NumPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from dpt.backends.cpu import bags, distinct
+from dpt.backends.cpu.calls import make
+from dpt.ops.sequences import BAG, UNBAG
+
+RANDOM = np.random.default_rng(0)
+
+
+def run(call, *inputs, shape, dtype, **attrs):
+    """The result, once it is known that nothing beside it was written."""
+    padded = np.full((shape[0] + 2, *shape[1:]), 7, dtype)
+    make(call(*inputs, padded[1:-1], **attrs))
+    assert (padded[[0, -1]] == 7).all()
+    return padded[1:-1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [1, 31, 32, 33, 64, 100, 128])
+@pytest.mark.parametrize("rows", [1, 9, 500])
+def test_sums_follow_the_order_of_the_tokens_and_skip_bad_ids(rows, width, dtype):
+    lengths = np.array([0, 70, 1, 0, 45, 3])
+    ids = RANDOM.integers(0, rows, lengths.sum())
+    ids[[3, 71, -1]] = -1, rows, 2**62
+    is_good = (ids >= 0) & (ids < rows)
+    used, samples = ids[is_good], np.repeat(np.arange(6), lengths)[is_good]
+    table, pooled = (RANDOM.normal(size=(n, width)).astype(dtype) for n in (rows, 6))
+    sums, gradient = np.zeros_like(pooled), np.zeros_like(table)
+    np.add.at(sums, samples, table[used])
+    np.add.at(gradient, used, pooled[samples])
+
+    wrong = np.array([-5, 70, 1, 0, 45, 2**62])
+    for given in (lengths, wrong):
+        found = run(bags.NATIVE[BAG], table, ids, given, shape=sums.shape, dtype=dtype)
+        assert_array_equal(found, sums)
+        reverse = bags.NATIVE[UNBAG]
+        found = run(reverse, pooled, ids, given, shape=table.shape, dtype=dtype, rows=rows)
+        assert_array_equal(found, gradient)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 300])
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 200), (60, 9000), (0, 2**62), (-9, 9)])
+def test_ids_are_listed_and_ranked_at_any_table_size(count, low, high):
+    ids = RANDOM.integers(low, high, count)
+    expected = np.unique(ids)
+    found = distinct.distinct_of(ids)
+    if count == 300:
+        assert (found is None) == (low < 0 or high > 9000)
+    if found is not None:
+        assert_array_equal(found, expected)
+    asked = np.concatenate([ids, ids + 1, [-(2**63), 2**63 - 1]])
+    ranks = run(distinct.rank_call, asked, expected, shape=asked.shape, dtype="int64")
+    assert_array_equal(ranks, np.searchsorted(expected, asked))
