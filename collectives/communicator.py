@@ -239,7 +239,8 @@ class LoneCommunicator(Communicator):
 
 def cut(flat: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
     """Views of consecutive pieces of `flat`."""
-    return np.split(flat, list(itertools.accumulate(lengths[:-1])))
+    bounds = itertools.accumulate(lengths, initial=0)
+    return [flat[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ class Axis(NamedTuple):
 
 def broadcast_strides(array: Array, axes: int) -> tuple[int, ...]:
     own = [
-        stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)
+        stride if size != 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)
     ]
     return (0,) * (axes - array.ndim) + tuple(own)
 

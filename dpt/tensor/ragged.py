@@ -1,5 +1,6 @@
 """A ragged batch as users give it: a list of arrays, one for each sample."""
 
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from dpt.ir.dims import Symbol
 from dpt.tensor.foreign import as_array, is_array
+
+_SIZE, _NDIM = operator.attrgetter("size"), operator.attrgetter("ndim")
 
 
 class Ragged:
@@ -20,9 +23,11 @@ class Ragged:
 
     @classmethod
     def of(cls, samples: Iterable[Any]) -> "Ragged":
-        arrays = [as_array(sample) for sample in samples]
+        arrays = list(samples)
+        if not _are_plain(arrays):
+            arrays = list(map(as_array, arrays))
         # An empty sample, as np.array([]) makes it, says nothing about a token's shape or type.
-        filled = [array for array in arrays if array.size]
+        filled = list(filter(_SIZE, arrays))
         filled = filled or [array for array in arrays if not _is_untyped(array)][:1]
         filled = filled or [np.empty(0, np.int64)]
         try:
@@ -42,11 +47,14 @@ def _is_untyped(empty: np.ndarray) -> bool:
 
 
 def is_ragged(item: Any) -> bool:
-    return (
-        type(item) is list
-        and len(item) > 0
-        and all([is_array(sample) and sample.ndim for sample in item])  # noqa: C419
-    )
+    if type(item) is not list or not item:
+        return False
+    return (_are_plain(item) or all(map(is_array, item))) and all(map(_NDIM, item))
+
+
+def _are_plain(samples: list[Any]) -> bool:
+    """A step asks at every call, so the usual case enters no Python for each sample."""
+    return {np.ndarray}.issuperset(map(type, samples))
 
 
 def token_count(feed_name: str) -> Symbol:

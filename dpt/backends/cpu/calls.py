@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from ctypes import POINTER, c_int64, c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from dpt.backends.cpu.kernels import DRIVER, kernel_address
 from dpt.backends.strides import Axis, axes_of, merged
 from dpt.compiler.fuse import MOST_AXES
 from dpt.ir.dims import broadcast_shapes
+from dpt.ir.op import DType
+
+_LENGTH = -1
+"""Stands for the size of a loop's first axis. Merged with others, it gives a negative multiple."""
 
 
 def _integers(*names: str) -> list[tuple[str, type]]:
@@ -40,6 +45,9 @@ class _Loop(ctypes.Structure):
     )
 
 
+_Function = ctypes.CFUNCTYPE(None, c_void_p)
+
+
 class NativeCall(NamedTuple):
     """The arrays that `argument` points into must be kept alive by whoever made it."""
 
@@ -57,61 +65,99 @@ class Rows(NamedTuple):
 SUMMABLE = (np.dtype("float32"), np.dtype("float64"), np.dtype("int64"))
 
 
+class _Layout(NamedTuple):
+    """All that matters of an operand, but for its address and the loop's length."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+    addends: int = 1
+    addend_stride: int = 0
+    table_rows: int = 0
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
 def loop_call(
     source: LoopSource,
     inputs: Sequence[np.ndarray | Summed | Rows],
     outputs: Sequence[np.ndarray | Rows],
-    identity: object = 0,
+    identity: Hashable = 0,
     flushes_denormals: bool = False,
 ) -> NativeCall | Callable[[], None]:
     """A loop over the shape to which all operands broadcast. Outputs must be dense."""
-    operands = [*inputs, *outputs]
-    arrays = [_shape_of(operand) for operand in operands]
-    domain = broadcast_shapes(*{array.shape for array in arrays})
-    written_whole = arrays[len(inputs) : -1 if source.fold else None]
-    if any(array.shape != domain for array in written_whole):
-        raise ValueError(f"A loop's operands do not fit: {[array.shape for array in arrays]}")
-    if 0 in domain:  # only a reduction can have anything to write
+    arrays, details = zip(*map(_unpacked, [*inputs, *outputs]), strict=True)
+    rank, length = max([(x.ndim, *(x.shape[:1] or [1])) for x in arrays])
+    # A ragged loop is prepared at every run, so all of its lengths share one blueprint.
+    layouts = []
+    for x, more in zip(arrays, details, strict=True):
+        runs_along = length > 1 and x.ndim == rank and len(x) == length
+        shape = (_LENGTH, *x.shape[1:]) if runs_along else x.shape
+        layouts.append((shape, x.strides, x.dtype, *more))
+    blueprint = _blueprint(source, tuple(layouts), len(inputs), identity, flushes_denormals)
+    if blueprint is None:  # only a reduction can have anything to write
         return functools.partial(arrays[-1].fill, identity)
-    axes = axes_of(domain, arrays)
-    ids = outputs[0].ids if isinstance(outputs[0], Rows) else None
-    if ids is None:
-        axes = merged(axes)
-        axes = [Axis(1, [0] * len(arrays))] * (2 - len(axes)) + axes  # the driver needs two
-    shape, strides = tuple(axis.size for axis in axes), zip(*(x.strides for x in axes), strict=True)
-    fields = list(map(_operand, operands, arrays, strides))
-    loop = _Loop(
-        kernel_address(source.body),
-        kernel_address(source.fold),
-        int.from_bytes(np.array(identity, arrays[-1].dtype).tobytes(), "little"),
-        arrays[-1].size,
-        flushes_denormals,
-        len(shape),
-        shape,
-        len(inputs),
-        len(outputs),
-        (_Operand * len(fields))(*fields),
-        None if ids is None else ids.ctypes.data,
-    )
+    loop, operands = (type(part).from_buffer_copy(part) for part in blueprint)
+    for operand, array in zip(operands, arrays, strict=True):
+        operand.data = array.ctypes.data
+    for axis in (0, 1):
+        if loop.shape[axis] < 0:
+            loop.shape[axis] *= -length
+    loop.operands, loop.reduced_count = operands, arrays[-1].size
+    if isinstance(outputs[0], Rows):
+        loop.ids = outputs[0].ids.ctypes.data
     return NativeCall(DRIVER.address("dpt_loop"), loop)
 
 
-def _shape_of(operand: np.ndarray | Summed | Rows) -> np.ndarray:
-    """An array with the operand's start, shape and type."""
+def _unpacked(operand: np.ndarray | Summed | Rows) -> tuple[np.ndarray, tuple[int, ...]]:
+    """An array with the operand's start, shape and type, and the rest of its _Layout."""
+    if isinstance(operand, np.ndarray):
+        return operand, ()
     if isinstance(operand, Rows):
-        return operand.table[: len(operand.ids)]
-    return operand.first if isinstance(operand, Summed) else operand
+        return operand.table[: len(operand.ids)], (1, 0, len(operand.table))
+    return operand.first, operand[1:]
 
 
-def _operand(
-    operand: np.ndarray | Summed | Rows, array: np.ndarray, strides: tuple[int, ...]
-) -> _Operand:
-    count, apart = operand[1:] if isinstance(operand, Summed) else (1, 0)
-    table_rows = 0
-    if isinstance(operand, Rows):
-        table_rows, strides = len(operand.table), operand.table.strides
-    kind = array.itemsize, not array.ndim, array.dtype.kind == "f"
-    return _Operand(array.ctypes.data, *kind, count, apart, table_rows, strides)
+@functools.lru_cache(maxsize=256)
+def _blueprint(
+    source: LoopSource,
+    operands: tuple[tuple[Any, ...], ...],
+    inputs: int,
+    identity: Hashable,
+    flushes_denormals: bool,
+) -> tuple[_Loop, ctypes.Array[_Operand]] | None:
+    """The loop with no addresses, or None if it is empty."""
+    layouts = list(itertools.starmap(_Layout, operands))
+    domain = broadcast_shapes(*{x.shape for x in layouts})
+    if any(x.shape != domain for x in layouts[inputs : -1 if source.fold else None]):
+        raise ValueError(f"A loop's operands do not fit: {[x.shape for x in layouts]}")
+    if 0 in domain:
+        return None
+    axes = axes_of(domain, layouts)
+    if not layouts[inputs].table_rows:
+        axes = merged(axes)
+        axes = [Axis(1, [0] * len(layouts))] * (2 - len(axes)) + axes  # the driver needs two
+    shape, strides = tuple(axis.size for axis in axes), zip(*(x.strides for x in axes), strict=True)
+    fields = list(map(_operand, layouts, strides))
+    loop = _Loop(
+        body=kernel_address(source.body),
+        fold=kernel_address(source.fold),
+        identity=int.from_bytes(np.array(identity, layouts[-1].dtype).tobytes(), "little"),
+        flushes_denormals=flushes_denormals,
+        axes=len(shape),
+        shape=shape,
+        inputs=inputs,
+        outputs=len(layouts) - inputs,
+    )
+    return loop, (_Operand * len(fields))(*fields)
+
+
+def _operand(x: _Layout, strides: tuple[int, ...]) -> _Operand:
+    kind = x.dtype.itemsize, not x.shape, x.dtype.kind == "f"
+    strides = x.strides if x.table_rows else strides
+    return _Operand(None, *kind, x.addends, x.addend_stride, x.table_rows, strides)
 
 
 def chain(calls: Sequence[NativeCall]) -> Callable[[], object]:
@@ -121,4 +167,7 @@ def chain(calls: Sequence[NativeCall]) -> Callable[[], object]:
 
 
 def make(call: NativeCall | Callable[[], object]) -> None:
-    (chain([call]) if isinstance(call, NativeCall) else call)()
+    if isinstance(call, NativeCall):
+        _Function(call.function)(ctypes.addressof(call.argument))
+    else:
+        call()
