@@ -1,12 +1,14 @@
 """Calls of bags.c."""
 
 import ctypes
+from collections.abc import Callable
 from ctypes import c_int64, c_void_p
 
 import numpy as np
 
 from dpt.backends.cpu.calls import NativeCall
 from dpt.backends.cpu.kernels import KernelFile
+from dpt.ir.op import Op
 from dpt.ops.indexing import SCATTER_ADD
 from dpt.ops.sequences import BAG, UNBAG
 
@@ -44,7 +46,7 @@ def _scatter_call(picked: np.ndarray, ids: np.ndarray, table: np.ndarray) -> Nat
     return _bag_call(table, ids.reshape(-1), np.ones(ids.size, np.int64), picked, is_reverse=True)
 
 
-NATIVE = {
+NATIVE: dict[Op, Callable[..., NativeCall | None]] = {
     BAG: lambda table, ids, lengths, out: _bag_call(table, ids, lengths, out, is_reverse=False),
     UNBAG: lambda x, ids, lengths, out, rows: _bag_call(out, ids, lengths, x, is_reverse=True),
     SCATTER_ADD: lambda picked, ids, out, rows: _scatter_call(picked, ids, out),

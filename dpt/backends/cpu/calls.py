@@ -99,7 +99,8 @@ def loop_call(
     blueprint = _blueprint(source, tuple(layouts), len(inputs), identity, flushes_denormals)
     if blueprint is None:  # only a reduction can have anything to write
         return functools.partial(arrays[-1].fill, identity)
-    loop, operands = (type(part).from_buffer_copy(part) for part in blueprint)
+    loop, operands = blueprint
+    loop, operands = _Loop.from_buffer_copy(loop), type(operands).from_buffer_copy(operands)
     for operand, array in zip(operands, arrays, strict=True):
         operand.data = array.ctypes.data
     for axis in (0, 1):
