@@ -1,6 +1,7 @@
 """Data-parallel training in which N workers give the result of one."""
 
 import importlib as _importlib
+import typing as _typing
 
 from dpt import (
     dataset,
@@ -316,6 +317,15 @@ __all__ = [
     "zeros_like",
 ]
 
+
+if _typing.TYPE_CHECKING:  # for editors and type checkers
+    from dpt import amp as amp
+    from dpt import cpp_extension as cpp_extension
+    from dpt import device as device
+    from dpt import inference as inference
+    from dpt import jit as jit
+    from dpt import onnx as onnx
+    from dpt import testing as testing
 
 _ON_DEMAND = ("amp", "cpp_extension", "device", "inference", "jit", "onnx", "testing")
 

@@ -19,7 +19,7 @@ from dpt.tensor.foreign import is_array
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Firmness, Tensor
 
-Transform = Callable[[Any, np.random.Generator], Any]
+Transform = Callable[[Any, "np.random.Generator"], Any]  # NumPy loads it on first use
 Collate = Callable[[list[Any]], Any]
 
 
