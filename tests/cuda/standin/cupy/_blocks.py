@@ -24,8 +24,10 @@ class Block:
 
     def __init__(self, size, device):
         self.size, self.device = size, device
-        self._whole = np.full(size + 3 * _MARGIN, GARBAGE, np.uint8)
-        start = _MARGIN + -self._whole.ctypes.data % _MARGIN
+        # Not from the heap, which may lie so low that its addresses look like sizes.
+        memory, start = mmap.mmap(-1, size + 3 * _MARGIN, mmap.MAP_PRIVATE), _MARGIN
+        self._whole = np.frombuffer(memory, np.uint8)
+        self._whole.fill(GARBAGE)
         self.bytes = self._whole[start : start + size]
         self._margins = self._whole[:start], self._whole[start + size :]
         self.ptr = self._whole.ctypes.data + start
