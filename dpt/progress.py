@@ -1,5 +1,6 @@
 """Shows how far a loop has got, its throughput and its loss."""
 
+import math
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized
@@ -12,6 +13,9 @@ from dpt.tensor.tensor import Tensor
 T = TypeVar("T")
 
 _BAR_SECONDS, _LINE_SECONDS = 0.1, 10.0
+# Leaner than tqdm's own, which pushes the loss off the end of 80 columns.
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
+_COUNTER = "{desc}: batch {n_fmt} [{elapsed}{postfix}]"
 
 
 class Progress(Generic[T]):
@@ -22,10 +26,15 @@ class Progress(Generic[T]):
 
     def __init__(self, batches: Iterable[T], title: str = "") -> None:
         self._batches, self._title = batches, title
-        self._values: dict[str, SupportsFloat] = {}
+        self._values: dict[str, SupportsFloat | str] = {}
 
-    def note(self, **values: SupportsFloat) -> None:
-        """Numbers to show, such as `loss=loss`. They are read only when a report is due."""
+    def note(self, **values: SupportsFloat | str) -> None:
+        """Numbers or text to show, such as `loss=loss`. They are read only when a report is due."""
+        for name, value in values.items():
+            shape = getattr(value, "shape", ())
+            if not (hasattr(value, "__float__") or isinstance(value, str)) or math.prod(shape) != 1:
+                kind = f"shape {list(shape)}" if shape else type(value).__name__
+                raise TypeError(f"{name} must be one number or text to be noted, not {kind}.")
         self._values |= values
 
     def __len__(self) -> int:
@@ -45,7 +54,7 @@ class Progress(Generic[T]):
 
         def show() -> None:
             rate = samples / max(time.monotonic() - start, 1e-9)
-            parts = [f"{name} {float(value):.4g}" for name, value in self._values.items()]
+            parts = [f"{name} {_text_of(value)}" for name, value in self._values.items()]
             status = ", ".join([f"{rate:,.0f} samples/s", *parts])
             if is_terminal:
                 bar.set_postfix_str(status, refresh=False)
@@ -54,7 +63,8 @@ class Progress(Generic[T]):
                 count = f"batch {batches}" + (f" of {total}" if total else "")
                 print(": ".join(filter(None, [self._title, count, status])), file=sys.stderr)
 
-        options: dict[str, Any] = {"mininterval": 0, "miniters": 0, "unit": " batches"}
+        layout = _BAR if total else _COUNTER
+        options: dict[str, Any] = {"mininterval": 0, "miniters": 0, "bar_format": layout}
         with tqdm(desc=self._title, total=total, leave=False, disable=None, **options) as bar:
             for batch in self._batches:
                 yield batch
@@ -65,6 +75,13 @@ class Progress(Generic[T]):
             show()
 
 
+def _text_of(value: SupportsFloat | str) -> str:
+    if isinstance(value, str):
+        return value
+    number = float(value.item() if hasattr(value, "item") else value)
+    return f"{number:.0f}" if number.is_integer() and abs(number) < 1e15 else f"{number:.4g}"
+
+
 def _length_of(batches: Iterable[Any]) -> int | None:
     try:
         return len(batches) if isinstance(batches, Sized) else None
@@ -73,9 +90,11 @@ def _length_of(batches: Iterable[Any]) -> int | None:
 
 
 def _rows_of(batch: object) -> int:
-    """Those of its first field. A list of arrays is one field, a ragged one."""
-    first = next(iter(leaves(batch).values()), None)
-    if isinstance(first, Tensor) and first._lengths is not None:
-        return len(first._lengths)
-    is_scalar = getattr(first, "ndim", None) == 0
-    return len(first) if isinstance(first, Sized) and not is_scalar else 1
+    """Those of its first field that has rows. A list of arrays is one field, a ragged one."""
+    for field in leaves(batch).values():
+        if isinstance(field, Tensor) and field._lengths is not None:
+            return len(field._lengths)
+        is_scalar = isinstance(field, str) or getattr(field, "ndim", None) == 0
+        if isinstance(field, Sized) and not is_scalar:
+            return len(field)
+    return 1
