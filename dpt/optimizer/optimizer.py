@@ -26,17 +26,19 @@ class Optimizer(abc.ABC):
         self, learning_rate: float | LRScheduler, parameters: Parameters, **options: Any
     ) -> None:
         """`options` has what the equation reads, and may have `weight_decay` and `grad_clip`."""
+        # First, since parameters in the rate's place would make the other errors mislead.
+        rate = learning_rate if isinstance(learning_rate, LRScheduler) else _rate_of(learning_rate)
         self._defaults = checked(options, self._checks)
         self._groups = groups_of(parameters, self._defaults, self._checks)
         self._parameters = [x for group in self._groups for x in group["params"]] or None
         self._slots: dict[tuple[Tensor, str], Tensor] = {}
         self._name = unique_name.generate(type(self).__name__.lower())
-        if isinstance(learning_rate, LRScheduler):
-            self._schedule: LRScheduler | None = learning_rate
-            self._rate = learning_rate._rate
+        if isinstance(rate, LRScheduler):
+            self._schedule: LRScheduler | None = rate
+            self._rate = rate._rate
         else:
             self._schedule = None
-            self._rate = run_time_number("learning_rate", _rate_of(learning_rate))
+            self._rate = run_time_number("learning_rate", rate)
 
     @abc.abstractmethod
     def _change(self, update: Update, options: Options) -> Tensor:

@@ -26,7 +26,7 @@ def groups_of(
         return []
     if isinstance(parameters, Tensor | Mapping):
         raise TypeError("parameters must be a list of tensors; wrap a single one in [...].")
-    listed: list[Any] = list(parameters)
+    listed = _listed(parameters)
     if not listed or not all(isinstance(x, Mapping) for x in listed):
         listed = [{"params": listed}]
     groups = [_group(given, defaults, checks) for given in listed]
@@ -48,6 +48,15 @@ _NOT_PARAMETERS = (
 )
 
 
+def _listed(parameters: object) -> list[Any]:
+    if not isinstance(parameters, Iterable):
+        raise TypeError(
+            f"parameters must be a list, not {type(parameters).__name__}. The rate comes first, "
+            "as in SGD(0.1, parameters=model.parameters())."
+        )
+    return list(parameters)
+
+
 def _group(given: Mapping[str, Any], defaults: Mapping[str, Any], checks: Checks) -> dict[str, Any]:
     options = dict(given)
     members = options.pop("params", None)
@@ -56,7 +65,7 @@ def _group(given: Mapping[str, Any], defaults: Mapping[str, Any], checks: Checks
             f"A parameter group has 'params' and any of {['learning_rate', *defaults]}, "
             f"but this one has {list(given)}."
         )
-    members = [members] if isinstance(members, Tensor) else list(members)
+    members = [members] if isinstance(members, Tensor) else _listed(members)
     if not all(isinstance(x, Tensor) and x.is_leaf for x in members):
         raise ValueError(_NOT_PARAMETERS)
     return {**defaults, **checked(options, checks), "params": list(dict.fromkeys(members))}
@@ -89,10 +98,18 @@ def below_one(name: str, number: float) -> float:
 
 def non_negative(name: str, number: float) -> float:
     if not hasattr(number, "__float__"):
-        raise TypeError(
-            f"{name} must be a number, not {type(number).__name__}. "
-            "Pass the parameters by keyword: parameters=model.parameters()."
-        )
+        raise TypeError(f"{name} must be a number, not {type(number).__name__}.{_hint(number)}")
     if not 0 <= float(number) < math.inf:
         raise ValueError(f"{name} must be finite and not negative, but is {number}.")
     return float(number)
+
+
+def _hint(misplaced: object) -> str:
+    """For the arguments in PyTorch's order, and for 1e-3, which YAML reads as text."""
+    if isinstance(misplaced, str):
+        return " Convert it with float(...)."
+    if isinstance(misplaced, Iterable):
+        return " Pass the parameters by keyword: parameters=model.parameters()."
+    if hasattr(misplaced, "clear_grad"):
+        return " A schedule takes no optimizer: give it to the optimizer as its learning_rate."
+    return ""
