@@ -40,6 +40,16 @@ def spawn(
             "This process is already a worker of a job, so it cannot spawn one. Call the function "
             "itself, or start the script with plain `python`."
         )
+    if not callable(func):
+        raise TypeError(
+            f"spawn takes a function, not {type(func).__name__}. Write spawn(train, args=[5]), "
+            "and not spawn(train(5))."
+        )
+    if isinstance(args, str) or not isinstance(args, Iterable):
+        raise TypeError(
+            f"args must list the function's arguments, as in [{args!r}]. The number of workers "
+            "is nprocs."
+        )
     count = None if nprocs == -1 else cores.parse_worker_count(str(nprocs), "nprocs")
     chosen = {"nproc-per-node": count, "backend": backend, "device": device}
     options = [f"--{name}={value}" for name, value in chosen.items() if value is not None]

@@ -153,7 +153,10 @@ class Predictor:
 
     def _run_checked(self, inputs: list[Any], signature: tuple[Any, ...]) -> list[np.ndarray]:
         if len(inputs) != len(self._names):
-            raise ValueError(f"The model takes the inputs {self._names}, but got {len(inputs)}.")
+            raise ValueError(
+                f"The model takes the inputs {self._names}, but got {len(inputs)}. Each item of "
+                "the list is one input's whole batch, as in run([batch])."
+            )
         with one_step_at_a_time, mode.using(recorder=None):
             feed: dict[Any, Any] = dict(zip(self._names, inputs, strict=True))
             request = Request(self._recorder, feed, list(self._outputs.values()))

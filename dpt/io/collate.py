@@ -18,7 +18,10 @@ def collate(samples: Sequence[Any], rows: int | None = None) -> Any:
         return {key: collate([sample[key] for sample in samples], rows) for key in first}
     if isinstance(first, tuple | list):
         if any(len(sample) != len(first) for sample in samples):
-            raise ValueError("Samples must have equal numbers of fields; pad them to one length.")
+            raise ValueError(
+                "Samples must have equal numbers of fields, and each item of a list or a tuple is "
+                "a field. Make a sequence, such as a sentence's ids, an array with np.array(...)."
+            )
         fields = [collate(column, rows) for column in zip(*samples, strict=True)]
         return type(first)(*fields) if is_named_tuple(first) else tuple(fields)
     if isinstance(first, str | bytes):

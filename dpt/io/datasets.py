@@ -131,6 +131,8 @@ class ConcatDataset(Dataset):
 
 def random_split(dataset: Dataset, lengths: Sequence[float]) -> list[Subset]:
     """Parts of those sizes or fractions, the same on every worker. `dpt.seed` decides them."""
+    if np.ndim(lengths) != 1:
+        raise TypeError(f"lengths must list each part, as in [0.8, 0.2], not be {lengths!r}.")
     ends, total = np.cumsum(lengths), len(dataset)
     are_fractions = ends.dtype.kind == "f"
     fits = math.isclose(sum(lengths), 1) if are_fractions else sum(lengths) == total

@@ -159,6 +159,11 @@ class DataLoader:
 def _is_stream(dataset: object) -> bool:
     if isinstance(dataset, IterableDataset):
         return True
+    if isinstance(dataset, Mapping) and isinstance(next(iter(dataset), None), str):
+        raise TypeError(
+            "A data set is read by sample number, so a dict of columns is not one. Use "
+            "TensorDataset([inputs, labels]), or a pandas frame."
+        )
     if hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"):
         return False
     raise TypeError(

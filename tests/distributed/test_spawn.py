@@ -76,6 +76,11 @@ def test_a_killed_worker_is_reported():
 def test_mistakes_are_named():
     with pytest.raises(ValueError, match="nprocs"):
         spawn(print, nprocs=0)
+    with pytest.raises(TypeError, match="a function, not NoneType"):
+        spawn(None)
+    for args in 2, "data.csv":
+        with pytest.raises(TypeError, match=rf"as in \[{args!r}\].*nprocs"):
+            spawn(print, args)
     with pytest.raises(RuntimeError, match="already a worker"):
         spawn(spawn, [print], 1)
 

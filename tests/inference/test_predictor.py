@@ -189,6 +189,8 @@ def test_ragged_lengths_need_no_new_plan(prefix):
         inputs = [[np.arange(length) % 11], np.ones((1, 2), "float32")]
         assert_match(predictor.run(inputs), eager_outputs(layer, inputs))
     assert len(predictor._plans) == 1
+    with pytest.raises(ValueError, match=r"but got 3.*one input's whole batch"):
+        predictor.run([np.arange(2)] * 3)
 
 
 def test_a_config_names_the_two_files(prefix):
