@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -124,6 +125,10 @@ def _program(options: argparse.Namespace) -> list[str]:
     program = options.script[options.script[:1] == ["--"] :]
     if not program:
         raise ValueError("name a script, or a module after -m")
+    if re.fullmatch(r"python[\d.]*", Path(program[0]).name) and not os.path.isdir(program[0]):
+        raise ValueError(f"leave out {program[0]!r}: the workers run on {sys.executable}")
+    if program[0].endswith(".ipynb"):
+        raise ValueError("a notebook is not a script; in it, set CPU_NUM or use spawn")
     if not os.path.exists(program[0]):
         raise ValueError(f"there is no script {program[0]!r}")
     return program
@@ -137,6 +142,9 @@ def _one_of(choices: Sequence[str], value: str, origin: str) -> str:
 
 def _plan(options: argparse.Namespace) -> Plan:
     """Settings that workers read for themselves go into the environment."""
+    if options.n == "p":  # and its number has been taken for the script
+        raise ValueError("there is no -np; pass -n, which counts the workers on each host")
+    placement.number_in(options.n)  # first, since `-n train.py` leaves no script
     program = _program(options)
     if options.check_steps is not None and not options.check:
         raise ValueError("--check-steps needs --check")

@@ -14,11 +14,14 @@ from launch.plan import Host
 COUNTS_BY_NAME = ("auto", "cpu", "gpu")
 
 
+def number_in(count: str | None) -> int | None:
+    """The workers that the text of -n asks for, unless it leaves them to be counted."""
+    return None if count in (None, *COUNTS_BY_NAME) else cores.parse_worker_count(str(count), "-n")
+
+
 def place(slots: Slots | None, count: str | None, device: str, paths: Sequence[str]) -> list[Host]:
     """Without `slots`, on this machine. `count` is the text of -n; all hosts need `paths`."""
-    asked: int | None = None
-    if count not in (None, *COUNTS_BY_NAME):
-        asked = cores.parse_worker_count(str(count), "-n")
+    asked = number_in(count)
     for name, most in (slots or {}).items():
         if asked and most and asked > most:
             raise ValueError(
