@@ -55,6 +55,9 @@ assert [field.tolist() for field in next(iter(loader))] == [[[0.5, 1.5]], [1]]
     "op-testing": "TestTanh('test_output').debug(), TestTanh('test_gradient').debug()",
 }
 
+# Pages that make up data, on which workers must agree.
+LAUNCHED = {"training"}
+
 
 @pytest.mark.parametrize(
     "page",
@@ -67,7 +70,8 @@ def test_the_examples_run(page, tmp_path):
     (tmp_path / "granted.py").write_text(BEFORE.get(page.stem, ""))
     script = f"from granted import *{pages.script_of(page.read_text())}{AFTER.get(page.stem, '')}"
     (tmp_path / "page.py").write_text(script)
-    jobs.run(["page.py"], 1, "cpu_num", cwd=tmp_path)
+    workers, way = (2, "shm") if page.stem in LAUNCHED else (1, "cpu_num")
+    jobs.run(["page.py"], workers, way, cwd=tmp_path)
 
 
 def test_only_a_block_with_a_reason_is_left_out():
