@@ -13,7 +13,7 @@ from dpt.ops.creation import positions
 from dpt.ops.linalg import matmul
 from dpt.ops.logic import where
 from dpt.ops.reductions import sum
-from dpt.ops.shapes import reshape_exactly, transpose
+from dpt.ops.shapes import broadcast_to, reshape_exactly, transpose
 from dpt.tensor.tensor import Tensor, TensorLike
 
 _TERM = r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?"
@@ -116,10 +116,13 @@ def _sizes(equation: str, factors: Sequence[_Factor]) -> dict[str, Dim]:
 
 
 def _unstretched(factor: _Factor, sizes: dict[str, Dim]) -> _Factor:
-    """Without the axes along which it would be broadcast."""
+    """Without the axes along which it would be broadcast, and with one size for each label."""
     x, labels = factor
     kept = [axis for axis, dim in enumerate(x.dims) if dim != 1 or sizes[labels[axis]] == 1]
-    return _Factor(reshape_exactly(x, tuple(x.dims[a] for a in kept)), [labels[a] for a in kept])
+    x, labels = reshape_exactly(x, tuple(x.dims[a] for a in kept)), [labels[a] for a in kept]
+    # This has fed sizes compared one by one. A product would compare only those of merged axes.
+    shape = tuple(sizes[label] for label in labels)
+    return _Factor(x if x.dims == shape else broadcast_to(x, shape), labels)
 
 
 def _summed(factor: _Factor, needed: Collection[str]) -> _Factor:

@@ -9,7 +9,7 @@ from dpt.ir.kinds import is_half
 from dpt.ir.op import Cut, Draw, DType, Linear, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
-from dpt.ops.casting import convert, promote
+from dpt.ops.casting import convert, promote, widened
 from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
@@ -113,7 +113,8 @@ def dot(x: TensorLike, y: TensorLike) -> Tensor:
             f"dot takes vectors or matrices of one shape, not {x.shape} and {y.shape}. For a "
             "matrix product, use matmul."
         )
-    return convert((x * y).sum(-1), x.dtype)
+    products = widened(x) * widened(y) if is_half(x.dtype) else x * y
+    return convert(products.sum(-1), x.dtype)
 
 
 @method()

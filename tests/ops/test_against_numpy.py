@@ -222,6 +222,24 @@ def test_special_values_are_close_as_in_numpy():
     assert [dpt.equal_all([1, 1], y).item() for y in ([1, 1], [1, 2], [1])] == [True, False, False]
 
 
+def test_large_integers_are_told_apart():
+    assert dpt.isclose([10**9, 5], [10**9 + 2, 6], rtol=0, atol=1).tolist() == [False, True]
+
+
+def test_fed_shapes_that_differ_are_not_equal():
+    dpt.enable_static()
+    same = dpt.equal_all(*(dpt.static.data(name, [-1, -1]) for name in "xy"))
+    x = np.ones((2, 3), "float32")
+    for y in (x, 2 * x, x.T, x[:1]):
+        (found,) = dpt.static.Executor().run(feed={"x": x, "y": y}, fetch_list=[same])
+        assert found == (y is x)
+
+
+def test_only_the_result_of_dot_has_to_fit_half_precision():
+    result = dpt.dot(np.float16([300, -300, 1]), np.float16([300, 300, 2]))
+    assert (result.item(), result.dtype) == (2, "float16")
+
+
 def test_halves_are_rounded_away_from_zero():
     x = np.float32([0.5, 2.5, -0.5, 0.49999997, 2**23 + 1, -np.inf])
     assert dpt.round(x).tolist() == [1, 3, -1, 0, 2**23 + 1, -np.inf]

@@ -107,3 +107,17 @@ def test_the_order_of_operands_does_not_decide_the_memory():
 def test_a_bad_equation_is_explained(equation, message):
     with pytest.raises(ValueError, match=message):
         dpt.einsum(equation, np.ones((2, 3)), np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("equation", ["ij,ij->", "ii,jk->k"])
+def test_fed_sizes_are_compared_label_by_label(equation):
+    dpt.enable_static()
+    result = dpt.einsum(equation, *(dpt.static.data(name, [-1, -1]) for name in "xy"))
+
+    def run(*shapes):
+        feed = {name: np.ones(shape, "float32") for name, shape in zip("xy", shapes, strict=True)}
+        return dpt.static.Executor().run(feed=feed, fetch_list=[result])[0]
+
+    assert_array_equal(run((2, 2), (2, 2)), np.einsum(equation, *np.ones((2, 2, 2))))
+    with pytest.raises(ValueError, match="do not fit"):
+        run((2, 3), (3, 2))
