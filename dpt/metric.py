@@ -2,8 +2,9 @@
 
 from dpt.ir.dims import same_shape
 from dpt.ir.kinds import is_float
-from dpt.ops.casting import coerce
-from dpt.ops.reductions import argmax, mean
+from dpt.ops.casting import coerce, settle
+from dpt.ops.creation import size_of
+from dpt.ops.reductions import argmax, sum
 from dpt.ops.selection import topk
 from dpt.ops.shapes import reshape_exactly
 from dpt.tensor import dtypes
@@ -23,5 +24,12 @@ def accuracy(input: TensorLike, label: TensorLike, k: int = 1) -> Tensor:
             "accuracy takes scores of shape [rows, classes] and an integer label for each row, "
             f"not shape {scores.shape} and {label.dtype} labels of shape {label.shape}."
         )
+    if scores.dims[1] == 1:
+        raise ValueError(
+            f"accuracy needs a score for each class, but shape {scores.shape} has one column. For "
+            "a yes-or-no score, take the mean of (score > threshold) == label."
+        )
     best = argmax(scores, 1, keepdim=True) if k == 1 else topk(scores, k)[1]
-    return mean(coerce((best == reshape_exactly(label, column)).any(1), dtypes.float32))
+    hits = coerce(best == reshape_exactly(label, column), dtypes.float32)
+    # Counts add up exactly over workers, whereas their shares of a mean would each be rounded.
+    return settle(sum(hits)) / size_of(scores.dims[0])

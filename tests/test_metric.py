@@ -20,3 +20,15 @@ def test_accuracy_is_that_of_the_whole_batch(monkeypatch, decorate):
 def test_labels_that_do_not_fit_are_refused(labels):
     with pytest.raises(ValueError, match="an integer label for each row"):
         accuracy(SCORES, labels)
+
+
+def test_workers_do_not_change_the_last_digit(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "3")
+    step, scores = dpt.data_parallel(accuracy), np.tile(np.float32([0, 1]), (10, 1))
+    for right in range(11):
+        assert step(scores, (np.arange(10) < right).astype(int)).item() == np.float32(right / 10)
+
+
+def test_one_score_for_yes_or_no_is_refused():
+    with pytest.raises(ValueError, match="has one column"):
+        accuracy([[0.9], [0.1]], [1, 0])
