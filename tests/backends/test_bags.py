@@ -42,6 +42,11 @@ def test_sums_follow_the_order_of_the_tokens_and_skip_bad_ids(rows, width, dtype
         assert_array_equal(found, gradient)
 
 
+def test_the_bags_of_an_empty_table_are_zero():
+    ids, lengths = np.zeros(0, int), np.zeros(2, int)
+    assert not run(bags.NATIVE[BAG], np.ones((0, 3)), ids, lengths, shape=(2, 3), dtype="d").any()
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 300])
 @pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 200), (60, 9000), (0, 2**62), (-9, 9)])
 def test_ids_are_listed_and_ranked_at_any_table_size(count, low, high):

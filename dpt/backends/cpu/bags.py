@@ -1,6 +1,7 @@
 """Calls of bags.c."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from ctypes import c_int64, c_void_p
 
@@ -33,7 +34,7 @@ def _bag_call(
         return None
     if is_reverse and len(ids) > max(len(lengths), len(table)):  # both sides' rows are reused
         arrays.append(np.empty(len(table) + len(ids), np.int64))
-    sizes = len(lengths), len(ids), len(table), table[:1].nbytes
+    sizes = len(lengths), len(ids), len(table), math.prod(table.shape[1:]) * table.itemsize
     bags = _Bags(table.itemsize == 8, is_reverse, *sizes, *(x.ctypes.data for x in arrays))
     bags.kept_alive = arrays
     return NativeCall(_KERNELS.address("dpt_bags"), bags)
