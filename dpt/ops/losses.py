@@ -237,8 +237,8 @@ def _check_label_shape(name: str, label: Tensor, x: Tensor, expected: tuple[Dim,
 def _integers(label: Tensor) -> Tensor:
     if is_float(label.dtype):
         raise TypeError(
-            f"Class labels must be integers, not {label.dtype}. Cast them to int64, or pass "
-            "soft_label=True if they are distributions."
+            f"Class labels must be integers, not {label.dtype}. Cast them to int64, or use "
+            "cross_entropy with soft_label=True if they are distributions."
         )
     return convert(label, dtypes.int64)
 

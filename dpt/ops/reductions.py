@@ -173,7 +173,8 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor
 # These would call a tensor's own methods, whose arguments and defaults are not NumPy's.
 _CALL_METHODS = {
     *(np.sum, np.mean, np.var, np.std, np.any, np.all),
-    *(np.max, np.amax, np.min, np.amin, np.squeeze, np.flip),
+    *(np.max, np.amax, np.min, np.amin),
+    *(np.squeeze, np.flip, np.transpose, np.moveaxis, np.rollaxis),
 }
 
 

@@ -41,6 +41,12 @@ class Mode(threading.local):
 mode = Mode()
 
 
+def _switch_gradients(enabled: bool) -> bool:
+    """Returns the setting that it replaces."""
+    previous, mode.grad_enabled = mode.grad_enabled, enabled
+    return previous
+
+
 class _GradientBlock(contextlib.ContextDecorator):
     _enabled: bool
 
@@ -48,8 +54,7 @@ class _GradientBlock(contextlib.ContextDecorator):
         self._outer: list[bool] = []
 
     def __enter__(self) -> None:
-        self._outer.append(mode.grad_enabled)
-        mode.grad_enabled = self._enabled
+        self._outer.append(_switch_gradients(self._enabled))
 
     def __exit__(self, *exception: object) -> None:
         mode.grad_enabled = self._outer.pop()
@@ -75,16 +80,22 @@ class set_grad_enabled:
 
     def __init__(self, mode: bool) -> None:
         self._block = enable_grad() if mode else no_grad()
-        self._block.__enter__()
+        self._replaced: bool | None = _switch_gradients(bool(mode))
+
+    def _undo_call(self) -> None:
+        """It turns out not to have been a bare call."""
+        if self._replaced is not None:
+            mode.grad_enabled, self._replaced = self._replaced, None
 
     def __enter__(self) -> None:
-        pass
+        self._undo_call()
+        self._block.__enter__()
 
     def __exit__(self, *exception: object) -> None:
         self._block.__exit__()
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        self.__exit__()
+        self._undo_call()
         return self._block(function)
 
 

@@ -24,6 +24,9 @@ def test_numpys_other_functions_give_arrays():
     for function in [
         *(np.squeeze, np.sort, np.argsort, np.cumsum, np.round, np.transpose, np.flip),
         lambda x: np.stack(collections.deque([x, x])),
+        lambda x: np.transpose(x, (2, 0, 1)),
+        lambda x: np.moveaxis(x, 0, 2),
+        lambda x: np.rollaxis(x, 2),
         lambda x: np.where(X > 0, x, 0),
     ]:
         result = function(dpt.to_tensor(X))
@@ -79,6 +82,14 @@ def test_gradients_are_switched_for_a_block_for_a_function_or_for_good():
         dpt.set_grad_enabled(False)
         assert not is_tracked()
     assert is_tracked()
+
+
+def test_a_switch_can_be_used_again():
+    off = dpt.set_grad_enabled(False)
+    for _ in range(2):
+        with off:
+            assert not dpt.is_grad_enabled()
+        assert [off(dpt.is_grad_enabled)(), dpt.is_grad_enabled()] == [False, True]
 
 
 def test_only_a_tensor_is_one():
