@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -25,11 +26,11 @@ from dpt.tensor.state_dicts import set_tensors
 from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
+@dataclass(frozen=True)
 class Operator:
-    """A view of one of a program's operations."""
+    """A view of one of a program's operations. Views of the same one are equal."""
 
-    def __init__(self, operation: ir.Operation) -> None:
-        self._operation = operation
+    _operation: ir.Operation
 
     @property
     def type(self) -> str:

@@ -216,6 +216,7 @@ def test_a_block_shows_variables_and_ops():
     dpt.tile(x, [1, n])
     block = static.default_main_program().global_block()
     assert block.has_var("x") and not block.has_var("y")
+    assert block.ops.index(block.ops[-1]) == len(block.ops) - 1
     plain, variable = block.ops[-1].all_attrs()["repeat_times"]
     assert (block.ops[-1].type, plain, variable.name) == ("tile", 1, "n")
     assert static.Executor().run(feed={"n": [3]}, fetch_list=[variable]) == [3]
