@@ -2,7 +2,7 @@
 
 from dpt.ir.dims import same_shape
 from dpt.ir.kinds import is_float
-from dpt.ops.casting import coerce, settle
+from dpt.ops.casting import coerce
 from dpt.ops.creation import size_of
 from dpt.ops.reductions import argmax, sum
 from dpt.ops.selection import topk
@@ -31,5 +31,7 @@ def accuracy(input: TensorLike, label: TensorLike, k: int = 1) -> Tensor:
         )
     best = argmax(scores, 1, keepdim=True) if k == 1 else topk(scores, k)[1]
     hits = coerce(best == reshape_exactly(label, column), dtypes.float32)
-    # Counts add up exactly over workers, whereas their shares of a mean would each be rounded.
-    return settle(sum(hits)) / size_of(scores.dims[0])
+    # The cast makes the workers add up their counts, not their rounded shares of the mean.
+    # As floats, the counts travel with the gradients and need no collective of their own.
+    count = coerce(sum(hits), dtypes.int64)
+    return coerce(count, dtypes.float32) / size_of(scores.dims[0])

@@ -29,6 +29,13 @@ def test_workers_do_not_change_the_last_digit(monkeypatch):
         assert step(scores, (np.arange(10) < right).astype(int)).item() == np.float32(right / 10)
 
 
+def test_gradients_in_16_bits_do_not_round_the_count(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "3")
+    strategy = dpt.static.BuildStrategy(gradient_dtype="bfloat16")
+    step = dpt.data_parallel(accuracy, build_strategy=strategy)
+    assert step(np.tile(np.float32([0, 1]), (1001, 1)), np.ones(1001, int)).item() == 1
+
+
 def test_one_score_for_yes_or_no_is_refused():
     with pytest.raises(ValueError, match="has one column"):
         accuracy([[0.9], [0.1]], [1, 0])
