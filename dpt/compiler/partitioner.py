@@ -254,4 +254,6 @@ def _cause(user: Operation) -> str:
     named |= dict.fromkeys(["distinct", "rank", "unbag"], "a sparse gradient")
     if user.type == "store":
         return f"the new value of {user.attrs['name']}"
+    if user.type == "settle" and user.output.dtype.kind in "iu":
+        return "a size"
     return named.get(user.type, user.type)

@@ -128,3 +128,10 @@ def unscale_twice():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises((ValueError, RuntimeError), match=message):
         mistake()
+
+
+def test_only_gradients_travel_in_16_bits(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "3")
+    strategy = dpt.static.BuildStrategy(gradient_dtype="bfloat16")
+    step = dpt.data_parallel(lambda n: dpt.tile(n[:1], [n.sum()]).sum(), build_strategy=strategy)
+    assert step(np.ones(1001, int)) == 1001
