@@ -30,7 +30,7 @@ def require(name: str, array: object) -> None:
             return
         raise TypeError(
             f"{name} takes a NumPy array or a CuPy array, not {type(array).__name__}. "
-            "Wrap a number in np.array(...), or use all_gather_object or broadcast_object."
+            "Convert it with np.array(...), or use all_gather_object or broadcast_object."
         )
     if array.dtype.hasobject:
         raise TypeError(f"{name} cannot send Python objects; use the *_object collectives.")

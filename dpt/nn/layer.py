@@ -24,6 +24,8 @@ from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 T = TypeVar("T")
 
+_FREEZING = {"stop_gradient": True, "trainable": False, "requires_grad": False}
+
 
 class Layer:
     """Its attributes that are parameters or layers are its parameters and sublayers."""
@@ -72,7 +74,16 @@ class Layer:
                 f"{name!r} is a buffer, and later runs of the program would not see a variable "
                 f"put in its place. Call {name}.set_value(...)."
             )
+        if name in _FREEZING and value is _FREEZING[name] and not hasattr(self, name):
+            self._warn_if_unfrozen(f"{name} = {value}")
         super().__setattr__(name, value)
+
+    def _warn_if_unfrozen(self, assignment: str) -> None:
+        if not all(parameter._stop_gradient for _, parameter in self.named_parameters()):
+            warnings.warn(
+                f"`{assignment}` on a layer freezes nothing. Set it on each of its parameters().",
+                stacklevel=3,
+            )
 
     def full_name(self) -> str:
         return self._full_name

@@ -108,9 +108,18 @@ def as_tensor(x: TensorLike) -> Tensor:
         tokens = as_tensor(ragged.tokens)
         tokens._lengths = constant(ragged.lengths, dtypes.int64)
         return tokens
+    if isinstance(x, tuple | list) and x and isinstance(x[0], Tensor):
+        raise TypeError(
+            f"A {type(x).__name__} of tensors was given where one tensor belongs. Unpack it, as in "
+            "`for (x,) in loader`, or join its tensors with dpt.stack."
+        )
     if mode.recorder and is_foreign(x):
         mode.recorder.foreign_constants.append(x)
-    array = as_array(x)
+    try:
+        array = as_array(x)
+    except ValueError as error:
+        error.add_note("For samples of different lengths, pass a list of NumPy arrays.")
+        raise
     firmness = Firmness.ARRAY if array.ndim or is_array(x) else Firmness.NUMBER
     return constant(array, dtypes.as_dtype(array.dtype), firmness)
 

@@ -17,6 +17,12 @@ def set_tensors(
         raise TypeError(
             f"set_state_dict takes a dict, such as dpt.load(path), not {type(state).__name__}."
         )
+    if own and state and own.keys().isdisjoint(state):
+        raise ValueError(
+            f"This {owner} has keys such as {next(iter(own))!r}, and the state, whose keys begin "
+            f"{list(state)[:3]}, has none of them. In a Checkpointer's file, a model's state is "
+            "dpt.load(path)['parts'][name]."
+        )
     values: dict[Tensor, tuple[str, Tensor]] = {}
     for key in (key for key in own if key in state):
         try:

@@ -115,7 +115,7 @@ class Tensor:
 
     @property
     def requires_grad(self) -> bool:
-        """PyTorch's spelling. As a mere attribute it would be set, and freeze nothing."""
+        """The opposite of `stop_gradient`."""
         return not self.stop_gradient
 
     @requires_grad.setter

@@ -70,3 +70,31 @@ def test_a_state_that_cannot_be_set_names_the_remedy():
         nn.Linear(1, 1).set_state_dict("model.pdparams")
     with pytest.raises(ValueError, match="leave that key out"):
         nn.Linear(1, 1).set_state_dict(nn.Linear(1, 2).state_dict())
+
+
+def test_a_state_with_none_of_the_keys_is_refused(tmp_path):
+    model = nn.Linear(1, 1)
+    saved = dpt.load(dpt.Checkpointer(tmp_path, model=model).save())
+    with pytest.raises(ValueError, match=r"dpt\.load\(path\)\['parts'\]"):
+        model.set_state_dict(saved)
+    assert model.set_state_dict(saved["parts"]["model"]) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("trainable", False), ("requires_grad", False), ("stop_gradient", True)]
+)
+def test_freezing_a_layer_itself_is_reported(name, value, recwarn):
+    own = nn.Layer()
+    setattr(own, name, value)  # as an option of the user's, before there are parameters
+    assert not recwarn
+    with pytest.warns(UserWarning, match="freezes nothing"):
+        setattr(nn.Sequential(nn.Linear(1, 1)), name, value)
+
+
+@pytest.mark.parametrize("decorate", [lambda step: step, dpt.data_parallel])
+def test_what_is_no_single_tensor_names_the_remedy(decorate):
+    (batch,) = dpt.io.DataLoader(dpt.io.TensorDataset([np.ones((2, 1))]), batch_size=2)
+    with pytest.raises(TypeError, match="Unpack it"):
+        decorate(nn.Linear(1, 1))(batch)
+    with pytest.raises(ValueError, match="pass a list of NumPy arrays"):
+        decorate(nn.Embedding(4, 2))([[1, 2], [3]])
