@@ -4,7 +4,8 @@ import operator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from dpt.tensor.device import Device, current_device, make_default, open_device
+from dpt.tensor.device import Device, make_default, open_device
+from dpt.tensor.mode import current_device
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from dpt.checkpoint.folder import Folder
 from dpt.checkpoint.parts import Parts
 from dpt.distributed import broadcast_object, get_rank
 from dpt.io.loader import DataLoader
-from dpt.runtime import signals
+from dpt.runtime.workers import signals
 from dpt.tensor import probe
 from dpt.tensor.mode import mode
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dpt.compiler.division import Division
+from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.schedule import is_joint
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import REPLICATED, Sharded
@@ -16,17 +16,17 @@ from dpt.ops.slicing import SLICE
 
 
 def localize(
-    program: Program, division: Division, as_loop: Callable[[Operation], Operation]
+    program: Program, assignment: ShardAssignment, as_loop: Callable[[Operation], Operation]
 ) -> Program:
     """Between collectives each shard runs to its end before the next, so they can share memory."""
-    localizer = Localizer(division.own_shards)
+    localizer = Localizer(assignment.own_shards)
     partial_sums = {value for operation in program.of(ALL_REDUCE) for value in operation.inputs}
     totals: dict[tuple[Value, int], Value] = {}
     result = Program()
     waiting: defaultdict[int, list[Operation]] = defaultdict(list)
 
     def add_to_piece(value: Value, shard: int) -> None:
-        part, key = localizer.part(value, shard), (value, shard // division.micro_batches)
+        part, key = localizer.part(value, shard), (value, shard // assignment.micro_batches)
         if key in totals:
             addends, part = (totals[key], part), part.replace(name=f"{part.name}.sum")
             waiting[shard].append(as_loop(Operation(ADD, addends, (part,))))
@@ -42,18 +42,18 @@ def localize(
             joint = localizer.for_all(operation)
             if operation.op is ALL_REDUCE:
                 parts = [
-                    totals[x, piece] for piece in division.own_pieces for x in operation.inputs
+                    totals[x, piece] for piece in assignment.own_pieces for x in operation.inputs
                 ]
                 joint = joint.replace(inputs=tuple(parts))
             result.operations.append(joint)
         elif is_replicated(operation):
             result.operations.append(operation)
         else:
-            for shard in division.own_shards:
+            for shard in assignment.own_shards:
                 waiting[shard].append(localizer.for_shard(operation, shard))
                 for value in filter(partial_sums.__contains__, operation.outputs):
                     add_to_piece(value, shard)
-            if len(division.own_shards) == 1:
+            if len(assignment.own_shards) == 1:
                 run_shards()
     run_shards()
     return result

@@ -13,7 +13,7 @@ from dpt.tensor.device import ALIGNMENT
 
 
 @dataclass
-class MemoryPlan:
+class BufferAssignment:
     """Constants and views need no place, and dynamic values get theirs as they are computed."""
 
     owners: dict[Value, Value] = field(default_factory=dict)
@@ -30,14 +30,14 @@ class MemoryPlan:
     scratch_bytes: int = 0
 
 
-def plan_memory(program: Program, reuse: bool, defers_checks: bool = False) -> MemoryPlan:
+def plan_memory(program: Program, reuse: bool, defers_checks: bool = False) -> BufferAssignment:
     """With `defers_checks` only loops write state, since only they heed a failed check."""
     return _Planner(program, reuse, defers_checks).plan
 
 
 class _Planner:
     def __init__(self, program: Program, reuse: bool, defers_checks: bool) -> None:
-        self.plan = MemoryPlan()
+        self.plan = BufferAssignment()
         self._reuse, self._defers_checks = reuse, defers_checks
         self._owner = self.plan.owners
         self._last_use: dict[Value, int] = {}

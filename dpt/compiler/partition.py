@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from dpt.compiler.division import Division
+from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.partitioner import Partitioner
 from dpt.compiler.specialize import prune
 from dpt.ir.placement import Sharded
@@ -13,23 +13,23 @@ from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, FEED
 
 def partition(
     program: Program,
-    division: Division,
-    dealt: Mapping[str, Sharded],
+    assignment: ShardAssignment,
+    presplit: Mapping[str, Sharded],
     sharded_state: Collection[str] = (),
 ) -> Program:
-    """`dealt` names the feeds that arrive in pieces. All shards can read the others whole."""
-    dealt = {name: division.refine(placement) for name, placement in dealt.items()}
+    """`presplit` names the feeds that arrive in shards. All shards can read the others whole."""
+    presplit = {name: assignment.refine(placement) for name, placement in presplit.items()}
 
     def attempt(batches: Mapping[int, Sharded]) -> Program:
-        partitioner = Partitioner(program, division, dealt, batches, sharded_state)
+        partitioner = Partitioner(program, assignment, presplit, batches, sharded_state)
         for operation in program:
             partitioner.place(operation)
         return _reducing_early(prune(Program(partitioner.take())))
 
-    batches = batches_of(program, division, dealt)
+    batches = batches_of(program, assignment, presplit)
     best = attempt(batches)
     # An array of some other length may be a second batch, or it may be a table of class weights.
-    certain = {sum(placement.counts) for placement in dealt.values()} or set(list(batches)[:1])
+    certain = {sum(placement.counts) for placement in presplit.values()} or set(list(batches)[:1])
     for rows in [rows for rows in batches if rows not in certain]:
         if best.of(ALL_GATHER):
             others = {count: split for count, split in batches.items() if count != rows}
@@ -40,16 +40,21 @@ def partition(
 
 
 def batches_of(
-    program: Program, division: Division, dealt: Mapping[str, Sharded]
+    program: Program, assignment: ShardAssignment, presplit: Mapping[str, Sharded]
 ) -> dict[int, Sharded]:
-    """How to deal each number of rows that the feeds have. The one with most data comes first."""
+    """How to split each number of rows that the feeds have. The one with most data comes first."""
     weights: Counter[int] = Counter()
     for feed in program.of(FEED):
-        if division.shards > 1 and feed.attrs["rows"] and feed.output.shape and feed.output.nbytes:
+        if (
+            assignment.shards > 1
+            and feed.attrs["rows"]
+            and feed.output.shape
+            and feed.output.nbytes
+        ):
             weights[feed.attrs.get("samples", feed.output.shape[0])] += feed.output.nbytes
-    given = {sum(placement.counts): placement for placement in dealt.values()}
+    given = {sum(placement.counts): placement for placement in presplit.values()}
     return {
-        rows: given.get(rows) or division.deal(rows) for rows, _ in weights.most_common() if rows
+        rows: given.get(rows) or assignment.split(rows) for rows, _ in weights.most_common() if rows
     }
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpt.compiler.division import Division
+from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.narrowing import OPTIMIZER
 from dpt.compiler.ragged import Splits
 from dpt.ir.dims import Shape
@@ -37,7 +37,7 @@ from dpt.tensor.dtypes import bool_
 _DEEPEST_DEMAND = 100  # beyond this many ops back, slicing the whole value will do
 
 
-class Layout(NamedTuple):
+class Sharding(NamedTuple):
     """The placements with which an operation runs."""
 
     inputs: Sequence[Placement]
@@ -50,13 +50,13 @@ class Partitioner:
     def __init__(
         self,
         program: Program,
-        division: Division,
-        dealt: Mapping[str, Sharded],
+        assignment: ShardAssignment,
+        presplit: Mapping[str, Sharded],
         batches: Mapping[int, Sharded],
         sharded_state: Collection[str] = (),
     ) -> None:
-        self._division, self._dealt, self._batches = division, dealt, batches
-        self._sharded_state = sharded_state if division.shards > 1 else ()
+        self._assignment, self._presplit, self._batches = assignment, presplit, batches
+        self._sharded_state = sharded_state if assignment.shards > 1 else ()
         self._consumers = program.consumers()
         self._producers: dict[Value, Operation] = {}
         self._result = Program()
@@ -80,33 +80,35 @@ class Partitioner:
         op, name = operation.op, operation.attrs.get("name", "")
         samples = self._batches.get(operation.attrs.get("samples", 0))
         if op is FEED and samples and operation.attrs["rows"]:
-            operation = operation.replace(attrs={**operation.attrs, "dealt": samples})
+            operation = operation.replace(attrs={**operation.attrs, "split": samples})
         self._producers |= dict.fromkeys(operation.outputs, operation)
         if op is SETTLE:
             whole = self._obtain(operation.inputs[0], REPLICATED, operation)
             self._versions[operation.output, REPLICATED] = whole
             self._home[operation.output] = REPLICATED
             return
-        if op is FEED and name in self._dealt:
-            layout = Layout((), [self._dealt[name]])
+        if op is FEED and name in self._presplit:
+            sharding = Sharding((), [self._presplit[name]])
         elif op is LOAD and name in self._sharded_state and operation.output.shape:
-            layout = Layout((), [self._state.setdefault(name, self._share_of(operation.output))])
+            sharding = Sharding(
+                (), [self._state.setdefault(name, self._share_of(operation.output))]
+            )
         elif op is STORE:
-            layout = Layout([self._state.get(name, REPLICATED)], ())
+            sharding = Sharding([self._state.get(name, REPLICATED)], ())
         else:
-            layout = self._as_partial(operation) or self._cheapest(operation)
-        self._emit(operation, layout)
-        for value, placement in zip(operation.outputs, layout.outputs, strict=True):
+            sharding = self._as_partial(operation) or self._cheapest(operation)
+        self._emit(operation, sharding)
+        for value, placement in zip(operation.outputs, sharding.outputs, strict=True):
             is_free = placement == REPLICATED and value.shape
             self._home[value] = self._preferred(operation, value) if is_free else placement
-        if operation.op is SUM and isinstance(layout.inputs[0], Sharded):
-            self._summed[operation.source, operation.inputs[0].shape] = layout.inputs[0]
+        if operation.op is SUM and isinstance(sharding.inputs[0], Sharded):
+            self._summed[operation.source, operation.inputs[0].shape] = sharding.inputs[0]
 
     def _preferred(self, operation: Operation, value: Value) -> Placement:
         """Where to continue from a value that can be had whole or in shards at no cost."""
         op = operation.op
-        if op is FEED and "dealt" in operation.attrs:
-            samples = operation.attrs["dealt"]
+        if op is FEED and "split" in operation.attrs:
+            samples = operation.attrs["split"]
             tokens = self._splits.add_tokens(operation.attrs["tokens"], samples)
             return tokens if operation.attrs["part"] == "tokens" else samples
         if op is RANDOM and value.is_dynamic:
@@ -121,14 +123,14 @@ class Partitioner:
         """By rows, unless it is used a few rows at a time, which any shard might have."""
         by_columns = any(user.op.updates for user in self._consumers[state])
         axis = len(state.shape) - 1 if by_columns else 0
-        return self._division.deal(state.sizes[axis], axis)
+        return self._assignment.split(state.sizes[axis], axis)
 
-    def _emit(self, operation: Operation, layout: Layout, depth: int = 0) -> None:
+    def _emit(self, operation: Operation, sharding: Sharding, depth: int = 0) -> None:
         inputs = tuple(
             self._obtain(value, placement, operation, depth)
-            for value, placement in zip(operation.inputs, layout.inputs, strict=True)
+            for value, placement in zip(operation.inputs, sharding.inputs, strict=True)
         )
-        outputs = tuple(map(self._new_version, operation.outputs, layout.outputs))
+        outputs = tuple(map(self._new_version, operation.outputs, sharding.outputs))
         self._result.operations.append(operation.replace(inputs=inputs, outputs=outputs))
 
     def _new_version(self, value: Value, placement: Placement) -> Value:
@@ -138,7 +140,7 @@ class Partitioner:
 
     # Choosing how an operation runs.
 
-    def _as_partial(self, operation: Operation) -> Layout | None:
+    def _as_partial(self, operation: Operation) -> Sharding | None:
         """Put off the sum over shards, if the op is linear in the inputs that still need it."""
         op, inputs = operation.op, operation.inputs
         partial = [self._is_partial(value) for value in inputs]
@@ -150,10 +152,12 @@ class Partitioner:
             return None
         if op.linear is Linear.JOINTLY:
             fits = all(partial) or self._is_addend(operation.output)
-            return Layout([PARTIAL] * len(inputs), [PARTIAL]) if fits else None
+            return Sharding([PARTIAL] * len(inputs), [PARTIAL]) if fits else None
         if sum(partial) > 1 or (op.linear is Linear.IN_FIRST and not partial[0]):
             return None
-        return Layout([PARTIAL if is_partial else REPLICATED for is_partial in partial], [PARTIAL])
+        return Sharding(
+            [PARTIAL if is_partial else REPLICATED for is_partial in partial], [PARTIAL]
+        )
 
     def _is_partial(self, value: Value) -> bool:
         return self._home[value] == PARTIAL and (value, REPLICATED) not in self._versions
@@ -163,27 +167,27 @@ class Partitioner:
         users = self._consumers[value]
         return len(users) == 1 and users[0].op.linear is Linear.JOINTLY and len(users[0].inputs) > 1
 
-    def _cheapest(self, operation: Operation) -> Layout:
-        """The layout that gathers least; among equals, a sharded one, and then one with no sum."""
-        layouts = [
-            layout
+    def _cheapest(self, operation: Operation) -> Sharding:
+        """The one that gathers least; among equals, a sharded one, and then one with no sum."""
+        shardings = [
+            sharding
             for cut in self._cuts(operation)
             for value, axis in zip(operation.inputs, cut.inputs, strict=True)
             if isinstance(home := self._home[value], Sharded) and home.axis == axis
-            if (layout := self._follow(operation, cut, home))
+            if (sharding := self._follow(operation, cut, home))
             # Cutting up a whole table to update a few rows would mean gathering it afterwards.
-            if not operation.op.updates or self._home[operation.inputs[0]] == layout.outputs[0]
+            if not operation.op.updates or self._home[operation.inputs[0]] == sharding.outputs[0]
         ]
-        layouts.sort(key=lambda layout: PARTIAL in layout.outputs)
-        layouts.append(
-            Layout([REPLICATED] * len(operation.inputs), [REPLICATED] * len(operation.outputs))
+        shardings.sort(key=lambda sharding: PARTIAL in sharding.outputs)
+        shardings.append(
+            Sharding([REPLICATED] * len(operation.inputs), [REPLICATED] * len(operation.outputs))
         )
-        return min(layouts, key=lambda layout: self._bytes_gathered(operation, layout))
+        return min(shardings, key=lambda sharding: self._bytes_gathered(operation, sharding))
 
-    def _bytes_gathered(self, operation: Operation, layout: Layout) -> int:
+    def _bytes_gathered(self, operation: Operation, sharding: Sharding) -> int:
         return sum(
             value.nbytes
-            for value, placement in zip(operation.inputs, layout.inputs, strict=True)
+            for value, placement in zip(operation.inputs, sharding.inputs, strict=True)
             if isinstance(self._home[value], Sharded)
             and (value, placement) not in self._versions
             and (value, REPLICATED) not in self._versions
@@ -194,10 +198,10 @@ class Partitioner:
             result = operation.outputs if operation.op.several else operation.output
             yield from operation.op.cuts(result, *operation.inputs, **operation.attrs)
 
-    def _follow(self, operation: Operation, cut: Cut, anchor: Sharded) -> Layout | None:
-        """The layout that divides every cut axis as `anchor` implies, if there is one."""
+    def _follow(self, operation: Operation, cut: Cut, anchor: Sharded) -> Sharding | None:
+        """The sharding that divides every cut axis as `anchor` implies, if there is one."""
         if cut.by_sample and not operation.is_dynamic:
-            return None  # a ragged constant, whose samples were never dealt
+            return None  # a ragged constant, whose samples were never split
         placements: list[Placement] = []
         values = (*operation.inputs, *operation.outputs)
         for value, axis in zip(values, (*cut.inputs, *cut.outputs), strict=True):
@@ -209,7 +213,7 @@ class Partitioner:
                 placements.append(Sharded(axis, split))
             else:
                 return None
-        return Layout(placements[: len(cut.inputs)], placements[len(cut.inputs) :])
+        return Sharding(placements[: len(cut.inputs)], placements[len(cut.inputs) :])
 
     # Changing a value's placement.
 
@@ -237,14 +241,18 @@ class Partitioner:
         producer = self._producers[value]
         if (value, REPLICATED) not in self._versions or depth > _DEEPEST_DEMAND:
             return False
-        if producer.op is FEED and wanted.axis == 0 and producer.attrs["name"] not in self._dealt:
-            self._emit(producer, Layout((), [wanted]))
+        if (
+            producer.op is FEED
+            and wanted.axis == 0
+            and producer.attrs["name"] not in self._presplit
+        ):
+            self._emit(producer, Sharding((), [wanted]))
             return True
         if not all((x, REPLICATED) in self._versions for x in producer.inputs):
             return False
         for cut in self._cuts(producer):
-            if cut.outputs == (wanted.axis,) and (layout := self._follow(producer, cut, wanted)):
-                self._emit(producer, layout, depth + 1)
+            if cut.outputs == (wanted.axis,) and (sharding := self._follow(producer, cut, wanted)):
+                self._emit(producer, sharding, depth + 1)
                 return True
         return False
 

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.bags import join_bags
 from dpt.compiler.channels import keep_channels_last
 from dpt.compiler.copies import insert_copies, insert_summing_copies
-from dpt.compiler.division import Division
 from dpt.compiler.early_pooling import pool_early
 from dpt.compiler.expand import expand
 from dpt.compiler.fuse import as_loop, fits_a_loop, fuse
+from dpt.compiler.horizontal_fusion import fuse_horizontally
 from dpt.compiler.localize import localize
 from dpt.compiler.micro_batches import check_micro_batches
 from dpt.compiler.narrowing import narrow_gradients
@@ -19,7 +20,6 @@ from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
 from dpt.compiler.slices import join_slices
 from dpt.compiler.specialize import fold_constants
-from dpt.compiler.waves import in_waves
 from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Program
@@ -40,7 +40,7 @@ class Loops:
 class Target:
     """All that the passes know of the workers, the backend and the user's choices."""
 
-    division: Division
+    assignment: ShardAssignment
     bucket_bytes: float
     loops: Loops | None
     sums_on_read: bool
@@ -52,19 +52,19 @@ class Target:
 
 def passes(
     program: Program,
-    dealt: Mapping[str, Sharded],
+    presplit: Mapping[str, Sharded],
     target: Target,
     sharded_state: Collection[str] = (),
 ) -> Iterator[tuple[str, Program]]:
     """The program after each pass. The last is the worker's own, ready for `plan_memory`."""
-    division, loops = target.division, target.loops
+    assignment, loops = target.assignment, target.loops
     fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
     alone = functools.partial(as_loop, fits=fits)
     yield "expand", (program := target.rewrite(join_slices(program)))
     yield "simplify", (program := join_bags(fold_constants(program)))
     yield "images", (program := pool_early(keep_channels_last(program)))
-    yield "partition", (program := partition(program, division, dealt, sharded_state))
-    if division.micro_batches > 1:
+    yield "partition", (program := partition(program, assignment, presplit, sharded_state))
+    if assignment.micro_batches > 1:
         check_micro_batches(program)
     if target.gradient_dtype is not None:
         yield "narrow", (program := narrow_gradients(program, target.gradient_dtype))
@@ -75,5 +75,5 @@ def passes(
         yield "fuse", (program := update_rows_in_place(program) if loops.updates_rows else program)
     if target.sums_on_read:
         yield "sum on read", (program := insert_summing_copies(program, alone))
-    program = localize(program, division, alone)
-    yield "localize", in_waves(program) if loops and loops.launch_together else program
+    program = localize(program, assignment, alone)
+    yield "localize", fuse_horizontally(program) if loops and loops.launch_together else program

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from dpt.nn.layer import Layer
 from dpt.runtime.nesting import leaves, map_leaves
-from dpt.runtime.recording import parameter_names
+from dpt.runtime.tracing.recording import parameter_names
 from dpt.static.input_spec import InputSpec
 from dpt.static.models.format import ModelError, Saved
 from dpt.static.models.writer import saved_form

@@ -18,11 +18,11 @@ from dpt.ir.dims import same_shape
 from dpt.ir.op import DType
 from dpt.ir.program import Value
 from dpt.places import CPUPlace, CUDAPlace, Place, device_at
-from dpt.runtime.plan import Plan
+from dpt.runtime.driver import one_step_at_a_time
+from dpt.runtime.execution.plan import Plan
+from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import ExecutionStrategy, Options
-from dpt.runtime.teams import one_step_at_a_time
-from dpt.runtime.workspace import Workspace
 from dpt.static.models import files
 from dpt.static.models.format import MEMORY_LIMIT
 from dpt.static.models.validation import finds_sizes

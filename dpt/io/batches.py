@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from dpt.io.collate import collate
-from dpt.ir.placement import deal
-from dpt.runtime.feeds import Dealt, full_digest
+from dpt.ir.placement import split_evenly
+from dpt.runtime.feeds import ShardedBatch, full_digest
 from dpt.runtime.nesting import leaves, map_leaves
 from dpt.tensor import dtypes
 from dpt.tensor.foreign import is_array
 from dpt.tensor.ragged import is_ragged
-from dpt.tensor.tensor import Firmness, Tensor
+from dpt.tensor.tensor import Strength, Tensor
 
 Transform = Callable[[Any, "np.random.Generator"], Any]  # NumPy loads it on first use
 Collate = Callable[[list[Any]], Any]
@@ -91,7 +91,7 @@ class Reader:
 
 
 @dataclass
-class DealtBatch:
+class ShardReader:
     draw: Draw
     reader: Reader
     audits: Sequence[Audit]
@@ -101,25 +101,25 @@ class DealtBatch:
 
     def tensors(self, rank: int, workers: int) -> Any:
         indices = self.draw.indices
-        placement = deal(len(indices), workers)
+        placement = split_evenly(len(indices), workers)
         span = placement.span(rank)
 
-        def dealt(rows: np.ndarray, path: str) -> Tensor:
+        def sharded(rows: np.ndarray, path: str) -> Tensor:
             dtypes.as_dtype(rows.dtype)
             read = functools.partial(self._field, path)
-            return Tensor(Dealt(rows, placement, read, self._digest), Firmness.ARRAY)
+            return Tensor(ShardedBatch(rows, placement, read, self._digest), Strength.ARRAY)
 
         if self.reader.collate_fn is None:
             mine = indices[span]
             # A worker with no rows still has to learn what a row looks like.
             own = self._read(mine if len(mine) else indices[:1])
             if all(map(is_numeric, leaves(own).values())):
-                return map_leaves(lambda rows, path: dealt(rows[: len(mine)], path), own)
+                return map_leaves(lambda rows, path: sharded(rows[: len(mine)], path), own)
 
         def cut(field: Any, path: str) -> Any:
-            """Dealt although it is all here, since steps then compare the workers' indices."""
+            """Sharded although it is all here, since steps then compare the workers' indices."""
             has_rows = is_numeric(field) and field.shape[:1] == indices.shape
-            return dealt(field[span], path) if has_rows else _tensor(field, path)
+            return sharded(field[span], path) if has_rows else _tensor(field, path)
 
         return map_leaves(cut, self._whole())
 
@@ -170,4 +170,4 @@ def is_numeric(field: object) -> bool:
 def _tensor(field: Any, path: str) -> Any:
     if not is_numeric(field):
         return field
-    return Tensor(np.asarray(field, dtypes.as_dtype(field.dtype)), Firmness.ARRAY)
+    return Tensor(np.asarray(field, dtypes.as_dtype(field.dtype)), Strength.ARRAY)

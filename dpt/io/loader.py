@@ -7,15 +7,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from typing import Any
 
 from dpt.distributed import get_rank, get_world_size
-from dpt.io.batches import Audit, Collate, DealtBatch, Draw, Reader, Transform, whole_tensors
+from dpt.io.batches import Audit, Collate, Draw, Reader, ShardReader, Transform, whole_tensors
 from dpt.io.datasets import Dataset, IterableDataset, by_position, is_mapped
 from dpt.io.own_rows import joined
 from dpt.io.position import Pass, Position, sampled_draws
 from dpt.io.prefetch import prefetched
 from dpt.io.samplers import BatchSampler, refuse_iterator
 from dpt.io.streams import Stream
-from dpt.ir.placement import deal
-from dpt.runtime.profile.timeline import waited_for
+from dpt.ir.placement import split_evenly
+from dpt.runtime.debugging.timeline import waited_for
 from dpt.tensor import probe
 from launch import cores
 
@@ -136,7 +136,7 @@ class DataLoader:
         if workers == 1 or cores.bitwise_shards():  # bitwise steps take all rows
             return lambda draw: (draw, whole_tensors(reader.fields(draw.dataset, draw.indices)))
         audits = self._audit, Audit(1)  # the loader's whole first batch, then one row an epoch
-        return lambda draw: (draw, DealtBatch(draw, reader, audits).tensors(rank, workers))
+        return lambda draw: (draw, ShardReader(draw, reader, audits).tensors(rank, workers))
 
     def _read(self, reader: Reader, draws: Iterator[Draw]) -> Batches:
         read = self._read_function(reader)
@@ -180,7 +180,7 @@ def _share(batch_size: int, parts: int) -> int:
             f"batch_size counts the whole batch, so {batch_size} leaves some of the {parts} local "
             f"streams unread. Make it at least {parts}."
         )
-    return deal(batch_size, parts).counts[get_rank()] if parts > 1 else batch_size
+    return split_evenly(batch_size, parts).counts[get_rank()] if parts > 1 else batch_size
 
 
 def _require_at_least(least: int, **numbers: int | None) -> None:

@@ -15,7 +15,7 @@ from dpt.runtime.nesting import map_leaves
 from dpt.tensor import dtypes
 from dpt.tensor.foreign import as_array
 from dpt.tensor.ragged import is_ragged
-from dpt.tensor.tensor import Firmness, Tensor, TensorLike
+from dpt.tensor.tensor import Strength, Tensor, TensorLike
 
 
 def local(array: TensorLike) -> Tensor:
@@ -29,8 +29,8 @@ def local(array: TensorLike) -> Tensor:
     if not rows.ndim:
         raise ValueError("dpt.io.local takes rows, but was given a single number.")
     rows = np.asarray(rows, dtypes.as_dtype(rows.dtype))
-    firmness = array._firmness if isinstance(array, Tensor) else Firmness.ARRAY
-    return Tensor(Local(rows) if get_world_size() > 1 else rows, firmness)
+    strength = array._strength if isinstance(array, Tensor) else Strength.ARRAY
+    return Tensor(Local(rows) if get_world_size() > 1 else rows, strength)
 
 
 def joined(

@@ -47,7 +47,7 @@ REPLICATED = Replicated()
 PARTIAL = Partial()
 
 
-def deal(rows: int, shards: int) -> Sharded:
+def split_evenly(rows: int, shards: int) -> Sharded:
     """Rows in order, as evenly as they go, with the first shards taking the extra ones."""
     each, extra = divmod(rows, shards)
     return Sharded(0, tuple(each + (shard < extra) for shard in range(shards)))

@@ -72,7 +72,7 @@ def _attend(
     # The one op has no products in 16 bits, and does not show its weights.
     if not (need_weights or is_half(q.dtype) or mode.precision):
         result = apply(ATTENTION, q, k, v, bias, factors, causal=bool(is_causal))
-        result._firmness = q._firmness
+        result._strength = q._strength
         return [result]
     weights = attention_weights(q, k, bias, is_causal) * factors
     result = weighted_values(weights, v)

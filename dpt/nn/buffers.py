@@ -7,7 +7,7 @@ from dpt.ir.op import Type
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD
 from dpt.ops.creation import to_tensor
-from dpt.runtime.interpreter import interpret
+from dpt.runtime.execution.interpreter import interpret
 from dpt.tensor.dispatch import new_state
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor

@@ -48,7 +48,7 @@ def dropout(
             forbid(~((p >= 0) & (p <= 1)), p, _BAD_P, values.dtype)
 
     def scaled(factor: float | Tensor) -> Tensor:
-        is_firm = isinstance(factor, Tensor) and factor._firmness
+        is_firm = isinstance(factor, Tensor) and factor._strength
         return values * (convert(factor, values.dtype) if is_firm else factor)  # type: ignore[arg-type]
 
     def infer() -> Tensor:

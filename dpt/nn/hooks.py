@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from dpt.runtime.tracer import untraceable
+from dpt.runtime.tracing.tracer import untraceable
 from dpt.tensor.mode import mode
 
 Hook: TypeAlias = Callable[..., Any]

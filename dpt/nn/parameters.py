@@ -13,7 +13,7 @@ from dpt.ir.op import Type
 from dpt.ir.program import describe
 from dpt.nn.initializer import Constant, Initializer, XavierUniform
 from dpt.ops.axes import as_shape, takes_list
-from dpt.runtime.tracer import untraceable
+from dpt.runtime.tracing.tracer import untraceable
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import new_state
 from dpt.tensor.mode import mode

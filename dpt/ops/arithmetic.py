@@ -10,7 +10,7 @@ from dpt.ops.casting import as_precise, clone, convert, promote, widened
 from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.ops.logic import where
 from dpt.tensor.dispatch import apply
-from dpt.tensor.tensor import Firmness, Tensor, TensorLike, method
+from dpt.tensor.tensor import Strength, Tensor, TensorLike, method
 
 ADD = elementwise(
     "add",
@@ -125,7 +125,7 @@ def _combine(op: Op, x: TensorLike, y: TensorLike, at_least: str) -> Tensor:
 
 
 def _is_number(x: TensorLike) -> bool:
-    return x._firmness == Firmness.NUMBER if isinstance(x, Tensor) else np.isscalar(x)
+    return x._strength == Strength.NUMBER if isinstance(x, Tensor) else np.isscalar(x)
 
 
 @method("__add__", reflected="__radd__")

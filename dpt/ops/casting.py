@@ -9,7 +9,7 @@ from dpt.ops.families import elementwise
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor, constant
 from dpt.tensor.mode import mode
-from dpt.tensor.tensor import Firmness, Tensor, TensorLike, method
+from dpt.tensor.tensor import Strength, Tensor, TensorLike, method
 
 CAST = elementwise(
     "cast",
@@ -43,10 +43,10 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
 def coerce(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """An explicit cast that may return `x` itself."""
     x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
-    if x.dtype == dtype and x._firmness == Firmness.TENSOR:
+    if x.dtype == dtype and x._strength == Strength.TENSOR:
         return x
     result = apply(CAST, x, dtype=dtype)
-    result._firmness = Firmness.TENSOR
+    result._strength = Strength.TENSOR
     return result
 
 
@@ -60,7 +60,7 @@ def clone(x: TensorLike) -> Tensor:
 def detach(x: TensorLike) -> Tensor:
     """A new tensor with the same elements, through which no gradient flows."""
     x = as_tensor(x)
-    detached = Tensor(mode.recorder.value_of(x) if mode.recorder else x._array(), x._firmness)
+    detached = Tensor(mode.recorder.value_of(x) if mode.recorder else x._array(), x._strength)
     detached._lengths = x._lengths
     return detached
 
@@ -76,7 +76,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def convert(x: Tensor, dtype: DType) -> Tensor:
-    """An implicit cast, which does not make the type any firmer."""
+    """An implicit cast, which does not make the type any stronger."""
     return x if x.dtype == dtype else apply(CAST, x, dtype=dtype)
 
 
@@ -98,30 +98,30 @@ def promote(*operands: TensorLike, at_least: str = "b") -> list[Tensor]:
     """
     items = [x if isinstance(x, bool | int | float) else as_tensor(x) for x in operands]
     votes = [
-        (x.dtype, x._firmness) if isinstance(x, Tensor) else (np.dtype(type(x)), Firmness.NUMBER)
+        (x.dtype, x._strength) if isinstance(x, Tensor) else (np.dtype(type(x)), Strength.NUMBER)
         for x in items
     ]
     dtype = _elect(votes, _KIND_ORDER[at_least])
     promoted = [
-        convert(x, dtype) if isinstance(x, Tensor) else constant(x, dtype, Firmness.NUMBER)
+        convert(x, dtype) if isinstance(x, Tensor) else constant(x, dtype, Strength.NUMBER)
         for x in items
     ]
-    # A mask or an integer tensor had no say in the float type, so it does not make it firmer.
-    if firmest := max((firmness for own, firmness in votes if is_float(own)), default=None):
-        for x, (own, firmness) in zip(promoted, votes, strict=True):
+    # A mask or an integer tensor had no say in the float type, so it does not make it stronger.
+    if strongest := max((strength for own, strength in votes if is_float(own)), default=None):
+        for x, (own, strength) in zip(promoted, votes, strict=True):
             if not is_float(own):
-                x._firmness = min(firmness, firmest)
+                x._strength = min(strength, strongest)
     return promoted
 
 
-def _elect(votes: list[tuple[DType, Firmness]], least_kind: int) -> DType:
+def _elect(votes: list[tuple[DType, Strength]], least_kind: int) -> DType:
     kind = max(least_kind, *(_KIND_ORDER[kind_of(dtype)] for dtype, _ in votes))
-    if all(firmness == Firmness.NUMBER for _, firmness in votes):
+    if all(strength == Strength.NUMBER for _, strength in votes):
         return (dtypes.bool_, dtypes.int64, dtypes.float64)[kind]
-    voters = [v for v in votes if _KIND_ORDER[kind_of(v[0])] == kind and v[1] > Firmness.NUMBER]
+    voters = [v for v in votes if _KIND_ORDER[kind_of(v[0])] == kind and v[1] > Strength.NUMBER]
     if not voters:
         return (dtypes.bool_, dtypes.int64, dtypes.as_dtype(None))[kind]
     if kind == _KIND_ORDER["f"]:
-        firmest = max(firmness for _, firmness in voters)
-        voters = [vote for vote in voters if vote[1] == firmest]
+        strongest = max(strength for _, strength in voters)
+        voters = [vote for vote in voters if vote[1] == strongest]
     return np.result_type(*(dtype for dtype, _ in voters))

@@ -32,7 +32,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool 
     if is_foreign(data) or (is_ragged(data) and len({sample.shape for sample in data}) > 1):
         data = as_tensor(data)
     if isinstance(data, Tensor):
-        own = data.dtype if data._firmness or not is_float(data.dtype) else None
+        own = data.dtype if data._strength or not is_float(data.dtype) else None
         tensor = detach(coerce(data, dtypes.as_dtype(own if dtype is None else dtype)))
     else:
         array = np.asarray(data)
@@ -82,7 +82,7 @@ def full_like(x: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = N
     x = as_tensor(x)
     result = full(x.dims, fill_value, x.dtype if dtype is None else dtype)
     if dtype is None:
-        result._firmness = x._firmness
+        result._strength = x._strength
     return result
 
 

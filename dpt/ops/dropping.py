@@ -7,7 +7,7 @@ from dpt.ir.op import Draw, Op, Sample, Type, Typed, from_input
 from dpt.ops.casting import convert
 from dpt.ops.families import broadcast_cuts
 from dpt.tensor.dispatch import apply, as_tensor
-from dpt.tensor.tensor import Firmness, Tensor
+from dpt.tensor.tensor import Strength, Tensor
 
 
 def _dropped(x: Typed, kept: Typed, p: Typed, dropout_prob: Any) -> Type:
@@ -35,9 +35,9 @@ DROPOUT: Op = Op(
 def drop(x: Tensor, noise: Tensor, p: float | Tensor) -> Tensor:
     """Zero `x` where the noise is below `p`. A loop takes even a fixed `p` as an input."""
     limit = as_tensor(p)
-    if limit._firmness < Firmness.TENSOR:
+    if limit._strength < Strength.TENSOR:
         limit = convert(limit, noise.dtype)
     shown = from_input(2) if isinstance(p, Tensor) else float(p)
     result = apply(DROPOUT, x, noise >= limit, limit, dropout_prob=shown)
-    result._firmness = x._firmness  # `p` has no say in it
+    result._strength = x._strength  # `p` has no say in it
     return result

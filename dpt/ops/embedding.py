@@ -18,7 +18,7 @@ from dpt.ops.slicing import concat
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import mode
-from dpt.tensor.tensor import Firmness, Node, Tensor, TensorLike
+from dpt.tensor.tensor import Node, Strength, Tensor, TensorLike
 
 
 def _distinct(xp: Any, ids: Any, count: object) -> Any:
@@ -68,7 +68,7 @@ class RowGradient(Tensor):
     """A table's gradient as (ids, rows) terms. It becomes dense only if it is used as a tensor."""
 
     def __init__(self, terms: list[tuple[Tensor, Tensor]], table: Tensor | RowGradient) -> None:
-        self._terms, self._firmness = terms, Firmness.TENSOR
+        self._terms, self._strength = terms, Strength.TENSOR
         self._dims, self._dtype = table.dims, table.dtype
         self._recorder = mode.recorder
 

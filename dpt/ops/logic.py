@@ -84,7 +84,7 @@ WHERE = elementwise(
 def where(condition: TensorLike, x: TensorLike, y: TensorLike) -> Tensor:
     """`x` where the condition holds, and `y` elsewhere."""
     condition, (x, y) = _truth(condition), promote(x, y)
-    if not (x._firmness or y._firmness) and condition._firmness:
+    if not (x._strength or y._strength) and condition._strength:
         x, y, _ = promote(x, y, condition)  # two bare numbers make a tensor of the default type
     return apply(WHERE, condition, x, y)
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from dpt import unique_name
 from dpt.optimizer.settings import non_negative
-from dpt.runtime.tracer import untraceable
+from dpt.runtime.tracing.tracer import untraceable
 from dpt.tensor.dispatch import named_state
 from dpt.tensor.mode import mode
-from dpt.tensor.tensor import Firmness, Tensor
+from dpt.tensor.tensor import Strength, Tensor
 
 
 def run_time_number(stem: str, number: float) -> Tensor:
     """A tensor that acts like a number. A compiled step reads it at each run."""
-    return named_state(unique_name.generate(stem), number, Firmness.NUMBER)
+    return named_state(unique_name.generate(stem), number, Strength.NUMBER)
 
 
 def kept_in(attribute: str) -> Any:

@@ -12,7 +12,7 @@ from dpt.ops.embedding import put_rows, take_rows
 from dpt.ops.logic import where
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import new_state, overwrite
-from dpt.tensor.tensor import Firmness, Tensor
+from dpt.tensor.tensor import Strength, Tensor
 
 Options = Mapping[str, Any]
 """An optimizer's settings for one group of parameters."""
@@ -57,7 +57,7 @@ class Update:
         slot = self._slot(name, Type((), dtypes.float64), 1.0)
         power = self._unless_skipped(slot, slot * base)
         overwrite(slot, power)
-        power._firmness = Firmness.NUMBER
+        power._strength = Strength.NUMBER
         return power
 
     def _unless_skipped(self, old: Tensor, new: Tensor) -> Tensor:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from dpt.distributed import get_world_size
-from dpt.runtime.arguments import Arguments
+from dpt.runtime.driver import report, run_alone_or_launched
 from dpt.runtime.nesting import map_leaves
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
-from dpt.runtime.teams import report, run_alone_or_launched
-from dpt.runtime.trace import Trace
+from dpt.runtime.tracing.arguments import Arguments
+from dpt.runtime.tracing.trace import Trace
 from dpt.runtime.untraced import run_untraced
 from dpt.tensor import dtypes, probe
 from dpt.tensor.dispatch import as_tensor
@@ -59,7 +59,7 @@ class _Decorated(abc.ABC):
             return as_tensor(item) if is_array(item) or is_ragged(item) else item
 
         def fetched(item: Any, path: str) -> Any:
-            return Tensor(item._read(), item._firmness) if isinstance(item, Tensor) else item
+            return Tensor(item._read(), item._strength) if isinstance(item, Tensor) else item
 
         inputs, named = map_leaves(fed, (positional, keywords))
         return map_leaves(fetched, self._function(*inputs, **named))

@@ -22,7 +22,7 @@ _SAMPLED_ELEMENTS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-class Dealt:
+class ShardedBatch:
     """A batch of which this worker holds its own rows. Outside a step it reads the rest."""
 
     def __init__(
@@ -59,10 +59,12 @@ class Local:
             return comm.all_gather(self.rows)
         row = describe(np.empty((0, *self.shape[1:]), self.dtype)).replace("[0", "[*")
         split = tuple(comm._counts(f"a step on local rows of {row}", len(self.rows)))
-        return Dealt(self.rows, Sharded(0, split), self.read, int) if sum(split) else self.rows
+        return (
+            ShardedBatch(self.rows, Sharded(0, split), self.read, int) if sum(split) else self.rows
+        )
 
 
-Feed: TypeAlias = np.ndarray | Dealt | Ragged
+Feed: TypeAlias = np.ndarray | ShardedBatch | Ragged
 """The array may also be a device's."""
 
 
@@ -74,7 +76,7 @@ def feed_of(tensor: Tensor) -> Feed:
     if isinstance(source, Storage):
         return source.anywhere()
     # In bitwise mode a step must not depend on how its batch arrived, so all arrive whole.
-    if isinstance(source, Dealt) and not cores.bitwise_shards():
+    if isinstance(source, ShardedBatch) and not cores.bitwise_shards():
         # It may wait for a loader's thread, and that for a predictor: so before the step's lock.
         source.digest()
         return source
@@ -83,7 +85,7 @@ def feed_of(tensor: Tensor) -> Feed:
 
 def digest_of(feed: Feed, fully: bool) -> int:
     """Equal on workers that bring the same whole batch."""
-    if isinstance(feed, Dealt):
+    if isinstance(feed, ShardedBatch):
         return feed.digest()
     if isinstance(feed, Ragged):
         return digest_of(feed.tokens, fully) ^ full_digest(feed.lengths)

@@ -10,7 +10,7 @@ import numpy as np
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program, Value, describe
 from dpt.ir.structural import FEED, LOAD, STORE
-from dpt.runtime.feeds import Dealt, Feed, full_digest
+from dpt.runtime.feeds import Feed, ShardedBatch, full_digest
 from dpt.runtime.strategies import Options
 from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Tensor
@@ -20,7 +20,7 @@ from dpt.tensor.tensor import Tensor
 class Step:
     program: Program
     state: dict[str, Storage]
-    dealt: dict[str, Sharded]
+    presplit: dict[str, Sharded]
     """The feeds that arrive in shards."""
     sharded_state: list[str]
     options: Options
@@ -66,7 +66,10 @@ class Step:
     def _outline(self, operation: Operation, numbers: Mapping[Value | str, int]) -> str:
         attrs = dict(operation.attrs)
         if operation.op is FEED:
-            attrs["name"] = (attrs["name"] if attrs["rows"] else "", self.dealt.get(attrs["name"]))
+            attrs["name"] = (
+                attrs["name"] if attrs["rows"] else "",
+                self.presplit.get(attrs["name"]),
+            )
         elif operation.op in (LOAD, STORE):
             attrs["name"] = numbers[attrs["name"]]
         for key, item in attrs.items():
@@ -79,4 +82,4 @@ class Step:
 
 
 def placements_of(feeds: Mapping[str, Feed]) -> dict[str, Sharded]:
-    return {name: feed.placement for name, feed in feeds.items() if isinstance(feed, Dealt)}
+    return {name: feed.placement for name, feed in feeds.items() if isinstance(feed, ShardedBatch)}

@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from collectives import Communicator, environment
 from collectives.world import connect
-from dpt.compiler.division import Division
+from dpt.compiler.assignment import ShardAssignment
 from dpt.ir.kinds import DType, is_half
-from dpt.ir.placement import deal
+from dpt.ir.placement import split_evenly
 from dpt.tensor.dtypes import as_dtype
 from launch import cores
 
@@ -78,7 +78,7 @@ class Options:
         usual = _BUCKET_MB_BETWEEN_HOSTS if self.spans_hosts else _BUCKET_MB
         return (usual if self.bucket_size_mb is None else self.bucket_size_mb) * 2**20
 
-    def division(self, comm: Communicator) -> Division:
+    def assignment(self, comm: Communicator) -> ShardAssignment:
         pieces = self.bitwise_shards or comm.size
         if pieces < comm.size:
             raise ValueError(
@@ -86,8 +86,8 @@ class Options:
                 f"{comm.size} workers. Use at most {pieces} workers, or raise DPT_BITWISE_SHARDS "
                 "in all runs."
             )
-        own = deal(pieces, comm.size).span(comm.rank)
-        return Division(pieces, range(own.start, own.stop), self.micro_batches)
+        own = split_evenly(pieces, comm.size).span(comm.rank)
+        return ShardAssignment(pieces, range(own.start, own.stop), self.micro_batches)
 
     @classmethod
     def of(

@@ -18,15 +18,15 @@ from dpt.ir.placement import REPLICATED
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, COLLECTIVES, FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import REQUIRE
-from dpt.runtime.arguments import Arguments
-from dpt.runtime.buckets import add_in_order
-from dpt.runtime.recording import Recording
-from dpt.runtime.sizes import Sizes, confirm_sizes
+from dpt.runtime.execution.buckets import add_in_order
+from dpt.runtime.execution.sizes import Sizes, confirm_sizes
+from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.step import Step, placements_of
 from dpt.runtime.strategies import Options
-from dpt.runtime.team import Team
-from dpt.runtime.threads import blas_threads
-from dpt.runtime.tracer import Tracer
+from dpt.runtime.tracing.arguments import Arguments
+from dpt.runtime.tracing.recording import Recording
+from dpt.runtime.tracing.tracer import Tracer
+from dpt.runtime.workers.group import Team
 from dpt.tensor.device import Array
 from dpt.tensor.tensor import Tensor
 
@@ -57,8 +57,8 @@ class _Runner(Tracer):
         """The feeds and collectives that have run."""
         self._team, self._comm, self._is_first = team, team.comm, is_first
         self._device = team.device
-        self._options, self._division = options, options.division(team.comm)
-        self._localizer = Localizer(self._division.own_shards)
+        self._options, self._assignment = options, options.assignment(team.comm)
+        self._localizer = Localizer(self._assignment.own_shards)
         self._partitioner: Partitioner | None = None
         self._placed = 0
         self._pending: list[Operation] = []
@@ -95,9 +95,9 @@ class _Runner(Tracer):
 
     def _place_new_operations(self) -> Partitioner:
         if self._partitioner is None:
-            dealt = {n: self._division.refine(p) for n, p in placements_of(self.feeds).items()}
-            batches = batches_of(self.program, self._division, dealt)
-            self._partitioner = Partitioner(Program(), self._division, dealt, batches)
+            presplit = {n: self._assignment.refine(p) for n, p in placements_of(self.feeds).items()}
+            batches = batches_of(self.program, self._assignment, presplit)
+            self._partitioner = Partitioner(Program(), self._assignment, presplit, batches)
         new = self.program.operations[self._placed :]
         confirm_sizes((operation for operation in new if operation.is_dynamic), self.feeds)
         for operation in new:
@@ -113,7 +113,7 @@ class _Runner(Tracer):
             parts = [self._arrays[x] for x in self._localizer.for_all(operation).inputs]
             self._communicate(operation, parts)
             return
-        shards = self._division.own_shards
+        shards = self._assignment.own_shards
         by_shard = (self._localizer.for_shard(operation, shard) for shard in shards)
         for local in [operation] if is_replicated(operation) else by_shard:
             if local.op in (LOAD, FEED):

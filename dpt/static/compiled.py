@@ -11,9 +11,9 @@ import numpy as np
 from collectives import environment
 from dpt.places import CPUPlace, Place
 from dpt.runtime.data_parallel import MOST_TRACES, show_unless_checking
+from dpt.runtime.driver import report, run_step
 from dpt.runtime.step import Step, placements_of
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
-from dpt.runtime.teams import report, run_step
 from dpt.static.program import Program
 from dpt.static.request import Request
 from dpt.tensor.device import to_host
@@ -60,8 +60,8 @@ class CompiledProgram:
         )
 
     def _run(self, request: Request, workers: int | None) -> list[np.ndarray]:
-        recorder, dealt = request.recorder, placements_of(request.feeds)
-        inputs = [(name, x.shape, x.dtype, dealt.get(name)) for name, x in request.feeds.items()]
+        recorder, presplit = request.recorder, placements_of(request.feeds)
+        inputs = [(name, x.shape, x.dtype, presplit.get(name)) for name, x in request.feeds.items()]
         key = (id(global_scope()), len(recorder.program.operations), request.fetches, *inputs)
         step = self._steps.get(key)
         if step is None or any(

@@ -11,13 +11,13 @@ import numpy as np
 
 from dpt.ir.structural import STORE
 from dpt.places import Place, device_at, place_of
-from dpt.runtime.interpreter import interpret
+from dpt.runtime.execution.interpreter import interpret
 from dpt.static.compiled import CompiledProgram
 from dpt.static.program import Program, default_main_program
 from dpt.static.request import Request
 from dpt.tensor import probe
-from dpt.tensor.device import HOST, current_device
-from dpt.tensor.mode import mode
+from dpt.tensor.device import HOST
+from dpt.tensor.mode import current_device, mode
 from dpt.tensor.scope import Scope, Scoped, global_scope, scope_guard
 from dpt.tensor.tensor import Tensor
 

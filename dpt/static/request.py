@@ -10,7 +10,7 @@ from dpt.compiler.specialize import prune, specialize
 from dpt.ir import program as ir
 from dpt.ir.dims import Symbol, may_equal
 from dpt.ir.structural import FEED, FETCH
-from dpt.runtime.feeds import Dealt, Feed, feed_of
+from dpt.runtime.feeds import Feed, ShardedBatch, feed_of
 from dpt.static.rechecks import with_rechecks
 from dpt.static.recorder import StaticRecorder
 from dpt.tensor.foreign import as_array
@@ -99,7 +99,7 @@ class Request:
         are_integers = feed.dtype.kind in "iu" and declared.dtype.kind in "iu"
         if are_integers and not np.can_cast(feed.dtype, declared.dtype):
             # All rows, so that the workers refuse a batch together.
-            numbers = feed.read() if isinstance(feed, Dealt) else feed
+            numbers = feed.read() if isinstance(feed, ShardedBatch) else feed
             numbers = numbers.tokens if isinstance(numbers, Ragged) else numbers
             if (lost := numbers[numbers.astype(declared.dtype) != numbers]).size:
                 raise ValueError(

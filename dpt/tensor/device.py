@@ -1,4 +1,4 @@
-"""The open devices, and which one ops run on."""
+"""The open devices, and the process's default."""
 
 import contextlib
 import functools
@@ -12,7 +12,6 @@ import numpy as np
 from collectives import environment
 from dpt.ir.op import DType, Op
 from dpt.tensor import plugin
-from dpt.tensor.mode import mode
 
 Array: TypeAlias = Any
 """An array of NumPy, or of a device's own library."""
@@ -81,8 +80,8 @@ _opened = {HOST.name: HOST}
 _default: Device | None = None
 
 
-def current_device() -> Device:
-    return mode.device or _default or make_default(open_device(environment.requested_device()))
+def default_device() -> Device:
+    return _default or make_default(open_device(environment.requested_device()))
 
 
 def make_default(device: Device) -> Device:

@@ -12,13 +12,12 @@ from dpt.ir.kinds import is_float
 from dpt.ir.op import DType, Op, Type
 from dpt.ir.structural import CONSTANT, ITEM, SIZE
 from dpt.tensor import dtypes
-from dpt.tensor.device import current_device
 from dpt.tensor.foreign import as_array, is_array, is_foreign
-from dpt.tensor.mode import mode, user_line
+from dpt.tensor.mode import current_device, mode, user_line
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.storage import Storage
-from dpt.tensor.tensor import Firmness, Node, Tensor, TensorLike
+from dpt.tensor.tensor import Node, Strength, Tensor, TensorLike
 
 T = TypeVar("T", bound=Tensor)
 
@@ -39,7 +38,7 @@ def apply_all(op: Op, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
         operands = [x._array(device) for x in inputs]
         kinds = op.result_types(operands, attrs)
         outputs = device.evaluate(op, operands, attrs, [kind.dtype for kind in kinds])
-    results = [Tensor(data, _firmness(inputs, data.dtype)) for data in outputs]
+    results = [Tensor(data, _strength(inputs, data.dtype)) for data in outputs]
     for x, result in itertools.product(inputs, results):
         if x._lengths is not None and _keeps_rows(op, x, result):
             result._lengths = x._lengths
@@ -73,10 +72,10 @@ def _keeps_rows(op: Op, x: Tensor, result: Tensor) -> bool:
     )
 
 
-def _firmness(inputs: tuple[Tensor, ...], dtype: DType) -> Firmness:
+def _strength(inputs: tuple[Tensor, ...], dtype: DType) -> Strength:
     """An index or a condition has no say in the type of the floats that it picks."""
-    floats = [x._firmness for x in inputs if is_float(x.dtype) and is_float(dtype)]
-    return max(floats, default=None) or max([x._firmness for x in inputs], default=Firmness.TENSOR)
+    floats = [x._strength for x in inputs if is_float(x.dtype) and is_float(dtype)]
+    return max(floats, default=None) or max([x._strength for x in inputs], default=Strength.TENSOR)
 
 
 def _parent(x: Tensor) -> Node | Tensor | None:
@@ -87,12 +86,12 @@ def _parent(x: Tensor) -> Node | Tensor | None:
     return x if x._origin is None else x._origin
 
 
-def constant(values: Any, dtype: DType, firmness: Firmness = Firmness.TENSOR) -> Tensor:
+def constant(values: Any, dtype: DType, strength: Strength = Strength.TENSOR) -> Tensor:
     """A tensor with a copy of `values`."""
     with np.errstate(over="ignore"):  # -1e9 is a fair way to write -inf in half precision
         array = np.array(values, dtype)
     result = apply(CONSTANT, value=array) if mode.recorder else Tensor(array)
-    result._firmness = firmness
+    result._strength = strength
     return result
 
 
@@ -101,7 +100,7 @@ def as_tensor(x: TensorLike) -> Tensor:
         return x
     if isinstance(x, Symbol):
         size = apply(SIZE, dim=x)
-        size._firmness = Firmness.NUMBER
+        size._strength = Strength.NUMBER
         return size
     if is_ragged(x):
         ragged = Ragged.of(x)
@@ -120,8 +119,8 @@ def as_tensor(x: TensorLike) -> Tensor:
     except ValueError as error:
         error.add_note("For samples of different lengths, pass a list of NumPy arrays.")
         raise
-    firmness = Firmness.ARRAY if array.ndim or is_array(x) else Firmness.NUMBER
-    return constant(array, dtypes.as_dtype(array.dtype), firmness)
+    strength = Strength.ARRAY if array.ndim or is_array(x) else Strength.NUMBER
+    return constant(array, dtypes.as_dtype(array.dtype), strength)
 
 
 def overwrite(target: Tensor, source: Tensor) -> None:
@@ -137,9 +136,9 @@ def overwrite(target: Tensor, source: Tensor) -> None:
         target._data = Storage(source._array())
 
 
-def named_state(name: str, initial: ArrayLike, firmness: Firmness = Firmness.TENSOR) -> Tensor:
+def named_state(name: str, initial: ArrayLike, strength: Strength = Strength.TENSOR) -> Tensor:
     """A tensor that lasts from step to step, and belongs to no scope or start-up program."""
-    state = Tensor(np.array(initial), firmness)
+    state = Tensor(np.array(initial), strength)
     state._name, state.persistable = name, True
     return state
 

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from dpt.ir.op import DType
+from dpt.tensor.device import Device, default_device
+
 if TYPE_CHECKING:
-    from dpt.ir.op import DType
-    from dpt.tensor.device import Device
     from dpt.tensor.recorder import Recorder
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -39,6 +40,10 @@ class Mode(threading.local):
 
 
 mode = Mode()
+
+
+def current_device() -> Device:
+    return mode.device or default_device()
 
 
 def _switch_gradients(enabled: bool) -> bool:

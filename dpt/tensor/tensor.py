@@ -24,8 +24,8 @@ TensorLike: TypeAlias = Any
 """A Tensor, a NumPy array, a number or a nested list of numbers."""
 
 
-class Firmness(enum.IntEnum):
-    """How much say an operand has in a result's float type. The firmest operands decide."""
+class Strength(enum.IntEnum):
+    """How weak an operand's type is, as in JAX. The strongest decide a result's float type."""
 
     NUMBER = 0
     ARRAY = 1
@@ -63,13 +63,13 @@ class Tensor:
     """If its rows are the tokens of a ragged batch, how many each sample has."""
     _is_optimizer_state = False
 
-    def __init__(self, data: Source | Value | Array, firmness: Firmness = Firmness.TENSOR):
+    def __init__(self, data: Source | Value | Array, strength: Strength = Strength.TENSOR):
         """Takes `data` over without a copy. Users call `to_tensor`."""
         if not hasattr(data, "dtype"):
             raise TypeError("Make tensors with dpt.to_tensor(data).")
         is_array = hasattr(data, "strides")
         self._data: Source | Value = Storage(data) if is_array else data
-        self._firmness = firmness
+        self._strength = strength
 
     @property
     def dims(self) -> Shape:

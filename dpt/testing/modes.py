@@ -17,9 +17,9 @@ from dpt.ops import random
 from dpt.ops.creation import to_tensor
 from dpt.places import Place, device_at, place_of
 from dpt.runtime.data_parallel import data_parallel
+from dpt.runtime.driver import run_step
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
-from dpt.runtime.teams import run_step
 from dpt.static.request import Request
 from dpt.tensor.device import to_host
 from dpt.tensor.mode import mode
@@ -114,7 +114,7 @@ def _in_shards(body: Body, arrays: Arrays) -> Arrays:
     step = Step.of(request.program(), request.recorder.state, request.feeds, options)
     for name in _batch_of(arrays):
         last = max(1, (len(arrays[name]) - 1) // 2)
-        step.dealt[name] = Sharded(0, (len(arrays[name]) - last, *[0] * (shards - 2), last))
+        step.presplit[name] = Sharded(0, (len(arrays[name]) - last, *[0] * (shards - 2), last))
     fetched = run_step(step, request.feeds, workers=1)
     return dict(zip(results, map(to_host, fetched), strict=True))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dpt.runtime import signals
+from dpt.runtime.workers import signals
 
 
 @pytest.fixture(autouse=True)

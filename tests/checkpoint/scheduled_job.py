@@ -6,7 +6,7 @@ import sys
 import time
 
 import dpt
-from dpt.runtime import signals
+from dpt.runtime.workers import signals
 from tests.checkpoint.training import Run
 
 run = Run(sys.argv[1], dpt.data_parallel)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import dpt
-from dpt.compiler.division import Division
+from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.pipeline import Loops, Target, passes
 from dpt.static.request import Request
 
@@ -22,7 +22,7 @@ def stages(program, shards, shard=0, bucket_bytes=2**30, sums_on_read=False):
             program,
             {},
             Target(
-                Division(shards, range(shard, shard + 1)),
+                ShardAssignment(shards, range(shard, shard + 1)),
                 bucket_bytes,
                 Loops(updates_rows=True),
                 sums_on_read,

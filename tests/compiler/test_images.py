@@ -24,7 +24,7 @@ def stages(monkeypatch):
             found[name] = program
             yield name, program
 
-    monkeypatch.setattr("dpt.runtime.plan.passes", passes)
+    monkeypatch.setattr("dpt.runtime.execution.plan.passes", passes)
     monkeypatch.setenv("DPT_BITWISE_SHARDS", "3")
     dpt.set_default_dtype("float64")
     return found

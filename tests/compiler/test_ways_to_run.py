@@ -6,7 +6,7 @@ import pytest
 import dpt
 from dpt import nn
 from dpt.nn import functional as F
-from dpt.runtime.teams import current_team
+from dpt.runtime.driver import current_team
 from dpt.static import BuildStrategy, ExecutionStrategy
 from tests import jobs
 from tests.compiler import cases

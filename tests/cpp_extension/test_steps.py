@@ -10,7 +10,7 @@ from jupyter_client.manager import start_new_kernel
 
 import dpt
 from dpt.cpp_extension.library import _LibraryOp
-from dpt.runtime.teams import current_team
+from dpt.runtime.driver import current_team
 from dpt.static import ExecutionStrategy
 from tests import jobs
 from tests.cpp_extension import cases

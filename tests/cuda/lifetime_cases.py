@@ -12,7 +12,7 @@ import dpt
 from dpt.backends.cuda import products, traffic, transfers
 from dpt.backends.cuda.graph import Graph
 from dpt.backends.cuda.kernels import Queued
-from dpt.tensor.device import current_device
+from dpt.tensor.mode import current_device
 from dpt.tensor.storage import Storage
 from tests.cuda.step_cases import counted
 

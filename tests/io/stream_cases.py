@@ -11,7 +11,7 @@ import dpt
 from dpt import distributed, nn
 from dpt.io import DataLoader
 from dpt.nn import functional as F
-from dpt.runtime.teams import one_step_at_a_time
+from dpt.runtime.driver import one_step_at_a_time
 from dpt.tensor import probe
 from tests.io.streams import Numbers, Seekable, listed, noisy
 

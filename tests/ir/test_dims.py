@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dpt.ir.dims import Symbol, broadcast_shapes, derive, substitute
-from dpt.ir.placement import deal
+from dpt.ir.placement import split_evenly
 
 N, M = Symbol("n"), Symbol("m")
 
@@ -32,5 +32,5 @@ def test_a_symbol_beats_one_and_yields_to_a_size():
 
 
 def test_rows_are_dealt_in_order():
-    assert [deal(rows, 3).split for rows in (0, 2, 7)] == [(0, 0, 0), (1, 1, 0), (3, 2, 2)]
-    assert deal(7, 3).span(1) == slice(3, 5)
+    assert [split_evenly(rows, 3).split for rows in (0, 2, 7)] == [(0, 0, 0), (1, 1, 0), (3, 2, 2)]
+    assert split_evenly(7, 3).span(1) == slice(3, 5)

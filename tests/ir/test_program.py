@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from dpt.ir.op import Op
-from dpt.ir.placement import PARTIAL, deal
+from dpt.ir.placement import PARTIAL, split_evenly
 from dpt.ir.program import Program, Value
 from dpt.ir.structural import FEED, FETCH
 from dpt.ops.reductions import SUM
@@ -12,7 +12,7 @@ from dpt.tensor.dtypes import float32
 
 def total(shape=(1, 2)):
     program = Program()
-    x = program.add(FEED, (), Value("x", (5, 2), float32, deal(5, 2)), name="x")
+    x = program.add(FEED, (), Value("x", (5, 2), float32, split_evenly(5, 2)), name="x")
     program.add(FETCH, [program.add(SUM, [x], Value("y", shape, float32, PARTIAL), axes=(0,))])
     return program
 

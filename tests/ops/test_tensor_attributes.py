@@ -257,7 +257,7 @@ def test_a_plain_p_shows_as_a_number_and_fuses(features):
     static.Executor().run(static.default_startup_program())
     compiled = static.CompiledProgram(static.default_main_program())
     static.Executor().run(compiled, None, [out])
-    plan = dpt.runtime.teams.current_team().plan(*compiled._steps.values())
+    plan = dpt.runtime.driver.current_team().plan(*compiled._steps.values())
     loops = [[x.type for x in loop.attrs["body"]] for loop in plan.program if loop.type == "fused"]
     assert any({"dropout", "random", "multiply"} <= set(loop) for loop in loops)
 

@@ -15,7 +15,7 @@ from dpt import nn
 from dpt.ir.structural import ALL_REDUCE
 from dpt.nn import functional as F
 from dpt.ops.linalg import MATMUL
-from dpt.runtime.teams import current_team
+from dpt.runtime.driver import current_team
 from dpt.static import BuildStrategy
 
 WIDTH = 512  # a weight matrix has 1 MiB

@@ -17,8 +17,8 @@ from dpt.backends.cuda.source import Body, loop_body
 from dpt.backends.cuda.transfers import STEPS_AHEAD, Inbox, Report
 from dpt.backends.exchange import gathered_from
 from dpt.compiler.fuse import reduction_of
+from dpt.compiler.horizontal_fusion import closing_operations
 from dpt.compiler.pipeline import Loops
-from dpt.compiler.waves import closing_operations
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import COLLECTIVES, FUSED

@@ -6,9 +6,9 @@ import numpy as np
 
 from dpt.backends import exchange
 from dpt.backends.base import Backend, Call, Summed
-from dpt.compiler.division import Division
+from dpt.compiler.assignment import ShardAssignment
 from dpt.ir.op import DType
-from dpt.runtime.workspace import Tenant, Workspace
+from dpt.runtime.execution.workspace import Tenant, Workspace
 from dpt.tensor.device import Array
 
 _READ_ALL_BYTES = 64 * 1024
@@ -22,19 +22,19 @@ class Buckets:
     """
 
     def __init__(
-        self, backend: Backend, workspace: Workspace, division: Division, is_ordered: bool
+        self, backend: Backend, workspace: Workspace, assignment: ShardAssignment, is_ordered: bool
     ) -> None:
-        self._backend, self._workspace, self._division = backend, workspace, division
+        self._backend, self._workspace, self._assignment = backend, workspace, assignment
         self._is_shared = workspace.is_shared
         self._has_all_slots = self._is_shared or is_ordered
         self.sums_on_read = self._has_all_slots and bool(backend.summable)
 
     def reserve(self, slot_bytes: int, tenant: Tenant) -> Array:
-        count = self._division.pieces + 1 if self._has_all_slots else 1
+        count = self._assignment.pieces + 1 if self._has_all_slots else 1
         return self._workspace.reserve(count * slot_bytes, tenant).reshape(count, slot_bytes)
 
     def own(self, slots: Array) -> Array:
-        pieces = self._division.own_pieces
+        pieces = self._assignment.own_pieces
         return slots[pieces.start : pieces.stop] if self._has_all_slots else slots
 
     def all_reduce(
@@ -48,7 +48,7 @@ class Buckets:
         return calls, [], total
 
     def _add_slots(self, buckets: Array, apart: int) -> tuple[list[Call], Array | Summed]:
-        backend, comm, pieces = self._backend, self._backend.comm, self._division.pieces
+        backend, comm, pieces = self._backend, self._backend.comm, self._assignment.pieces
         dtype = buckets.dtype
 
         def gather() -> None:

@@ -7,9 +7,10 @@ import numpy as np
 from dpt.compiler.specialize import size_assumptions
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
+from dpt.runtime.execution.sizes import Sizes, confirm_sizes
 from dpt.runtime.feeds import Feed
-from dpt.runtime.sizes import Sizes, confirm_sizes
-from dpt.tensor.device import Array, current_device
+from dpt.tensor.device import Array
+from dpt.tensor.mode import current_device
 
 
 def interpret(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from collectives import Communicator
-from dpt.runtime.profile.timeline import Activity, Kind, Timeline
+from dpt.runtime.debugging.timeline import Activity, Kind, Timeline
 
 _SHARES = (Kind.COMPUTE, Kind.COMMUNICATION, Kind.PEERS, Kind.DATA)
 _COSTLIEST = 10

@@ -15,7 +15,7 @@ from dpt.tensor.mode import mode, user_line
 from dpt.tensor.ragged import Ragged
 from dpt.tensor.recorder import Recorder
 from dpt.tensor.storage import Source, Storage
-from dpt.tensor.tensor import Firmness, Tensor
+from dpt.tensor.tensor import Strength, Tensor
 
 
 class TraceError(RuntimeError, TypeError):
@@ -62,15 +62,15 @@ class Tracer(Recorder):
         self._gradients: dict[Tensor, Tensor] = {}
         self._fetches: dict[Value, int] = {}
 
-    def feed(self, name: str, feed: Feed, firmness: Firmness, rows: bool) -> Tensor:
+    def feed(self, name: str, feed: Feed, strength: Strength, rows: bool) -> Tensor:
         self.feeds[name], dtype = feed, dtypes.as_dtype(feed.dtype)
         if isinstance(feed, Ragged):
             values = self.record_ragged(name, feed.shape[0], feed.shape[1:], dtype, rows)
-            tokens = Tensor(values[0], firmness)
+            tokens = Tensor(values[0], strength)
             tokens._lengths = Tensor(values[1])
             return tokens
         attrs = {"name": name, "rows": rows}
-        return Tensor(self.record(FEED, (), attrs, Type(feed.shape, dtype), name), firmness)
+        return Tensor(self.record(FEED, (), attrs, Type(feed.shape, dtype), name), strength)
 
     def fetch(self, tensor: Tensor) -> int:
         """Make the tensor a result of the step, and return its position among them."""
@@ -99,7 +99,7 @@ class Tracer(Recorder):
         if tensor not in self._gradients:
             name = self.fresh_name("gradient")
             feeds = gradient_feeds(name, tensor).items()
-            first, *rest = (self.feed(*pair, Firmness.TENSOR, rows=False) for pair in feeds)
+            first, *rest = (self.feed(*pair, Strength.TENSOR, rows=False) for pair in feeds)
             self._gradients[tensor] = RowGradient([(first, rest[0])], tensor) if rest else first
             self.gradient_feeds[name] = tensor
             self.written[id(tensor), "_grad"] = tensor, self._gradients[tensor]

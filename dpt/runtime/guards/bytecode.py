@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 
 class Access(enum.IntEnum):
-    """What code does at the end of a path. The highest one decides how a place is watched."""
+    """What code does at the end of a path. The highest one decides how a location is watched."""
 
     BUMP = 0
     """An augmented assignment, as in a count of calls."""

@@ -13,7 +13,7 @@ from dpt.ir.dims import Symbol, is_bound, substitute
 from dpt.ir.program import Operation, Value
 from dpt.ops.checks import DataError
 from dpt.ops.found_sizes import MEASURE
-from dpt.runtime.feeds import Dealt, Feed
+from dpt.runtime.feeds import Feed, ShardedBatch
 from dpt.tensor.device import Array, Device
 from dpt.tensor.ragged import Ragged, token_count
 
@@ -30,16 +30,16 @@ class Sizes(dict[Symbol, int]):
             self._bind_tokens(feed, attrs)
             feed = getattr(feed, attrs["part"])
         if "start" not in attrs:
-            return feed.read() if isinstance(feed, Dealt) else feed
+            return feed.read() if isinstance(feed, ShardedBatch) else feed
         start, length = attrs["start"], attrs["length"]
         if "part" in attrs:
             start, length = substitute((start, length), self)
-        if isinstance(feed, Dealt):
+        if isinstance(feed, ShardedBatch):
             return feed.own[start - feed.first_row :][:length]
         return feed[start : start + length]
 
     def _bind_tokens(self, feed: Ragged, attrs: Mapping[str, Any]) -> None:
-        tokens, samples = attrs["tokens"], attrs.get("dealt")
+        tokens, samples = attrs["tokens"], attrs.get("split")
         if isinstance(tokens, Symbol) and tokens not in self:
             self[tokens] = len(feed.tokens)
             lengths = iter(feed.lengths.tolist())

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpt.ops.embedding import RowGradient
-from dpt.runtime.arguments import Arguments, is_fed
 from dpt.runtime.nesting import fields_of, leaves, map_leaves
-from dpt.runtime.tracer import Tracer
+from dpt.runtime.tracing.arguments import Arguments, is_fed
+from dpt.runtime.tracing.tracer import Tracer
 from dpt.tensor import probe
 from dpt.tensor.dispatch import overwrite
 from dpt.tensor.mode import mode
-from dpt.tensor.tensor import Firmness, Tensor
+from dpt.tensor.tensor import Strength, Tensor
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class _Result:
     """Stands for a tensor that the step computes."""
 
     position: int
-    firmness: Firmness
+    strength: Strength
     lengths: int | None = None
     """Where its samples' lengths are, if it is ragged."""
 
     def tensor(self, arrays: list[np.ndarray]) -> Tensor:
-        tensor = Tensor(arrays[self.position], self.firmness)
+        tensor = Tensor(arrays[self.position], self.strength)
         if self.lengths is not None:
             tensor._lengths = Tensor(arrays[self.lengths])
         return tensor
@@ -85,7 +85,7 @@ class Recording:
             if not is_fed(item):
                 return item
             feed = arguments.feeds[len(stand_ins)]
-            tensor = tracer.feed(name, feed, _firmness_of(item), rows=True)
+            tensor = tracer.feed(name, feed, _strength_of(item), rows=True)
             tensor._stop_gradient = getattr(item, "_stop_gradient", True)
             stand_ins.append(_StandIn(item, tensor, tensor._data))
             self.feed_names.append(name)
@@ -151,16 +151,16 @@ def _fetched(tracer: Tracer, item: Any, path: str = "") -> Any:
     """What stands for the item, once the tensors in it are results of the step."""
     if isinstance(item, Tensor):
         lengths = None if item._lengths is None else tracer.fetch(item._lengths)
-        return _Result(tracer.fetch(item), item._firmness, lengths)
+        return _Result(tracer.fetch(item), item._strength, lengths)
     fields = map_leaves(functools.partial(_fetched, tracer), fields_of(item))
     has_results = any(type(x) in (_Result, _Record) for x in leaves(fields).values())
     return _Record(item, fields) if has_results else item
 
 
-def _firmness_of(item: object) -> Firmness:
+def _strength_of(item: object) -> Strength:
     if isinstance(item, Tensor):
-        return item._firmness
-    return Firmness.NUMBER if isinstance(item, float | np.floating) else Firmness.ARRAY
+        return item._strength
+    return Strength.NUMBER if isinstance(item, float | np.floating) else Strength.ARRAY
 
 
 def _add_gradient(tensor: Tensor, gradient: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""The check that the places on which a trace depends still hold what it saw."""
+"""The check that the locations on which a trace depends still hold what it saw."""
 
 import operator
 from collections.abc import Callable, Sequence

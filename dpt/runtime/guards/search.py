@@ -3,7 +3,7 @@
 The search follows the paths that the code spells out, such as `self.options["rate"]`, and watches
 each link. What lies at a path's end has escaped: any code may get hold of it. So an escaped
 container is watched whole, and the loose paths, whose start is unknown, are tried on every escaped
-object. The search runs once per trace; each later call only reads the places that it found.
+object. The search runs once per trace; each later call only reads the locations that it found.
 """
 
 import builtins
@@ -17,9 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from dpt.runtime import places
-from dpt.runtime.guards import PLAIN
-from dpt.runtime.members import (
+from dpt.runtime.guards import locations
+from dpt.runtime.guards.bytecode import Access, Key, Path, Use, uses_of
+from dpt.runtime.guards.checks import PLAIN
+from dpt.runtime.guards.introspection import (
     MISSING,
     code_behind,
     contents_of,
@@ -28,8 +29,7 @@ from dpt.runtime.members import (
     package_of,
     wrapped_by,
 )
-from dpt.runtime.places import Place
-from dpt.runtime.usage import Access, Key, Path, Use, uses_of
+from dpt.runtime.guards.locations import Location
 from dpt.tensor.tensor import Tensor
 
 _OPAQUE_PACKAGES = {*sys.stdlib_module_names, "numpy"} - {"__main__"}
@@ -40,9 +40,9 @@ _REFLECTION = {"getattr", "hasattr", "vars", "asdict", "astuple", "attrgetter", 
 _NOT_OPERATORS = {"__init__", "__post_init__", "__repr__", "__eq__", "__hash__", "__setattr__"}
 
 
-def find_places(
+def find_locations(
     function: Callable[..., Any], first: object, others: Iterable[object]
-) -> list[Place]:
+) -> list[Location]:
     """`first` is the first argument, such as `self`, or None. `others` are the other objects."""
     search = _Search(package_of(function))
     search.call(function, first, "")
@@ -54,7 +54,7 @@ def find_places(
 
 class _Search:
     def __init__(self, package: str) -> None:
-        self.found: dict[Hashable, Place] = {}
+        self.found: dict[Hashable, Location] = {}
         self._own_packages = {package}
         self._seen: dict[Hashable, object] = {}
         self._pending: deque[Callable[[], None]] = deque()
@@ -80,15 +80,15 @@ class _Search:
 
     def _look_into(self, item: Any, label: str, is_cache: bool) -> None:
         if isinstance(item, np.ndarray) and not item.dtype.hasobject:
-            self.found[id(item)] = places.of_array(label, item)
+            self.found[id(item)] = locations.of_array(label, item)
         elif isinstance(item, _MAPPINGS):
-            self.found[id(item)] = places.of_contents(label, item, is_cache)
+            self.found[id(item)] = locations.of_contents(label, item, is_cache)
             for key, part in item.items():
                 is_short = isinstance(key, PLAIN)  # to print a tensor would read all of it
                 self.escape(part, f"{label}[{repr(key) if is_short else '...'}]")
         elif isinstance(item, (*_COLLECTIONS, tuple)):
             if not isinstance(item, tuple):
-                self.found[id(item)] = places.of_contents(label, item, is_cache)
+                self.found[id(item)] = locations.of_contents(label, item, is_cache)
             for position, part in enumerate(item):
                 self.escape(part, f"{label}[{position}]")
                 if is_cache and hasattr(part, "optimize_attr"):  # an optimizer's parameter
@@ -98,7 +98,7 @@ class _Search:
                     )
                     self._follow_attribute(part, part.name, "regularizer", (), Access.READ)
         elif generator := generator_of(item):
-            self.found[id(generator)] = places.of_generator(label, generator)
+            self.found[id(generator)] = locations.of_generator(label, generator)
         elif isinstance(item, types.BuiltinMethodType):
             self.escape(item.__self__, label)
         elif isinstance(item, partial):
@@ -117,7 +117,7 @@ class _Search:
         if ours := [cls for cls in classes if package_of(cls) == "dpt"]:
             self._own_packages.add(package_of(type(item)))
             attributes = getattr(item, "__dict__", {})
-            self.found[id(attributes), len] = places.of_length(label, attributes)
+            self.found[id(attributes), len] = locations.of_length(label, attributes)
             has_options = len(ours) > 1  # more than a bare Layer
             for name, member in list(attributes.items()):  # dpt reaches these by iterating
                 if is_part(member) or (has_options and name[0] != "_"):
@@ -147,7 +147,7 @@ class _Search:
 
     def _watch_every_attribute(self, item: object, label: str) -> None:
         attributes = getattr(item, "__dict__", {})
-        self.found[id(attributes), len] = places.of_length(label, attributes)
+        self.found[id(attributes), len] = locations.of_length(label, attributes)
         inherited = [
             name for cls in type(item).__mro__ if self._is_users(cls) for name in vars(cls)
         ]
@@ -172,11 +172,11 @@ class _Search:
         elif isinstance(path[0], str):
             self._follow_attribute(owner, label, path[0], path[1:], access)
         elif type(owner) is dict:
-            place = places.of_key(f"{label}[{path[0].value!r}]", owner, path[0].value)
-            self._pass_through((id(owner), path[0]), place, path[1:], access)
+            location = locations.of_key(f"{label}[{path[0].value!r}]", owner, path[0].value)
+            self._pass_through((id(owner), path[0]), location, path[1:], access)
         elif type(owner) in (list, tuple) and type(index := path[0].value) is int:
-            place = places.of_index(f"{label}[{index}]", owner, index)
-            self._pass_through((id(owner), path[0]), place, path[1:], access)
+            location = locations.of_index(f"{label}[{index}]", owner, index)
+            self._pass_through((id(owner), path[0]), location, path[1:], access)
         else:
             self.escape(owner, label)
             self._add_loose(path, access)
@@ -193,7 +193,7 @@ class _Search:
         member = inspect.getattr_static(owner, name, MISSING)
         is_own = not isinstance(owner, type) and name in getattr(owner, "__dict__", ())
         if name == "__len__" and isinstance(owner, (*_COLLECTIONS, tuple, dict, np.ndarray)):
-            self.found[id(owner), len] = places.of_length(f"len({label})", owner)
+            self.found[id(owner), len] = locations.of_length(f"len({label})", owner)
         elif name in _ONLY_ADDS and isinstance(owner, _COLLECTIONS):
             return
         elif not is_own and (code := code_behind(member)):
@@ -202,20 +202,20 @@ class _Search:
             if isinstance(member, classmethod):
                 self.escape(owner if bound is None else type(owner), label)
             self._add_loose(rest, access)
-        elif place := places.of_attribute(f"{label}.{name}", owner, name, member):
-            self._pass_through((id(owner), name), place, rest, access)
+        elif location := locations.of_attribute(f"{label}.{name}", owner, name, member):
+            self._pass_through((id(owner), name), location, rest, access)
         else:
             self.escape(owner, label)
             self._add_loose(rest, access)
 
-    def _pass_through(self, key: Hashable, place: Place, rest: Path, access: Access) -> None:
-        place.access = Access.READ if rest else access
-        place.access = max(place.access, self.found.get(key, place).access)
-        self.found[key] = place
+    def _pass_through(self, key: Hashable, location: Location, rest: Path, access: Access) -> None:
+        location.access = Access.READ if rest else access
+        location.access = max(location.access, self.found.get(key, location).access)
+        self.found[key] = location
         if rest:
-            self._follow(place.read(), place.label, rest, access)
+            self._follow(location.read(), location.label, rest, access)
         elif access is Access.READ:
-            self.escape(place.read(), place.label, place.is_cache)
+            self.escape(location.read(), location.label, location.is_cache)
 
     def call(self, function: Any, first: object, label: str) -> None:
         """Look into a callable, whose first argument is `first` if that is not None."""
@@ -256,12 +256,14 @@ class _Search:
             if scope == "local" and name == own:
                 self._follow(first, label, path, access)
             elif scope == "local" and name in cells and is_users:
-                self._pass_through(id(cells[name]), places.of_cell(name, cells[name]), path, access)
+                self._pass_through(
+                    id(cells[name]), locations.of_cell(name, cells[name]), path, access
+                )
             elif scope == "global":
                 names = function.__globals__
                 if is_users and (name in names or name not in vars(builtins)):
-                    place = places.of_key(name, names, name)
-                    self._pass_through((id(names), Key(name)), place, path, access)
+                    location = locations.of_key(name, names, name)
+                    self._pass_through((id(names), Key(name)), location, path, access)
             elif scope == "module":
                 self.escape(sys.modules.get(name), name)
             elif is_users and (code.co_name, access, len(path)) != ("__init__", Access.SET, 1):

@@ -16,9 +16,9 @@ from dpt import settings
 from dpt.backends.base import Backend, Call
 from dpt.ir.program import Operation
 from dpt.ir.structural import COLLECTIVES, FEED, FETCH, FUSED
-from dpt.runtime.profile import timeline
-from dpt.runtime.profile.report import report
-from dpt.runtime.profile.timeline import Activity, Kind, span
+from dpt.runtime.debugging import timeline
+from dpt.runtime.debugging.profile_report import report
+from dpt.runtime.debugging.timeline import Activity, Kind, span
 from dpt.tensor.device import HOST
 
 _MOST_NAMES = 3

@@ -14,13 +14,13 @@ from dpt.compiler.specialize import size_assumptions
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import Sharded
 from dpt.ir.structural import LOAD, STORE
-from dpt.runtime.binding import Binding
-from dpt.runtime.buckets import Buckets
+from dpt.runtime.execution.binding import Binding
+from dpt.runtime.execution.buckets import Buckets
+from dpt.runtime.execution.sizes import Sizes, confirm_sizes
+from dpt.runtime.execution.threads import blas_threads
+from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
-from dpt.runtime.sizes import Sizes, confirm_sizes
 from dpt.runtime.step import Step
-from dpt.runtime.threads import blas_threads
-from dpt.runtime.workspace import Workspace
 from dpt.tensor.device import HOST, Array, Device
 
 
@@ -36,20 +36,20 @@ class Plan:
         self, step: Step, comm: Communicator, bucket_memory: Workspace, device: Device = HOST
     ) -> None:
         options = step.options
-        self._device, self.division = device, options.division(comm)
+        self._device, self.assignment = device, options.assignment(comm)
         backend = self._backend = backend_for(device, comm, options.is_compiled)
         threads = options.threads
         self._threads = blas_threads(threads) if threads else contextlib.nullcontext()
-        self._buckets = Buckets(backend, bucket_memory, self.division, options.is_bitwise)
+        self._buckets = Buckets(backend, bucket_memory, self.assignment, options.is_bitwise)
         target = Target(
-            self.division,
+            self.assignment,
             options.bucket_bytes,
             backend.loops,
             self._buckets.sums_on_read,
             options.gradient_dtype,
             backend.rewrite,
         )
-        stages = dict(passes(step.program, step.dealt, target, step.sharded_state))
+        stages = dict(passes(step.program, step.presplit, target, step.sharded_state))
         self.report = explain(stages["schedule"], comm.size)
         self.program = stages["localize"]
         with device.working():
@@ -64,7 +64,7 @@ class Plan:
         """The state of which this worker keeps only its shards."""
         self._state = dict(step.state)
         for name, placement in self.scattered.items():
-            for shard in self.division.own_shards:
+            for shard in self.assignment.own_shards:
                 shape = with_dim(step.state[name].shape, placement.axis, placement.split[shard])
                 self._state[part_name(name, shard)] = step.state[name].part(
                     (placement, shard), shape

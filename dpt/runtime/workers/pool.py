@@ -25,11 +25,11 @@ from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
 from dpt.ir.structural import FEED
 from dpt.ops.checks import DataError
+from dpt.runtime.execution.threads import blas_threads
+from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
 from dpt.runtime.step import Step
-from dpt.runtime.team import Team
-from dpt.runtime.threads import blas_threads
-from dpt.runtime.workspace import Workspace
+from dpt.runtime.workers.group import Team
 from dpt.tensor.storage import Storage
 from launch import cores
 

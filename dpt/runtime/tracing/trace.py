@@ -9,17 +9,17 @@ import numpy as np
 from dpt.compiler.specialize import prune
 from dpt.ir.program import Program, Value
 from dpt.ir.structural import CONSTANT, STORE
-from dpt.runtime.arguments import Arguments
+from dpt.runtime.driver import run_step
 from dpt.runtime.feeds import full_digest
-from dpt.runtime.guards import Guards, same
-from dpt.runtime.places import Place
-from dpt.runtime.recording import Recording
+from dpt.runtime.guards.bytecode import Access
+from dpt.runtime.guards.checks import Guards, same
+from dpt.runtime.guards.locations import Location
+from dpt.runtime.guards.search import find_locations
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
-from dpt.runtime.teams import run_step
-from dpt.runtime.tracer import TraceError, Tracer, gradient_feeds, has_sparse_gradient
-from dpt.runtime.usage import Access
-from dpt.runtime.watch import find_places
+from dpt.runtime.tracing.arguments import Arguments
+from dpt.runtime.tracing.recording import Recording
+from dpt.runtime.tracing.tracer import TraceError, Tracer, gradient_feeds, has_sparse_gradient
 from dpt.tensor.foreign import as_array
 from dpt.tensor.tensor import Tensor
 
@@ -35,18 +35,18 @@ class Trace:
         self.guards = Guards()
         objects = arguments.objects
         has_self = bool(objects and call[0]) and objects[0] is call[0][0]
-        places = find_places(function, objects[0] if has_self else None, objects[has_self:])
-        before = [place.read() for place in places]
+        locations = find_locations(function, objects[0] if has_self else None, objects[has_self:])
+        before = [location.read() for location in locations]
         tracer = Tracer()
         self._recording = Recording(tracer, function, call, arguments)
-        for place, content in zip(places, before, strict=True):
-            self._guard_place(tracer, place, content)
+        for location, content in zip(locations, before, strict=True):
+            self._guard_location(tracer, location, content)
         for (_, field), (tensor, content) in tracer.observed.items():
             self._guard_field(tensor, field, content)
 
         self._gradient_feeds = tracer.gradient_feeds
         program = prune(tracer.program)
-        self._guard_large_arrays(places, program)
+        self._guard_large_arrays(locations, program)
         for item in tracer.foreign_constants:
             read = functools.partial(_summary, item)
             self.guards.add(f"a captured {type(item).__name__}", read, read())
@@ -79,41 +79,41 @@ class Trace:
             if isinstance(source, Tensor):
                 is_written[id(source)] = written
 
-    def _guard_place(self, tracer: Tracer, place: Place, before: Any) -> None:
-        after = place.read()
-        if place.is_generator:
+    def _guard_location(self, tracer: Tracer, location: Location, before: Any) -> None:
+        after = location.read()
+        if location.is_generator:
             if before != after:  # each call needs draws of its own, so this trace serves only one
-                self.guards.add(f"the draw from {place.label}", object, None)
+                self.guards.add(f"the draw from {location.label}", object, None)
         elif same(before, after):
-            if place.access is not Access.BUMP:
-                self.guards.add(place.label, place.read, before)
+            if location.access is not Access.BUMP:
+                self.guards.add(location.label, location.read, before)
         elif _is_traced(after):
             was_input = isinstance(before, Tensor) and before in tracer.state_names
-            if was_input or place.access is Access.BUMP:
-                assert place.write is not None
-                place.write(before)
+            if was_input or location.access is Access.BUMP:
+                assert location.write is not None
+                location.write(before)
                 raise TraceError(
-                    f"The step rebinds {place.label} to a tensor that it computed, which later "
-                    f"calls would not see. Keep a tensor there and write {place.label}"
+                    f"The step rebinds {location.label} to a tensor that it computed, which later "
+                    f"calls would not see. Keep a tensor there and write {location.label}"
                     ".set_value(...), or return the value."
                 )
-            if place.access is Access.READ and not _is_traced(before):
+            if location.access is Access.READ and not _is_traced(before):
                 # The next call is traced again, and fails if it wants what this one left there.
-                self.guards.add(place.label, place.read, before)
-        elif place.is_cache:
-            self.guards.add(place.label, place.read, after)
-        elif place.access is not Access.BUMP:  # a count that nothing reads counts only traces
-            self.guards.add(place.label, place.read, before)
-            if place.write:
-                self._recording.effects.append((place.write, after))
+                self.guards.add(location.label, location.read, before)
+        elif location.is_cache:
+            self.guards.add(location.label, location.read, after)
+        elif location.access is not Access.BUMP:  # a count that nothing reads counts only traces
+            self.guards.add(location.label, location.read, before)
+            if location.write:
+                self._recording.effects.append((location.write, after))
 
-    def _guard_large_arrays(self, places: list[Place], program: Program) -> None:
+    def _guard_large_arrays(self, locations: list[Location], program: Program) -> None:
         """Compare in full those that became constants: the step reads that much anyway."""
         sizes = {np.size(constant.attrs["value"]) for constant in program.of(CONSTANT)}
-        for place in places:
-            if place.sampled is not None and place.sampled.size in sizes:
-                read = functools.partial(full_digest, place.sampled)
-                self.guards.add(place.label, read, read())
+        for location in locations:
+            if location.sampled is not None and location.sampled.size in sizes:
+                read = functools.partial(full_digest, location.sampled)
+                self.guards.add(location.label, read, read())
 
     def _guard_field(self, tensor: Tensor, field: str, content: Any) -> None:
         label = f"{field.lstrip('_')} of {tensor.name}"

@@ -12,11 +12,11 @@ import numpy as np
 from collectives import Communicator
 from dpt.backends import exchange
 from dpt.ir.placement import Sharded
-from dpt.runtime import signals
-from dpt.runtime.feeds import Dealt, Feed, digest_of
-from dpt.runtime.plan import Plan
+from dpt.runtime.execution.plan import Plan
+from dpt.runtime.execution.workspace import Workspace
+from dpt.runtime.feeds import Feed, ShardedBatch, digest_of
 from dpt.runtime.step import Step
-from dpt.runtime.workspace import Workspace
+from dpt.runtime.workers import signals
 from dpt.tensor.device import HOST, Array, Device
 from dpt.tensor.storage import Storage
 
@@ -76,7 +76,7 @@ class Team:
         for name, mark in itertools.compress(zip(state, marks, strict=True), changed):
             storage = state[name]
             if plan and name in plan.scattered:
-                self._scatter(storage, plan.scattered[name], plan.division.own_shards)
+                self._scatter(storage, plan.scattered[name], plan.assignment.own_shards)
             else:
                 exchange.broadcast(self.comm, storage.buffer(self.device))
                 storage.changed()
@@ -152,7 +152,7 @@ class Team:
         for rank, theirs in enumerate(by_rank):
             for name, expected, found in zip(names, by_rank[0], theirs, strict=True):
                 if found != expected:
-                    raise _different_feeds(name, rank, isinstance(feeds[name], Dealt))
+                    raise _different_feeds(name, rank, isinstance(feeds[name], ShardedBatch))
 
 
 def _marks_of(step: Step) -> list[object]:

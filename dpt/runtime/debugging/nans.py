@@ -16,11 +16,11 @@ from dpt.ir.program import Operation, Program, Value, describe
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import DataError, forbid
 from dpt.ops.logic import isnan
-from dpt.runtime.feeds import Dealt, Feed
-from dpt.runtime.interpreter import interpret
+from dpt.runtime.execution.interpreter import interpret
+from dpt.runtime.feeds import Feed, ShardedBatch
 from dpt.runtime.step import Step
-from dpt.runtime.team import Team
-from dpt.runtime.tracer import Tracer
+from dpt.runtime.tracing.tracer import Tracer
+from dpt.runtime.workers.group import Team
 from dpt.tensor.device import Array, to_host
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor
@@ -59,7 +59,7 @@ def _forbidding_nans(program: Program) -> Program:
 
 
 def _whole(team: Team, feed: Feed) -> Feed:
-    return team.comm.all_gather(feed.own) if isinstance(feed, Dealt) else feed
+    return team.comm.all_gather(feed.own) if isinstance(feed, ShardedBatch) else feed
 
 
 def _cause(step: Step, feeds: Mapping[str, Feed]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dpt.runtime.feeds import Dealt, Feed, feed_of
+from dpt.runtime.feeds import Feed, ShardedBatch, feed_of
 from dpt.runtime.nesting import is_named_tuple
 from dpt.tensor.foreign import as_array, is_array
 from dpt.tensor.ragged import Ragged, is_ragged
@@ -56,8 +56,8 @@ class Arguments:
         if isinstance(item, Tensor):
             feed = feed_of(item)
             self.feeds.append(feed)
-            placement = feed.placement if isinstance(feed, Dealt) else type(feed)
-            return feed.shape, feed.dtype, item._firmness, item._stop_gradient, placement
+            placement = feed.placement if isinstance(feed, ShardedBatch) else type(feed)
+            return feed.shape, feed.dtype, item._strength, item._stop_gradient, placement
         array = as_array(item)
         self.feeds.append(array)
         return array.shape, array.dtype, is_array(item)

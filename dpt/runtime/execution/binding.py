@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from dpt.backends.base import Backend, Call, Summed, Task
-from dpt.compiler.memory import MemoryPlan
+from dpt.compiler.memory import BufferAssignment
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import REQUIRE
-from dpt.runtime.buckets import Buckets
+from dpt.runtime.debugging import timeline
+from dpt.runtime.debugging.timing import timed_calls
+from dpt.runtime.execution.buckets import Buckets
+from dpt.runtime.execution.sizes import Sizes
 from dpt.runtime.feeds import Feed
-from dpt.runtime.profile import timeline
-from dpt.runtime.profile.timing import timed_calls
-from dpt.runtime.sizes import Sizes
 from dpt.tensor.device import Array
 from dpt.tensor.storage import Storage
 
@@ -28,7 +28,7 @@ class Binding:
     def __init__(
         self,
         program: Program,
-        memory: MemoryPlan,
+        memory: BufferAssignment,
         scratch: Array,
         slots: Array,
         buckets: Buckets,

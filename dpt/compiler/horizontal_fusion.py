@@ -1,4 +1,4 @@
-"""Orders the loops that end a step so that independent ones stand together, for one launch."""
+"""Horizontal fusion: puts the independent loops that end a step side by side, for one launch."""
 
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import CONSTANT, FETCH, FUSED, LOAD, STORE
@@ -15,14 +15,14 @@ def closing_operations(program: Program) -> list[Operation]:
     return program.operations[last + 1 :]
 
 
-def in_waves(program: Program) -> Program:
+def fuse_horizontally(program: Program) -> Program:
     """Each loop runs as late as it can, so all parameters' updates follow all their scalars."""
     closing = closing_operations(program)
     loops_after: dict[Value, int] = {}
-    waves: dict[Operation, int] = {}
+    depths: dict[Operation, int] = {}
     for operation in reversed(closing):
-        wave = max((loops_after.get(value, 0) for value in operation.outputs), default=0)
-        waves[operation] = wave = wave + (operation.op is FUSED)
-        loops_after |= {x: max(loops_after.get(x, 0), wave) for x in operation.inputs}
+        depth = max((loops_after.get(value, 0) for value in operation.outputs), default=0)
+        depths[operation] = depth = depth + (operation.op is FUSED)
+        loops_after |= {x: max(loops_after.get(x, 0), depth) for x in operation.inputs}
     opening = program.operations[: len(program.operations) - len(closing)]
-    return Program([*opening, *sorted(closing, key=lambda operation: -waves[operation])])
+    return Program([*opening, *sorted(closing, key=lambda operation: -depths[operation])])

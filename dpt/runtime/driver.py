@@ -9,14 +9,15 @@ from typing import TypeVar
 from collectives import environment
 from collectives.world import connect
 from dpt import settings
+from dpt.runtime.debugging import timeline
+from dpt.runtime.debugging.nans import run_checked
+from dpt.runtime.debugging.timing import timed_step
 from dpt.runtime.feeds import Feed
-from dpt.runtime.helpers import HelpedTeam
-from dpt.runtime.nans import run_checked
-from dpt.runtime.profile import timeline
-from dpt.runtime.profile.timing import timed_step
 from dpt.runtime.step import Step
-from dpt.runtime.team import Team
-from dpt.tensor.device import HOST, Array, Device, current_device
+from dpt.runtime.workers.group import Team
+from dpt.runtime.workers.pool import HelpedTeam
+from dpt.tensor.device import HOST, Array, Device
+from dpt.tensor.mode import current_device
 from launch import cores
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""Compiles a step for one worker, binds it to memory, and runs it."""

@@ -1,1 +1,0 @@
-"""Where the time of steps goes, for `dpt-launch --profile`."""

@@ -1,0 +1,1 @@
+"""Runs a step's Python once, to record its program."""
