@@ -1,1 +1,1 @@
-"""Devices: how the operations of a planned program become calls."""
+"""Backends: how the operations of a planned program become calls."""

@@ -1,4 +1,4 @@
-"""What a plan needs of a device: its operations as calls, and a way to make them."""
+"""The backend interface: a plan's operations as prepared calls, and a way to make them."""
 
 import functools
 import pkgutil
@@ -16,7 +16,7 @@ from dpt.ir.program import Operation, Program
 from dpt.tensor.device import Array, Device
 
 Call: TypeAlias = Any
-"""A function of no arguments, or whatever else the backend that made it can `make` and `link`."""
+"""A prepared call: a function of no arguments, or what else its backend can `make` and `link`."""
 
 
 class Summed(NamedTuple):

@@ -1,4 +1,4 @@
-"""Compiles C into shared libraries, cached by content, flags, compiler and processor."""
+"""The build cache: C compiled into shared libraries, by content, flags, compiler and processor."""
 
 import contextlib
 import ctypes
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class BuildError(RuntimeError):
-    """There is no compiler, or it refused the source."""
+    """A failed build: there is no compiler, or it refused the source."""
 
 
 def build(source: str, flags: Sequence[str]) -> ctypes.CDLL:

@@ -1,4 +1,4 @@
-"""Turns the ops of a fused loop into statements that are both C and CUDA.
+"""The ops of a fused loop, as statements that are both C and CUDA.
 
 Only ops' expressions and types enter them: never a size, a number or a name of the user's.
 """
@@ -12,7 +12,7 @@ from dpt.ir.structural import FEED, FETCH
 
 
 class Element(NamedTuple):
-    """What a loop computes for one element. Input k is called vk."""
+    """The statements that a loop runs for one element. Input k is called vk."""
 
     inputs: list[Value]
     statements: list[str]

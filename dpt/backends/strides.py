@@ -1,4 +1,4 @@
-"""How a loop steps through its operands."""
+"""The axes and strides by which a loop steps through its operands."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -35,7 +35,7 @@ class _Argument(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("kind", c_int64), ("count", c_int64), ("items", c_void_p))
 
 
-class Call(ctypes.Structure):
+class Invocation(ctypes.Structure):
     _fields_ = (
         ("function", c_void_p),
         ("count", c_int64),
@@ -67,13 +67,13 @@ def tensor_of(array: Any) -> Tensor:
     return Tensor(data, _DTYPES.index(array.dtype), array.ndim, c_array(c_int64, array.shape))
 
 
-def call_of(
+def invocation_of(
     function: int,
     inputs: Mapping[str, Sequence[Any]],
     outputs: Mapping[str, Sequence[Any]],
     attributes: Mapping[str, Any],
     as_tensor: Callable[[Any], Tensor] = tensor_of,
-) -> Call:
+) -> Invocation:
     named = [
         (name, kind, c_array(Tensor, list(map(as_tensor, group))))
         for kind, groups in ((_INPUT, inputs), (_OUTPUT, outputs))
@@ -81,9 +81,9 @@ def call_of(
     ]
     named += [(name, *_attribute(value)) for name, value in attributes.items()]
     arguments = [_Argument(n.encode(), kind, len(x), ctypes.addressof(x)) for n, kind, x in named]
-    call = Call(function, len(arguments), c_array(_Argument, arguments))
-    call.kept = named
-    return call
+    invocation = Invocation(function, len(arguments), c_array(_Argument, arguments))
+    invocation.kept = named
+    return invocation
 
 
 def _attribute(value: Any) -> tuple[int, Any]:
@@ -111,11 +111,11 @@ class Inference:
         blank = {
             n: [Tensor(None, _DTYPES.index(dtype), -1, (c_int64 * _MOST_AXES)())] for n in outputs
         }
-        self.call = call_of(rule, given, blank, attributes, lambda tensor: tensor)
-        self.call.derive = _Derive(self._derive)
+        self.invocation = invocation_of(rule, given, blank, attributes, lambda tensor: tensor)
+        self.invocation.derive = _Derive(self._derive)
 
     def results(self) -> list[Type | None]:
-        outputs = [items[0] for _, kind, items in self.call.kept if kind == _OUTPUT]
+        outputs = [items[0] for _, kind, items in self.invocation.kept if kind == _OUTPUT]
         return [
             None if y.ndim < 0 else Type(tuple(map(self._dim, y.shape[: y.ndim])), _DTYPES[y.dtype])
             for y in outputs

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import address_of
+from dpt.backends.cpu.kernels import NativeCall, address_of
 from dpt.backends.cpu.lowering import NATIVE
 from dpt.compiler.fuse import MOST_AXES
 from dpt.cpp_extension import abi
@@ -105,7 +104,7 @@ class _LibraryOp(Definition):
         if not rule:
             return [None] * len(names)
         inference = abi.Inference(rule, inputs, names, attributes, float_type(inputs))
-        if message := self._failure_of(inference.call):
+        if message := self._failure_of(inference.invocation):
             raise ValueError(message)
         return inference.results()
 
@@ -122,7 +121,7 @@ class _LibraryOp(Definition):
             name: [x if x.flags.c_contiguous else x.copy(order="C") for x in group]
             for name, group in frame.inputs.items()
         }
-        call = abi.call_of(kernel, dense, frame.outputs, frame.attributes)
+        call = abi.invocation_of(kernel, dense, frame.outputs, frame.attributes)
         if xp is not np:
             call.stream = xp.cuda.get_current_stream().ptr
         if message := self._failure_of(call):
@@ -136,7 +135,7 @@ class _LibraryOp(Definition):
         is_double = float_type(frame.inputs) == dtypes.float64
         return self._declared.kernels[on_gpu][frame.is_backward][is_double]
 
-    def _failure_of(self, call: abi.Call) -> str | None:
+    def _failure_of(self, call: abi.Invocation) -> str | None:
         error = ctypes.create_string_buffer(NOTE_BYTES)
         call.error, call.error_size = ctypes.addressof(error), len(error)
         return error.value.decode(errors="replace") if self._invoke(ctypes.byref(call)) else None
@@ -153,5 +152,5 @@ class _LibraryOp(Definition):
             return None
         if self._rows(frame.inputs) == (0,):
             return zeroing(*outputs)
-        call = abi.call_of(kernel, frame.inputs, frame.outputs, frame.attributes)
+        call = abi.invocation_of(kernel, frame.inputs, frame.outputs, frame.attributes)
         return step_call(address_of(self._invoke), call, copies, note, outputs)

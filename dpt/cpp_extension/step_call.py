@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from dpt.backends.build import build
-from dpt.backends.cpu.calls import NativeCall, loop_call
-from dpt.backends.cpu.codegen import LoopSource
-from dpt.backends.cpu.kernels import address_of
+from dpt.backends.cpu.kernels import NativeCall, address_of
+from dpt.backends.cpu.loops.calls import loop_call
+from dpt.backends.cpu.loops.codegen import LoopSource
 from dpt.backends.cpu.lowering import NATIVE
 from dpt.cpp_extension import abi
 from dpt.ops.checks import BLANK_NOTE
@@ -24,7 +24,7 @@ class _StepCall(ctypes.Structure):
         ("copies", POINTER(c_void_p)),
         ("outputs", POINTER(c_void_p)),
         ("invoke", c_void_p),
-        ("call", POINTER(abi.Call)),
+        ("call", POINTER(abi.Invocation)),
         ("note", c_void_p),
         ("failures", c_void_p),
         ("is_double", c_int64),
@@ -45,7 +45,7 @@ def zeroing(*outputs: np.ndarray) -> NativeCall:
 
 def step_call(
     invoke: int,
-    call: abi.Call,
+    call: abi.Invocation,
     copies: Sequence[tuple[np.ndarray, np.ndarray]],
     note: np.ndarray,
     outputs: Sequence[np.ndarray],

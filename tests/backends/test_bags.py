@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from dpt.backends.cpu import bags, distinct
-from dpt.backends.cpu.calls import make
+from dpt.backends.cpu.kernels import make
+from dpt.backends.cpu.sparse import bags, distinct
 from dpt.ops.sequences import BAG, UNBAG
 
 RANDOM = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dpt
-from dpt.backends.cpu.composites import for_kernels
+from dpt.backends.cpu.composites.calls import for_kernels
 from dpt.compiler.slices import join_slices
 from dpt.ir.dims import Symbol
 from dpt.ir.structural import FETCH

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
-from dpt.backends.cpu.convolution import NATIVE
-from dpt.backends.cpu.lowering import make
+from dpt.backends.cpu.convolution.calls import NATIVE
+from dpt.backends.cpu.kernels import make
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
 
@@ -78,7 +78,7 @@ def test_three_by_three_windows_on_many_channels():
 
 
 def test_three_threads_share_the_images(monkeypatch):
-    monkeypatch.setattr("dpt.backends.cpu.convolution._LEAST_SHARE", 1)
+    monkeypatch.setattr("dpt.backends.cpu.convolution.calls._LEAST_SHARE", 1)
     rng, at = np.random.default_rng(4), {"window": (2, 2), "stride": (2, 2), "padding": (0,) * 4}
     with threadpool_limits(3, "blas"):
         for channels, groups in [(3, 1), (16, 1), (16, 16)]:

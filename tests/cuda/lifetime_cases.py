@@ -98,14 +98,14 @@ def test_long_16_bit_products_add_up_in_float32():
 
 
 def test_an_inbox_in_a_cycle_waits_while_its_events_still_exist(monkeypatch):
-    inbox, alive = transfers.Inbox([cupy.empty(3)]), []
-    inbox([np.ones(3)])
-    inbox.cycle = inbox
+    upload, alive = transfers.FeedUpload([cupy.empty(3)]), []
+    upload([np.ones(3)])
+    upload.cycle = upload
     gc.collect()
-    memory = weakref.ref(inbox._stages[0][0].memory)  # cleared once it counts as garbage
+    memory = weakref.ref(upload._stages[0][0].memory)  # cleared once it counts as garbage
     monkeypatch.setattr(transfers._Pinned, "wait", lambda _: alive.append(memory() is not None))
     cupy.cuda.get_current_stream().synchronize()
-    del inbox
+    del upload
     gc.collect()
     assert alive == [True] * transfers.STEPS_AHEAD
 

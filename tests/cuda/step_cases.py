@@ -75,15 +75,15 @@ def test_micro_batches_on_one_gpu_stay_in_the_graph():
 
 
 def test_all_parameters_are_updated_in_one_launch(monkeypatch):
-    waves, launch_together = [], loops.launch_together
+    launches, launch_together = [], loops.launch_together
     monkeypatch.setattr(
         loops,
         "launch_together",
-        lambda jobs, bodies: waves.append(jobs) or launch_together(jobs, bodies),
+        lambda jobs, bodies: launches.append(jobs) or launch_together(jobs, bodies),
     )
     step, model, _ = trainer()
     step(*batch())
-    written = [{x.data.ptr for job in jobs for x in job.outputs} for jobs in waves]
+    written = [{x.data.ptr for job in jobs for x in job.outputs} for jobs in launches]
     weights = [x._storage()._buffers[x._storage()._holder] for x in model.parameters()]
     trained = {x.data.ptr for x, p in zip(weights, model.parameters(), strict=True) if p.trainable}
     assert len(trained) == 6

@@ -1,16 +1,15 @@
-"""Builds the driver and generated kernels, and finds their addresses."""
+"""Native kernels: how C files and generated loops are built, found and called."""
 
 import ctypes
 import functools
 import platform
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from dpt.backends.build import BuildError, build
-from dpt.backends.cpu.codegen import NAME
 from dpt.distributed import get_rank
 
 # Nothing here lets the compiler change a result: replicas must round alike wherever they run.
@@ -28,40 +27,55 @@ _FLAGS = (
 )
 CONTRACTING = "-ffp-contract=fast"
 """For kernels that fix the order of their own sums, and want fused multiply-adds."""
+NAME = "KERNEL"
+"""Stands for a generated function's name, so that equal kernels have equal source."""
 
+_FOLDER = Path(__file__).parent
+_Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _addresses: dict[str, int] = {}
 
 
+class NativeCall(NamedTuple):
+    """A C function and its argument. Whoever made it keeps alive the arrays that it points into."""
+
+    function: int
+    argument: ctypes.Structure
+
+
+def make(call: NativeCall | Callable[[], object]) -> None:
+    if isinstance(call, NativeCall):
+        _Function(call.function)(ctypes.addressof(call.argument))
+    else:
+        call()
+
+
+def integers(*names: str) -> list[tuple[str, type]]:
+    """The fields of a ctypes structure for so many int64_t members."""
+    return [(name, ctypes.c_int64) for name in names]
+
+
 class KernelFile(NamedTuple):
-    """A C file of this folder, which a process builds when it first needs it."""
+    """A C file under this folder, which a process builds when it first needs it."""
 
     name: str
     flags: tuple[str, ...] = ()
 
+    @functools.cache  # noqa: B019 (the files are constants, and a library is never unloaded)
     def library(self) -> ctypes.CDLL:
-        return _built(self)
+        return build(_source(_FOLDER / self.name), _FLAGS + self.flags)
 
+    @functools.cache  # noqa: B019
     def address(self, function: str) -> int:
-        return _address(self, function)
+        return address_of(self.library()[function])
 
 
-@functools.cache
-def _built(file: KernelFile) -> ctypes.CDLL:
-    return build(_source(file.name), _FLAGS + file.flags)
-
-
-@functools.cache
-def _address(file: KernelFile, function: str) -> int:
-    return address_of(_built(file)[function])
-
-
-def _source(name: str) -> str:
+def _source(file: Path) -> str:
     """With its own headers written in, since builds are cached by their source."""
-    text = (Path(__file__).parent / name).read_text()
-    return re.sub(r'(?m)^#include "(.+)"$', lambda line: _source(line[1]), text)
+    text = file.read_text()
+    return re.sub(r'(?m)^#include "(.+)"$', lambda line: _source(file.parent / line[1]), text)
 
 
-DRIVER = KernelFile("driver.c")
+DRIVER = KernelFile("loops/driver.c")
 
 
 @functools.cache
@@ -86,7 +100,7 @@ def load_kernels(sources: Iterable[str]) -> None:
     missing = sorted({source for source in sources if source not in _addresses})
     if not missing:
         return
-    headers = map(_source, ["elements.h", "../expressions.h"])
+    headers = map(_source, [_FOLDER / "include/elements.h", _FOLDER.parent / "expressions.h"])
     functions = [source.replace(NAME, f"kernel{i}") for i, source in enumerate(missing)]
     library = build("\n".join([*headers, *functions]), _FLAGS)
     for i, source in enumerate(missing):

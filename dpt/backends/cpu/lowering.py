@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from dpt.backends.base import Backend, Call, Task
-from dpt.backends.cpu import bags, composites, convolution, products
-from dpt.backends.cpu.calls import SUMMABLE, NativeCall, Rows, chain, loop_call, make
-from dpt.backends.cpu.codegen import LoopSource, loop_source
-from dpt.backends.cpu.distinct import distinct_of, rank_call
-from dpt.backends.cpu.kernels import can_build, load_kernels
+from dpt.backends.cpu.composites import calls as composites
+from dpt.backends.cpu.convolution import calls as convolution
+from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
+from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, chain, loop_call
+from dpt.backends.cpu.loops.codegen import LoopSource, loop_source
 from dpt.backends.cpu.pool import Pool
+from dpt.backends.cpu.products import calls as products
+from dpt.backends.cpu.sparse import bags
+from dpt.backends.cpu.sparse.distinct import distinct_of, rank_call
 from dpt.compiler.fuse import MOST_AXES, reduction_of
 from dpt.compiler.pipeline import Loops
 from dpt.ir.op import DType, Op

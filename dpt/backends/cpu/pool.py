@@ -20,7 +20,7 @@ class _Block:
 
 
 class Pool:
-    """It has as many blocks as were ever in use at once, each as large as it had to be."""
+    """A memory pool with as many blocks as were ever in use at once, each as large as needed."""
 
     def __init__(self) -> None:
         self._blocks: list[_Block] = []
@@ -35,7 +35,7 @@ class Pool:
             self._blocks.remove(block)
         if block is not None and len(block.memory) >= nbytes:
             memory = block.memory
-        else:  # with room to grow, which costs nothing until it is touched
+        else:  # with capacity to grow, which costs nothing until it is touched
             memory = mmap.mmap(-1, 2 * nbytes, flags=mmap.MAP_PRIVATE)
         array = np.ndarray(shape, dtype, memory)
         self._blocks.append(_Block(memory, weakref.ref(array)))

@@ -16,6 +16,8 @@ _MOST_OWNERS = 1024
 
 
 class _Ufunc:
+    """CuPy's ufunc, with an `at` and a `reduceat` that sum in a fixed order."""
+
     def __init__(self, name: str) -> None:
         self._name, self._own = name, getattr(cupy, name)
 

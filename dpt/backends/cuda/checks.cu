@@ -1,4 +1,4 @@
-// Notes a step's first failed check, so that the host need not wait to hear of it.
+// The report of a step's first failed check, which spares the host a wait at every check.
 
 struct Report {
     int64_t check;  // from 1; loops that write state look at this word

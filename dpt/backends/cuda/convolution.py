@@ -10,7 +10,7 @@ import cupy
 from dpt.backends.cuda.kernels import Queued
 from dpt.backends.cuda.loops import Job
 from dpt.backends.cuda.products import product_calls
-from dpt.backends.rooms import Rooms
+from dpt.backends.scratch import ScratchPool
 from dpt.ir.op import DType, Op
 from dpt.ops.convolution import (
     CONVOLUTION,
@@ -27,13 +27,13 @@ from dpt.tensor.device import Array
 
 Calls = list[Job | Queued] | None
 
-_rooms = Rooms(lambda size: cupy.empty(size, "uint8"))
+_scratch = ScratchPool(lambda size: cupy.empty(size, "uint8"))
 
 
 def _patches(results: Array, w: Array, groups: int, dtype: DType) -> Array:
     shape = patches_shape(results, w, groups)
     needed = math.prod(shape) * dtype.itemsize
-    return _rooms.of_at_least(needed)[:needed].view(dtype).reshape(shape)
+    return _scratch.of_at_least(needed)[:needed].view(dtype).reshape(shape)
 
 
 def _convolution_calls(x: Array, w: Array, y: Array, groups: int, **attrs: Any) -> Calls:

@@ -16,11 +16,11 @@ from collectives.gpus import GpuError
 from dpt.ops.checks import DataError
 from dpt.tensor.device import Array, Device
 
-_NO_MEMORY = 2  # the status when CUDA itself, not CuPy's pool, has no room for a graph or a kernel
+_NO_MEMORY = 2  # the status when CUDA itself, not CuPy's pool, lacks memory for a graph or a kernel
 
 
 class GpuMemoryError(GpuError, MemoryError):
-    """The card has too little memory left."""
+    """The error for a card that has too little memory left."""
 
 
 class Gpu(Device):
@@ -38,8 +38,8 @@ class Gpu(Device):
 
         self.name, self.xp = f"gpu:{Gpu._in_use}", Arrays()
         self._card = self.xp.cuda.Device(Gpu._in_use)
-        self._verdicts: deque[Callable[[], None]] = deque()
-        atexit.register(self._hear_at_exit)
+        self._deferred_checks: deque[Callable[[], None]] = deque()
+        atexit.register(self._await_at_exit)
 
     def upload(self, array: np.ndarray) -> Array:
         with self.working():
@@ -47,7 +47,7 @@ class Gpu(Device):
 
     def download(self, array: Array) -> np.ndarray:
         with self.working():
-            self.hear_verdicts()
+            self.await_checks()
             return array.get()
 
     @contextlib.contextmanager
@@ -69,24 +69,24 @@ class Gpu(Device):
         try:
             free, total = (size / 2**30 for size in self._card.mem_info)
             amount = f", with {free:.1f} of {total:.1f} GiB free"
-        except self.xp.cuda.runtime.CUDARuntimeError:  # others have left no room even to start
+        except self.xp.cuda.runtime.CUDARuntimeError:  # others have left too little even to start
             amount = ""
         return GpuMemoryError(
             f"{self.name} is out of memory{amount}. Use a smaller batch, micro_batches, dpt.amp or "
             f"ReduceStrategy.Reduce, and see with `nvidia-smi` what else is on the card. {cause}"
         )
 
-    def expect_verdict(self, hear: Callable[[], None]) -> None:
-        """`hear` waits for a step that was launched, and raises if one of its checks failed."""
-        self._verdicts.append(hear)
+    def defer_checks(self, wait: Callable[[], None]) -> None:
+        """`wait` waits for a step that was launched, and raises if one of its checks failed."""
+        self._deferred_checks.append(wait)
 
-    def hear_verdicts(self, but_for: int = 0) -> None:
-        while len(self._verdicts) > but_for:
-            self._verdicts.popleft()()
+    def await_checks(self, keeping: int = 0) -> None:
+        while len(self._deferred_checks) > keeping:
+            self._deferred_checks.popleft()()
 
-    def _hear_at_exit(self) -> None:
+    def _await_at_exit(self) -> None:
         try:
-            self.hear_verdicts()
+            self.await_checks()
         except DataError:  # raising here would leave the status at 0
             traceback.print_exc()
             sys.stdout.flush()

@@ -15,8 +15,8 @@ _blocks: "weakref.WeakSet[_Block]" = weakref.WeakSet()
 
 
 class Graph:
-    """It is recorded at its first run. NCCL needs a collective to be in a graph on all ranks or on
-    none, and a rank may make a plan afresh while its peers keep theirs.
+    """A CUDA graph, recorded at its first run. NCCL needs a collective to be in a graph on all
+    ranks or on none, and a rank may make a plan afresh while its peers keep theirs.
     """
 
     def __init__(self, calls: Sequence[Queued]) -> None:
@@ -29,8 +29,8 @@ class Graph:
 
     def _capture(self) -> "cupy.cuda.Graph":
         for call in self._calls:
-            if call.rehearse:
-                call.rehearse()
+            if call.warm_up:
+                call.warm_up()
         self._temporaries = _Temporaries()
         stream = cupy.cuda.Stream(non_blocking=True)
         with stream, cupy.cuda.using_allocator(self._temporaries.lend), _no_collection():

@@ -1,4 +1,4 @@
-"""Compiles kernels through CuPy, which keeps them on disk by source, options and card."""
+"""Kernels compiled through CuPy, which keeps them on disk by source, options and card."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -17,8 +17,8 @@ class Queued(NamedTuple):
     """A call that only adds work to the current stream, so that a graph can record it."""
 
     enqueue: Callable[[], object]
-    rehearse: Callable[[], object] | None = None
-    """Like work that changes nothing, so that a library can set itself up before a capture."""
+    warm_up: Callable[[], object] | None = None
+    """Similar work that changes nothing, so that a library can set itself up before a capture."""
 
     def __call__(self) -> None:
         self.enqueue()
@@ -37,8 +37,8 @@ def single(body: Body) -> Any:
 
 
 @functools.cache
-def joint(bodies: tuple[Body, ...]) -> Any:
-    return _module(source.joint_kernel(bodies)).get_function("loops")
+def horizontal(bodies: tuple[Body, ...]) -> Any:
+    return _module(source.horizontal_kernel(bodies)).get_function("loops")
 
 
 @functools.cache

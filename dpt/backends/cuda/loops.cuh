@@ -1,5 +1,5 @@
-// The frames that generated loops fill in. A Body says what happens to one element; sizes, strides
-// and addresses come in a job, all of whose fields are 64-bit words that loops.py lays out.
+// The templates that generated loops fill in. A Body says what happens to one element; sizes,
+// strides and addresses come in a job, whose fields are all 64-bit words that loops.py lays out.
 
 #define INLINE __device__ __forceinline__
 

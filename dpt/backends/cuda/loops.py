@@ -1,4 +1,4 @@
-"""Lays out the jobs of loops.cuh, and launches them alone or together."""
+"""The jobs of loops.cuh: their arguments, and their launches, alone or horizontally fused."""
 
 import math
 from collections.abc import Sequence
@@ -28,6 +28,8 @@ _MOST_ARGUMENT_WORDS = 512
 
 @dataclass(frozen=True)
 class Job:
+    """A loop with its arguments, which a launch runs alone or beside others."""
+
     body: Body
     words: list[int]
     blocks: int
@@ -111,15 +113,15 @@ def launch(job: Job) -> Queued:
 
 
 def launch_together(jobs: Sequence[Job], bodies: tuple[Body, ...]) -> Queued:
-    """Independent jobs, whose bodies are among those given."""
+    """Horizontal fusion: one launch for independent jobs, whose bodies are among those given."""
     blocks = sum(job.blocks for job in jobs)
-    places: list[int] = []
+    offsets: list[int] = []
     entries: list[int] = []
     for job in jobs:
-        entry = [bodies.index(job.body), len(places), *job.words]
-        places += [blocks + len(entries)] * job.blocks
+        entry = [bodies.index(job.body), len(offsets), *job.words]
+        offsets += [blocks + len(entries)] * job.blocks
         entries += entry
-    kernel, table = kernels.joint(bodies), cupy.asarray(np.array(places + entries, np.int64))
+    kernel, table = kernels.horizontal(bodies), cupy.asarray(np.array(offsets + entries, np.int64))
     return Queued(lambda: kernel((blocks,), (THREADS,), (table,)))
 
 

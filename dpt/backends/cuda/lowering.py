@@ -14,7 +14,7 @@ from dpt.backends.cuda.kernels import Queued
 from dpt.backends.cuda.loops import Job
 from dpt.backends.cuda.products import product_calls
 from dpt.backends.cuda.source import Body, loop_body
-from dpt.backends.cuda.transfers import STEPS_AHEAD, Inbox, Report
+from dpt.backends.cuda.transfers import STEPS_AHEAD, FeedUpload, Report
 from dpt.backends.exchange import gathered_from
 from dpt.compiler.fuse import reduction_of
 from dpt.compiler.horizontal_fusion import closing_operations
@@ -46,7 +46,7 @@ NATIVE: dict[Op, Callable[..., Sequence[Job | Queued] | None]] = {
 
 
 class CudaBackend(Backend):
-    """Its calls are Jobs, Queued calls, functions that need the host, and lists of those."""
+    """A GPU's backend. Its calls are Jobs, Queued calls, host functions, and lists of those."""
 
     loops = Loops(takes_halves=True, launch_together=True)
     device: Gpu
@@ -59,7 +59,7 @@ class CudaBackend(Backend):
     def build(self, program: Program) -> None:
         self._bodies = {loop.attrs["body"]: loop_body(loop) for loop in program.of(FUSED)}
         closing = [x for x in closing_operations(program) if x.op is FUSED and not reduction_of(x)]
-        self._joinable = tuple(sorted({self._bodies[loop.attrs["body"]] for loop in closing}))
+        self._fusible = tuple(sorted({self._bodies[loop.attrs["body"]] for loop in closing}))
         self._communicates = bool(program.of(*COLLECTIVES))
         checks = program.of(REQUIRE)
         # With sizes that depend on the data, the host waits for the GPU anyway.
@@ -109,7 +109,7 @@ class CudaBackend(Backend):
         return [start], [wait]
 
     def feeder(self, targets: Sequence[Array]) -> Callable[[Sequence[Array]], None]:
-        return Inbox(targets)
+        return FeedUpload(targets)
 
     def make(self, call: Call) -> None:
         for part in _flat([call]):
@@ -122,37 +122,37 @@ class CudaBackend(Backend):
             linked = [Graph(linked)]
 
         def run() -> None:
-            self.device.hear_verdicts(but_for=STEPS_AHEAD)
+            self.device.await_checks(keeping=STEPS_AHEAD)
             for call in linked:
                 call()
             if self._report:
-                self.device.expect_verdict(self._report.send())
+                self.device.defer_checks(self._report.send())
             if self._nccl and self._communicates:
                 traffic.watch(self._nccl)
 
         return [run]
 
     def _launches(self, calls: Iterator[Call]) -> Iterator[Any]:
-        """Loops of the update that stand together, and do not depend on each other, share one."""
-        wave: list[Job] = []
+        """Horizontal fusion: adjacent, independent loops of the update share a launch."""
+        fused: list[Job] = []
         for call in calls:
-            is_joinable = isinstance(call, Job) and call.body in self._joinable
-            if wave and not (is_joinable and all(map(call.is_independent_of, wave))):
-                yield _launch(wave, self._joinable)
-                wave = []
-            if is_joinable:
-                wave.append(call)
+            is_fusible = isinstance(call, Job) and call.body in self._fusible
+            if fused and not (is_fusible and all(map(call.is_independent_of, fused))):
+                yield _launch(fused, self._fusible)
+                fused = []
+            if is_fusible:
+                fused.append(call)
             else:
                 yield loops.launch(call) if isinstance(call, Job) else call
-        if wave:
-            yield _launch(wave, self._joinable)
+        if fused:
+            yield _launch(fused, self._fusible)
 
     def _unless(self, writes_state: bool) -> int:
         return self._report.address if self._report and writes_state else 0
 
 
-def _launch(wave: list[Job], bodies: tuple[Body, ...]) -> Queued:
-    return loops.launch(wave[0]) if len(wave) == 1 else loops.launch_together(wave, bodies)
+def _launch(fused: list[Job], bodies: tuple[Body, ...]) -> Queued:
+    return loops.launch(fused[0]) if len(fused) == 1 else loops.launch_together(fused, bodies)
 
 
 def _flat(calls: Sequence[Call]) -> Iterator[Call]:

@@ -36,7 +36,7 @@ PROTOTYPES = {
 
 
 class _Operand(NamedTuple):
-    """cuBLAS goes by columns, so it sees rows as the transpose, which is what it is asked for."""
+    """A matrix for cuBLAS, which goes by columns, so sees the transpose and is asked for that."""
 
     is_transposed: bool
     fields: tuple[int, int, int, int]
@@ -59,11 +59,11 @@ def product_calls(a: Array, b: Array, out: Array) -> list[Job | Queued] | None:
     # The arguments are bare addresses, so the arrays go along to stay alive.
     product = functools.partial(multiply, _arguments(left, right, out), factors)
 
-    def rehearse() -> None:
+    def warm_up() -> None:
         spare = cupy.empty(out.shape, out.dtype)
         multiply(_arguments(left, right, spare), factors)
 
-    return [*calls, Queued(product, rehearse)]
+    return [*calls, Queued(product, warm_up)]
 
 
 def _arguments(a: Array, b: Array, out: Array) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Writes CUDA source: the bodies of fused loops, and the modules that hold their kernels."""
+"""Generated CUDA source: the bodies of fused loops, and the modules that hold their kernels."""
 
 import functools
 import sys
@@ -18,12 +18,12 @@ _FOLDER = Path(__file__).parent
 
 
 class Body(NamedTuple):
-    """The members of a struct that fills in a frame of loops.cuh."""
+    """The members of a struct that fills in a template of loops.cuh."""
 
     text: str
     axes: int
     operands: int
-    frame: str
+    template: str
 
 
 def loop_body(loop: Operation) -> Body:
@@ -70,25 +70,25 @@ def _element(result: str, lines: list[str]) -> str:
     return "\n".join([f"static INLINE {result} element(char *const *at) {{", *lines, "}"])
 
 
-def _body(frame: str, members: list[str], axes: int, operands: int) -> Body:
+def _body(template: str, members: list[str], axes: int, operands: int) -> Body:
     sizes = f"static constexpr int AXES = {max(axes, 1)}, OPERANDS = {operands};"
-    return Body(sys.intern("\n".join([sizes, *members])), max(axes, 1), operands, frame)
+    return Body(sys.intern("\n".join([sizes, *members])), max(axes, 1), operands, template)
 
 
 def single_kernels(bodies: Sequence[Body]) -> str:
     """`loop0`, `loop1` and so on, each of which takes its job by value."""
     kernels = [
-        f'extern "C" __global__ void loop{i}(const {body.frame}<Body{i}> job) '
+        f'extern "C" __global__ void loop{i}(const {body.template}<Body{i}> job) '
         "{ run(job, blockIdx.x); }"
         for i, body in enumerate(bodies)
     ]
     return _module([*_structs(bodies), *kernels])
 
 
-def joint_kernel(bodies: Sequence[Body]) -> str:
+def horizontal_kernel(bodies: Sequence[Body]) -> str:
     """`loops`, in which each block looks up its job in a table."""
     cases = [
-        f"case {i}: return run_entry<{body.frame}<Body{i}>>(entry);"
+        f"case {i}: return run_entry<{body.template}<Body{i}>>(entry);"
         for i, body in enumerate(bodies)
     ]
     lines = [

@@ -1,4 +1,4 @@
-"""Moves feeds to the GPU, and the outcome of checks back, without waiting for it."""
+"""Asynchronous transfers: feeds to the GPU, and the outcome of checks back."""
 
 import itertools
 import weakref
@@ -43,8 +43,8 @@ class _Pinned(NamedTuple):
             self.copied.synchronize()
 
 
-class Inbox:
-    """The feeds lie side by side in planned memory, so one copy brings them all."""
+class FeedUpload:
+    """The upload of a step's feeds. They lie side by side in planned memory, so one copy does."""
 
     def __init__(self, targets: Sequence[Array]) -> None:
         self._targets = targets
@@ -95,7 +95,7 @@ class Report:
 
     @staticmethod
     def can_note(check: Operation) -> bool:
-        """It has room for one element, and not for a row of text."""
+        """A report can hold one element, but not a row of text."""
         _, bad, values = check.inputs[:3]
         return bad.shape == values.shape and len(bad.shape) <= MOST_AXES
 
@@ -117,7 +117,7 @@ class Report:
         pinned = _Pinned.of(self._words.nbytes)
         pinned.copy(pinned.memory.ctypes.data, self.address, runtime.memcpyDeviceToHost)
 
-        def hear() -> None:
+        def wait() -> None:
             pinned.wait()
             number, has_culprit, _ = pinned.memory.view(np.int64)
             if number:
@@ -126,4 +126,4 @@ class Report:
                 elsewhere = np.array(["(in another worker's rows)"])
                 exchange.fail(check, np.ones(()), culprit if has_culprit else elsewhere)
 
-        return hear
+        return wait

@@ -1,15 +1,13 @@
-"""Writes the C source of a fused loop."""
+"""The C source of a fused loop."""
 
 import sys
 from typing import NamedTuple
 
+from dpt.backends.cpu.kernels import NAME
 from dpt.backends.expressions import c_type, element_of
 from dpt.compiler.fuse import reduction_of
 from dpt.ir.program import Operation
 from dpt.ops.casting import COPY
-
-NAME = "KERNEL"
-"""Stands for the function's name, so that equal kernels have equal source."""
 
 
 class LoopSource(NamedTuple):

@@ -1,16 +1,16 @@
-/* What the ways to convolve share: working memory, and a product whose left operand is read where
-   it lies, by tables of offsets. The order of each sum depends on nothing but the step's number. */
+/* What the algorithms share: scratch memory, and a product whose left operand is read where it
+   lies, by tables of offsets. The order of each sum depends on nothing but the step's number. */
 
 enum { PANEL = TILE_COLUMNS, MOST_DEPTH = 320 };
 
-/* Hands out parts of a job's room. Starting from null, it measures how much is needed. */
+/* A bump allocator over a job's scratch memory. Starting from null, it measures the need. */
 typedef struct {
     uintptr_t next;
-} Room;
+} Arena;
 
-static void *take(Room *room, int64_t words) {
-    void *part = (void *)room->next;
-    room->next += round_up(words * 4, 64);
+static void *take(Arena *arena, int64_t words) {
+    void *part = (void *)arena->next;
+    arena->next += round_up(words * 4, 64);
     return part;
 }
 
@@ -97,12 +97,12 @@ static int64_t reach(Axis axis) {
     return last < axis.before + axis.size ? axis.before + axis.size : last + 1;
 }
 
-static Padded take_padded(const Job *job, Room *room) {
+static Padded take_padded(const Job *job, Arena *arena) {
     Padded image = {.height = reach(job->down), .width = reach(job->across)};
     image.size = image.height * image.width * job->channels;
-    image.data = take(room, image.size);
-    image.windows = take(room, window_count(job));
-    image.taps = take(room, filter_size(job));
+    image.data = take(arena, image.size);
+    image.windows = take(arena, window_count(job));
+    image.taps = take(arena, filter_size(job));
     return image;
 }
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpt.backends.base import Summed
-from dpt.backends.cpu.codegen import LoopSource
-from dpt.backends.cpu.kernels import DRIVER, kernel_address
+from dpt.backends.cpu.kernels import DRIVER, NativeCall, integers, kernel_address
+from dpt.backends.cpu.loops.codegen import LoopSource
 from dpt.backends.strides import Axis, axes_of, merged
 from dpt.compiler.fuse import MOST_AXES
 from dpt.ir.dims import broadcast_shapes
@@ -21,14 +21,10 @@ _LENGTH = -1
 """Stands for the size of a loop's first axis. Merged with others, it gives a negative multiple."""
 
 
-def _integers(*names: str) -> list[tuple[str, type]]:
-    return [(name, c_int64) for name in names]
-
-
 class _Operand(ctypes.Structure):
     _fields_ = (
         ("data", c_void_p),
-        *_integers("itemsize", "is_scalar", "is_float", "addends", "addend_stride", "table_rows"),
+        *integers("itemsize", "is_scalar", "is_float", "addends", "addend_stride", "table_rows"),
         ("strides", c_int64 * MOST_AXES),
     )
 
@@ -37,22 +33,12 @@ class _Loop(ctypes.Structure):
     _fields_ = (
         ("body", c_void_p),
         ("fold", c_void_p),
-        *_integers("identity", "reduced_count", "flushes_denormals", "axes"),
+        *integers("identity", "reduced_count", "flushes_denormals", "axes"),
         ("shape", c_int64 * MOST_AXES),
-        *_integers("inputs", "outputs"),
+        *integers("inputs", "outputs"),
         ("operands", POINTER(_Operand)),
         ("ids", c_void_p),
     )
-
-
-_Function = ctypes.CFUNCTYPE(None, c_void_p)
-
-
-class NativeCall(NamedTuple):
-    """The arrays that `argument` points into must be kept alive by whoever made it."""
-
-    function: int
-    argument: ctypes.Structure
 
 
 class Rows(NamedTuple):
@@ -66,7 +52,7 @@ SUMMABLE = (np.dtype("float32"), np.dtype("float64"), np.dtype("int64"))
 
 
 class _Layout(NamedTuple):
-    """All that matters of an operand, but for its address and the loop's length."""
+    """An operand's layout: all that matters of it, but for its address and the loop's length."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -90,16 +76,16 @@ def loop_call(
     """A loop over the shape to which all operands broadcast. Outputs must be dense."""
     arrays, details = zip(*map(_unpacked, [*inputs, *outputs]), strict=True)
     rank, length = max([(x.ndim, *(x.shape[:1] or [1])) for x in arrays])
-    # A ragged loop is prepared at every run, so all of its lengths share one blueprint.
+    # A ragged loop is prepared at every run, so all of its lengths share one template.
     layouts = []
     for x, more in zip(arrays, details, strict=True):
         runs_along = length > 1 and x.ndim == rank and len(x) == length
         shape = (_LENGTH, *x.shape[1:]) if runs_along else x.shape
         layouts.append((shape, x.strides, x.dtype, *more))
-    blueprint = _blueprint(source, tuple(layouts), len(inputs), identity, flushes_denormals)
-    if blueprint is None:  # only a reduction can have anything to write
+    template = _template(source, tuple(layouts), len(inputs), identity, flushes_denormals)
+    if template is None:  # only a reduction can have anything to write
         return functools.partial(arrays[-1].fill, identity)
-    loop, operands = blueprint
+    loop, operands = template
     loop, operands = _Loop.from_buffer_copy(loop), type(operands).from_buffer_copy(operands)
     for operand, array in zip(operands, arrays, strict=True):
         operand.data = array.ctypes.data
@@ -122,7 +108,7 @@ def _unpacked(operand: np.ndarray | Summed | Rows) -> tuple[np.ndarray, tuple[in
 
 
 @functools.lru_cache(maxsize=256)
-def _blueprint(
+def _template(
     source: LoopSource,
     operands: tuple[tuple[Any, ...], ...],
     inputs: int,
@@ -165,10 +151,3 @@ def chain(calls: Sequence[NativeCall]) -> Callable[[], object]:
     """One Python call that makes all of these. The caller keeps them alive."""
     words = [word for call in calls for word in (call.function, ctypes.addressof(call.argument))]
     return functools.partial(DRIVER.library().dpt_run, (c_void_p * (len(words) + 1))(*words))
-
-
-def make(call: NativeCall | Callable[[], object]) -> None:
-    if isinstance(call, NativeCall):
-        _Function(call.function)(ctypes.addressof(call.argument))
-    else:
-        call()

@@ -1,7 +1,7 @@
 /* Layer norm, RMS norm and their gradients, on dense rows in single precision. RowNorm is mirrored
-   in composites.py. */
+   in calls.py. */
 
-#include "tiles.h"
+#include "../include/tiles.h"
 
 typedef struct {
     int64_t rows, width, is_centered;

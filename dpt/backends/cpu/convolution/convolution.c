@@ -1,23 +1,23 @@
-/* Convolution and its gradients. The plain way, which suits every job, is a matrix product that
-   reads the windows where they lie in one padded image. The headers hold two faster ways. */
+/* Convolution and its gradients. The plain algorithm, which suits every job, is a matrix product
+   that reads the windows where they lie in one padded image. The headers hold two faster ones. */
 
 #include "images.h"
-#include "convolution_tiles.h"
-#include "convolution_sparse.h"
-#include "convolution_winograd.h"
+#include "implicit_gemm.h"
+#include "sparse.h"
+#include "winograd.h"
 
-/* A way deals with the images that are not done yet. One that may leave some marks those that it
-   did. It adds to a gradient of the filters. Given a job with no room, it only measures its own. */
-typedef void Way(const Job *job, Room *room, int32_t *is_done);
+/* An algorithm does the images that are not done yet. One that may leave some marks those that it
+   did. It adds to a gradient of the filters. With no scratch memory, it only measures its need. */
+typedef void Algorithm(const Job *job, Arena *arena, int32_t *is_done);
 
-static void plain(const Job *job, Room *room, int32_t *is_done) {
+static void plain(const Job *job, Arena *arena, int32_t *is_done) {
     const int64_t windows = window_count(job), filter = filter_size(job);
     const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
-    const Padded image = take_padded(job, room);
+    const Padded image = take_padded(job, arena);
     const int64_t width = round_up(outputs, PANEL);
-    float *panels = take(room, job->groups * width * filter);
-    int32_t *rows = take(room, windows);
-    if (!job->room) return;
+    float *panels = take(arena, job->groups * width * filter);
+    int32_t *rows = take(arena, windows);
+    if (!job->scratch) return;
     set_up_padded(job, image);
     fill_multiples(rows, windows, job->outputs);
     const Matrix w = {job->w, 1, filter};
@@ -36,16 +36,16 @@ static void plain(const Job *job, Room *room, int32_t *is_done) {
 }
 
 /* Each window's gradient is added to the image, a run of neighbouring elements at a time. */
-static void plain_to_images(const Job *job, Room *room, int32_t *is_done) {
+static void plain_to_images(const Job *job, Arena *arena, int32_t *is_done) {
     const int64_t windows = window_count(job), filter = filter_size(job);
     const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
     const int taps_adjoin = job->groups == 1 && job->across.dilation == 1;
     const int64_t run = taps_adjoin ? channels * job->across.window : channels;
-    const Padded image = take_padded(job, room);
+    const Padded image = take_padded(job, arena);
     const int64_t width = round_up(run, PANEL);
-    float *panels = take(room, filter / run * width * job->outputs), *panel = panels;
-    int32_t *rows = take(room, windows), *steps = take(room, outputs);
-    if (!job->room) return;
+    float *panels = take(arena, filter / run * width * job->outputs), *panel = panels;
+    int32_t *rows = take(arena, windows), *steps = take(arena, outputs);
+    if (!job->scratch) return;
     set_up_padded(job, image);
     fill_multiples(rows, windows, job->outputs);
     fill_multiples(steps, outputs, 1);
@@ -67,15 +67,15 @@ static void plain_to_images(const Job *job, Room *room, int32_t *is_done) {
     }
 }
 
-static void plain_to_filters(const Job *job, Room *room, int32_t *is_done) {
+static void plain_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
     const int64_t windows = window_count(job), filter = filter_size(job);
     const int64_t outputs = job->outputs / job->groups, channels = job->channels / job->groups;
     const int64_t width = round_up(outputs, PANEL);
-    const Padded image = take_padded(job, room);
-    float *totals = take(room, job->groups * width * filter); /* [panel, filter, PANEL] */
-    float *panel = take(room, MOST_DEPTH * PANEL);
-    int32_t *rows = take(room, filter);
-    if (!job->room) return;
+    const Padded image = take_padded(job, arena);
+    float *totals = take(arena, job->groups * width * filter); /* [panel, filter, PANEL] */
+    float *panel = take(arena, MOST_DEPTH * PANEL);
+    int32_t *rows = take(arena, filter);
+    if (!job->scratch) return;
     set_up_padded(job, image);
     fill_multiples(rows, filter, PANEL);
     memset(totals, 0, job->groups * width * filter * sizeof(float));
@@ -95,50 +95,50 @@ static void plain_to_filters(const Job *job, Room *room, int32_t *is_done) {
                 }
     }
     for (int64_t output = 0; output < job->outputs; output++) {
-        const int64_t place = output / outputs * width + output % outputs, lane = place % PANEL;
+        const int64_t slot = output / outputs * width + output % outputs, lane = slot % PANEL;
         for (int64_t k = 0; k < filter; k++)
-            job->w[output * filter + k] += totals[(place - lane) * filter + k * PANEL + lane];
+            job->w[output * filter + k] += totals[(slot - lane) * filter + k * PANEL + lane];
     }
 }
 
 typedef struct {
-    Way *sparse, *winograd, *plain;
-} Ways;
+    Algorithm *sparse, *winograd, *plain;
+} Algorithms;
 
-static const Ways WAYS[] = {
+static const Algorithms ALGORITHMS[] = {
     {0, winograd, plain},
     {sparse_to_images, winograd_to_images, plain_to_images},
     {sparse_to_filters, winograd_to_filters, plain_to_filters},
 };
 
-/* Returns how much room it needs. */
-static int64_t run(const Job *job, Ways ways) {
-    Room room = {(uintptr_t)job->room};
-    int32_t *is_done = take(&room, job->images);
+/* Returns how much scratch memory it needs. */
+static int64_t run(const Job *job, Algorithms by) {
+    Arena arena = {(uintptr_t)job->scratch};
+    int32_t *is_done = take(&arena, job->images);
     int64_t done = 0;
-    if (job->room) memset(is_done, 0, job->images * sizeof(int32_t));
-    Room shared = room;
-    if (ways.sparse && suits_sparse(job)) ways.sparse(job, &shared, is_done);
-    for (int64_t n = 0; job->room && n < job->images; n++) done += is_done[n];
-    if (done < job->images) (suits_winograd(job) ? ways.winograd : ways.plain)(job, &room, is_done);
-    return (room.next > shared.next ? room.next : shared.next) - (uintptr_t)job->room;
+    if (job->scratch) memset(is_done, 0, job->images * sizeof(int32_t));
+    Arena shared = arena;
+    if (by.sparse && suits_sparse(job)) by.sparse(job, &shared, is_done);
+    for (int64_t n = 0; job->scratch && n < job->images; n++) done += is_done[n];
+    if (done < job->images) (suits_winograd(job) ? by.winograd : by.plain)(job, &arena, is_done);
+    return (arena.next > shared.next ? arena.next : shared.next) - (uintptr_t)job->scratch;
 }
 
-/* For any of the three functions below. The job must not have room yet. */
-int64_t dpt_room(const Job *job) {
+/* For any of the three functions below. The job must not have scratch memory yet. */
+int64_t dpt_scratch(const Job *job) {
     int64_t most = 0;
     for (int i = 0; i < 3; i++) {
-        const int64_t needed = run(job, WAYS[i]);
+        const int64_t needed = run(job, ALGORITHMS[i]);
         most = needed > most ? needed : most;
     }
     return most;
 }
 
-OP(convolution, 0) { run(job, WAYS[0]); }
+OP(convolution, 0) { run(job, ALGORITHMS[0]); }
 
-OP(convolution_to_images, 0) { run(job, WAYS[1]); }
+OP(convolution_to_images, 0) { run(job, ALGORITHMS[1]); }
 
 OP(convolution_to_filters, 1) {
     memset(job->w, 0, job->outputs * filter_size(job) * sizeof(float));
-    run(job, WAYS[2]);
+    run(job, ALGORITHMS[2]);
 }

@@ -73,8 +73,8 @@ OUTLINED void multiply_dense(Matrix a, Matrix b, float *c, int64_t m, int64_t n,
     _Alignas(64) float panels[PACKED_ELEMENTS];
     const int is_plain = a.column_stride == 1;
     const int64_t depth = even_part(k, is_plain ? DEEPEST : DEEPEST_TRANSPOSED);
-    const int64_t room = PACKED_ELEMENTS / (is_plain ? 1 : 2);
-    const int64_t width = even_part(n, room / depth / TILE_COLUMNS * TILE_COLUMNS);
+    const int64_t capacity = PACKED_ELEMENTS / (is_plain ? 1 : 2);
+    const int64_t width = even_part(n, capacity / depth / TILE_COLUMNS * TILE_COLUMNS);
     for (int64_t column = 0; column < n; column += width)
         for (int64_t top = 0; top < k; top += depth) {
             Block block = {panels, least(depth, k - top), least(width, n - column), n, top > 0};

@@ -1,9 +1,9 @@
-/* A window that slides over dense float images of shape [N, H, W, C]. Mirrored in convolution.py,
+/* A window that slides over dense float images of shape [N, H, W, C]. Mirrored in calls.py,
    which also sees to it that no offset within an image or the filters overflows 32 bits. */
 
 #include <pthread.h>
 
-#include "tiles.h"
+#include "../include/tiles.h"
 
 typedef struct {
     int64_t size, count; /* of pixels and of windows */
@@ -16,9 +16,9 @@ typedef struct {
     Axis down, across;
     float *x, *y;    /* the images, and a result for each window: or their gradients */
     float *w;        /* [outputs, window down, window across, channels / groups] */
-    int32_t *places; /* like y, or null */
-    char *room;      /* `room_bytes` for each thread */
-    int64_t room_bytes, most_threads;
+    int32_t *argmax; /* like y, or null */
+    char *scratch;   /* `scratch_bytes` for each thread */
+    int64_t scratch_bytes, most_threads;
     int (*blas_threads)(void);
 } Job;
 
@@ -50,8 +50,8 @@ static void *do_share(void *share) {
     return 0;
 }
 
-/* Deals the images to as many threads as BLAS may use. If they each give a gradient of the filters,
-   they put it at the end of their room, and those are added up in order. */
+/* Splits the images among as many threads as BLAS may use. If they each give a gradient of the
+   filters, they put it at the end of their scratch memory, and those are added up in order. */
 static void in_threads(void work(const Job *), const Job *job, int writes_filters) {
     const int64_t weights = job->outputs * filter_size(job);
     const int64_t count = least(job->most_threads, job->blas_threads ? job->blas_threads() : 1);
@@ -61,9 +61,9 @@ static void in_threads(void work(const Job *), const Job *job, int writes_filter
         Job own = *job;
         own.images = job->images * (i + 1) / count - first;
         own.x = image_of(job, first), own.y = results_of(job, first);
-        if (own.places) own.places += own.y - job->y;
-        own.room += i * job->room_bytes;
-        if (i && writes_filters) own.w = (float *)(own.room + job->room_bytes) - weights;
+        if (own.argmax) own.argmax += own.y - job->y;
+        own.scratch += i * job->scratch_bytes;
+        if (i && writes_filters) own.w = (float *)(own.scratch + job->scratch_bytes) - weights;
         shares[i] = (Share){own, work};
         shares[i].has_thread = i && !pthread_create(&shares[i].thread, 0, do_share, shares + i);
         if (!shares[i].has_thread) do_share(shares + i);

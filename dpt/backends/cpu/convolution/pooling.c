@@ -37,16 +37,16 @@ INLINE Integers choose(Integers mask, Integers yes, Integers no) {
 /* One window, for `vectors` times `lanes` channels. `at` is its first result's offset. */
 INLINE void visit(const Kind kind, const int vectors, const int64_t lanes, const Job *job,
                   Cover rows, Cover columns, float *x, int64_t channel, int64_t at) {
-    float *w = (float *)job->room + channel, *y = job->y + at;
+    float *w = (float *)job->scratch + channel, *y = job->y + at;
     const int writes_y = kind == LARGEST || kind == SUM || kind == WEIGH;
     const int64_t width = job->across.size;
     Vector result[MOST_VECTORS];
-    Integers place[MOST_VECTORS];
+    Integers winner[MOST_VECTORS];
     UNROLLED for (int k = 0; k < vectors; k++) {
         result[k] = writes_y ? (Vector){0} : load(y + k * LANES, lanes);
         if (kind == LARGEST) result[k] -= __builtin_inff();
-        place[k] = kind == ROUTE ? (Integers)load(job->places + at + k * LANES, lanes)
-                                 : (Integers){0} + (int32_t)(rows.start * width + columns.start);
+        winner[k] = kind == ROUTE ? (Integers)load(job->argmax + at + k * LANES, lanes)
+                                  : (Integers){0} + (int32_t)(rows.start * width + columns.start);
     }
     for (int64_t v = rows.start, i = rows.first_tap; v < rows.stop; v += job->down.dilation, i++)
         for (int64_t u = columns.start, j = columns.first_tap; u < columns.stop;
@@ -59,12 +59,12 @@ INLINE void visit(const Kind kind, const int vectors, const int64_t lanes, const
                 if (kind == LARGEST) {
                     const Integers wins = (seen > own) | (seen != seen);
                     result[k] = (Vector)choose(wins, (Integers)seen, (Integers)own);
-                    place[k] = choose(wins, here, place[k]);
+                    winner[k] = choose(wins, here, winner[k]);
                 }
                 if (kind == SUM) result[k] += seen;
                 if (kind == SPREAD) store(pixel, seen + own, lanes);
                 if (kind == ROUTE)
-                    store(pixel, seen + (Vector)((place[k] == here) & (Integers)own), lanes);
+                    store(pixel, seen + (Vector)((winner[k] == here) & (Integers)own), lanes);
                 if (kind == WEIGH) result[k] += seen * load(weight, lanes);
                 if (kind == TO_IMAGES) store(pixel, seen + own * load(weight, lanes), lanes);
                 if (kind == TO_FILTERS) store(weight, load(weight, lanes) + own * seen, lanes);
@@ -72,7 +72,7 @@ INLINE void visit(const Kind kind, const int vectors, const int64_t lanes, const
         }
     UNROLLED for (int k = 0; k < vectors; k++) {
         if (writes_y) store(y + k * LANES, result[k], lanes);
-        if (kind == LARGEST) store(job->places + at + k * LANES, (Vector)place[k], lanes);
+        if (kind == LARGEST) store(job->argmax + at + k * LANES, (Vector)winner[k], lanes);
     }
 }
 
@@ -105,10 +105,10 @@ OP(window_max, 0) { slide(LARGEST, job); }
 
 OP(window_sum, 0) { slide(SUM, job); }
 
-OP(window_spread, 0) { job->places ? slide(ROUTE, job) : slide(SPREAD, job); }
+OP(window_spread, 0) { job->argmax ? slide(ROUTE, job) : slide(SPREAD, job); }
 
-/* The room holds the filters, with their channels last. */
-int64_t dpt_room(const Job *job) { return filter_size(job) * job->channels * sizeof(float); }
+/* The scratch memory holds the filters, with their channels last. */
+int64_t dpt_scratch(const Job *job) { return filter_size(job) * job->channels * sizeof(float); }
 
 static void transpose(void *to, const void *from, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i++)
@@ -117,17 +117,17 @@ static void transpose(void *to, const void *from, int64_t rows, int64_t columns)
 }
 
 OP(convolution, 0) {
-    transpose(job->room, job->w, job->channels, filter_size(job));
+    transpose(job->scratch, job->w, job->channels, filter_size(job));
     slide(WEIGH, job);
 }
 
 OP(convolution_to_images, 0) {
-    transpose(job->room, job->w, job->channels, filter_size(job));
+    transpose(job->scratch, job->w, job->channels, filter_size(job));
     slide(TO_IMAGES, job);
 }
 
 OP(convolution_to_filters, 1) {
-    memset(job->room, 0, dpt_room(job));
+    memset(job->scratch, 0, dpt_scratch(job));
     slide(TO_FILTERS, job);
-    transpose(job->w, job->room, filter_size(job), job->channels);
+    transpose(job->w, job->scratch, filter_size(job), job->channels);
 }

@@ -10,7 +10,7 @@ typedef struct {
     int64_t samples, tokens, table_rows, row_bytes;
     const int64_t *ids, *lengths;
     char *table, *pooled;
-    int64_t *spare; /* room for table_rows + tokens numbers, if the bags are worth inverting */
+    int64_t *spare; /* scratch for table_rows + tokens numbers, if the bags are worth inverting */
 } Bags;
 
 enum { LOOKAHEAD = 40, CACHE_LINE = 64, VECTOR_BYTES = 32, VECTORS = 8 };

@@ -4,7 +4,7 @@
    Each image decides for itself, so its result does not depend on its neighbours in the batch.
    Zero times infinity is NaN, so nothing is skipped unless the other operand is finite. */
 
-#include "nonzeros.h"
+#include "../include/nonzeros.h"
 
 enum { MOST_PERCENT_LISTED = 28, MOST_RUN_VECTORS = 12, LONGEST_BAND = 200 };
 
@@ -28,16 +28,16 @@ static int suits_sparse(const Job *job) {
            run % LANES == 0 && run >= 4 * LANES;
 }
 
-static Sparse take_sparse(const Job *job, Room *room) {
+static Sparse take_sparse(const Job *job, Arena *arena) {
     const int64_t windows = window_count(job), results = windows * job->outputs;
-    Sparse s = {take_padded(job, room), .run = job->across.window * job->channels};
+    Sparse s = {take_padded(job, arena), .run = job->across.window * job->channels};
     s.shift = 64 - __builtin_clzll(job->outputs - 1);
     const int64_t bands = (windows + LONGEST_BAND - 1) / LONGEST_BAND;
     s.band = ((windows + bands - 1) / bands) | 1; /* odd, so that the outputs' lists share no set */
-    s.found = take(room, results + LANES);
-    s.ends = take(room, windows);
-    s.counts = take(room, job->outputs);
-    s.terms = take(room, 2 * (results + job->outputs));
+    s.found = take(arena, results + LANES);
+    s.ends = take(arena, windows);
+    s.counts = take(arena, job->outputs);
+    s.terms = take(arena, 2 * (results + job->outputs));
     return s;
 }
 
@@ -94,10 +94,10 @@ INLINE void add_terms(int64_t piece, float *to, const float *from, const Term *t
     else add_terms_to(1, to, from, terms, count);
 }
 
-static void sparse_to_images(const Job *job, Room *room, int32_t *is_done) {
-    const Sparse s = take_sparse(job, room);
+static void sparse_to_images(const Job *job, Arena *arena, int32_t *is_done) {
+    const Sparse s = take_sparse(job, arena);
     const int64_t windows = window_count(job), filter = filter_size(job), outputs = job->outputs;
-    if (!job->room || !is_finite(job->w, outputs * filter)) return;
+    if (!job->scratch || !is_finite(job->w, outputs * filter)) return;
     set_up_padded(job, s.image);
     for (int64_t n = 0; n < job->images; n++) {
         const float *g = results_of(job, n);
@@ -118,10 +118,10 @@ static void sparse_to_images(const Job *job, Room *room, int32_t *is_done) {
 }
 
 /* A band of windows at a time, whose pixels stay in the first-level cache for all the outputs. */
-static void sparse_to_filters(const Job *job, Room *room, int32_t *is_done) {
-    const Sparse s = take_sparse(job, room);
+static void sparse_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
+    const Sparse s = take_sparse(job, arena);
     const int64_t windows = window_count(job), filter = filter_size(job), outputs = job->outputs;
-    if (!job->room) return;
+    if (!job->scratch) return;
     set_up_padded(job, s.image);
     for (int64_t n = 0; n < job->images; n++) {
         const float *g = results_of(job, n);

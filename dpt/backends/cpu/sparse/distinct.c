@@ -1,4 +1,4 @@
-/* The distinct ids of a batch, and each id's place among them. Ranks is mirrored in distinct.py.
+/* The distinct ids of a batch, and each id's rank among them. Ranks is mirrored in distinct.py.
 
    A bit for each possible id does both without sorting or searching. It is used only while that
    costs less, so the time follows the number of ids and not the size of their table. */

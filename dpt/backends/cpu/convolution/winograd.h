@@ -22,16 +22,16 @@ typedef struct {
     int32_t *ones, *panel_rows, *starts; /* the multiples of 1, PANEL and `stride` */
 } Batch;
 
-static Batch take_batch(const Job *job, Room *room) {
+static Batch take_batch(const Job *job, Arena *arena) {
     const int64_t channels = job->channels, longest = channels + job->outputs + SQUARES;
     Batch batch = {.stride = POINTS * channels + PANEL};
-    batch.pixels = take(room, SQUARES * batch.stride);
-    batch.results = take(room, POINTS * POINT_STRIDE);
-    batch.filters = take(room, POINTS * channels * job->outputs);
-    batch.zeros = take(room, longest), batch.spare = take(room, longest);
-    batch.ones = take(room, longest), batch.panel_rows = take(room, longest);
-    batch.starts = take(room, SQUARES);
-    if (!job->room) return batch;
+    batch.pixels = take(arena, SQUARES * batch.stride);
+    batch.results = take(arena, POINTS * POINT_STRIDE);
+    batch.filters = take(arena, POINTS * channels * job->outputs);
+    batch.zeros = take(arena, longest), batch.spare = take(arena, longest);
+    batch.ones = take(arena, longest), batch.panel_rows = take(arena, longest);
+    batch.starts = take(arena, SQUARES);
+    if (!job->scratch) return batch;
     memset(batch.zeros, 0, longest * sizeof(float));
     fill_multiples(batch.ones, longest, 1);
     fill_multiples(batch.panel_rows, longest, PANEL);
@@ -157,10 +157,10 @@ static void add_to_filters(const Job *job, const Batch *batch) {
 }
 
 /* The filter for an output and a channel starts at `w`, and has its taps `tap_stride` apart. */
-static void winograd_with(const Job *job, Room *room, const int32_t *is_done, const float *w,
+static void winograd_with(const Job *job, Arena *arena, const int32_t *is_done, const float *w,
                           int64_t output_stride, int64_t tap_stride, int64_t channel_stride) {
-    Batch batch = take_batch(job, room);
-    if (!job->room) return;
+    Batch batch = take_batch(job, arena);
+    if (!job->scratch) return;
     for (int64_t output = 0; output < job->outputs; output += LANES)
         for (int64_t c = 0; c < job->channels; c++) {
             const float *filter = w + output * output_stride + c * channel_stride;
@@ -175,8 +175,8 @@ static void winograd_with(const Job *job, Room *room, const int32_t *is_done, co
     over_squares(job, &batch, is_done, batch.spare, write_results);
 }
 
-static void winograd(const Job *job, Room *room, int32_t *is_done) {
-    winograd_with(job, room, is_done, job->w, filter_size(job), job->channels, 1);
+static void winograd(const Job *job, Arena *arena, int32_t *is_done) {
+    winograd_with(job, arena, is_done, job->w, filter_size(job), job->channels, 1);
 }
 
 static Axis reversed(Axis axis) {
@@ -184,16 +184,16 @@ static Axis reversed(Axis axis) {
 }
 
 /* This is the convolution of the gradient with the filters turned half way round. */
-static void winograd_to_images(const Job *job, Room *room, int32_t *is_done) {
+static void winograd_to_images(const Job *job, Arena *arena, int32_t *is_done) {
     const Job back = {job->images, job->outputs, job->channels, 1, reversed(job->down),
-                      reversed(job->across), job->y, job->x, .room = job->room};
+                      reversed(job->across), job->y, job->x, .scratch = job->scratch};
     const float *last_tap = job->w + 8 * job->channels;
-    winograd_with(&back, room, is_done, last_tap, 1, -job->channels, filter_size(job));
+    winograd_with(&back, arena, is_done, last_tap, 1, -job->channels, filter_size(job));
 }
 
-static void winograd_to_filters(const Job *job, Room *room, int32_t *is_done) {
-    Batch batch = take_batch(job, room);
-    if (!job->room) return;
+static void winograd_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
+    Batch batch = take_batch(job, arena);
+    if (!job->scratch) return;
     const int64_t channels = job->channels;
     memset(batch.filters, 0, POINTS * channels * job->outputs * sizeof(float));
     over_squares(job, &batch, is_done, batch.zeros, add_to_filters);

@@ -1,4 +1,4 @@
-"""Matrix products, made from C: in the BLAS that NumPy itself uses, or by products.c."""
+"""Prepared calls of products.c, which leaves most products to the BLAS that NumPy itself uses."""
 
 import ctypes
 import functools
@@ -7,11 +7,10 @@ from ctypes import c_int64, c_void_p
 
 import numpy as np
 
-from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, address_of
+from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, address_of, integers
 from dpt.ops.linalg import MATMUL
 
-_KERNELS = KernelFile("products.c", (CONTRACTING,))
+_KERNELS = KernelFile("products/products.c", (CONTRACTING,))
 FILES = {MATMUL: _KERNELS}
 
 
@@ -23,7 +22,7 @@ class _Product(ctypes.Structure):
     _fields_ = (
         ("gemm", c_void_p),
         ("blas_threads", c_void_p),
-        *[(name, c_int64) for name in ("is_double", "m", "n", "k")],
+        *integers("is_double", "m", "n", "k"),
         ("a", _Matrix),
         ("b", _Matrix),
         ("c", c_void_p),

@@ -1,4 +1,4 @@
-"""Calls of convolution.c and pooling.c, which take dense float32 arrays."""
+"""Prepared calls of convolution.c and pooling.c, which take dense float32 arrays."""
 
 import ctypes
 import functools
@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import CONTRACTING, KernelFile
-from dpt.backends.cpu.products import blas_function
-from dpt.backends.rooms import Rooms
+from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, integers
+from dpt.backends.cpu.products.calls import blas_function
+from dpt.backends.scratch import ScratchPool
 from dpt.ir.op import Op
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
@@ -23,18 +22,18 @@ _MOST_ELEMENTS = 2**26  # in an image or the filters, which keeps every offset w
 _PRODUCTS_PER_ELEMENT = 16  # that take as long as reading or writing it
 _LEAST_SHARE = 2**19  # elements, below which a thread costs about what it saves
 
-_CONVOLVING = KernelFile("convolution.c", (CONTRACTING, "-pthread"))
-_POOLING = KernelFile("pooling.c", _CONVOLVING.flags)
+_CONVOLVING = KernelFile("convolution/convolution.c", (CONTRACTING, "-pthread"))
+_POOLING = KernelFile("convolution/pooling.c", _CONVOLVING.flags)
 
-_rooms = Rooms(lambda size: HOST.empty((size,), np.dtype("uint8")))
+_scratch = ScratchPool(lambda size: HOST.empty((size,), np.dtype("uint8")))
 
 
 class _Job(ctypes.Structure):
     _fields_ = (
-        *[(name, c_int64) for name in ("images", "channels", "outputs", "groups")],
+        *integers("images", "channels", "outputs", "groups"),
         *[(name, c_int64 * 6) for name in ("down", "across")],
-        *[(name, c_void_p) for name in ("x", "y", "w", "places", "room")],
-        *[(name, c_int64) for name in ("room_bytes", "most_threads")],
+        *[(name, c_void_p) for name in ("x", "y", "w", "argmax", "scratch")],
+        *integers("scratch_bytes", "most_threads"),
         ("blas_threads", c_void_p),
     )
 
@@ -48,11 +47,11 @@ def _job(
     windows: Windows,
     groups: int = 1,
     w: np.ndarray | None = None,
-    places: np.ndarray | None = None,
+    argmax: np.ndarray | None = None,
 ) -> _Job | None:
     """None if these arrays have to go through NumPy."""
-    given = [a for a in (x, y, w, places) if a is not None]
-    if not all(a.size and a.flags.c_contiguous and (a is places or a.dtype == "f4") for a in given):
+    given = [a for a in (x, y, w, argmax) if a is not None]
+    if not all(a.size and a.flags.c_contiguous and (a is argmax or a.dtype == "f4") for a in given):
         return None
     top, bottom, left, right = windows.padding
     padded = (top + x.shape[1] + bottom) * (left + x.shape[2] + right) * x.shape[3]
@@ -60,7 +59,7 @@ def _job(
         return None
     fields = x.shape[1:3], y.shape[1:3], windows.window, windows.stride, windows.dilation
     axes = zip(*fields, (top, left), strict=True)
-    addresses = (None if a is None else a.ctypes.data for a in (x, y, w, places))
+    addresses = (None if a is None else a.ctypes.data for a in (x, y, w, argmax))
     job = _Job(len(x), x.shape[3], y.shape[3], groups, *axes, *addresses)
     cost = x.size + y.size + (0 if w is None else y.size * w[0].size // _PRODUCTS_PER_ELEMENT)
     job.blas_threads = blas_function("openblas_get_num_threads")
@@ -76,17 +75,17 @@ def _convolution_call(
     if (job := _job(x, y, windows, groups, w)) is None:
         return None
     kernels = _POOLING if x.shape[3] == y.shape[3] == groups else _CONVOLVING
-    needed = _Measure(kernels.address("dpt_room"))(job) + (w.nbytes if op is TO_FILTERS else 0)
-    job.room_bytes = -(-needed // ALIGNMENT) * ALIGNMENT
-    room = _rooms.of_at_least(job.room_bytes * job.most_threads)
-    job.room, job.kept_alive = room.ctypes.data, room
+    needed = _Measure(kernels.address("dpt_scratch"))(job) + (w.nbytes if op is TO_FILTERS else 0)
+    job.scratch_bytes = -(-needed // ALIGNMENT) * ALIGNMENT
+    scratch = _scratch.of_at_least(job.scratch_bytes * job.most_threads)
+    job.scratch, job.kept_alive = scratch.ctypes.data, scratch
     return NativeCall(kernels.address(f"dpt_{op}"), job)
 
 
 def _pooling_call(
-    op: Op, x: np.ndarray, y: np.ndarray, places: np.ndarray | None = None, **attrs: Any
+    op: Op, x: np.ndarray, y: np.ndarray, argmax: np.ndarray | None = None, **attrs: Any
 ) -> NativeCall | None:
-    job = _job(x, y, windows_of(**attrs, dilation=(1, 1)), places=places)
+    job = _job(x, y, windows_of(**attrs, dilation=(1, 1)), argmax=argmax)
     return None if job is None else NativeCall(_POOLING.address(f"dpt_{op}"), job)
 
 

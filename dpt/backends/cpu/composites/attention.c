@@ -1,11 +1,11 @@
-/* Attention and its gradient in single precision. Attention is mirrored in composites.py.
+/* Attention and its gradient in single precision. Attention is mirrored in calls.py.
 
    One head of one sample is done at a time, and of that a block of queries against all the keys
    that they see. Each query has a lane of its own, so a softmax runs down a column of vectors, and
    the scores never leave the cache. */
 
-#include "elements.h"
-#include "tiles.h"
+#include "../include/elements.h"
+#include "../include/tiles.h"
 
 enum { BLOCK = TILE_COLUMNS, MOST_OPERANDS = 7, LINES_PER_TILE = 6 };
 

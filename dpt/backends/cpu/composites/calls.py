@@ -1,4 +1,4 @@
-"""The processor's kernels for composite ops: calls of attention.c and row_norms.c."""
+"""Prepared calls of attention.c and row_norms.c."""
 
 import ctypes
 import functools
@@ -9,8 +9,7 @@ from ctypes import c_int64, c_void_p
 import numpy as np
 
 from dpt.backends.base import Call
-from dpt.backends.cpu.calls import NativeCall, make
-from dpt.backends.cpu.kernels import CONTRACTING, KernelFile
+from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, integers, make
 from dpt.backends.strides import broadcast_strides
 from dpt.compiler.expand import expand
 from dpt.compiler.slices import slice_last
@@ -19,8 +18,8 @@ from dpt.ir.program import Program
 from dpt.ops.attention import ATTENTION, ATTENTION_GRADIENT
 from dpt.ops.row_norms import ROW_NORM, ROW_NORM_GRADIENT
 
-_ATTENDING = KernelFile("attention.c", (CONTRACTING,))
-_NORMALIZING = KernelFile("row_norms.c", (CONTRACTING,))
+_ATTENDING = KernelFile("composites/attention.c", (CONTRACTING,))
+_NORMALIZING = KernelFile("composites/row_norms.c", (CONTRACTING,))
 _BLOCK = 16
 _SIZES = ("samples", "heads", "queries", "keys", "width", "value_width", "is_causal")
 _OPERANDS = ("q", "k", "v", "bias", "factors", "out", "q_gradient", "k_gradient", "v_gradient")
@@ -33,7 +32,7 @@ class _Heads(ctypes.Structure):
 
 class _Attention(ctypes.Structure):
     _fields_ = (
-        *[(name, c_int64) for name in _SIZES],
+        *integers(*_SIZES),
         *[(name, _Heads) for name in _OPERANDS],
         ("work", ctypes.POINTER(ctypes.c_float)),
     )
@@ -41,7 +40,7 @@ class _Attention(ctypes.Structure):
 
 class _RowNorm(ctypes.Structure):
     _fields_ = (
-        *[(name, c_int64) for name in ("rows", "width", "is_centered")],
+        *integers("rows", "width", "is_centered"),
         ("epsilon", ctypes.c_double),
         *[(name, c_void_p) for name in _ARRAYS],
     )

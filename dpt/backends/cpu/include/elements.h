@@ -1,4 +1,4 @@
-/* What the C expression of an op may call, and the frames that generated kernels fill in. */
+/* What the C expression of an op may call, and the templates that generated kernels fill in. */
 
 #include <stdint.h>
 

@@ -1,20 +1,19 @@
-"""Calls of distinct.c."""
+"""Prepared calls of distinct.c."""
 
 import ctypes
 from ctypes import c_int64, c_void_p
 
 import numpy as np
 
-from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import KernelFile
+from dpt.backends.cpu.kernels import KernelFile, NativeCall, integers
 
-_KERNELS = KernelFile("distinct.c")
+_KERNELS = KernelFile("sparse/distinct.c")
 _Distinct = ctypes.CFUNCTYPE(c_int64, c_void_p, c_int64, c_void_p)
 
 
 class _Ranks(ctypes.Structure):
     _fields_ = (
-        *[(name, c_int64) for name in ("count", "distinct_count")],
+        *integers("count", "distinct_count"),
         *[(name, c_void_p) for name in ("ids", "distinct", "ranks")],
     )
 

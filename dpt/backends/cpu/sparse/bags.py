@@ -1,25 +1,24 @@
-"""Calls of bags.c."""
+"""Prepared calls of bags.c."""
 
 import ctypes
 import math
 from collections.abc import Callable
-from ctypes import c_int64, c_void_p
+from ctypes import c_void_p
 
 import numpy as np
 
-from dpt.backends.cpu.calls import NativeCall
-from dpt.backends.cpu.kernels import KernelFile
+from dpt.backends.cpu.kernels import KernelFile, NativeCall, integers
 from dpt.ir.op import Op
 from dpt.ops.indexing import SCATTER_ADD
 from dpt.ops.sequences import BAG, UNBAG
 
-_KERNELS = KernelFile("bags.c")
+_KERNELS = KernelFile("sparse/bags.c")
 _SIZES = ("is_double", "is_reverse", "samples", "tokens", "table_rows", "row_bytes")
 
 
 class _Bags(ctypes.Structure):
     _fields_ = (
-        *[(name, c_int64) for name in _SIZES],
+        *integers(*_SIZES),
         *[(name, c_void_p) for name in ("ids", "lengths", "table", "pooled", "spare")],
     )
 

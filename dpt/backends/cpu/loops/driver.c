@@ -1,4 +1,4 @@
-/* Runs lists of prepared calls. The structures are mirrored in calls.py.
+/* The driver, which runs lists of prepared calls. Its structures are mirrored in calls.py.
 
    A generated kernel sees only dense runs of elements. Shapes, strides, broadcasting and the sum
    over workers are all dealt with here, a tile at a time, so no size ever needs a new kernel. */
@@ -40,7 +40,7 @@ typedef struct {
 typedef struct {
     void (*function)(const void *);
     const void *argument;
-} Call;
+} NativeCall;
 
 #define GATHER(T)                                                                     \
     for (int64_t row = 0; row < rows; row++, source += row_stride) {                  \
@@ -172,6 +172,6 @@ void dpt_loop(const Loop *loop) {
 #endif
 }
 
-void dpt_run(const Call *calls) {
+void dpt_run(const NativeCall *calls) {
     for (; calls->function; calls++) calls->function(calls->argument);
 }

@@ -1,9 +1,9 @@
 /* Matrix products. BLAS does them, except for three kinds in single precision at which it is slow.
-   The exceptions are tuned for, and limited to, AVX2. Product is mirrored in products.py. */
+   The exceptions are tuned for, and limited to, AVX2. Product is mirrored in calls.py. */
 
 #include <stdlib.h>
 
-#include "tiles.h"
+#include "../include/tiles.h"
 
 typedef struct {
     void *gemm; /* cblas_sgemm or cblas_dgemm, with 64-bit integers */
@@ -56,7 +56,7 @@ static int small_product(const Product *p) {
    that it passes back. Listing the other elements and skipping the rest saves that much arithmetic.
    Each listed element multiplies one row of a panel of the dense operand, held in the cache. */
 
-#include "nonzeros.h"
+#include "../include/nonzeros.h"
 
 enum { VECTORS = 8, PANEL_WIDTH = VECTORS * LANES, PANEL_DEPTH = 112, STRIP_ROWS = 512 };
 enum { SAMPLES = 512, MOST_NONZERO_SAMPLES = SAMPLES * 6 / 10, SMALLEST_SIDE = 128 };
@@ -180,7 +180,7 @@ static int sparse_product(const Product *p) {
 
 /* Products for a narrow layer, whose weights or their gradient fit the second-level cache. */
 
-#include "dense_product.h"
+#include "dense.h"
 
 static int narrow_product(const Product *p) {
     const int64_t weights = p->n * (p->a.column_stride == 1 ? p->k : p->m);

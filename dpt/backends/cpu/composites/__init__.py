@@ -1,0 +1,1 @@
+"""Kernels for composite ops: attention, layer norm and RMS norm."""

@@ -1,0 +1,1 @@
+"""Fused loops: their generated C, and the driver that runs them and every other native call."""

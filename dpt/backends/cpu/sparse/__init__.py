@@ -1,0 +1,1 @@
+"""Kernels for embedding bags and sparse gradients."""
