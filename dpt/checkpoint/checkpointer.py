@@ -53,7 +53,7 @@ class Checkpointer:
             # Until the script has counted the epoch, a resumed run comes back to this same pass.
             is_same_epoch = self._epochs_in_loop and self._epochs_in_loop == self._parts.epochs()
             if self._loader is not None and is_same_epoch:
-                position = self._loader._position.state(self._loader, reopen=True)
+                position = self._loader._position.state(self._loader._source(), reopen=True)
                 state["parts"][self._loader_name] |= position
             return _from_rank_0(lambda: self._files.add(state))
 
@@ -101,7 +101,7 @@ class Checkpointer:
         self._epochs_in_loop = self._parts.epochs()
         is_same_epoch = self._epochs_restored and self._epochs_restored == self._epochs_in_loop
         if self._loader is not None and is_same_epoch:
-            self._loader._position.undo_peek(self._loader)
+            self._loader._position.undo_peek(self._loader._source())
         self.save_if_signalled()
 
     def _set_state(self, state: Any) -> None:

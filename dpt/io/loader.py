@@ -3,14 +3,14 @@
 import contextlib
 import operator
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dpt.distributed import get_rank, get_world_size
 from dpt.io.batches import Audit, Collate, Draw, Reader, ShardReader, Transform, whole_tensors
 from dpt.io.datasets import Dataset, IterableDataset, by_position, is_mapped
 from dpt.io.own_rows import joined
-from dpt.io.position import Pass, Position, sampled_draws
+from dpt.io.position import STREAM_LENGTH, Batches, Pass, Position, Source, sampled_draws
 from dpt.io.prefetch import prefetched
 from dpt.io.samplers import BatchSampler, refuse_iterator
 from dpt.io.streams import Stream
@@ -19,7 +19,6 @@ from dpt.runtime.debugging.timeline import waited_for
 from dpt.tensor import probe
 from launch import cores
 
-Batches = Generator[tuple[Draw, Any], None, None]
 _TRANSFORMING, _SHUFFLING = 1, 2
 
 
@@ -81,8 +80,7 @@ class DataLoader:
         self.collate_fn, self.transform, self.local = collate_fn, transform, local
         self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
         self._batch_size, self._shuffles = batch_size, bool(shuffle or shuffle_buffer)
-        self._audit = Audit()
-        self._position = Position()
+        self._audit, self._position = Audit(), Position()
 
     def __len__(self) -> int:
         if self._stream is None:
@@ -101,7 +99,7 @@ class DataLoader:
                 "The check cannot compare a DataLoader(local=True), whose batches depend on the "
                 "number of workers. For the check, give it the whole stream and local=False."
             )
-        return self._position.walk(self)
+        return self._position.walk(self._source)
 
     __call__ = __iter__
 
@@ -110,11 +108,18 @@ class DataLoader:
 
         With `local`, every worker must call this.
         """
-        return self._position.state(self)
+        return self._position.state(self._source())
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next batch will be the one that followed when the state was taken."""
-        self._position.restore(self, state_dict)
+        self._position.restore(self._source(), state_dict)
+
+    def _source(self) -> Source:
+        samples = STREAM_LENGTH if self._stream else len(self.dataset)
+        samplers = self.batch_sampler, getattr(self.batch_sampler, "sampler", None)
+        stateful = next((x for x in samplers if hasattr(x, "set_state_dict")), None)
+        streams = self._stream, self._parts
+        return Source(samples, self.batch_size, self._shuffles, stateful, *streams, self._batches)
 
     def _batches(self, current: Pass) -> Batches:
         """Those that are left of the pass, each with the draw that it was read from."""
@@ -122,7 +127,7 @@ class DataLoader:
         if self._stream and current.bookmark:
             draws = self._stream.draws((_SHUFFLING, *key), current.batches, current.bookmark)
         else:
-            draws = sampled_draws(self, current)
+            draws = sampled_draws(self.dataset, self.batch_sampler, current)
         # Rows that are read on demand must not disturb a data set that is fit for one thread only.
         turn = threading.Lock() if self.num_workers == 1 else contextlib.nullcontext()
         reader = Reader(self.transform, self.collate_fn, (_TRANSFORMING, *key), turn)

@@ -1,7 +1,7 @@
 """Rows that the user split among the workers, and the batches that they make together."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from collectives.world import connect
 from dpt.distributed import get_world_size
 from dpt.io.batches import Draw, Reader, is_numeric, whole_tensors
 from dpt.io.collate import collate
+from dpt.io.position import Batches
 from dpt.runtime.feeds import Local
 from dpt.runtime.nesting import map_leaves
 from dpt.tensor import dtypes
@@ -33,9 +34,7 @@ def local(array: TensorLike) -> Tensor:
     return Tensor(Local(rows) if get_world_size() > 1 else rows, strength)
 
 
-def joined(
-    shares: Iterator[tuple[Draw, list[Any]]], reader: Reader
-) -> Generator[tuple[Draw, Any], None, None]:
+def joined(shares: Iterator[tuple[Draw, list[Any]]], reader: Reader) -> Batches:
     """Batches from each worker's own samples, until the last worker has run out."""
     comm = connect()
     nothing: tuple[Draw, list[Any]] = Draw({}, np.empty(0, np.int64)), []

@@ -1,30 +1,26 @@
 """How far a loader has come in its pass through the data, and how it gets back there."""
 
-from __future__ import annotations
-
 import copy
-import functools
 import itertools
 import reprlib
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from collectives.world import connect
 from dpt.distributed import get_rank
 from dpt.io.batches import Bookmark, Draw
+from dpt.io.streams import Stream
 from dpt.ops import random
 
-if TYPE_CHECKING:
-    from dpt.io.loader import Batches, DataLoader
-
+Batches = Generator[tuple[Draw, Any], None, None]
 _PASS_KEYS = ("earlier_shuffles", "sampler", "batches", "checksum")
 _LATER_KEYS = ("epoch", "seed")  # the first checkpoints lack them
-_STREAM_LENGTH = -1
+STREAM_LENGTH = -1
 
 
 @dataclass(eq=False)
@@ -43,9 +39,8 @@ class Pass:
     def count(self, draw: Draw) -> None:
         self.batches += 1
         if self.bookmark is None:
-            self.checksum = zlib.crc32(
-                np.ascontiguousarray(draw.indices, "<i8").data, self.checksum
-            )
+            indices = np.ascontiguousarray(draw.indices, "<i8")
+            self.checksum = zlib.crc32(indices.data, self.checksum)
         elif draw.bookmark:  # a local stream that has run out keeps its last
             self.bookmark = draw.bookmark
 
@@ -53,6 +48,18 @@ class Pass:
         rest, self.rest = self.rest, None
         if rest is not None:
             rest.close()
+
+
+class Source(NamedTuple):
+    """The data that passes go through, and `read`, which gives the batches left of a pass."""
+
+    samples: int
+    batch_size: int | None
+    shuffles: bool
+    stateful_sampler: Any
+    stream: Stream | None
+    stream_count: int
+    read: Callable[[Pass], Batches]
 
 
 class Position:
@@ -67,9 +74,9 @@ class Position:
         """The passes that are being iterated. The one that moved last comes last."""
         self._latest: Pass | None = None
 
-    def walk(self, loader: DataLoader) -> Iterator[Any]:
-        """Each batch that is left."""
-        current = self._next_pass(loader)
+    def walk(self, source: Callable[[], Source]) -> Iterator[Any]:
+        """Each batch that is left. `source` is asked late, since a sampler may be replaced."""
+        current = self._next_pass(source())
         try:
             while True:
                 self._turn_to(current)
@@ -80,7 +87,7 @@ class Position:
                     current, self._restored = self._restored, None
                     self._turn_to(current)
                 if current.rest is None:
-                    current.rest = self._begin(loader, current)
+                    current.rest = self._begin(source(), current)
                 if (item := next(current.rest, None)) is None:
                     return
                 current.count(item[0])
@@ -90,71 +97,70 @@ class Position:
         finally:
             self._forget(current)
 
-    def state(self, loader: DataLoader, reopen: bool = False) -> dict[str, Any]:
+    def state(self, source: Source, reopen: bool = False) -> dict[str, Any]:
         """A pass that has ended gives way to the next, unless `reopen`."""
         ended = self._latest if reopen else None
         current = self._restored or (self._open[-1] if self._open else ended)
-        current = current or self._next_pass(loader)
+        current = current or self._next_pass(source)
         state = {
-            "samples": _length(loader),
-            "batch_size": loader.batch_size,
-            "shuffles": random._shuffles[_length(loader)],
+            "samples": source.samples,
+            "batch_size": source.batch_size,
+            "shuffles": random._shuffles[source.samples],
             **{key: copy.deepcopy(getattr(current, key)) for key in _PASS_KEYS + _LATER_KEYS},
         }
         if current.bookmark:
-            own = asdict(current.bookmark)
-            is_split = loader._parts > 1
+            own, is_split = asdict(current.bookmark), source.stream_count > 1
             state["streams"] = connect().all_gather_object(own) if is_split else [own]
         return state
 
-    def restore(self, loader: DataLoader, state: Mapping[str, Any]) -> None:
+    def restore(self, source: Source, state: Mapping[str, Any]) -> None:
         keys = ("samples", "batch_size", "shuffles", *_PASS_KEYS)
         if missing := [key for key in keys if key not in state]:
             raise ValueError(f"The state lacks {missing}; it is not a DataLoader's.")
         saved = Pass(**{key: state[key] for key in _PASS_KEYS + _LATER_KEYS if key in state})
-        samples, size = _length(loader), loader.batch_size
+        samples, size = source.samples, source.batch_size
         if saved.batches and (state["samples"], state["batch_size"]) != (samples, size):
             raise ValueError(
                 f"The state is from within a pass over {state['samples']} samples with batch_size="
                 f"{state['batch_size']}, but this loader has {samples} and batch_size={size}. "
                 "Change those only between epochs."
             )
-        if loader._stream:
-            saved.bookmark = _own_bookmark(state, loader._parts)
+        if source.stream:
+            saved.bookmark = _own_bookmark(state, source.stream_count)
         if self._open:
             self._open[-1].stop()  # its threads must not read on
-        if loader._stream and saved.bookmark:
-            loader._stream.set_state(saved.bookmark.state)
-        if saved.sampler is not None and (sampler := _stateful_sampler(loader)) is not None:
-            sampler.set_state_dict(copy.deepcopy(saved.sampler))
+        if source.stream and saved.bookmark:
+            source.stream.set_state(saved.bookmark.state)
+        if saved.sampler is not None and source.stateful_sampler is not None:
+            source.stateful_sampler.set_state_dict(copy.deepcopy(saved.sampler))
         random._shuffles[state["samples"]] = state["shuffles"]
         self._restored, self._before_peek = saved, (saved, state)
         self._epochs = saved.epoch + bool(saved.batches)
 
-    def undo_peek(self, loader: DataLoader) -> None:
+    def undo_peek(self, source: Source) -> None:
         """Go back, once, if the restored pass was dropped after one batch."""
         if self._before_peek and not self._restored:
             peeked, state = self._before_peek
             if peeked not in self._open and peeked.batches == state["batches"] + 1:
-                self.restore(loader, state)
+                self.restore(source, state)
                 self._before_peek = None
 
-    def _next_pass(self, loader: DataLoader) -> Pass:
-        sampler = _stateful_sampler(loader)
+    def _next_pass(self, source: Source) -> Pass:
+        sampler = source.stateful_sampler
         state = None if sampler is None else copy.deepcopy(sampler.state_dict())
-        bookmark = Bookmark(0, loader._stream.state(), 0) if loader._stream else None
+        bookmark = Bookmark(0, source.stream.state(), 0) if source.stream else None
         return Pass(dict(random._shuffles), state, epoch=self._epochs, bookmark=bookmark)
 
-    def _begin(self, loader: DataLoader, current: Pass) -> Batches:
+    def _begin(self, source: Source, current: Pass) -> Batches:
         if not current.batches:
             current.earlier_shuffles = dict(random._shuffles)
             current.seed = random._seed._storage().read().item()
             self._epochs = current.epoch + 1
-            if loader._shuffles:  # this count goes on even if each epoch has a new loader
-                current.epoch = random._shuffles[_length(loader)]
-                if loader._stream:
-                    random._shuffles[_STREAM_LENGTH] += 1
-        return loader._batches(current)
+            if source.shuffles:  # this count goes on even if each epoch has a new loader
+                current.epoch = random._shuffles[source.samples]
+                if source.stream:
+                    random._shuffles[STREAM_LENGTH] += 1
+        return source.read(current)
 
     def _turn_to(self, current: Pass) -> None:
         if current in self._open:
@@ -167,15 +173,14 @@ class Position:
         ended.stop()
 
 
-def sampled_draws(loader: DataLoader, saved: Pass) -> Iterator[Draw]:
+def sampled_draws(dataset: Any, sampler: Iterable[Sequence[int]], saved: Pass) -> Iterator[Draw]:
     """Draws the pass's order again and skips what was done, without reading any samples."""
-    checked = functools.partial(_checked, loader.dataset)
     if not saved.batches:
-        return map(checked, loader.batch_sampler)
+        return map(_checked, itertools.repeat(dataset), sampler)
     again, shuffles = Pass({}, None), dict(random._shuffles)
     set_shuffles(saved.earlier_shuffles)
     try:
-        draws = map(checked, loader.batch_sampler)
+        draws = map(_checked, itertools.repeat(dataset), sampler)
         for draw in itertools.islice(draws, saved.batches):
             again.count(draw)
     finally:
@@ -221,12 +226,3 @@ def _own_bookmark(state: Mapping[str, Any], parts: int) -> Bookmark:
             "its streams have no state_dict."
         )
     return Bookmark(0, None, 0)
-
-
-def _length(loader: DataLoader) -> int:
-    return _STREAM_LENGTH if loader._stream else len(loader.dataset)
-
-
-def _stateful_sampler(loader: DataLoader) -> Any:
-    samplers = loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None)
-    return next((x for x in samplers if hasattr(x, "set_state_dict")), None)
