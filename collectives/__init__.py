@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from collectives.meeting import CollectiveError
+from collectives.handshake import CollectiveError
 from collectives.world import init
 
 if TYPE_CHECKING:

@@ -1,20 +1,17 @@
-"""The interface of every backend. Backends supply the transport; checks and layouts live here."""
+"""The public collectives. Their checks and layouts live here, and backends supply the transport."""
 
 import abc
 import functools
-import hashlib
 import itertools
 import operator
 import pickle
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from collectives import arrays
 from collectives.arrays import Array, bytes_of, in_place, is_on_gpu
-from collectives.meeting import CALL_BYTES, NOTE_BYTES, CollectiveError
 
 T = TypeVar("T")
 
@@ -24,8 +21,6 @@ REDUCTIONS: dict[str, np.ufunc] = {
     "max": np.maximum,
     "min": np.minimum,
 }
-
-_COUNT = struct.Struct("q")
 
 
 class Communicator(abc.ABC):
@@ -41,7 +36,7 @@ class Communicator(abc.ABC):
     local_size: int
 
     def barrier(self) -> None:
-        self._meet("barrier()")
+        self._agree("barrier()")
 
     def all_reduce(self, array: Array | list[Array], op: str = "sum") -> None:
         """Combine the ranks' arrays in place. `op` is "sum", "prod", "max" or "min".
@@ -59,7 +54,7 @@ class Communicator(abc.ABC):
         call = _reduction_call("all_reduce", listed, op)
         in_place(listed, lambda flat: self._combine(call, flat, op))
         if not listed:
-            self._meet(call)
+            self._agree(call)
 
     def reduce(self, array: Array, op: str = "sum", root: int = 0) -> None:
         """As `all_reduce`, but only the array of `root` changes."""
@@ -91,7 +86,7 @@ class Communicator(abc.ABC):
         arrays.require("all_gather", array)
         row = array.shape[1:]
         call = f"all_gather({_describe(array, ('*', *row))})"
-        counts = self._counts(call, len(array) if array.ndim else 1)
+        counts = self._agree_on_counts(call, len(array) if array.ndim else 1)
         joined = arrays.module_of(array).empty((sum(counts), *row), array.dtype)
         lengths = [count * joined[:1].nbytes for count in counts]
         gather = self._all_gather_on_gpu if is_on_gpu(array) else self._all_gather
@@ -102,7 +97,7 @@ class Communicator(abc.ABC):
         """The value that `root` passed. It travels as a pickle."""
         call = f"broadcast_object[root={self._checked(root)}]"
         pickled = _pickled(value) if self.rank == root else np.empty(0, np.uint8)
-        length = self._counts(call, len(pickled))[root]
+        length = self._agree_on_counts(call, len(pickled))[root]
         if self.rank != root:
             pickled = np.empty(length, np.uint8)
         self._broadcast(call, pickled, root)
@@ -111,44 +106,19 @@ class Communicator(abc.ABC):
     def all_gather_object(self, value: T) -> list[T]:
         """Every rank's value, in rank order. They travel as pickles."""
         call, pickled = "all_gather_object()", _pickled(value)
-        lengths = self._counts(call, len(pickled))
+        lengths = self._agree_on_counts(call, len(pickled))
         joined = np.empty(sum(lengths), np.uint8)
         self._all_gather(call, pickled, joined, lengths)
         return [pickle.loads(piece.data) for piece in cut(joined, lengths)]
 
-    # What a training engine needs beyond the public collectives.
-
-    def _meet(self, call: str, note: bytes = b"") -> list[bytes]:
-        """A barrier that checks that all ranks are making `call`, and returns each one's `note`."""
-        header = _header(call)
-        own = header + note.ljust(NOTE_BYTES, b"\0")
-        records = self._swap_records(own)
-        if records.count(own) == len(records):
-            return [note] * len(records)
-        for record in records:
-            if not record.startswith(header):
-                raise self._mismatch([r[:CALL_BYTES].rstrip().decode() for r in records])
-        return [record[CALL_BYTES : CALL_BYTES + len(note)] for record in records]
-
-    def _start_all_reduce(self, array: Array) -> Callable[[], None]:
-        """Start to sum `array` in place, and return a function that waits for the sum.
-
-        It counts as a call made now, so later collectives follow it. Either half may raise.
-        """
-        self.all_reduce(array)
-        return lambda: None
-
-    _shares_memory = False
-
-    def _allocate_shared(self, nbytes: int) -> np.ndarray:
-        """Zeroed bytes that all ranks see, if `_shares_memory`."""
-        raise CollectiveError(f"The {self.backend} backend has no shared memory.")
-
-    # The transport. Arrays are flat and contiguous, and each method meets its peers on `call`.
+    # The transport. Arrays are flat and contiguous, and ranks must agree on `call`.
 
     @abc.abstractmethod
-    def _swap_records(self, record: bytes) -> list[bytes]:
-        """Wait for all ranks, and return the RECORD_BYTES that each brought."""
+    def _agree(self, call: str) -> None:
+        """Wait for all ranks, and check that each is making `call`."""
+
+    @abc.abstractmethod
+    def _agree_on_counts(self, call: str, count: int) -> list[int]: ...
 
     @abc.abstractmethod
     def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None: ...
@@ -192,13 +162,6 @@ class Communicator(abc.ABC):
         else:
             self._all_reduce(call, flat, op)
 
-    def _mismatch(self, calls: list[str]) -> CollectiveError:
-        lines = "".join(f"\n  rank {rank}: {call}" for rank, call in enumerate(calls))
-        return CollectiveError(f"All workers must make the same call, but they made:{lines}")
-
-    def _counts(self, call: str, count: int) -> list[int]:
-        return [_COUNT.unpack(note)[0] for note in self._meet(call, _COUNT.pack(count))]
-
     def _checked(self, root: int) -> int:
         root = operator.index(root)
         if not 0 <= root < self.size:
@@ -209,47 +172,10 @@ class Communicator(abc.ABC):
         return f"Communicator(backend={self.backend!r}, rank={self.rank}, size={self.size})"
 
 
-class LoneCommunicator(Communicator):
-    """A group of one, in which nothing has to move."""
-
-    rank = local_rank = 0
-    size = local_size = 1
-
-    def __init__(self, backend: str = "shm") -> None:
-        self.backend = backend
-
-    def _swap_records(self, record: bytes) -> list[bytes]:
-        return [record]
-
-    def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
-        pass
-
-    def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
-        pass
-
-    def _all_gather(
-        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
-    ) -> None:
-        joined[:] = mine
-
-    _all_reduce_on_gpu = _all_reduce
-    _broadcast_on_gpu = _broadcast
-    _all_gather_on_gpu = _all_gather
-
-
 def cut(flat: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
     """Views of consecutive pieces of `flat`."""
     bounds = itertools.accumulate(lengths, initial=0)
     return [flat[start:stop] for start, stop in itertools.pairwise(bounds)]
-
-
-@functools.lru_cache(maxsize=1024)
-def _header(call: str) -> bytes:
-    text = call.encode("ascii", "backslashreplace")
-    if len(text) > CALL_BYTES:  # calls that differ only beyond the cut must still differ
-        ending = b"... #" + hashlib.blake2b(text, digest_size=8).hexdigest().encode()
-        text = text[: CALL_BYTES - len(ending)] + ending
-    return text.ljust(CALL_BYTES)
 
 
 def _describe(array: Array, shape: tuple[int | str, ...]) -> str:

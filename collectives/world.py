@@ -9,11 +9,13 @@ import sys
 import warnings
 from typing import TYPE_CHECKING
 
-from collectives import environment, exits
-from collectives.meeting import CollectiveError
+from collectives import environment
+from collectives.handshake import CollectiveError
+from collectives.health import exits
 
 if TYPE_CHECKING:
     from collectives.communicator import Communicator
+    from collectives.group import ProcessGroup
 
 
 def init(backend: str | None = None) -> Communicator:
@@ -33,8 +35,8 @@ def init(backend: str | None = None) -> Communicator:
     return connect(backend)
 
 
-def connect(backend: str | None = None) -> Communicator:
-    """`init`, for a caller that sees to CPU_NUM itself."""
+def connect(backend: str | None = None) -> ProcessGroup:
+    """What `init` returns, for the engine, which sees to CPU_NUM itself."""
     member = environment.membership()
     usual = "nccl" if environment.requested_device() == "gpu" else _host_backend(member)
     backend = backend or environment.requested_backend() or usual
@@ -51,27 +53,27 @@ def _host_backend(member: environment.Membership | None) -> str:
 
 
 @functools.cache
-def _connect(backend: str, member: environment.Membership | None) -> Communicator:
+def _connect(backend: str, member: environment.Membership | None) -> ProcessGroup:
     # These bring NumPy, which a launcher would otherwise have to wait for.
-    from collectives.communicator import LoneCommunicator
-    from collectives.mpi import MpiCommunicator
-    from collectives.shm import ShmCommunicator, share_host
+    from collectives.group import LoneGroup
+    from collectives.mpi.group import MpiGroup
+    from collectives.shm.group import ShmGroup, share_host
 
     if member is None or member.size == 1:
-        return LoneCommunicator(backend)
+        return LoneGroup(backend)
     if backend == "nccl":
-        from collectives.nccl import NcclCommunicator
+        from collectives.nccl.group import NcclGroup
 
-        return NcclCommunicator(_connect(_host_backend(member), member))
+        return NcclGroup(_connect(_host_backend(member), member))
     if member.shm_address is None:
         if backend == "mpi":
-            return MpiCommunicator(member)
+            return MpiGroup(member)
         return share_host(_connect("mpi", member))
     if backend == "mpi":
         raise CollectiveError(
             "These workers were not started through MPI. Run `dpt-launch --backend mpi`."
         )
-    return ShmCommunicator(member.shm_address, member.rank, member.size)
+    return ShmGroup(member.shm_address, member.rank, member.size)
 
 
 def connect_to_leave(has_raised: bool = False) -> None:
@@ -79,13 +81,13 @@ def connect_to_leave(has_raised: bool = False) -> None:
     member = environment.membership()
     if "mpi4py.MPI" in sys.modules or member is None or member.size == 1:
         return
-    from collectives.mpi import MpiCommunicator, abort_at_exit
+    from collectives.mpi.group import MpiGroup, abort_at_exit
 
     exits.spare()
-    communicator = MpiCommunicator(member, is_leaving=True)
+    communicator = MpiGroup(member, is_leaving=True)
     if has_raised:
         abort_at_exit()
-    communicator._leave()
+    communicator.leave()
 
 
 def _leave_mpiexec(pid: int) -> None:

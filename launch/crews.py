@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Protocol
 
 from collectives import environment
-from collectives.board import Board, create_board
+from collectives.shm.control_block import ControlBlock
 from launch import keeper, mpi_worker, mpiexec
 from launch.mpiexec import LaunchError
 from launch.plan import Plan
@@ -37,14 +37,13 @@ class ShmCrew:
     def __init__(self, plan: Plan, variables: Mapping[str, str]) -> None:
         size = plan.workers
         variables = {**variables, **_orders(plan, plan.program)}
-        self._segment = create_board(size)
-        self._board = Board(self._segment.address, size)
+        self._board = ControlBlock(size)
         self._keepers: list[subprocess.Popen[bytes]] = []
         for rank in range(size):
             # Workers hear of a departure only from here. If they saw a failed peer end, their own
             # errors would race with its status and bury its traceback.
             self._board.register(rank, os.getpid())
-            place = environment.shm_variables(self._segment.address, rank, size)
+            place = environment.shm_variables(self._board.address, rank, size)
             self._keepers.append(_start([], {**variables, **place, "RANK": str(rank)}))
 
     def check(self, calls: Switchboard) -> None:
@@ -59,7 +58,7 @@ class ShmCrew:
         for process in self._keepers:
             process.kill()
             process.wait()
-        self._segment.close()
+        self._board.close()
 
 
 class MpiCrew:

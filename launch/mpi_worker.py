@@ -44,7 +44,7 @@ def _succeed() -> None:
 
 
 def _fail() -> None:
-    if mpi := sys.modules.get("collectives.mpi"):
+    if mpi := sys.modules.get("collectives.mpi.group"):
         mpi.abandon_job()
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from collectives import Communicator
+from collectives.group import ProcessGroup
 from dpt.backends import exchange
 from dpt.compiler.expand import expand
 from dpt.compiler.pipeline import Loops
@@ -48,7 +48,7 @@ class Backend:
     defers_checks = False
     """A failed check does not stop the run, but makes loops and copies leave the state alone."""
 
-    def __init__(self, device: Device, comm: Communicator) -> None:
+    def __init__(self, device: Device, comm: ProcessGroup) -> None:
         self.device, self.comm = device, comm
 
     @classmethod
@@ -99,7 +99,7 @@ class Backend:
             nonlocal arrival
             if not is_host:
                 staged[...] = self.device.download(bucket)
-            arrival = self.comm._start_all_reduce(staged)
+            arrival = self.comm.start_all_reduce(staged)
 
         def wait() -> None:
             arrival()
@@ -126,7 +126,7 @@ class Backend:
         return calls
 
 
-def backend_for(device: Device, comm: Communicator, is_compiled: bool) -> Backend:
+def backend_for(device: Device, comm: ProcessGroup, is_compiled: bool) -> Backend:
     tuned: type[Backend] = pkgutil.resolve_name(device.backend)
     return (tuned if is_compiled and tuned.is_available() else Backend)(device, comm)
 

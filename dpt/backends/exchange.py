@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from collectives import Communicator
+from collectives.group import ProcessGroup
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation
 from dpt.ops.checks import REQUIRE
 from dpt.tensor.device import Array, device_of, to_host
 
 
-def all_gather(comm: Communicator, parts: Sequence[Array], axis: int) -> Array:
+def all_gather(comm: ProcessGroup, parts: Sequence[Array], axis: int) -> Array:
     """The whole, from the parts that this worker's shards have."""
     device = device_of(parts[0])
     own = parts[0] if len(parts) == 1 else device.xp.concatenate(parts, axis)
@@ -25,7 +25,7 @@ def gathered_from(gather: Operation) -> Sharded:
     return placement
 
 
-def broadcast(comm: Communicator, array: Array) -> None:
+def broadcast(comm: ProcessGroup, array: Array) -> None:
     """Give it rank 0's elements. On the host, neither transfer copies anything."""
     if comm.size > 1:
         device = device_of(array)
@@ -35,7 +35,7 @@ def broadcast(comm: Communicator, array: Array) -> None:
                 array[...] = device.upload(staged)
 
 
-def require(comm: Communicator, check: Operation, inputs: Sequence[Array]) -> None:
+def require(comm: ProcessGroup, check: Operation, inputs: Sequence[Array]) -> None:
     """`inputs` has the check's inputs for each of this worker's shards in turn."""
     if failures := to_host(inputs[0]):  # on every worker, and all should name the same element
         inputs = list(map(to_host, inputs))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from collectives.communicator import LoneCommunicator
+from collectives.group import LoneGroup
 from dpt.ir.dims import same_shape
 from dpt.ir.op import DType
 from dpt.ir.program import Value
@@ -181,9 +181,7 @@ class Predictor:
                 del self._plans[next(iter(self._plans))]
                 self._ready.clear()
             step = Step.of(request.program(), self._recorder.state, request.feeds, self._options)
-            self._plans[key] = Plan(
-                step, LoneCommunicator(), Workspace(device=self._device), self._device
-            )
+            self._plans[key] = Plan(step, LoneGroup(), Workspace(device=self._device), self._device)
         return self._plans[key]
 
 

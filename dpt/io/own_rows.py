@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from collectives.group import Tag
 from collectives.world import connect
 from dpt.distributed import get_world_size
 from dpt.io.batches import Draw, Reader, is_numeric, whole_tensors
@@ -40,7 +41,7 @@ def joined(
     comm = connect()
     nothing: tuple[Draw, list[Any]] = Draw({}, np.empty(0, np.int64)), []
     for draw, samples in itertools.chain(shares, itertools.repeat(nothing)):
-        counts = comm._counts("the next batch of a DataLoader(local=True)", len(samples))
+        counts = comm.gather_counts(Tag.LOCAL_BATCH, len(samples))
         if not any(counts):
             return
         if reader.collate_fn is not None:  # it may pad to the longest, so it must see them all

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from collectives.group import Tag
 from collectives.world import connect
 from dpt.distributed import get_rank
 from dpt.ir.placement import Sharded
@@ -58,7 +59,7 @@ class Local:
         if cores.bitwise_shards():
             return comm.all_gather(self.rows)
         row = describe(np.empty((0, *self.shape[1:]), self.dtype)).replace("[0", "[*")
-        split = tuple(comm._counts(f"a step on local rows of {row}", len(self.rows)))
+        split = tuple(comm.gather_counts(Tag.LOCAL_ROWS, len(self.rows), row))
         return (
             ShardedBatch(self.rows, Sharded(0, split), self.read, int) if sum(split) else self.rows
         )

@@ -6,7 +6,8 @@ import operator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from collectives import Communicator, environment
+from collectives import environment
+from collectives.group import ProcessGroup
 from collectives.world import connect
 from dpt.compiler.assignment import ShardAssignment
 from dpt.ir.kinds import DType, is_half
@@ -78,7 +79,7 @@ class Options:
         usual = _BUCKET_MB_BETWEEN_HOSTS if self.spans_hosts else _BUCKET_MB
         return (usual if self.bucket_size_mb is None else self.bucket_size_mb) * 2**20
 
-    def assignment(self, comm: Communicator) -> ShardAssignment:
+    def assignment(self, comm: ProcessGroup) -> ShardAssignment:
         pieces = self.bitwise_shards or comm.size
         if pieces < comm.size:
             raise ValueError(

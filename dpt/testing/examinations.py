@@ -8,7 +8,8 @@ import numpy as np
 import threadpoolctl
 
 import collectives
-from collectives import gpus, mpi
+from collectives import gpus
+from collectives.mpi.startup import library_name
 from collectives.world import connect
 from dpt import settings
 from dpt.backends.build import BuildError, build
@@ -29,7 +30,7 @@ def _blas() -> str:
 
 
 def _mpi() -> str:
-    return f"{mpi.library_name()} ({find_mpiexec()})"
+    return f"{library_name()} ({find_mpiexec()})"
 
 
 def _all_reduce() -> str:

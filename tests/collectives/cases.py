@@ -16,8 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import collectives
-from collectives import CollectiveError, mpi
-from collectives.board import STAGE_BYTES
+from collectives import CollectiveError
+from collectives.mpi import group as mpi
+from collectives.shm.control_block import STAGE_BYTES
 
 OPS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 NUMBERS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
@@ -268,11 +269,11 @@ def bad_arguments(comm):
 
 @case
 def shared_memory(comm):
-    assert comm._shares_memory == (comm.backend == "shm" and comm.size > 1)
-    if not comm._shares_memory:
-        raises(CollectiveError, lambda: comm._allocate_shared(8), "no shared memory")
+    assert comm.shares_memory == (comm.backend == "shm" and comm.size > 1)
+    if not comm.shares_memory:
+        raises(CollectiveError, lambda: comm.allocate_shared(8), "no shared memory")
         return
-    memory = comm._allocate_shared(comm.size + 1)
+    memory = comm.allocate_shared(comm.size + 1)
     memory[comm.rank] = comm.rank + 1
     comm.barrier()
     assert memory.tolist() == [*range(1, comm.size + 1), 0]

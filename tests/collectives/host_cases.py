@@ -9,7 +9,7 @@ import numpy as np
 
 import collectives
 from collectives import CollectiveError
-from collectives.hierarchy import WINDOW_BYTES
+from collectives.mpi.hierarchy import WINDOW_BYTES
 from tests.collectives import cases
 from tests.collectives.cases import check_reductions, combined, inputs, raises, same
 
@@ -35,7 +35,7 @@ def empty_to_larger_than_the_window(comm):
 
 def hosts_are_added_in_order(comm):
     """Each host's ranks first. Random floats round differently in any other order."""
-    hosts = sorted({tuple(comm._post.neighbours(rank)) for rank in range(comm.size)})
+    hosts = sorted({tuple(comm._channel.neighbours(rank)) for rank in range(comm.size)})
     for length in (1000, 200_001):
         arrays = [np.random.default_rng(rank).random(length, "f4") for rank in range(comm.size)]
         expected = combined([combined([arrays[rank] for rank in host]) for host in hosts])
@@ -47,7 +47,7 @@ def a_bucket_travels_while_nobody_waits(comm):
     """Rank 0 stays out of the communicator until the last rank has the sum."""
     arrays = inputs(comm, WINDOW // 4)
     expected = combined(arrays)
-    wait = comm._start_all_reduce(arrays[comm.rank])
+    wait = comm.start_all_reduce(arrays[comm.rank])
     if comm.rank == 0:
         await_file("summed")
     wait()
@@ -59,7 +59,7 @@ def a_bucket_travels_while_nobody_waits(comm):
 def starting_does_not_wait_for_peers(comm):
     if comm.rank:
         await_file("started")
-    waits = [comm._start_all_reduce(np.ones(3)) for _ in range(2)]
+    waits = [comm.start_all_reduce(np.ones(3)) for _ in range(2)]
     Path("started").touch()
     for wait in waits:
         wait()
@@ -68,7 +68,7 @@ def starting_does_not_wait_for_peers(comm):
 def later_collectives_follow_the_buckets(comm):
     everyones = [inputs(comm, length) for length in (300_000, 1, 5000)]
     buckets = [arrays[comm.rank].copy() for arrays in everyones]
-    waits = list(map(comm._start_all_reduce, buckets))
+    waits = list(map(comm.start_all_reduce, buckets))
     assert comm.all_gather_object(comm.rank) == list(range(comm.size))
     for wait, bucket, arrays in zip(waits, buckets, everyones, strict=True):
         same(bucket, combined(arrays))
@@ -76,15 +76,15 @@ def later_collectives_follow_the_buckets(comm):
 
 
 def a_mismatch_stops_the_buckets_behind_it(comm):
-    for odd in (comm.barrier, lambda: comm._start_all_reduce(np.ones(5))()):
+    for odd in (comm.barrier, lambda: comm.start_all_reduce(np.ones(5))()):
         buckets = [np.ones(4), np.ones(4)]
         if comm.rank == comm.size - 1:
             raises(CollectiveError, odd, "rank 0: all_reduce(float64[4], sum)")
         else:
-            first, _ = map(comm._start_all_reduce, buckets)
+            first, _ = map(comm.start_all_reduce, buckets)
             raises(CollectiveError, first, "must make the same call")
         same(np.array(buckets), np.ones((2, 4)))
-        comm._start_all_reduce(buckets[0])()
+        comm.start_all_reduce(buckets[0])()
         same(buckets[0], np.full(4, float(comm.size)))
 
 

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from collectives import CollectiveError
-from collectives.board import create_board
-from collectives.shm import ShmCommunicator
+from collectives.shm.control_block import ControlBlock
+from collectives.shm.group import ShmGroup
 from tests import jobs
 
 SETUPS = [("shm", "shm"), ("mpi", "mpi"), ("mpiexec", "mpi"), ("mpiexec", "shm")]
@@ -61,13 +61,16 @@ def test_only_an_uncaught_exit_counts_under_bare_mpiexec(tmp_path):
     assert (job.returncode, job.stdout.count("passed")) == (0, 2)
 
 
-@pytest.mark.parametrize(("way", "trace"), [("shm", True), ("mpi", False), ("mpiexec", True)])
-def test_running_out_of_batches_names_the_last_step(way, trace, tmp_path):
+@pytest.mark.parametrize(
+    ("way", "trace", "mark"),
+    [("shm", True, "dpt.io.local"), ("mpi", False, ""), ("mpiexec", True, "")],
+)
+def test_running_out_of_batches_names_the_last_step(way, trace, mark, tmp_path):
     source = f"""
 import numpy as np, dpt
 step = dpt.data_parallel(trace={trace})(lambda x: x.sum())
 for _ in range(5 - 2 * dpt.distributed.get_rank()):
-    step(np.ones(4))
+    step({mark}(np.ones(4)))
 """
     job = run(tmp_path, source, [], way)
     assert job.returncode == 1
@@ -126,13 +129,14 @@ print("saved")
 
 def test_a_rank_that_dies_inside_a_barrier():
     """Rank 1 arrives and dies before its second signal, which only rank 3 waits for."""
-    segment = create_board(4)
+    block = ControlBlock(4)
     code = (
-        "import os; from collectives import board, shm; board.Seat._wait = lambda *_: os._exit(0);"
-        f"shm.ShmCommunicator({segment.address!r}, 1, 4).barrier()"
+        "import os; from collectives.shm import group;"
+        "group.Barrier._wait = lambda *_: os._exit(0);"
+        f"group.ShmGroup({block.address!r}, 1, 4).barrier()"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=jobs.ROOT)
-    peers = [ShmCommunicator(segment.address, rank, 4) for rank in (0, 2, 3)]
+    peers = [ShmGroup(block.address, rank, 4) for rank in (0, 2, 3)]
     errors = {}
 
     def meet(comm):
@@ -146,7 +150,7 @@ def test_a_rank_that_dies_inside_a_barrier():
         thread.start()
     for thread in threads:
         thread.join(10)
-    segment.close()
+    block.close()
     assert "Rank 1 left" in errors[3]
 
 

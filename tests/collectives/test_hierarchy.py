@@ -13,10 +13,10 @@ needs_mpich = pytest.mark.skipif(
 IN_FLIGHT = """
 import sys, time, numpy as np, collectives
 comm = collectives.init()
-comm._start_all_reduce(np.ones(3))()
+comm.start_all_reduce(np.ones(3))()
 if comm.rank == 2:
     exec(sys.argv[1])
-waits = [comm._start_all_reduce(np.ones(2**20)) for _ in range(2)]
+waits = [comm.start_all_reduce(np.ones(2**20)) for _ in range(2)]
 for wait in waits:
     wait()
 print("passed")
@@ -45,7 +45,7 @@ def test_three_uneven_hosts_with_interleaved_ranks(tmp_path):
     ("ending", "status", "words"),
     [
         ("sys.exit(0)", 1, "Rank 2 left the job"),
-        ("comm._start_all_reduce(np.ones(2**20)); sys.exit(7)", 7, ""),
+        ("comm.start_all_reduce(np.ones(2**20)); sys.exit(7)", 7, ""),
         ("time.sleep(600)", 1, "rank 2 is at <string>:1"),
     ],
 )

@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 
 import collectives
 from collectives import CollectiveError
-from collectives.nccl import NcclCommunicator
+from collectives.nccl.group import NcclGroup
 from tests.collectives import cases
 from tests.collectives.cases import check_moves, check_reductions, combined, inputs, raises, same
 
@@ -124,9 +124,9 @@ def an_engines_graph_replays(comm):
         main.begin_capture()
         total[...] = feed
         side.wait_event(main.record())
-        comm._queue_all_reduce(total, side)
-        comm._queue_all_gather(mine, uneven, lengths, side)
-        comm._queue_all_gather(own_part, even, [2] * comm.size, side)
+        comm.queue_all_reduce(total, side)
+        comm.queue_all_gather(mine, uneven, lengths, side)
+        comm.queue_all_gather(own_part, even, [2] * comm.size, side)
         main.wait_event(side.record())
         graph = main.end_capture()
         for step in range(3):
@@ -134,7 +134,7 @@ def an_engines_graph_replays(comm):
             for array in (feed, mine, own_part):
                 array.fill(values[comm.rank])
             graph.launch()
-            comm._watch(main.record(), f"step {step}")
+            comm.watch(main.record(), f"step {step}")
             same(total, np.full(6, values.sum(), bfloat16))
             same(uneven, values.repeat(lengths))
             same(even, values.repeat(2))
@@ -142,8 +142,8 @@ def an_engines_graph_replays(comm):
 
 if __name__ == "__main__":
     host = collectives.init()
-    nccl = NcclCommunicator(host)
-    assert not nccl._shares_memory
+    nccl = NcclGroup(host)
+    assert not nccl.shares_memory
     for_nccl = ON_EVERY_BACKEND | ON_NCCL | {f"host {n}": cases.CASES[n] for n in HOST_CASES}
     faults = cases.faults_in(host, ON_EVERY_BACKEND) | cases.faults_in(nccl, for_nccl)
     cases.write_report(nccl, faults)

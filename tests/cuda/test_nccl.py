@@ -10,17 +10,17 @@ from tests.cuda.machines import REAL, STANDIN
 
 START = """
 import os, sys, time, cupy, collectives
-from collectives.nccl import NcclCommunicator
+from collectives.nccl.group import NcclGroup
 host = collectives.init()
 host.barrier()
 os.environ.update(word.split("=") for word in sys.argv[1:])  # limits that a slow start would pass
-comm = NcclCommunicator(host)
+comm = NcclGroup(host)
 array, stream = cupy.ones(4), cupy.cuda.get_current_stream()
 """
 LONELY_WAIT = """
 if comm.rank == 0:
-    comm._queue_all_reduce(array, stream)
-    comm._watch(stream.record(), "the gradients")
+    comm.queue_all_reduce(array, stream)
+    comm.watch(stream.record(), "the gradients")
     stream.synchronize()
     comm.barrier()
     print("carried on")

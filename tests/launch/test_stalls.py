@@ -65,8 +65,8 @@ comm.barrier()
 def test_a_wait_for_a_rank_to_connect_is_reported_and_limited(script, backend):
     program = script("""
 time.sleep(600 * rank)
-import collectives.joining
-collectives.joining._START_SECONDS = 0
+import collectives.mpi.startup
+collectives.mpi.startup._START_SECONDS = 0
 collectives.init().barrier()
 """)
     variables = {"DPT_STALL_WARNING": "0.1"}
@@ -81,13 +81,13 @@ collectives.init().barrier()
 
 @pytest.mark.parametrize(
     "limit",
-    ["collectives.init()._lookout._timeout = 0.1", "os.environ['DPT_TIMEOUT'] = '0.1'"],
+    ["collectives.init()._monitor._timeout = 0.1", "os.environ['DPT_TIMEOUT'] = '0.1'"],
     ids=["connected", "never connected"],
 )
 def test_a_rank_that_has_finished_waits_without_a_limit(limit, script):
     program = script(f"""
-import collectives.joining
-collectives.joining._START_SECONDS = 0
+import collectives.mpi.startup
+collectives.mpi.startup._START_SECONDS = 0
 {limit}
 time.sleep(0.8 * rank)
 """)

@@ -65,7 +65,7 @@ def overlap_changes_no_bit(comm):
 
 
 def every_bucket_starts_before_any_is_awaited(comm):
-    events, start = [], comm._start_all_reduce
+    events, start = [], comm.start_all_reduce
 
     def noting(bucket):
         events.append("start")
@@ -75,7 +75,7 @@ def every_bucket_starts_before_any_is_awaited(comm):
     for decorate, buckets in [(dpt.data_parallel, 4), (in_buckets_of(math.inf), 1)]:
         step, _ = trainer(decorate)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(comm, "_start_all_reduce", noting)
+            patch.setattr(comm, "start_all_reduce", noting)
             step(IDS, TARGETS)
         assert events == ["start"] * buckets + ["wait"] * buckets
         order = [operation.type for operation in current_team().plan(step._latest).program]

@@ -197,9 +197,9 @@ def test_a_stalled_helper_is_reported_and_replaced(monkeypatch):
     step = descent()
     step(X)
     monkeypatch.delenv("DPT_TIMEOUT")
-    lookout = current_team().comm._seat._lookout
-    assert lookout._timeout == 600
-    lookout._timeout = 0.1  # only now, since a helper may be slow to start
+    monitor = current_team().comm._barrier._monitor
+    assert monitor._timeout == 600
+    monitor._timeout = 0.1  # only now, since a helper may be slow to start
     current_team()._helpers[0].send_signal(signal.SIGSTOP)
     with pytest.raises(RuntimeError, match="rank 1 has been stopped by a signal"):
         step(X)

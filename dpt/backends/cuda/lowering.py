@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from collectives import Communicator
-from collectives.nccl import NcclCommunicator
+from collectives.group import ProcessGroup
+from collectives.nccl.group import NcclGroup
 from dpt.backends.base import Backend, Call, Task
 from dpt.backends.cuda import convolution, kernels, loops, traffic
 from dpt.backends.cuda.device import Gpu
@@ -51,9 +51,9 @@ class CudaBackend(Backend):
     loops = Loops(takes_halves=True, launch_together=True)
     device: Gpu
 
-    def __init__(self, device: Gpu, comm: Communicator) -> None:
+    def __init__(self, device: Gpu, comm: ProcessGroup) -> None:
         super().__init__(device, comm)
-        self._nccl = comm if isinstance(comm, NcclCommunicator) else None
+        self._nccl = comm if isinstance(comm, NcclGroup) else None
         self._report: Report | None = None
 
     def build(self, program: Program) -> None:

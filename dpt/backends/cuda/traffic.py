@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 import cupy
 import numpy as np
 
-from collectives.nccl import NcclCommunicator
+from collectives.nccl.group import NcclGroup
 from dpt.backends.cuda.kernels import Queued
 from dpt.backends.cuda.loops import Job, copy_jobs
 from dpt.ir.placement import Sharded
 from dpt.tensor.device import Array
 
 
-def all_reduce(comm: NcclCommunicator, bucket: Array) -> tuple[Queued, Queued]:
-    return _aside(functools.partial(comm._queue_all_reduce, bucket))
+def all_reduce(comm: NcclGroup, bucket: Array) -> tuple[Queued, Queued]:
+    return _aside(functools.partial(comm.queue_all_reduce, bucket))
 
 
 def all_gather(
-    comm: NcclCommunicator, parts: Sequence[Array], placement: Sharded, whole: Array
+    comm: NcclGroup, parts: Sequence[Array], placement: Sharded, whole: Array
 ) -> list[Job | Queued]:
     """Every worker has as many shards as this one."""
     counts = np.reshape(placement.counts, (comm.size, len(parts)))
@@ -33,15 +33,15 @@ def all_gather(
         row += len(rows)
     flat = joined.reshape(-1).view(np.uint8)
     own, lengths = flat[first * row_bytes : row * row_bytes], (counts.sum(1) * row_bytes).tolist()
-    calls += _aside(functools.partial(comm._queue_all_gather, own, flat, lengths))
+    calls += _aside(functools.partial(comm.queue_all_gather, own, flat, lengths))
     return calls if joined is by_rows else [*calls, *copy_jobs(joined, by_rows)]
 
 
-def watch(comm: NcclCommunicator) -> None:
+def watch(comm: NcclGroup) -> None:
     """Have the watchdog see to it that the work queued so far comes to an end."""
     done = cupy.cuda.Event(disable_timing=True)
     done.record(cupy.cuda.get_current_stream())
-    comm._watch(done, "a step")
+    comm.watch(done, "a step")
 
 
 def _aside(enqueue: Callable[["cupy.cuda.Stream"], None]) -> tuple[Queued, Queued]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from collectives import Communicator
+from collectives.group import ProcessGroup, Tag
 from dpt.runtime.debugging.timeline import Activity, Kind, Timeline
 
 _SHARES = (Kind.COMPUTE, Kind.COMMUNICATION, Kind.PEERS, Kind.DATA)
@@ -16,8 +16,8 @@ _COSTLIEST = 10
 _MOST_ROWS = 8
 
 
-def report(comm: Communicator, timeline: Timeline, path: Path) -> None:
-    comm._meet("the end of a profile")
+def report(comm: ProcessGroup, timeline: Timeline, path: Path) -> None:
+    comm.handshake(Tag.PROFILE_END)
     # Hosts' clocks differ, but all workers left that meeting at about the same moment.
     timelines, ends = zip(*comm.all_gather_object((timeline, time.perf_counter())), strict=True)
     if comm.rank == 0:

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from collectives import Communicator, exits
+from collectives.group import ProcessGroup, Tag
+from collectives.health import exits
 from collectives.world import connect
 from dpt import settings
 from dpt.backends.base import Backend, Call
@@ -25,7 +26,7 @@ _MOST_NAMES = 3
 
 
 @contextlib.contextmanager
-def timed_step(comm: Communicator, meets: bool) -> Iterator[None]:
+def timed_step(comm: ProcessGroup, meets: bool) -> Iterator[None]:
     """Workers that each run the script meet first, so that a late one shows as the others' wait."""
     if timeline.active is None:
         yield
@@ -34,7 +35,7 @@ def timed_step(comm: Communicator, meets: bool) -> Iterator[None]:
     with span(Kind.STEP, "step"):
         if meets and comm.size > 1:
             with span(Kind.PEERS, "before the step"):
-                comm._meet("a profile's wait")
+                comm.handshake(Tag.PROFILE_WAIT)
         yield
 
 
@@ -55,7 +56,7 @@ def timed_calls(
         is_collective = operation.op in COLLECTIVES
         if is_collective and operation not in met:
             met.add(operation)
-            meet = functools.partial(comm._meet, "a profile's wait")
+            meet = functools.partial(comm.handshake, Tag.PROFILE_WAIT)
             timed.append(_timed(Activity(Kind.PEERS, f"before {operation.type}"), [meet]))
         kind = Kind.COMMUNICATION if is_collective else Kind.COMPUTE
         activity = Activity(kind, _name_of(operation), operation.source)

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from collectives.group import Tag
 from dpt.backends import exchange
 from dpt.backends.base import Backend, Call, Summed
 from dpt.compiler.assignment import ShardAssignment
@@ -55,7 +56,7 @@ class Buckets:
             buckets[:-1] = exchange.all_gather(comm, [self.own(buckets)], axis=0)
 
         # A slot is not written again until the next step, which begins with a meeting.
-        meet = functools.partial(comm._meet, f"all_reduce({dtype}[{buckets.shape[1]}]) of a step")
+        meet = functools.partial(comm.handshake, Tag.BUCKET, b"", f"{dtype}[{buckets.shape[1]}]")
         calls: list[Call] = [meet if comm.size == 1 or self._is_shared else gather]
         if dtype not in backend.summable:
             total = backend.device.empty(buckets.shape[1:], dtype)

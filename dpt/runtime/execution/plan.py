@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Mapping
 
-from collectives import Communicator
+from collectives.group import ProcessGroup
 from dpt.backends.base import backend_for
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import part_name
@@ -33,7 +33,7 @@ class Plan:
     _is_any_running = False
 
     def __init__(
-        self, step: Step, comm: Communicator, bucket_memory: Workspace, device: Device = HOST
+        self, step: Step, comm: ProcessGroup, bucket_memory: Workspace, device: Device = HOST
     ) -> None:
         options = step.options
         self._device, self.assignment = device, options.assignment(comm)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from collectives import Communicator
+from collectives.group import ProcessGroup
 from dpt.tensor.device import HOST, Array, Device
 
 _BYTE = np.dtype(np.uint8)
@@ -18,11 +18,11 @@ class Tenant(Protocol):
 
 
 class Workspace:
-    def __init__(self, device: Device = HOST, comm: Communicator | None = None) -> None:
+    def __init__(self, device: Device = HOST, comm: ProcessGroup | None = None) -> None:
         """The workers of `comm` all see the same memory, if their host and device allow that."""
         self._allocate: Callable[[int], Array]
-        if comm and comm._shares_memory and device is HOST:
-            self.is_shared, self._allocate = True, comm._allocate_shared
+        if comm and comm.shares_memory and device is HOST:
+            self.is_shared, self._allocate = True, comm.allocate_shared
         else:
             self.is_shared, self._allocate = False, lambda count: device.empty((count,), _BYTE)
         # The host's pages cost nothing until they are touched, so growing in big steps is free.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from collectives import Communicator
+from collectives.group import ProcessGroup, Tag
 from dpt.backends import exchange
 from dpt.ir.placement import Sharded
 from dpt.runtime.execution.plan import Plan
@@ -32,7 +32,7 @@ class DisagreementError(ValueError, RuntimeError):
 class Team:
     """Workers that each run the whole script, as under a launcher. A team may be of one."""
 
-    def __init__(self, comm: Communicator, device: Device = HOST) -> None:
+    def __init__(self, comm: ProcessGroup, device: Device = HOST) -> None:
         self.comm, self.device = comm, device
         self._bucket_memory = Workspace(device, comm)
         self._plans: weakref.WeakKeyDictionary[Step, tuple[Plan, list[object]]]
@@ -124,7 +124,7 @@ class Team:
         digests = _digests(step.feed_names, feeds, fully=False)
         signalled = signals.received
         opening = _OPENING.pack(step.digest, hash(digests), not is_compared, changed, signalled)
-        notes = self.comm._meet("a step", opening)
+        notes = self.comm.handshake(Tag.STEP, opening)
         if is_compared and not signalled and notes.count(opening) == len(notes):
             return changed
         programs, batches, is_new, has_changed, bits = zip(
@@ -141,7 +141,7 @@ class Team:
     def compare_programs(self, step: Step) -> None:
         if self.comm.size == 1:
             return
-        notes = self.comm._meet("a step's end", _ENDING.pack(step.digest, signals.received))
+        notes = self.comm.handshake(Tag.STEP_END, _ENDING.pack(step.digest, signals.received))
         programs, bits = zip(*map(_ENDING.unpack, notes), strict=True)
         signals.agree(bits)
         if len(set(programs)) > 1:

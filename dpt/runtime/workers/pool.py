@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from collectives import CollectiveError, Communicator, environment
-from collectives.board import Board, create_board
-from collectives.meeting import DepartureError
-from collectives.shm import ShmCommunicator
+from collectives import CollectiveError, environment
+from collectives.group import ProcessGroup, Tag
+from collectives.handshake import DepartureError
+from collectives.shm.control_block import ControlBlock
+from collectives.shm.group import ShmGroup
 from collectives.world import connect
 from dpt.compiler.memory import padded_bytes
 from dpt.ir.op import DType
@@ -78,7 +79,7 @@ class _Inbox:
 class _Member(Team):
     """What the script and its helpers do alike."""
 
-    def __init__(self, comm: Communicator) -> None:
+    def __init__(self, comm: ProcessGroup) -> None:
         super().__init__(comm)
         self._inboxes = Workspace(self.device, comm)
 
@@ -90,7 +91,7 @@ class _Member(Team):
         if inbox.ragged:
             ragged: dict[str, Any] = {name: feeds.get(name) for name in inbox.ragged}
             arrays = arrays | self.comm.broadcast_object(ragged)
-        changed = self.comm._meet("a step", b"\1" if self._has_changed(step) else b"\0")
+        changed = self.comm.handshake(Tag.STEP, b"\1" if self._has_changed(step) else b"\0")
         if b"\1" in changed:
             self.share(step.state, plan)
         plan.load(feeds if self.comm.rank == 0 else arrays)
@@ -103,11 +104,11 @@ class HelpedTeam(_Member):
     def __init__(self, size: int) -> None:
         self.owner = os.getpid()
         self.is_open = True
-        self._board = create_board(size)
+        self._block = ControlBlock(size)
         self._threads = cores.threads_per_worker(size)
         self._helpers = [self._start_helper(rank, size) for rank in range(1, size)]
         atexit.register(self.close)
-        super().__init__(ShmCommunicator(self._board.address, 0, size))
+        super().__init__(ShmGroup(self._block.address, 0, size))
         self._numbers = itertools.count()
         self._steps: weakref.WeakKeyDictionary[Step, tuple[int, _Inbox]]
         self._steps = weakref.WeakKeyDictionary()
@@ -118,7 +119,7 @@ class HelpedTeam(_Member):
         variables = {
             **os.environ,
             **cores.thread_variables(self._threads),
-            **environment.shm_variables(self._board.address, rank, size),
+            **environment.shm_variables(self._block.address, rank, size),
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "PYTHONWARNINGS": "ignore",  # the script has given any warning already
         }
@@ -135,7 +136,7 @@ class HelpedTeam(_Member):
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        Board(self._board.address, size).register(rank, helper.pid)
+        self._block.register(rank, helper.pid)
         return helper
 
     def run(self, step: Step, feeds: Mapping[str, Feed]) -> list[np.ndarray]:
@@ -174,7 +175,7 @@ class HelpedTeam(_Member):
             news = news or _News()
             news.forgotten = [self._forgotten.pop() for _ in range(len(self._forgotten))]
         number, inbox = self._steps[step]
-        self.comm._meet("an order", _ORDER.pack(number, news is not None))
+        self.comm.handshake(Tag.POOL_COMMAND, _ORDER.pack(number, news is not None))
         if news:
             self.comm.broadcast_object(news)
         return inbox
@@ -190,7 +191,7 @@ class HelpedTeam(_Member):
                     "Helper processes held part of the optimizer's state (ReduceStrategy.Reduce), "
                     "and have ended. Create the optimizer again."
                 )
-            self.comm._meet("an order", _ORDER.pack(number, False))
+            self.comm.handshake(Tag.POOL_COMMAND, _ORDER.pack(number, False))
             return gather()
 
         return collect
@@ -202,18 +203,20 @@ class HelpedTeam(_Member):
             for helper in self._helpers:
                 helper.kill()
                 helper.wait()
-            self._board.close()
+            self._block.close()
 
 
 class _Helper(_Member):
-    def __init__(self, comm: Communicator) -> None:
+    def __init__(self, comm: ProcessGroup) -> None:
         super().__init__(comm)
         self._steps: dict[int, tuple[Step, _Inbox]] = {}
         self._storages: dict[int, Storage] = {}
 
     def obey(self) -> None:
         """An order names a step to run, or scattered state to hand back."""
-        number, has_news = _ORDER.unpack(self.comm._meet("an order", bytes(_ORDER.size))[0])
+        number, has_news = _ORDER.unpack(
+            self.comm.handshake(Tag.POOL_COMMAND, bytes(_ORDER.size))[0]
+        )
         if has_news:
             self._learn(number, self.comm.broadcast_object(_News()))
         if number in self._storages:
@@ -234,8 +237,8 @@ class _Helper(_Member):
 
 def serve() -> None:
     comm = connect("shm")
-    assert isinstance(comm, ShmCommunicator)
-    comm._seat.waits_endlessly = True  # the script may do as it likes between steps
+    assert isinstance(comm, ShmGroup)
+    comm.allow_idling()  # the script may do as it likes between steps
     helper = _Helper(comm)
     with contextlib.suppress(CollectiveError):  # the script has ended
         while True:

@@ -10,10 +10,10 @@ import numpy as np
 
 from collectives import arrays, environment, gpus
 from collectives.arrays import Array
-from collectives.communicator import Communicator
 from collectives.gpus import GpuError
-from collectives.neighbours import Neighbours
-from collectives.watchdog import Watchdog
+from collectives.group import ProcessGroup, Tag
+from collectives.nccl.local_peers import LocalPeers
+from collectives.nccl.watchdog import Watchdog
 
 _INVALID_USAGE = 5
 
@@ -31,10 +31,10 @@ def load_nccl() -> ModuleType:
     return nccl
 
 
-class NcclCommunicator(Communicator):
+class NcclGroup(ProcessGroup):
     backend = "nccl"
 
-    def __init__(self, host: Communicator) -> None:
+    def __init__(self, host: ProcessGroup) -> None:
         self._host = host
         self.rank, self.size = host.rank, host.size
         self.local_rank, self.local_size = host.local_rank, host.local_size
@@ -48,7 +48,7 @@ class NcclCommunicator(Communicator):
 
         self._cupy = cupy
         unique_id = host.broadcast_object(nccl.get_unique_id() if self.rank == 0 else None)
-        self._watchdog = Watchdog(self.rank, Neighbours(host))
+        self._watchdog = Watchdog(self.rank, LocalPeers(host))
         with self._watchdog.watching("NCCL's start"):
             self._comm = self._watchdog.comm = self._connect(unique_id)
             self._warm_up()
@@ -67,22 +67,22 @@ class NcclCommunicator(Communicator):
     def _warm_up(self) -> None:
         stream = self._cupy.cuda.get_current_stream()
         numbers = self._cupy.zeros(self.size, np.float32)
-        self._queue_all_reduce(numbers, stream)
+        self.queue_all_reduce(numbers, stream)
         data = arrays.bytes_of(numbers)
         for lengths in ([1] * self.size, [1] + [0] * (self.size - 1)):
-            self._queue_all_gather(data[self.rank :][: lengths[self.rank]], data, lengths, stream)
+            self.queue_all_gather(data[self.rank :][: lengths[self.rank]], data, lengths, stream)
         stream.synchronize()
 
     # For a training engine. These meet nobody, and the first two can be captured in a graph.
 
-    def _queue_all_reduce(self, flat: Array, stream: Any, op: str = "sum") -> None:
+    def queue_all_reduce(self, flat: Array, stream: Any, op: str = "sum") -> None:
         """Combine a dense array in place. Hold it until `stream` has got that far."""
         if flat.size:
             ptr, nccl = flat.data.ptr, self._nccl
             kind, how = (getattr(nccl, f"NCCL_{name.upper()}") for name in (flat.dtype.name, op))
             self._comm.allReduce(ptr, ptr, flat.size, kind, how, stream.ptr)
 
-    def _queue_all_gather(
+    def queue_all_gather(
         self, mine: Array, joined: Array, lengths: Sequence[int], stream: Any
     ) -> None:
         """Join the ranks' bytes. `mine` may be this rank's own part of `joined`."""
@@ -102,7 +102,7 @@ class NcclCommunicator(Communicator):
         finally:
             nccl.groupEnd()
 
-    def _watch(self, event: Any, what: str) -> None:
+    def watch(self, event: Any, what: str) -> None:
         """End the process unless `event`, recorded outside a capture, happens in time."""
         self._watchdog.watch(event, what)
 
@@ -113,18 +113,18 @@ class NcclCommunicator(Communicator):
         kind = "f" if arrays.is_bfloat16(flat.dtype) else flat.dtype.kind
         if kind == "b":  # NCCL has neither booleans nor 16-bit integers
             as_bits = {"sum": "max", "prod": "min"}.get(op, op)
-            self._queue_all_reduce(flat.view(np.uint8), stream, as_bits)
+            self.queue_all_reduce(flat.view(np.uint8), stream, as_bits)
         elif kind in "iu" and flat.itemsize == 2:
             wide = flat.astype(np.int32)
-            self._queue_all_reduce(wide, stream, op)
+            self.queue_all_reduce(wide, stream, op)
             flat[...] = wide
         elif kind == "f" and op in ("max", "min"):  # NCCL does not promise to keep a NaN
             is_nan = cupy.isnan(flat)
-            self._queue_all_reduce(is_nan.view(np.uint8), stream, "max")
-            self._queue_all_reduce(flat, stream, op)
+            self.queue_all_reduce(is_nan.view(np.uint8), stream, "max")
+            self.queue_all_reduce(flat, stream, op)
             flat[...] = cupy.where(is_nan, flat.dtype.type(np.nan), flat)
         else:
-            self._queue_all_reduce(flat, stream, op)
+            self.queue_all_reduce(flat, stream, op)
         self._end(call, stream)
 
     def _broadcast_on_gpu(self, call: str, data: Array, root: int) -> None:
@@ -137,7 +137,7 @@ class NcclCommunicator(Communicator):
         self, call: str, mine: Array, joined: Array, lengths: Sequence[int]
     ) -> None:
         stream = self._begin(call, mine)
-        self._queue_all_gather(mine, joined, lengths, stream)
+        self.queue_all_gather(mine, joined, lengths, stream)
         self._end(call, stream)
 
     def _begin(self, call: str, array: Array) -> Any:
@@ -147,21 +147,21 @@ class NcclCommunicator(Communicator):
                     f"Rank {self.rank} communicates from GPU {self._card}, but {call} was made on "
                     f"GPU {card}. Call collectives.gpus.select() in each thread that makes arrays."
                 )
-        self._meet(call)
+        self._agree(call)
         return self._cupy.cuda.get_current_stream()
 
     def _end(self, call: str, stream: Any) -> None:
         if not stream.is_capturing():
-            self._watch(stream.record(), call)
+            self.watch(stream.record(), call)
 
     # Meetings, and arrays on the host.
 
-    def _meet(self, call: str, note: bytes = b"") -> list[bytes]:
+    def handshake(self, tag: Tag, note: bytes = b"", detail: str = "") -> list[bytes]:
         self._watchdog.hold_if_failing()
-        return self._host._meet(call, note)
+        return self._host.handshake(tag, note, detail)
 
-    def _swap_records(self, record: bytes) -> list[bytes]:
-        return self._host._swap_records(record)
+    def _exchange(self, record: bytes) -> list[bytes]:
+        return self._host._exchange(record)
 
     def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
         self._host._all_reduce(call, flat, op)

@@ -10,9 +10,10 @@ import time
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from collectives import environment, whereabouts
-from collectives.meeting import StallError
-from collectives.whereabouts import Beacon
+from collectives import environment
+from collectives.handshake import StallError
+from collectives.health import stack_report
+from collectives.health.stack_report import DumpTarget
 
 _POLL_SECONDS = 0.2
 _ANSWER_SECONDS = 1.0
@@ -23,7 +24,7 @@ _WAITING = ""
 _SILENT = "does not answer"
 
 
-class Post(Protocol):
+class SideChannel(Protocol):
     """Carries short messages between ranks, beside their collectives. No call may block."""
 
     def send(self, rank: int, message: Sequence[Any]) -> None: ...
@@ -33,13 +34,13 @@ class Post(Protocol):
     def neighbours(self, rank: int) -> Sequence[int]:
         """The ranks on the host of `rank`."""
 
-    def beacon(self, rank: int) -> Beacon | None:
+    def beacon(self, rank: int) -> DumpTarget | None:
         """None until that rank has connected."""
 
 
-class Lookout:
-    def __init__(self, post: Post, rank: int, size: int) -> None:
-        self._post, self._rank, self._size = post, rank, size
+class StallMonitor:
+    def __init__(self, channel: SideChannel, rank: int, size: int) -> None:
+        self._channel, self._rank, self._size = channel, rank, size
         self._timeout = environment.timeout() or math.inf
         self._first_warning = environment.stall_warning()
         self._since: float | None = None
@@ -47,11 +48,11 @@ class Lookout:
         self._answers: dict[int, str] = {}
         self._last_asked = (-math.inf, rank)
         self._is_closing = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name="dpt-lookout", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="dpt-stall-monitor", daemon=True)
 
-    def open(self) -> Beacon:
+    def open(self) -> DumpTarget:
         self._thread.start()
-        return whereabouts.beacon(self._thread)
+        return stack_report.beacon(self._thread)
 
     def dismiss(self) -> None:
         self._is_closing.set()
@@ -97,12 +98,12 @@ class Lookout:
     def _find_late(self) -> str:
         """A line for each rank that is not waiting too."""
         peers = [rank for rank in range(self._size) if rank != self._rank]
-        connected = [rank for rank in peers if self._post.beacon(rank)]
+        connected = [rank for rank in peers if self._channel.beacon(rank)]
         answers = self._ask({rank: rank for rank in connected})
         witnesses = {
             rank: witness
             for rank in [rank for rank in connected if rank not in answers][:_MOST_RANKS_NAMED]
-            for witness in self._post.neighbours(rank)
+            for witness in self._channel.neighbours(rank)
             if witness in answers or witness == self._rank
         }
         answers = dict.fromkeys(connected, _SILENT) | answers | self._ask(witnesses)
@@ -119,7 +120,7 @@ class Lookout:
         """Ask about each rank its witness, which may be the rank itself."""
         answers = self._answers = {}
         for rank, witness in witnesses.items():
-            self._post.send(witness, ("where", rank, self._rank))
+            self._channel.send(witness, ("where", rank, self._rank))
         deadline = time.monotonic() + _ANSWER_SECONDS
         while not witnesses.keys() <= answers.keys() and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -127,7 +128,7 @@ class Lookout:
 
     def _serve(self) -> None:
         while not self._is_closing.wait(_POLL_SECONDS):
-            for kind, rank, content in self._post.receive():
+            for kind, rank, content in self._channel.receive():
                 if kind == "where":
                     self._answer(rank, asker=content)
                 else:
@@ -137,8 +138,8 @@ class Lookout:
         if asker != self._rank:
             self._last_asked = (time.monotonic(), asker)
         if rank == self._rank:
-            line = whereabouts.own_line() if self._since is None else _WAITING
+            line = stack_report.own_line() if self._since is None else _WAITING
         else:
-            beacon = self._post.beacon(rank)
-            line = (beacon and whereabouts.line_of(beacon)) or _SILENT
-        self._post.send(asker, ("here", rank, line))
+            beacon = self._channel.beacon(rank)
+            line = (beacon and stack_report.line_of(beacon)) or _SILENT
+        self._channel.send(asker, ("here", rank, line))

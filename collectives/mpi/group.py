@@ -15,22 +15,23 @@ from typing import Any
 
 import numpy as np
 
-from collectives import environment, exits, joining
-from collectives.communicator import REDUCTIONS, Communicator, cut
-from collectives.courier import Courier
-from collectives.hierarchy import Hierarchy
-from collectives.meeting import (
+from collectives import environment
+from collectives.communicator import REDUCTIONS, cut
+from collectives.group import ProcessGroup, Tag
+from collectives.handshake import (
     RECORD_BYTES,
-    STEP,
     CollectiveError,
     DepartureError,
     StallError,
     departure,
 )
-from collectives.posts import MpiPost
-from collectives.stalls import Lookout
+from collectives.health import exits
+from collectives.health.stall_monitor import StallMonitor
+from collectives.mpi import startup
+from collectives.mpi.communication_thread import CommunicationThread
+from collectives.mpi.hierarchy import Hierarchy
+from collectives.mpi.side_channel import MpiChannel
 
-_LEAVING = "exit"
 _SPIN_SECONDS = 0.002
 _LONGEST_NAP_SECONDS = 0.002
 _COURIER_NAP_SECONDS = 0.0002
@@ -58,10 +59,6 @@ def abort_at_exit(status: int = 1) -> None:
         set_abort_status(status)
 
 
-def library_name() -> str:
-    return " ".join(joining.load_mpi().Get_library_version().splitlines()[0].split())
-
-
 def _unname_shared_memory() -> None:
     """MPICH removes its files only as it finalizes, so each failed job would leave megabytes."""
     mapped = Path("/proc/self/maps").read_text(errors="replace")
@@ -69,35 +66,35 @@ def _unname_shared_memory() -> None:
         Path(name).unlink(missing_ok=True)
 
 
-class MpiCommunicator(Communicator):
+class MpiGroup(ProcessGroup):
     backend = "mpi"
 
     def __init__(self, member: environment.Membership, is_leaving: bool = False) -> None:
         """A rank that connects only in order to leave waits without a limit."""
-        with contextlib.nullcontext() if is_leaving else joining.watched(member.rank):
-            self._mpi = mpi = joining.start_mpi()
+        with contextlib.nullcontext() if is_leaving else startup.watched(member.rank):
+            self._mpi = mpi = startup.start_mpi()
             self._world = mpi.COMM_WORLD.Dup()
         self.rank, self.size = self._world.rank, self._world.size
         if self.size != member.size:
             raise CollectiveError(
                 f"The launcher started {member.size} workers, but MPI sees {self.size}. "
-                f"Use the mpiexec that belongs to the library in use: {library_name()}"
+                f"Use the mpiexec that belongs to the library in use: {startup.library_name()}"
             )
         host = self._world.Split_type(mpi.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = host.rank, host.size
-        self._post = post = MpiPost(self._world, host)
-        self._lookout = Lookout(post, self.rank, self.size)
+        self._channel = channel = MpiChannel(self._world, host)
+        self._monitor = StallMonitor(channel, self.rank, self.size)
         self._hierarchy = self._courier = None
         if host.size < self.size:
-            self._hierarchy = Hierarchy(self._world, host, self._lookout, self._await)
+            self._hierarchy = Hierarchy(self._world, host, self._monitor, self._await)
         host.Free()
         _unname_shared_memory()  # every rank has mapped it by now
         if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
             # Python 3.12 starts no thread in an exit handler.
-            post.announce(None if is_leaving else self._lookout.open())
+            channel.announce(None if is_leaving else self._monitor.open())
             # Within one host, moving bytes is itself the cores' work.
             if self._hierarchy and not is_leaving:
-                self._courier = Courier()
+                self._courier = CommunicationThread()
                 if seat := self._hierarchy.seat:
                     seat.must_sleep = self._courier.is_in_the_way
         self._ops = {"sum": mpi.SUM, "prod": mpi.PROD, "max": mpi.MAX, "min": mpi.MIN}
@@ -106,21 +103,20 @@ class MpiCommunicator(Communicator):
             op: mpi.Op.Create(functools.partial(_combine, REDUCTIONS[op]), commute=False)
             for op in ("max", "min")
         }
-        self._steps = 0
         self._is_leaving = self._owes_farewell = False
         self._fault: CollectiveError | None = None
         self._pid = os.getpid()
         self._report_exception = sys.excepthook
         sys.excepthook = self._fail
-        atexit.register(self._leave)
+        atexit.register(self.leave)
 
-    def _start_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
+    def start_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
         """The courier takes turns with this thread on the same MPI communicator.
 
         On one of its own, it would wait for ever for a rank that had made another call, or left.
         """
         if self._courier is None:
-            return super()._start_all_reduce(array)
+            return super().start_all_reduce(array)
         wait = self._courier.start(functools.partial(self.all_reduce, array))
         return functools.partial(self._hear_from_courier, wait)
 
@@ -131,7 +127,7 @@ class MpiCommunicator(Communicator):
             self._see_off()
             raise
 
-    def _swap_records(self, record: bytes) -> list[bytes]:
+    def _exchange(self, record: bytes) -> list[bytes]:
         if self._courier:
             self._hear_from_courier(self._courier.finish)
         if self._fault:  # MPI is finalized, or in the middle of a call
@@ -142,7 +138,6 @@ class MpiCommunicator(Communicator):
         common = bytearray(own)
         request = self._world.Iallreduce(self._mpi.IN_PLACE, common, self._mpi.BAND)
         self._await(request, may_nap=True)
-        self._steps += record.startswith(STEP)
         if common == own:
             return [record] * self.size
         joined = bytearray(RECORD_BYTES * self.size)
@@ -150,7 +145,7 @@ class MpiCommunicator(Communicator):
         return [bytes(joined[i : i + RECORD_BYTES]) for i in range(0, len(joined), RECORD_BYTES)]
 
     def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
-        self._meet(call)
+        self._agree(call)
         if self._hierarchy:
             try:
                 self._hierarchy.all_reduce(flat, REDUCTIONS[op])
@@ -170,7 +165,7 @@ class MpiCommunicator(Communicator):
                 flat[:] = numbers
 
     def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
-        self._meet(call)
+        self._agree(call)
         self._send_from(root, data)
 
     def _all_gather(
@@ -189,11 +184,10 @@ class MpiCommunicator(Communicator):
         for piece in _pieces(data):
             self._await(self._world.Ibcast(piece, root))
 
-    def _mismatch(self, calls: list[str]) -> CollectiveError:
-        if _LEAVING not in calls:
-            return super()._mismatch(calls)
-        steps = self._steps - calls[self.rank].encode().startswith(STEP)
-        self._fault = departure(calls.index(_LEAVING), steps)
+    def _mismatch(self, tags: list[Tag], calls: list[str]) -> CollectiveError:
+        if Tag.LEAVE not in tags:
+            return super()._mismatch(tags, calls)
+        self._fault = departure(tags.index(Tag.LEAVE), self._steps)
         self._owes_farewell = True
         self._see_off()
         return self._fault
@@ -221,16 +215,16 @@ class MpiCommunicator(Communicator):
                 else:
                     os.sched_yield()  # the awaited rank may need this very core
                 if waited > _LONG_SECONDS:
-                    self._lookout.keep_waiting(is_endless=self._is_leaving)
+                    self._monitor.keep_waiting(is_endless=self._is_leaving)
         except StallError as fault:
             self._fault = fault
             raise
         finally:
-            self._lookout.stop_waiting()
+            self._monitor.stop_waiting()
 
     def _finalize(self) -> None:
-        self._lookout.close()
-        self._post.close()
+        self._monitor.close()
+        self._channel.close()
         self._mpi.Finalize()
 
     def _fail(
@@ -240,18 +234,18 @@ class MpiCommunicator(Communicator):
             abort_at_exit()
         self._report_exception(kind, error, trace)
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         if os.getpid() != self._pid or self._mpi.Is_finalized():
             return
         # A rank that obeys a scheduler's SIGTERM lets its peers finish saving.
         if exits.has_failed() or self._fault:
             abort_at_exit(exits.status() or 1)
         if _is_failing:
-            self._lookout.close()
+            self._monitor.close()
             return
         self._is_leaving = True
         try:
-            self._meet(_LEAVING)
+            self.handshake(Tag.LEAVE)
         except CollectiveError:
             return  # the ranks that go on report it
         self._finalize()

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from collectives.arrays import fold, shares
-from collectives.board import Board, Seat, create_board
-from collectives.meeting import RECORD_BYTES
+from collectives.handshake import RECORD_BYTES
+from collectives.health.stall_monitor import StallMonitor
 from collectives.segment import Segment, map_segment
-from collectives.stalls import Lookout
+from collectives.shm.control_block import Barrier, ControlBlock
 
 WINDOW_BYTES = 4 * 2**20
 """Arrays pass through a host's shared memory in pieces of this size."""
@@ -27,7 +27,7 @@ class Hierarchy:
     """
 
     def __init__(
-        self, world: Any, host: Any, lookout: Lookout, complete: Callable[[Any], None]
+        self, world: Any, host: Any, monitor: StallMonitor, complete: Callable[[Any], None]
     ) -> None:
         """`world` and `host` are MPI's communicators, and `complete` waits for an MPI request."""
         self._complete = complete
@@ -36,17 +36,17 @@ class Hierarchy:
         ranks = host.allgather(world.rank)
         self._lane = world.Split(host.rank, key=ranks[0])
         self._inbox = np.empty(0, np.uint8)
-        self.seat: Seat | None = None
+        self.seat: Barrier | None = None
         if host.size > 1:
-            self._share_memory(host, ranks, lookout)
+            self._share_memory(host, ranks, monitor)
         host.Free()
 
-    def _share_memory(self, host: Any, ranks: list[int], lookout: Lookout) -> None:
-        segments = []
+    def _share_memory(self, host: Any, ranks: list[int], monitor: StallMonitor) -> None:
+        segments: list[ControlBlock | Segment] = []
         if host.rank == 0:
-            segments = [create_board(host.size), Segment((host.size + 1) * WINDOW_BYTES)]
+            segments = [ControlBlock(host.size), Segment((host.size + 1) * WINDOW_BYTES)]
         board, windows = host.bcast([segment.address for segment in segments])
-        self.seat = Seat(Board(board, host.size), host.rank, lookout, ranks)
+        self.seat = Barrier(ControlBlock(host.size, board), host.rank, monitor, ranks)
         self._windows = np.frombuffer(map_segment(windows), np.uint8).reshape(-1, WINDOW_BYTES)
         host.Barrier()
         for segment in segments:
@@ -64,13 +64,13 @@ class Hierarchy:
             return
         *parts, total = self._windows[:, : piece.nbytes].view(piece.dtype)
         parts[self._place][:] = piece
-        self.seat.swap_records(bytes(RECORD_BYTES))
+        self.seat.exchange(bytes(RECORD_BYTES))
         lanes = shares(len(piece), min(self._lanes, -(-piece.nbytes // _LANE_BYTES)))
         if self._place < len(lanes):
             lane = lanes[self._place]
             fold(combine, [part[lane] for part in parts], out=total[lane])
             self._cross(total[lane], combine)
-        self.seat.swap_records(bytes(RECORD_BYTES))
+        self.seat.exchange(bytes(RECORD_BYTES))
         piece[:] = total
 
     def _cross(self, total: np.ndarray, combine: np.ufunc) -> None:

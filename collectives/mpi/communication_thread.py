@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
 
-class Courier:
+class CommunicationThread:
     """Runs errands one at a time, in the order in which they were started.
 
     After one fails, none runs until a wait has raised the error: the peers have stopped there too.

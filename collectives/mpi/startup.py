@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from collectives import environment
-from collectives.meeting import CollectiveError
+from collectives.handshake import CollectiveError
 
 _START_SECONDS = 10.0  # what MPI may need to start although no rank is late
 
@@ -24,6 +24,10 @@ def load_mpi() -> ModuleType:
             "No MPI library was found. Load your cluster's MPI, or `pip install mpich`."
         ) from error
     return MPI
+
+
+def library_name() -> str:
+    return " ".join(load_mpi().Get_library_version().splitlines()[0].split())
 
 
 def start_mpi() -> ModuleType:

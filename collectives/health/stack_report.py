@@ -16,13 +16,13 @@ from pathlib import Path
 
 from collectives.segment import Segment
 
-Beacon = tuple[int, int, str]
+DumpTarget = tuple[int, int, str]
 """A process, its thread that takes the signal, and the address at which its stacks then appear."""
 
 _DUMP_SIGNAL = signal.SIGRTMAX - 3
 _DUMP_SECONDS = 0.3
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_PACKAGES = Path(__file__).parent.parent
+_PACKAGES = Path(__file__).parents[2]
 
 
 def own_line() -> str:
@@ -31,7 +31,7 @@ def own_line() -> str:
     return _users_line([(f.f_code.co_filename, line, f.f_code.co_name) for f, line in stack])
 
 
-def beacon(thread: threading.Thread) -> Beacon:
+def beacon(thread: threading.Thread) -> DumpTarget:
     """The signal goes to `thread`, so that it interrupts none of the program's system calls."""
     return os.getpid(), thread.native_id or 0, _dumps(os.getpid()).address
 
@@ -43,7 +43,7 @@ def _dumps(pid: int) -> Segment:
     return segment
 
 
-def line_of(neighbour: Beacon) -> str | None:
+def line_of(neighbour: DumpTarget) -> str | None:
     """For a process of this host that cannot answer, as when C code holds its interpreter lock.
 
     Only for such a one: it is not safe to read stacks while Python code changes them.

@@ -13,7 +13,7 @@ from collectives.segment import Segment, map_segment
 _FAREWELL = struct.Struct("q")  # 0 while the rank takes part
 
 
-class Neighbours:
+class LocalPeers:
     def __init__(self, group: Communicator) -> None:
         segment, here = Segment(_FAREWELL.size), socket.gethostname()
         self._own = map_segment(segment.address)

@@ -9,39 +9,44 @@ from typing import Any
 import numpy as np
 
 from collectives.arrays import fold, shares
-from collectives.board import STAGE_BYTES, Board, Seat, create_board
-from collectives.communicator import REDUCTIONS, Communicator, cut
-from collectives.meeting import CollectiveError
-from collectives.posts import PipePost
+from collectives.communicator import REDUCTIONS, cut
+from collectives.group import ProcessGroup
+from collectives.handshake import CollectiveError
+from collectives.health.stall_monitor import StallMonitor
 from collectives.segment import Segment, map_segment
-from collectives.stalls import Lookout
+from collectives.shm.control_block import STAGE_BYTES, Barrier, ControlBlock
+from collectives.shm.side_channel import PipeChannel
 
 _ONE_PASS_BYTES = 16 * 1024
 
 
-class ShmCommunicator(Communicator):
+class ShmGroup(ProcessGroup):
     backend = "shm"
-    _shares_memory = True
+    shares_memory = True
 
     def __init__(self, address: str, rank: int, size: int) -> None:
         self.rank = self.local_rank = rank
         self.size = self.local_size = size
-        board = Board(address, size)
-        post = PipePost(board, rank)
-        lookout = Lookout(post, rank, size)
-        post.announce(lookout.open())
-        weakref.finalize(self, lookout.dismiss).atexit = False
-        self._seat = Seat(board, rank, lookout)
-        self._stages = [[np.frombuffer(x, np.uint8) for x in turn] for turn in self._seat.stages]
+        board = ControlBlock(size, address)
+        channel = PipeChannel(board, rank)
+        monitor = StallMonitor(channel, rank, size)
+        channel.announce(monitor.open())
+        weakref.finalize(self, monitor.dismiss).atexit = False
+        self._barrier = Barrier(board, rank, monitor)
+        self._stages = [[np.frombuffer(x, np.uint8) for x in turn] for turn in self._barrier.stages]
         self._stages_like = functools.lru_cache(256)(functools.partial(_views, self._stages))
 
-    def _swap_records(self, record: bytes) -> list[bytes]:
-        return self._seat.swap_records(record)
+    def allow_idling(self) -> None:
+        """Take no wait for a stall, as suits a rank that waits for commands."""
+        self._barrier.waits_endlessly = True
 
-    def _allocate_shared(self, nbytes: int) -> np.ndarray:
+    def _exchange(self, record: bytes) -> list[bytes]:
+        return self._barrier.exchange(record, self._steps)
+
+    def allocate_shared(self, nbytes: int) -> np.ndarray:
         segment = Segment(nbytes) if self.rank == 0 else None
         memory = map_segment(self.broadcast_object(segment.address if segment else ""))
-        self._meet(f"allocate_shared({nbytes})")
+        self._agree(f"allocate_shared({nbytes})")
         if segment:
             segment.close()
         return np.frombuffer(memory, np.uint8, nbytes)
@@ -54,35 +59,35 @@ class ShmCommunicator(Communicator):
             reduce(call, flat[start : start + step], REDUCTIONS[op])
 
     def _reduce_in_one_pass(self, call: str, piece: np.ndarray, combine: np.ufunc) -> None:
-        parts = [*self._stages_like(self._seat.turn, piece.dtype, len(piece))]
+        parts = [*self._stages_like(self._barrier.turn, piece.dtype, len(piece))]
         parts[self.rank][...] = piece
-        self._meet(call)
+        self._agree(call)
         if self.rank < 2:  # saves a read, and the first addition uses it before overwriting it
             parts[self.rank] = piece
         fold(combine, parts, piece)
 
     def _reduce_in_shares(self, call: str, piece: np.ndarray, combine: np.ufunc) -> None:
         """Each rank combines one share for all, so that its work does not grow with the group."""
-        spans, turn = shares(len(piece), self.size), self._seat.turn
+        spans, turn = shares(len(piece), self.size), self._barrier.turn
         staged = self._stages_like(turn, piece.dtype, len(piece))
         results = self._stages_like(1 - turn, piece.dtype, len(piece))
         mine = spans[self.rank]
         for others in (slice(mine.start), slice(mine.stop, None)):
             staged[self.rank][others] = piece[others]
-        self._meet(call)
+        self._agree(call)
         parts = [(piece if rank == self.rank else x)[mine] for rank, x in enumerate(staged)]
         fold(combine, parts, results[self.rank][mine])
-        self._meet(call)
+        self._agree(call)
         for span, result in zip(spans, results, strict=True):
             piece[span] = result[span]
 
     def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
         for start in range(0, max(len(data), 1), STAGE_BYTES):
             piece = data[start : start + STAGE_BYTES]
-            stage = self._stages[self._seat.turn][root][: len(piece)]
+            stage = self._stages[self._barrier.turn][root][: len(piece)]
             if self.rank == root:
                 stage[:] = piece
-            self._meet(call)
+            self._agree(call)
             if self.rank != root:
                 piece[:] = stage
 
@@ -91,22 +96,22 @@ class ShmCommunicator(Communicator):
     ) -> None:
         targets = cut(joined, lengths)
         for start in range(0, max(lengths), STAGE_BYTES):
-            window, stages = slice(start, start + STAGE_BYTES), self._stages[self._seat.turn]
+            window, stages = slice(start, start + STAGE_BYTES), self._stages[self._barrier.turn]
             stages[self.rank][: len(mine[window])] = mine[window]
-            self._meet(call)
+            self._agree(call)
             for target, stage in zip(targets, stages, strict=True):
                 target[window] = stage[: len(target[window])]
 
 
-def share_host(group: Communicator) -> ShmCommunicator:
+def share_host(group: ProcessGroup) -> ShmGroup:
     """Connect, through shared memory, workers that already reach each other in another way."""
     if group.local_size != group.size:
         raise CollectiveError("The shm backend needs all workers on one host; use the mpi backend.")
-    board = create_board(group.size) if group.rank == 0 else None
+    board = ControlBlock(group.size) if group.rank == 0 else None
     address = group.broadcast_object(board.address if board else "")
-    communicator = ShmCommunicator(address, group.rank, group.size)
+    communicator = ShmGroup(address, group.rank, group.size)
     # At exit this process waits for its peers in `group`, so they would never see it end.
-    atexit.register(communicator._seat.leave)
+    atexit.register(communicator._barrier.leave)
     group.barrier()
     if board:
         board.close()

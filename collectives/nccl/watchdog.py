@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from collectives import environment, gpus
-from collectives.neighbours import Neighbours
+from collectives.nccl.local_peers import LocalPeers
 
 DEFAULT_TIMEOUT = 30 * 60.0
 
@@ -37,7 +37,7 @@ class _Wait:
 
 
 class Watchdog:
-    def __init__(self, rank: int, neighbours: Neighbours) -> None:
+    def __init__(self, rank: int, neighbours: LocalPeers) -> None:
         self.comm: Any = None
         """CuPy's NCCL communicator, once there is one."""
         self._rank, self._neighbours, self._pid = rank, neighbours, os.getpid()

@@ -5,23 +5,24 @@ system call unless the waiter has gone to sleep.
 """
 
 import ctypes
+import itertools
 import os
 import struct
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from collectives.meeting import RECORD_BYTES, STEP, CollectiveError, departure
+from collectives.handshake import RECORD_BYTES, CollectiveError, departure
+from collectives.health.stall_monitor import StallMonitor
 from collectives.segment import Segment, map_segment
-from collectives.stalls import Lookout
 
 STAGE_BYTES = 512 * 1024
-"""Arrays pass through the board in pieces of this size, which stay in a core's cache."""
+"""Arrays pass through the block in pieces of this size, which stay in a core's cache."""
 
 _SPIN_SECONDS = 0.002
 _LIVENESS_SECONDS = 0.1
 
-# Each rank's part of the board. Records and stages come in pairs and alternate between barriers,
+# Each rank's part of the block. Records and stages come in pairs and alternate between barriers,
 # so that a rank can fill one while its peers still read the other.
 _LINE = 64
 _PID = 0
@@ -40,21 +41,24 @@ _WORD = struct.Struct("q")
 _libc = ctypes.CDLL(None)
 
 
-def create_board(size: int) -> Segment:
-    segment = Segment(size * _PART_BYTES)
-    board = Board(segment.address, size)
-    for rank in range(size):
-        for round_ in range(board.rounds):
-            _libc.sem_init(board.semaphore(rank, round_), 1, 0)
-    return segment
+class ControlBlock:
+    """The memory that a group's ranks share. Whoever starts them makes one, with no `address`."""
 
-
-class Board:
-    def __init__(self, address: str, size: int) -> None:
-        self.memory = map_segment(address)
+    def __init__(self, size: int, address: str = "") -> None:
+        self._segment = None if address else Segment(size * _PART_BYTES)
+        self.address = self._segment.address if self._segment else address
+        self.memory = map_segment(self.address)
         self.size = size
         self.rounds = (size - 1).bit_length()
         self._start = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+        if self._segment:
+            for rank, round_ in itertools.product(range(size), range(self.rounds)):
+                _libc.sem_init(self.semaphore(rank, round_), 1, 0)
+
+    def close(self) -> None:
+        """Withdraw the address, if this process made the block."""
+        if self._segment:
+            self._segment.close()
 
     def semaphore(self, rank: int, round_: int) -> ctypes.c_void_p:
         return ctypes.c_void_p(self._start + rank * _PART_BYTES + _SEMAPHORES + round_ * _LINE)
@@ -85,68 +89,71 @@ class Board:
         return _WORD.unpack_from(self.memory, rank * _PART_BYTES + field)[0]
 
 
-class Seat:
-    """One rank's use of the board."""
+class Barrier:
+    """One rank's use of the block."""
 
     def __init__(
-        self, board: Board, rank: int, lookout: Lookout, ranks: Sequence[int] | None = None
+        self,
+        block: ControlBlock,
+        rank: int,
+        monitor: StallMonitor,
+        ranks: Sequence[int] = (),
     ) -> None:
-        """`ranks` are those that the board's workers have in the job, if it has others too."""
+        """`ranks` are those that the block's workers have in the job, if it has others too."""
         self.must_sleep: Callable[[], bool] = lambda: False
         """Whether another thread needs this core, so that a wait may not begin by spinning."""
         self.waits_endlessly = False
         """Whether a long wait is no stall."""
-        self._lookout = lookout
-        self._board = board
+        self._monitor = monitor
+        self._block = block
         self._rank = rank
-        self._ranks = ranks or range(board.size)
-        self._arrivals = board.word(rank, _ARRIVALS)
-        self._steps = 0
+        self._ranks = ranks or range(block.size)
+        self._arrivals = block.word(rank, _ARRIVALS)
         self._fault: CollectiveError | None = None
         self._pid = os.getpid()
         # A dissemination barrier: in round k, signal the rank 2**k ahead and hear from one behind.
         self._rounds = [
-            (board.semaphore((rank + 2**k) % board.size, k), board.semaphore(rank, k))
-            for k in range(board.rounds)
+            (block.semaphore((rank + 2**k) % block.size, k), block.semaphore(rank, k))
+            for k in range(block.rounds)
         ]
-        parts = range(0, board.size * _PART_BYTES, _PART_BYTES)
+        parts = range(0, block.size * _PART_BYTES, _PART_BYTES)
         self._records = [
             [slice(part + start, part + start + RECORD_BYTES) for part in parts]
             for start in (_RECORDS, _RECORDS + RECORD_BYTES)
         ]
         self.stages = [
-            [memoryview(board.memory)[part + start :][:STAGE_BYTES] for part in parts]
+            [memoryview(block.memory)[part + start :][:STAGE_BYTES] for part in parts]
             for start in (_STAGES, _STAGES + STAGE_BYTES)
         ]
         """By turn, every rank's stage: write your own before a meeting, and read any after it."""
-        if not board.word(rank, _PID):
-            board.register(rank, os.getpid())
+        if not block.word(rank, _PID):
+            block.register(rank, os.getpid())
 
     def leave(self) -> None:
         if os.getpid() == self._pid:  # a forked child inherits exit handlers
-            self._board.retire(self._rank)
+            self._block.retire(self._rank)
 
     @property
     def turn(self) -> int:
         """Which of each pair belongs to the next meeting."""
         return self._arrivals & 1
 
-    def swap_records(self, record: bytes) -> list[bytes]:
+    def exchange(self, record: bytes, steps: int = 0) -> list[bytes]:
+        """Returns every rank's record. An error says that a rank left after so many `steps`."""
         if self._fault:  # the semaphores are out of step for good
             raise self._fault
-        memory, places = self._board.memory, self._records[self._arrivals & 1]
+        memory, places = self._block.memory, self._records[self._arrivals & 1]
         memory[places[self._rank]] = record
         self._arrivals += 1
         _WORD.pack_into(memory, self._rank * _PART_BYTES + _ARRIVALS, self._arrivals)
         for ahead, own in self._rounds:
             _libc.sem_post(ahead)
             if _libc.sem_trywait(own):
-                self._wait(own)
+                self._wait(own, steps)
         _WORD.pack_into(memory, self._rank * _PART_BYTES + _PASSES, self._arrivals)
-        self._steps += record.startswith(STEP)
         return [memory[place] for place in places]
 
-    def _wait(self, semaphore: ctypes.c_void_p) -> None:
+    def _wait(self, semaphore: ctypes.c_void_p, steps: int) -> None:
         stop_spinning = time.monotonic() + _SPIN_SECONDS
         while time.monotonic() < stop_spinning and not self.must_sleep():
             os.sched_yield()  # the awaited rank may need this very core
@@ -154,26 +161,26 @@ class Seat:
                 return
         try:
             while _libc.sem_timedwait(semaphore, _timespec(time.time() + _LIVENESS_SECONDS)):
-                self._require_peers()
-                self._lookout.keep_waiting(self.waits_endlessly)
+                self._require_peers(steps)
+                self._monitor.keep_waiting(self.waits_endlessly)
         except CollectiveError as fault:
             self._fault = fault
             raise
         finally:
-            self._lookout.stop_waiting()
+            self._monitor.stop_waiting()
 
-    def _require_peers(self) -> None:
-        board = self._board
+    def _require_peers(self, steps: int) -> None:
+        block = self._block
         # Arriving is not enough: until a rank has passed the barrier, it owes signals to others.
         missing = [
             rank
-            for rank in range(board.size)
-            if board.has_left(rank) and board.word(rank, _PASSES) < self._arrivals
+            for rank in range(block.size)
+            if block.has_left(rank) and block.word(rank, _PASSES) < self._arrivals
         ]
         if missing:
             # The one that left first is the cause; the rest may have given up on it.
-            first = min(missing, key=lambda rank: board.word(rank, _ARRIVALS))
-            raise departure(self._ranks[first], self._steps)
+            first = min(missing, key=lambda rank: block.word(rank, _ARRIVALS))
+            raise departure(self._ranks[first], steps)
 
 
 def _timespec(moment: float) -> ctypes.Array[ctypes.c_long]:

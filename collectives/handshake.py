@@ -1,11 +1,11 @@
-"""Every collective begins with a meeting. These are its record's sizes, and how it can fail."""
+"""The handshake that begins every collective: the record that each rank brings, and its errors.
 
-CALL_BYTES = 128
+A record is a header, which must be the same on every rank, and a note, which need not be.
+"""
+
+HEADER_BYTES = 128
 NOTE_BYTES = 64
-RECORD_BYTES = CALL_BYTES + NOTE_BYTES
-
-STEP = b"a step"
-"""How the call begins in one meeting of each training step, so that steps can be counted."""
+RECORD_BYTES = HEADER_BYTES + NOTE_BYTES
 
 
 class CollectiveError(RuntimeError):

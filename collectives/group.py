@@ -1,0 +1,127 @@
+"""The process group: what a training engine needs of its workers, beyond the public collectives."""
+
+import abc
+import enum
+import functools
+import hashlib
+import struct
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from collectives.arrays import Array
+from collectives.communicator import Communicator
+from collectives.handshake import HEADER_BYTES, NOTE_BYTES, CollectiveError
+
+
+class Tag(enum.StrEnum):
+    """What a handshake is for. A value is only its wording in a message, before any detail."""
+
+    COLLECTIVE = ""
+    STEP = "a step"
+    STEP_END = "a step's end"
+    BUCKET = "a step's all_reduce of"
+    LOCAL_ROWS = "a step on local rows of"
+    LOCAL_BATCH = "the next batch of a DataLoader(local=True)"
+    POOL_COMMAND = "a command to the local pool"
+    PROFILE_WAIT = "a profile's wait"
+    PROFILE_END = "the end of a profile"
+    LEAVE = "exit"
+
+
+_TAGS = list(Tag)  # a header begins with its tag's index
+_STEP_TAGS = {Tag.STEP, Tag.STEP_END}  # a traced step has just the first, an untraced the second
+_COUNT = struct.Struct("q")
+
+
+class ProcessGroup(Communicator):
+    """A communicator as the engine sees it. What this class adds is not public."""
+
+    shares_memory = False
+    _steps = 0
+
+    def handshake(self, tag: Tag, note: bytes = b"", detail: str = "") -> list[bytes]:
+        """A barrier that checks that all ranks bring the same `tag` and `detail`.
+
+        Returns each rank's `note`. Notes have one length, of at most NOTE_BYTES.
+        """
+        header = _header(tag, detail)
+        own = header + note.ljust(NOTE_BYTES, b"\0")
+        records = self._exchange(own)
+        if records.count(own) == len(records):
+            notes = [note] * len(records)
+        elif all(record.startswith(header) for record in records):
+            notes = [record[HEADER_BYTES : HEADER_BYTES + len(note)] for record in records]
+        else:
+            calls = [record[1:HEADER_BYTES].decode().strip() for record in records]
+            raise self._mismatch([_TAGS[record[0]] for record in records], calls)
+        if tag in _STEP_TAGS:
+            self._steps += 1
+        return notes
+
+    def gather_counts(self, tag: Tag, count: int, detail: str = "") -> list[int]:
+        """A handshake that returns each rank's `count`."""
+        return [_COUNT.unpack(note)[0] for note in self.handshake(tag, _COUNT.pack(count), detail)]
+
+    def start_all_reduce(self, array: Array) -> Callable[[], None]:
+        """Start to sum `array` in place, and return a function that waits for the sum.
+
+        It counts as a call made now, so later collectives follow it. Either half may raise.
+        """
+        self.all_reduce(array)
+        return lambda: None
+
+    def allocate_shared(self, nbytes: int) -> np.ndarray:
+        """Zeroed bytes that all ranks see, if the group `shares_memory`."""
+        raise CollectiveError(f"The {self.backend} backend has no shared memory.")
+
+    @abc.abstractmethod
+    def _exchange(self, record: bytes) -> list[bytes]:
+        """Wait for all ranks, and return the record that each brought."""
+
+    def _agree(self, call: str) -> None:
+        self.handshake(Tag.COLLECTIVE, b"", call)
+
+    def _agree_on_counts(self, call: str, count: int) -> list[int]:
+        return self.gather_counts(Tag.COLLECTIVE, count, call)
+
+    def _mismatch(self, tags: list[Tag], calls: list[str]) -> CollectiveError:
+        lines = "".join(f"\n  rank {rank}: {call}" for rank, call in enumerate(calls))
+        return CollectiveError(f"All workers must make the same call, but they made:{lines}")
+
+
+class LoneGroup(ProcessGroup):
+    """A group of one, in which nothing has to move."""
+
+    rank = local_rank = 0
+    size = local_size = 1
+
+    def __init__(self, backend: str = "shm") -> None:
+        self.backend = backend
+
+    def _exchange(self, record: bytes) -> list[bytes]:
+        return [record]
+
+    def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
+        pass
+
+    def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
+        pass
+
+    def _all_gather(
+        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
+    ) -> None:
+        joined[:] = mine
+
+    _all_reduce_on_gpu = _all_reduce
+    _broadcast_on_gpu = _broadcast
+    _all_gather_on_gpu = _all_gather
+
+
+@functools.lru_cache(maxsize=1024)
+def _header(tag: Tag, detail: str) -> bytes:
+    text = bytes([_TAGS.index(tag)]) + f"{tag} {detail}".encode("ascii", "backslashreplace")
+    if len(text) > HEADER_BYTES:  # calls that differ only beyond the cut must still differ
+        ending = b"... #" + hashlib.blake2b(text, digest_size=8).hexdigest().encode()
+        text = text[: HEADER_BYTES - len(ending)] + ending
+    return text.ljust(HEADER_BYTES)

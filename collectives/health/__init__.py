@@ -1,0 +1,1 @@
+"""Diagnosis of workers that stall or fail."""

@@ -1,0 +1,1 @@
+"""The mpi backend, for workers that mpiexec or srun started."""

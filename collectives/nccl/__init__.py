@@ -1,0 +1,1 @@
+"""The nccl backend, for arrays on GPUs."""

@@ -1,0 +1,1 @@
+"""The shm backend: shared memory between the workers of one host."""
