@@ -126,7 +126,8 @@ from dpt.ops.slicing import chunk, concat, split, stack, unbind
 from dpt.ops.tiling import tile
 from dpt.places import CPUPlace, CUDAPlace, CustomPlace, get_device, set_device
 from dpt.progress import Progress
-from dpt.runtime.data_parallel import RetraceWarning, data_parallel
+from dpt.runtime.data_parallel import data_parallel
+from dpt.runtime.tracing.cache import RetraceWarning
 from dpt.static.program import disable_static, enable_static, in_dynamic_mode
 from dpt.tensor.dlpack import from_dlpack
 from dpt.tensor.dtypes import as_dtype as _as_dtype

@@ -9,6 +9,9 @@ from pathlib import Path
 UNFINISHED = ".unfinished-"
 """How the names of the folders in which files are written begin. A kill leaves one behind."""
 
+is_dry_run = False
+"""Nothing is saved or restored, since a check's few steps must not replace a trained model."""
+
 
 def write_atomically(path: Path, write: Callable[[Path], None]) -> None:
     """Have `write` fill a temporary file, and put that in the place of `path` once it is on disk.
@@ -35,6 +38,12 @@ def write_atomically(path: Path, write: Callable[[Path], None]) -> None:
         if error.errno is None:
             raise
         raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def save_atomically(path: Path, write: Callable[[Path], None]) -> None:
+    """`write_atomically` for what a user saves, as opposed to what dpt caches."""
+    if not is_dry_run:
+        write_atomically(path, write)
 
 
 def _sync(path: Path) -> None:

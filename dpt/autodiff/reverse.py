@@ -3,19 +3,24 @@
 The rules are ordinary ops, so they run at once in eager code and are recorded everywhere else.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from dpt.ir.program import Operation
+from dpt.ir.roles import Role
 from dpt.ir.structural import ITEM
 from dpt.ops.casting import detach
 from dpt.ops.creation import ones_like
 from dpt.ops.embedding import RowGradient
-from dpt.tensor.dispatch import link
+from dpt.tensor.dispatch import link, mark
 from dpt.tensor.mode import mode
+from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Node, Tensor, TensorLike, method
 
 Vertex: TypeAlias = Node | Tensor
 """A computed tensor's Node, or a leaf tensor."""
+_UNRECORDED = contextlib.nullcontext()
 
 
 def vertex_of(x: Tensor) -> Vertex:
@@ -55,13 +60,16 @@ def backpropagate(
             gradients = pending.pop(vertex)
             if wanted(vertex):
                 found[vertex] = gradients[0]
+                is_parameter = isinstance(vertex, Tensor) and vertex.persistable
+                if is_parameter and not isinstance(gradients[0], RowGradient):
+                    mark(gradients[0], Role.GRADIENT)
             if isinstance(vertex, Tensor) or useful.isdisjoint(vertex.parents):
                 continue
             if vertex.op is ITEM:
                 assert vertex.parents[0] is not None
                 contribute(vertex.parents[0], gradients[0], vertex.attrs["position"])
                 continue
-            with mode.using(source=vertex.source):
+            with _as_gradient_of(vertex.recorded):
                 for parent, gradient in _pulled_back(vertex, gradients, useful):
                     contribute(parent, gradient)
             if not retain_graph:
@@ -138,6 +146,10 @@ def _parents_first(roots: Iterable[Vertex], barred: Callable[[Vertex], bool]) ->
             if isinstance(vertex, Node):
                 stack += [(parent, False) for parent in vertex.parents if parent is not None]
     return order
+
+
+def _as_gradient_of(forward: Operation | None) -> contextlib.AbstractContextManager[None]:
+    return attributed_to(forward.source, forward.sequence_number) if forward else _UNRECORDED
 
 
 def _pulled_back(

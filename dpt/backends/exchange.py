@@ -44,5 +44,5 @@ def require(comm: ProcessGroup, check: Operation, inputs: Sequence[Array]) -> No
 
 
 def fail(check: Operation, failures: np.ndarray, culprits: np.ndarray) -> None:
-    is_bad = np.ones(culprits.shape, bool)
+    is_bad = np.ones(culprits.shape[:1], bool)
     REQUIRE.evaluate([failures, is_bad, culprits], check.attrs, failures.dtype)

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from collectives.world import connect
+from dpt import files
 from dpt.checkpoint.folder import Folder
 from dpt.checkpoint.parts import Parts
 from dpt.distributed import broadcast_object, get_rank
 from dpt.io.loader import DataLoader
 from dpt.runtime.workers import signals
-from dpt.tensor import probe
 from dpt.tensor.mode import mode
 
 T = TypeVar("T")
@@ -40,14 +40,14 @@ class Checkpointer:
         self._loader: DataLoader | None = parts.get(self._loader_name)
         self._epochs_in_loop: list[str] = []
         self._epochs_restored: list[str] = []
-        if self._loader is not None and not probe.is_active():
+        if self._loader is not None and not files.is_dry_run:
             self._loader._position.observers.append(self._between_batches)
             signals.listen()
 
     def save(self) -> Path | None:
         """Write a checkpoint, and return its path on rank 0's host. A check writes nothing."""
         with _outside_steps("save"):
-            if probe.is_active():
+            if files.is_dry_run:
                 return None
             state = self._parts.state()
             # Until the script has counted the epoch, a resumed run comes back to this same pass.
@@ -60,7 +60,7 @@ class Checkpointer:
     def restore(self) -> bool:
         """Go back to the last whole checkpoint, if there is one. On an error, nothing changes."""
         with _outside_steps("restore"):
-            if probe.is_active():  # a check's runs must start alike, and have steps left to take
+            if files.is_dry_run:  # a check's runs must start alike, and have steps left to take
                 return False
             if self._loader is not None:  # of several Checkpointers, this is the one to resume from
                 observers = self._loader._position.observers
@@ -83,7 +83,7 @@ class Checkpointer:
 
         After SIGUSR1 this saves. After SIGTERM it saves, and exits with status 143.
         """
-        if probe.is_active():
+        if files.is_dry_run:
             return
         signals.listen()
         if not (received := signals.take()):

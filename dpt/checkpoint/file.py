@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from dpt.checkpoint.structure import Encoder, decode
-from dpt.files import write_atomically
-from dpt.tensor import dtypes, probe
+from dpt.files import save_atomically
+from dpt.tensor import dtypes
 from dpt.tensor.tensor import Tensor
 
 VERSION = 1
@@ -38,8 +38,6 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
             f"Cannot save {path}: its Python values take {len(structure):,} bytes, and the limit "
             f"is {_LONGEST_STRUCTURE:,}. Turn long lists of numbers into arrays."
         )
-    if probe.is_active():
-        return
     contents = str(VERSION), structure, _checksum(structure, encoder.arrays)
 
     def write(draft: Path) -> None:
@@ -51,7 +49,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
                 raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
             raise OSError(f"Cannot write {path}. {error}") from error
 
-    write_atomically(Path(path).expanduser(), write)
+    save_atomically(Path(path).expanduser(), write)
 
 
 def load(path: str | os.PathLike[str], *, return_numpy: bool = False) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dpt.ir.program import Operation, Program, Value
 from dpt.ops.composites import DEFINITIONS, written_out
-from dpt.tensor.mode import mode
+from dpt.tensor.provenance import attributed_to
 
 
 def expand(program: Program, has_kernel: Callable[[Operation], bool] = lambda _: False) -> Program:
@@ -19,8 +19,10 @@ def expand(program: Program, has_kernel: Callable[[Operation], bool] = lambda _:
             result.operations.append(operation)
             continue
         definition, stem = DEFINITIONS[operation.op], operation.outputs[0].name
-        with mode.using(source=operation.source):
+        with attributed_to(operation.source, operation.sequence_number):
             steps, outputs = written_out(definition, operation.inputs, operation.attrs, stem)
         result.operations += steps
-        replaced |= zip(operation.outputs, outputs, strict=True)
+        for old, new in zip(operation.outputs, outputs, strict=True):
+            replaced[old] = new
+            new.mark(old.role or new.role)
     return result

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dpt.compiler.assignment import ShardAssignment
-from dpt.compiler.narrowing import OPTIMIZER
 from dpt.compiler.ragged import Splits
 from dpt.ir.dims import Shape
 from dpt.ir.op import Cut, Linear
@@ -65,7 +64,8 @@ class Partitioner:
         self._home: dict[Value, Placement] = {}
         """The placement in which each value is computed, unless another is asked for."""
         self._state: dict[str, Placement] = {}
-        self._summed: dict[tuple[str, Shape], Sharded] = {}
+        self._summed: dict[tuple[int, Shape], Sharded] = {}
+        """How the input of each sum lay, by the sum's sequence number and that input's shape."""
 
     def take(self) -> list[Operation]:
         """The operations emitted since the last call."""
@@ -102,7 +102,7 @@ class Partitioner:
             is_free = placement == REPLICATED and value.shape
             self._home[value] = self._preferred(operation, value) if is_free else placement
         if operation.op is SUM and isinstance(sharding.inputs[0], Sharded):
-            self._summed[operation.source, operation.inputs[0].shape] = sharding.inputs[0]
+            self._summed[operation.sequence_number, operation.inputs[0].shape] = sharding.inputs[0]
 
     def _preferred(self, operation: Operation, value: Value) -> Placement:
         """Where to continue from a value that can be had whole or in shards at no cost."""
@@ -115,8 +115,8 @@ class Partitioner:
             return REPLICATED  # until something that is sharded asks for it
         if op is RANDOM or (op is FEED and operation.attrs["rows"]):
             return self._batches.get(value.sizes[0], REPLICATED)
-        if op is BROADCAST_TO:  # a sum's gradient has the sum's line, and lies as its input did
-            return self._summed.get((operation.source, value.shape), REPLICATED)
+        if op is BROADCAST_TO:  # a sum's gradient lies as its input did
+            return self._summed.get((operation.sequence_number, value.shape), REPLICATED)
         return REPLICATED
 
     def _share_of(self, state: Value) -> Sharded:
@@ -258,7 +258,8 @@ class Partitioner:
 
 
 def _cause(user: Operation) -> str:
-    named = {"settle": OPTIMIZER, "fetch": "a result", "require": "a check"}
+    """For `explain` alone."""
+    named = {"settle": "the optimizer", "fetch": "a result", "require": "a check"}
     named |= dict.fromkeys(["distinct", "rank", "unbag"], "a sparse gradient")
     if user.type == "store":
         return f"the new value of {user.attrs['name']}"

@@ -6,7 +6,7 @@ from dpt.ir.dims import Symbol, symbols_in
 from dpt.ir.op import DType
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, COLLECTIVES, FETCH, STORE
-from dpt.ops.checks import REQUIRE, TEXT
+from dpt.ops.checks import REQUIRE, reads_note
 from dpt.ops.found_sizes import MEASURE
 
 
@@ -38,7 +38,7 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
     producers = program.producers()
     for check in program.of(REQUIRE):
         reducer = producers[check.inputs[0]]
-        if check.attrs["message"].endswith(TEXT) and reducer.op is ALL_REDUCE:
+        if reads_note(*check.inputs[1:]) and reducer.op is ALL_REDUCE:
             earliest[reducer], earliest[check] = last, last + 1
 
     # Three rounds follow the last collective. Writes come after all arithmetic, so that none

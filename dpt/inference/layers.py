@@ -13,7 +13,8 @@ from dpt.static.models.writer import saved_form
 from dpt.static.program import data
 from dpt.static.recorder import StaticRecorder
 from dpt.tensor.foreign import as_array, is_array
-from dpt.tensor.mode import mode, user_line
+from dpt.tensor.mode import mode
+from dpt.tensor.provenance import user_line
 from dpt.tensor.tensor import Tensor
 
 

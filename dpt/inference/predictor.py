@@ -19,7 +19,8 @@ from dpt.ir.op import DType
 from dpt.ir.program import Value
 from dpt.places import CPUPlace, CUDAPlace, Place, device_at
 from dpt.runtime.driver import one_step_at_a_time
-from dpt.runtime.execution.plan import Plan
+from dpt.runtime.execution.binding import Executable, bind, run
+from dpt.runtime.execution.plan import compile_step
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import ExecutionStrategy, Options
@@ -91,8 +92,8 @@ class Predictor:
         for weight in self._recorder.state.values():  # keep only the copy that plans read
             weight._storage().buffer(self._device)
             weight._storage().changed()
-        self._plans: dict[Hashable, Plan] = {}
-        self._ready: dict[Hashable, Plan] = {}
+        self._plans: dict[Hashable, Executable] = {}
+        self._ready: dict[Hashable, Executable] = {}
         """The plans again, for inputs whose shapes and dtypes are all there is to check."""
         self._held = _Held()
 
@@ -129,8 +130,7 @@ class Predictor:
         if plan is None:
             return self._run_checked(inputs, key)
         with one_step_at_a_time:
-            plan.load(dict(zip(self._names, inputs)))  # noqa: B905 (the key has their number)
-            return list(map(self._device.download, plan.run()))
+            return self._execute(plan, dict(zip(self._names, inputs)))  # noqa: B905 (see the key)
 
     def _run_handles(self) -> list[np.ndarray]:
         held = self._held
@@ -161,10 +161,12 @@ class Predictor:
             feed: dict[Any, Any] = dict(zip(self._names, inputs, strict=True))
             request = Request(self._recorder, feed, list(self._outputs.values()))
             plan = self._plan(request)
-            plan.load(request.feeds)
             if all(self._is_plain(name, x) for name, x in feed.items()):
                 self._ready[signature] = plan
-            return list(map(self._device.download, plan.run()))
+            return self._execute(plan, request.feeds)
+
+    def _execute(self, plan: Executable, feeds: Mapping[str, Any]) -> list[np.ndarray]:
+        return list(map(self._device.download, run(plan.binding or bind(plan), feeds)))
 
     def _is_plain(self, name: str, item: object) -> bool:
         if type(item) is not np.ndarray or name in self._recorder.ragged:
@@ -172,7 +174,7 @@ class Predictor:
         dtype = self._recorder.feeds[name].dtype
         return dtype.kind == "f" or np.can_cast(item.dtype, dtype)
 
-    def _plan(self, request: Request) -> Plan:
+    def _plan(self, request: Request) -> Executable:
         key: tuple[Any, ...] = tuple(x.shape for x in request.feeds.values())
         if self._finds_sizes:  # its checks in mid-run hold the sizes of the feeds
             key += tuple(request.token_counts().values())
@@ -181,7 +183,8 @@ class Predictor:
                 del self._plans[next(iter(self._plans))]
                 self._ready.clear()
             step = Step.of(request.program(), self._recorder.state, request.feeds, self._options)
-            self._plans[key] = Plan(step, LoneGroup(), Workspace(device=self._device), self._device)
+            plan = compile_step(step, LoneGroup(), self._device)
+            self._plans[key] = Executable(plan, step.state, Workspace(self._device))
         return self._plans[key]
 
 

@@ -1,18 +1,19 @@
 """A saved model as a layer, which applies the model's ops to its inputs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import Symbol, is_bound, same_shape, substitute
+from dpt.ir.dims import bind_symbols, is_bound, same_shape
+from dpt.ir.evaluator import Evaluator
 from dpt.ir.kinds import is_float
-from dpt.ir.program import Value, describe
+from dpt.ir.program import Operation, Value, describe
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.nn.layer import Layer
-from dpt.ops.casting import convert
+from dpt.ops.casting import convert, detach
 from dpt.static.models.reader import Model
 from dpt.static.models.validation import finds_sizes
+from dpt.static.recorder import StaticRecorder
 from dpt.tensor.dispatch import apply_all, as_tensor, overwrite
 from dpt.tensor.mode import can_read, mode
 from dpt.tensor.tensor import Tensor, TensorLike
@@ -32,21 +33,10 @@ class TranslatedLayer(Layer):
             self.register_buffer(f"weight_{number}", weight)
 
     def forward(self, *inputs: TensorLike) -> Tensor | list[Tensor]:
-        tensors, sizes, state = self._fed(inputs), dict[Symbol, int](), self._recorder.state
-        self._bind(list(tensors), list(tensors.values()), sizes)
+        evaluator = _TensorEvaluator(self._recorder, self._fed(inputs))
         with mode.using(grad_enabled=False):
-            for operation in self._recorder.program:
-                op, operands = operation.op, [tensors[value] for value in operation.inputs]
-                if op is LOAD:
-                    tensors[operation.output] = _snapshot(state[operation.attrs["name"]])
-                elif op is STORE:
-                    overwrite(state[operation.attrs["name"]], operands[0])
-                elif op is not FEED:
-                    attrs = {key: substitute(x, sizes) for key, x in operation.attrs.items()}
-                    results = apply_all(op, *operands, **attrs)
-                    self._bind(operation.outputs, results, sizes)
-                    tensors.update(zip(operation.outputs, results, strict=True))
-        outputs = [tensors[value] for value in self._results]
+            evaluator.walk(x for x in self._recorder.program if x.op is not FEED)
+        outputs = [evaluator.values[value] for value in self._results]
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _fed(self, inputs: Sequence[TensorLike]) -> dict[Value, Tensor]:
@@ -80,20 +70,29 @@ class TranslatedLayer(Layer):
                 fed[self._recorder.latest[f"{name}.lengths"]] = x._lengths
         return fed
 
-    def _bind(
-        self, values: Sequence[Value], tensors: Sequence[Tensor], sizes: dict[Symbol, int]
-    ) -> None:
-        """Learn the sizes that these are the first to have, and check the model at them."""
-        known = len(sizes)
-        for value, tensor in zip(values, tensors, strict=True):
-            for dim, size in zip(value.shape, tensor.shape, strict=True):
-                if isinstance(dim, Symbol) and not dim.operands:
-                    sizes.setdefault(dim, size)
-        if len(sizes) > known and self._recorder.check_run:
-            self._recorder.check_run(tuple(sizes.items()))
 
+class _TensorEvaluator(Evaluator):
+    """Applies a model's ops to tensors, so that they are run or recorded like any others."""
 
-def _snapshot(weight: Tensor) -> Tensor:
-    """A later store must not change what was loaded."""
-    data: Any = mode.recorder.value_of(weight) if mode.recorder else weight._array()
-    return Tensor(data)
+    def __init__(self, recorder: StaticRecorder, fed: dict[Value, Tensor]) -> None:
+        super().__init__({LOAD: self._load, STORE: self._store})
+        self._recorder, self.values = recorder, dict(fed)
+        for value, tensor in fed.items():
+            bind_symbols(self.sizes, value.shape, tensor.shape)
+        if self.sizes:
+            self.check_sizes()
+
+    def apply(self, operation: Operation, inputs: list[Tensor]) -> list[Tensor]:
+        return apply_all(operation.op, *inputs, **self.attrs(operation))
+
+    def check_sizes(self, *cause: object) -> None:
+        if self._recorder.check_run:
+            self._recorder.check_run(tuple(self.sizes.items()))
+
+    def _load(self, operation: Operation, inputs: list[Tensor]) -> list[Tensor]:
+        """A snapshot, since a later store must not change what was loaded."""
+        return [detach(self._recorder.state[operation.attrs["name"]])]
+
+    def _store(self, operation: Operation, inputs: list[Tensor]) -> list[Tensor]:
+        overwrite(self._recorder.state[operation.attrs["name"]], inputs[0])
+        return []

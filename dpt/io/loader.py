@@ -16,7 +16,7 @@ from dpt.io.samplers import BatchSampler, refuse_iterator
 from dpt.io.streams import Stream
 from dpt.ir.placement import split_evenly
 from dpt.runtime.debugging.timeline import waited_for
-from dpt.tensor import probe
+from dpt.tensor.registry import register
 from launch import cores
 
 _TRANSFORMING, _SHUFFLING = 1, 2
@@ -94,11 +94,7 @@ class DataLoader:
         return self._batch_size if self._stream else getattr(self.batch_sampler, "batch_size", None)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._parts > 1 and probe.is_active():
-            raise RuntimeError(
-                "The check cannot compare a DataLoader(local=True), whose batches depend on the "
-                "number of workers. For the check, give it the whole stream and local=False."
-            )
+        register(self)
         return self._position.walk(self._source)
 
     __call__ = __iter__

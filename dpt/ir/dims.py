@@ -90,6 +90,13 @@ def substitute(item: Any, sizes: Mapping[Symbol, int]) -> Any:
     return sizes.get(item, item)
 
 
+def bind_symbols(sizes: dict[Symbol, int], shape: Shape, actual: Iterable[int]) -> None:
+    """Add to `sizes` the symbols that `shape` is the first to have."""
+    for dim, size in zip(shape, actual, strict=False):
+        if isinstance(dim, Symbol) and not dim.operands:
+            sizes.setdefault(dim, size)
+
+
 def may_equal(left: Dim, right: Dim) -> bool:
     """A symbol passes here; the check is made again once it is bound."""
     return left == right or isinstance(left, Symbol) or isinstance(right, Symbol)

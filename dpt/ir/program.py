@@ -14,6 +14,7 @@ import numpy as np
 from dpt.ir.dims import Shape, estimate, is_bound, product
 from dpt.ir.op import DType, Op, Typed, with_inputs
 from dpt.ir.placement import Placement
+from dpt.ir.roles import Role
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -22,6 +23,7 @@ class Value:
     shape: Shape
     dtype: DType
     placement: Placement | None = None
+    role: Role | None = None
     is_dynamic: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -36,6 +38,10 @@ class Value:
     def nbytes(self) -> int:
         """An estimate, if the value is dynamic."""
         return estimate(product(self.shape)) * self.dtype.itemsize
+
+    def mark(self, role: Role | None) -> None:
+        """A role may come to light only once the value has been recorded."""
+        object.__setattr__(self, "role", role)
 
     def replace(self, **changes: Any) -> Value:
         """A new value, like this one but for `changes`."""
@@ -53,7 +59,9 @@ class Operation:
     outputs: tuple[Value, ...]
     attrs: dict[str, Any] = field(default_factory=dict)
     source: str = ""
-    """The user's file and line."""
+    """The user's file and line. It is for people: no decision may depend on it."""
+    sequence_number: int = 0
+    """A forward operation shares it with the operations of its gradient, and with no others."""
 
     @property
     def output(self) -> Value:
@@ -129,6 +137,9 @@ class Program:
             for value in dict.fromkeys(operation.inputs):
                 users[value].append(operation)
         return users
+
+    def last_readers(self) -> dict[Value, Operation]:
+        return {value: operation for operation in self for value in operation.inputs}
 
     def verify(self) -> None:
         """Raise unless each value is defined once, before its use, with the type its op infers."""

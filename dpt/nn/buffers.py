@@ -17,7 +17,8 @@ def as_buffer(stem: str, tensor: Tensor) -> Tensor:
     """In a static program, a new variable that the start-up program sets to `tensor`."""
     recorder = mode.recorder
     if not recorder or recorder.is_step or not isinstance(tensor._data, Value):
-        tensor.persistable = True
+        tensor._label = tensor._label or stem
+        tensor._persist()
         return tensor
     program = _ancestry(recorder.program, recorder.value_of(tensor))
     if program.of(FEED, LOAD):

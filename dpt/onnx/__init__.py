@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dpt.files import write_atomically
+from dpt.files import save_atomically
 from dpt.inference.layers import saved_layer
 from dpt.nn.layer import Layer
 from dpt.static.models import files, format
 from dpt.static.models.reader import Model, read_model
-from dpt.tensor import probe
 
 __all__ = ["convert", "export"]
 
@@ -48,5 +47,4 @@ def _write(model: Model, path: str | os.PathLike[str], opset_version: int) -> No
     def fill(draft: Path) -> None:
         draft.write_bytes(content)
 
-    if not probe.is_active():
-        write_atomically(files.with_suffix(path, ".onnx"), fill)
+    save_atomically(files.with_suffix(path, ".onnx"), fill)

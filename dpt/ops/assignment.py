@@ -48,7 +48,7 @@ def _is_state(x: Tensor) -> bool:
     return x.persistable or (x.is_leaf and not x.stop_gradient)
 
 
-def _recorder_for(*operands: TensorLike) -> Recorder | None:
+def _recorder_for(*operands: TensorLike) -> Recorder[Tensor] | None:
     """While a static program is being built, loading weights still happens at once."""
     recorder = mode.recorder
     is_recorded = any(isinstance(getattr(x, "_data", None), Value) for x in operands)

@@ -14,25 +14,37 @@ from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor
 
 TEXT = "{text}"
-"""Ends the message of a check whose values are rows of UTF-8 bytes: the first that is not blank."""
+"""In the message of a check that `reads_note`, stands for the first note that is not blank."""
 
 
 class DataError(ValueError, IndexError):
     """The data broke a rule, such as a label that names no class. No state was changed."""
 
 
-def _raise_on_failure(xp: Any, failures: Any, bad: Any, values: Any, message: str) -> Any:
-    if failures and message.endswith(TEXT):
+def reads_note(bad: Typed, values: Typed) -> bool:
+    """Whether a check's values are rows of UTF-8 bytes, and not one number for each flag."""
+    return len(values.shape) > len(bad.shape)
+
+
+def _raise_on_failure(
+    xp: Any, failures: Any, bad: Any, values: Any, message: str, error: type[DataError] = DataError
+) -> Any:
+    if failures and reads_note(bad, values):
         notes = [bytes(row).partition(b"\0")[0] for row in values.tolist()]
-        text = next(filter(None, notes), b"").decode(errors="replace")
-        raise DataError(message.removesuffix(TEXT) + text)
+        raise error(
+            message.removesuffix(TEXT) + next(filter(None, notes), b"").decode(errors="replace")
+        )
     if failures:
-        raise DataError(message.replace("{}", str(values[bad][0].item()), 1))
+        raise error(message.replace("{}", str(values[bad][0].item()), 1))
     return failures
 
 
-def _checked(failures: Typed, bad: Typed, values: Typed, message: str) -> Type:
-    is_text = message.endswith(TEXT)
+def _checked(
+    failures: Typed, bad: Typed, values: Typed, message: str, error: object = DataError
+) -> Type:
+    if not (isinstance(error, type) and issubclass(error, DataError)):
+        raise ValueError("its error must be a class")  # so no file can give one
+    is_text = reads_note(bad, values)
     if is_text and (len(values.shape), values.dtype) != (2, dtypes.uint8):
         raise ValueError("it takes text as rows of bytes")
     shape = values.shape[:1] if is_text else values.shape
@@ -67,13 +79,13 @@ BLANK_NOTE = Op(
     onnx=lambda graph, notes: [np.zeros(*_NOTE)],  # so that an error names only the user's op
     samples=[Sample()],
 )
-"""Where a custom op writes why it failed, for a check to read as TEXT."""
+"""Where a custom op writes why it failed, for a check to read."""
 
 
-def forbid(bad: Tensor, values: Tensor, message: str, model_dtype: DType) -> None:
+def forbid(bad: Tensor, values: Tensor, message: str, model_dtype: DType, **attrs: Any) -> None:
     """Raise if `bad` holds anywhere, with the first such element of `values` in the message's {}.
 
     Failures are counted in the model's float type, so the count rides in a bucket of its sums.
     """
     failures = sum(convert(bad, np.promote_types(model_dtype, dtypes.float32)))
-    apply(REQUIRE, failures, bad, values, message=message)
+    apply(REQUIRE, failures, bad, values, message=message, **attrs)

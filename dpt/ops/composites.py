@@ -37,7 +37,7 @@ def written_out(
         return writer.program, list(map(writer.value_of, definition(*map(Tensor, inputs), **attrs)))
 
 
-class _Writer(Recorder):
+class _Writer(Recorder[Tensor]):
     def __init__(self, stem: str) -> None:
         super().__init__()
         self._stem = stem

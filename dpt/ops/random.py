@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from dpt.ir.dims import Shape, product
 from dpt.ir.kinds import epsilon, is_float
 from dpt.ir.op import Draw, DType
+from dpt.ir.roles import Role
 from dpt.ops.axes import ShapeLike, as_shape, takes_list
 from dpt.ops.casting import coerce, convert, widened
 from dpt.ops.creation import positions, size_of, to_tensor
@@ -46,8 +47,8 @@ RANDOM = elementwise(
 )
 
 
-_seed = named_state("random_seed", np.int64(0))
-_counter = named_state("random_counter", np.int64(0))
+_seed = named_state("random_seed", np.int64(0), Role.RANDOM_STATE)
+_counter = named_state("random_counter", np.int64(0), Role.RANDOM_STATE)
 _shuffles: Counter[int] = Counter()
 
 

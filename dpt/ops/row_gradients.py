@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
+from dpt.ir.roles import Role
 from dpt.ops.casting import settle, widened
 from dpt.ops.embedding import RowGradient
+from dpt.tensor.dispatch import mark
 from dpt.tensor.tensor import Tensor
 
 
@@ -33,4 +35,4 @@ def mapped(function: Callable[[Tensor], Tensor], gradient: Tensor) -> Tensor:
 
 def settled(gradient: Tensor) -> Tensor:
     """Merged, summed over the workers, and in at least single precision."""
-    return mapped(lambda rows: settle(widened(rows)), gradient)
+    return mapped(lambda rows: settle(mark(widened(rows), Role.GRADIENT)), gradient)

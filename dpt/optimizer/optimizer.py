@@ -5,15 +5,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from dpt import unique_name
+from dpt.ir.roles import Role
 from dpt.ops.row_gradients import settled, split
 from dpt.optimizer import slots
 from dpt.optimizer.scheduler import LRScheduler, run_time_number
 from dpt.optimizer.settings import Checks, Parameters, checked, groups_of, non_negative
 from dpt.optimizer.update import Options, Update
 from dpt.regularizer import L2Decay
+from dpt.runtime.debugging import hooks
 from dpt.static.gradients import append_backward
 from dpt.static.program import Program, default_main_program, in_dynamic_mode, program_guard
-from dpt.tensor import probe
 from dpt.tensor.mode import mode, no_grad
 from dpt.tensor.tensor import Tensor
 
@@ -38,7 +39,7 @@ class Optimizer(abc.ABC):
             self._rate = rate._rate
         else:
             self._schedule = None
-            self._rate = run_time_number("learning_rate", rate)
+            self._rate = run_time_number("learning_rate", rate, Role.HYPERPARAMETER)
 
     @abc.abstractmethod
     def _change(self, update: Update, options: Options) -> Tensor:
@@ -137,8 +138,10 @@ class Optimizer(abc.ABC):
 
     @no_grad()
     def _apply(self, pairs: list[tuple[Tensor, Tensor]], skip: Tensor | None = None) -> None:
-        if probe.is_active():
-            self._report(pairs)
+        if hooks.before_update:
+            hooks.before_update(self, pairs)
+        if not mode.recorder:
+            slots.gather(self._slots)
         pending = {parameter: settled(gradient) for parameter, gradient in pairs}
         for options in (*self._groups, self._defaults):  # `minimize` may be given others
             members = [x for x in options.get("params", pending) if x in pending]
@@ -156,30 +159,10 @@ class Optimizer(abc.ABC):
             gradient = gradient + decay(parameter)
         elif self._skips_unused_rows(parameter, options):
             ids, gradient = split(gradient)
-        factor = options.get("learning_rate", 1) * _own_factor(parameter)
+        factor = options.get("learning_rate", 1) * own_factor(parameter)
         rate = self._rate if factor == 1 else self._rate * factor
         update = Update(parameter, gradient, rate, ids, self._slots, skip)
         update.subtract(self._change(update, options))
-
-    def _report(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
-        """Show the equivalence check what goes into the update."""
-        settings: dict[str, Any] = {f"{self._name}.learning_rate": self._rate}
-        for position, options in enumerate(self._groups or [self._defaults]):
-            owner = f"{self._name}.group_{position}" if len(self._groups) > 1 else self._name
-            for name, option in options.items():
-                settings[f"{owner}.{'rate_factor' if name == 'learning_rate' else name}"] = option
-        for parameter, gradient in pairs:
-            probe.note("gradient", parameter.name, gradient)
-            settings[f"{parameter.name}.regularizer"] = getattr(parameter, "regularizer", None)
-            if (factor := _own_factor(parameter)) != 1:
-                settings[f"{parameter.name}.rate_factor"] = float(factor)
-        for name, setting in settings.items():
-            if isinstance(setting, float | Tensor):
-                probe.note("hyperparameter", name, setting)
-            elif callable(setting):  # a clip or a regularizer
-                for part, number in getattr(setting, "__dict__", {}).items():
-                    if isinstance(number, int | float | Tensor):
-                        probe.note("hyperparameter", f"{name}.{part}", number)
 
 
 def backward_once(loss: Tensor, parameters: Iterable[Tensor]) -> None:
@@ -192,7 +175,7 @@ def _gradients(parameters: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
     return [(x, gradient) for x in trainable if (gradient := x.grad) is not None]
 
 
-def _own_factor(parameter: Tensor) -> float:
+def own_factor(parameter: Tensor) -> float:
     return getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dpt import unique_name
+from dpt.ir.roles import Role
 from dpt.optimizer.settings import non_negative
 from dpt.runtime.tracing.tracer import untraceable
 from dpt.tensor.dispatch import named_state
@@ -12,9 +13,9 @@ from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Strength, Tensor
 
 
-def run_time_number(stem: str, number: float) -> Tensor:
+def run_time_number(stem: str, number: float, role: Role | None = None) -> Tensor:
     """A tensor that acts like a number. A compiled step reads it at each run."""
-    return named_state(unique_name.generate(stem), number, Strength.NUMBER)
+    return named_state(unique_name.generate(stem), number, role, Strength.NUMBER)
 
 
 def kept_in(attribute: str) -> Any:
@@ -45,7 +46,7 @@ class LRScheduler(abc.ABC):
         self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
     ) -> None:
         self.base_lr, self.verbose = non_negative("The learning rate", learning_rate), verbose
-        self._rate = run_time_number("learning_rate", self.base_lr)
+        self._rate = run_time_number("learning_rate", self.base_lr, Role.HYPERPARAMETER)
         self._epoch = run_time_number("last_epoch", last_epoch)
         LRScheduler.step(self)
 

@@ -37,8 +37,8 @@ def groups_of(
         seen.add(parameter)
     if not seen:
         raise ValueError(_NOT_PARAMETERS)
-    for parameter in seen:
-        parameter.persistable = True
+    for parameter in (x for group in groups for x in group["params"]):
+        parameter._persist()
     return groups
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from dpt import unique_name
 from dpt.ir.op import Type
+from dpt.ir.roles import Role
 from dpt.ops.casting import convert
 from dpt.ops.creation import full
 from dpt.ops.embedding import put_rows, take_rows
@@ -46,7 +47,7 @@ class Update:
     def accumulate(self, name: str, kept: float, added: Tensor, initial: float = 0.0) -> Tensor:
         """Set state of the parameter's shape to `kept` times itself plus `added`, and return it."""
         slot = self._slot(name, Type(self.parameter.dims, added.dtype), initial)
-        slot._is_optimizer_state = True
+        slot._role = Role.OPTIMIZER_STATE
         old = self.read(slot)
         total = self._unless_skipped(old, (old if kept == 1 else kept * old) + added)
         self.write(slot, total)

@@ -4,32 +4,23 @@ import abc
 import functools
 import types
 import warnings
-from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from dpt.distributed import get_world_size
-from dpt.runtime.driver import report, run_alone_or_launched
+from dpt.runtime.debugging import hooks
+from dpt.runtime.driver import call_step, explain_step
 from dpt.runtime.nesting import map_leaves
-from dpt.runtime.step import Step
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
 from dpt.runtime.tracing.arguments import Arguments
-from dpt.runtime.tracing.trace import Trace
-from dpt.runtime.untraced import run_untraced
-from dpt.tensor import dtypes, probe
+from dpt.runtime.tracing.cache import TraceCache
+from dpt.runtime.untraced import call_untraced
 from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.foreign import is_array
 from dpt.tensor.mode import mode
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Tensor
 from launch import cores
-
-MOST_TRACES = 32
-_FREQUENT_TRACES, _FREQUENT_CALLS = 10, 30
-
-
-class RetraceWarning(UserWarning):
-    """A step is compiled again on many of its calls."""
 
 
 class _Decorated(abc.ABC):
@@ -42,14 +33,14 @@ class _Decorated(abc.ABC):
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         if mode.recorder:  # it becomes part of the enclosing step or program
             return self._function(*positional, **keywords)
-        if probe.runner:
-            call = probe.Call(
+        if hooks.around_step:
+            call = hooks.PendingStep(
                 getattr(self, "__name__", "step"),
                 functools.partial(self._call_eagerly, positional, keywords),
                 functools.partial(self._call, positional, keywords),
                 needs_launcher=self._needs_launcher,
             )
-            return probe.runner(call)
+            return hooks.around_step(call)
         return self._call(positional, keywords)
 
     def _call_eagerly(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -84,62 +75,17 @@ class DataParallel(_Decorated):
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         super().__init__(function, options)
-        self._traces: dict[Hashable, list[Trace]] = {}
-        self._by_age: OrderedDict[Trace, Hashable] = OrderedDict()
-        self._latest: Step | None = None
-        self._calls = 0
-        self._traced_at: deque[int] | None = deque(maxlen=_FREQUENT_TRACES)
+        self._traces = TraceCache(getattr(self, "__name__", "A step"))
 
     def _call(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        self._calls += 1
         arguments = Arguments(positional, keywords)
-        signature = arguments.signature, mode.grad_enabled, mode.precision, dtypes.as_dtype(None)
-        for trace in self._traces.get(signature, ()):
-            if trace.guards.hold():
-                self._by_age.move_to_end(trace)
-                break
-        else:
-            self._warn_if_frequent(signature)
-            trace = Trace(
-                self._function, (positional, keywords), arguments, self._options.in_this_process()
-            )
-            self._remember(signature, trace)
-        self._latest = trace.step
-        return trace.run(arguments)
+        return call_step(self._function, arguments, self._options, self._traces)
 
     def explain(self) -> str:
+        latest = self._traces.latest
         return show_unless_checking(
-            functools.partial(report, self._latest) if self._latest else None
+            functools.partial(explain_step, latest.step) if latest else None
         )
-
-    def _remember(self, signature: Hashable, trace: Trace) -> None:
-        self._traces.setdefault(signature, []).insert(0, trace)
-        self._by_age[trace] = signature
-        if len(self._by_age) > MOST_TRACES:
-            oldest, its_signature = self._by_age.popitem(last=False)
-            self._traces[its_signature].remove(oldest)
-            if not self._traces[its_signature]:
-                del self._traces[its_signature]
-
-    def _warn_if_frequent(self, signature: Hashable) -> None:
-        if self._traced_at is None:
-            return
-        self._traced_at.append(self._calls)
-        recent = self._calls - self._traced_at[0] < _FREQUENT_CALLS
-        if len(self._traced_at) < _FREQUENT_TRACES or not recent:
-            return
-        self._traced_at = None
-        if signature in self._traces:
-            changed = self._traces[signature][0].guards.what_changed()
-            cause = f"{changed} keeps changing. Pass it as a float or array argument."
-        else:
-            cause = (
-                "its arguments keep changing in shape or in a Python value, such as an int or an "
-                "object. Pad to a few lengths, pass numbers that vary as floats or arrays, and "
-                "group arrays in tuples or plain dicts."
-            )
-        name = getattr(self, "__name__", "A step")
-        warnings.warn(f"{name} is retraced often, because {cause}", RetraceWarning, stacklevel=4)
 
 
 class Untraced(_Decorated):
@@ -155,16 +101,13 @@ class Untraced(_Decorated):
         is_first = self._explanation is None
         if is_first and get_world_size() == 1 and (cores.cpu_num() or 1) > 1:
             warnings.warn(
-                "CPU_NUM's helpers cannot run a trace=False step, so it runs on one worker. Start "
+                "CPU_NUM's pool cannot run a trace=False step, so it runs on one worker. Start "
                 "the script with dpt-launch.",
                 RuntimeWarning,
                 stacklevel=3,
             )
-        call, options = (positional, keywords), self._options.in_this_process()
-        arguments = Arguments(positional, keywords)
-        result, self._explanation = run_alone_or_launched(
-            lambda team: run_untraced(self._function, call, arguments, options, team, is_first)
-        )
+        arguments, options = Arguments(positional, keywords), self._options.in_this_process()
+        result, self._explanation = call_untraced(self._function, arguments, options, is_first)
         return result
 
     def explain(self) -> str:
@@ -176,7 +119,7 @@ def show_unless_checking(explanation: Callable[[], str] | None) -> str:
     if explanation is not None:
         print(text := explanation())
         return text
-    if probe.is_active():
+    if hooks.around_step:
         return ""
     raise RuntimeError("There is nothing to explain yet: run the step once first.")
 

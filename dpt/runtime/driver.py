@@ -1,73 +1,86 @@
-"""Chooses who runs a step: the launched workers, this process and its helpers, or it alone."""
+"""The path of a step: trace, compile, bind and run. All but the last are cached."""
 
-import functools
-import os
+import contextlib
 import threading
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any
 
-from collectives import environment
+from collectives import CollectiveError
 from collectives.world import connect
 from dpt import settings
-from dpt.runtime.debugging import timeline
-from dpt.runtime.debugging.nans import run_checked
-from dpt.runtime.debugging.timing import timed_step
+from dpt.ops.checks import DataError
+from dpt.runtime.debugging import nans, timeline
+from dpt.runtime.debugging.timing import timed_calls, timed_step
+from dpt.runtime.execution.binding import Executable, bind, run
+from dpt.runtime.execution.plan import compile_step
 from dpt.runtime.feeds import Feed
+from dpt.runtime.state import Claim, state_store
 from dpt.runtime.step import Step
-from dpt.runtime.workers.group import Team
-from dpt.runtime.workers.pool import HelpedTeam
-from dpt.tensor.device import HOST, Array, Device
-from dpt.tensor.mode import current_device
-from launch import cores
-
-T = TypeVar("T")
+from dpt.runtime.strategies import Options
+from dpt.runtime.tracing.arguments import Arguments
+from dpt.runtime.tracing.cache import TraceCache
+from dpt.runtime.tracing.trace import trace
+from dpt.runtime.workers.group import Workers
+from dpt.runtime.workers.pool import PoolWorker
+from dpt.runtime.workers.selection import current_workers
+from dpt.tensor.device import Array
 
 _checks_nan = settings.checks_nan()
-_helped: dict[int, HelpedTeam] = {}
 one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
 
 
-def run_step(step: Step, feeds: Mapping[str, Feed], workers: int | None = None) -> list[Array]:
-    """`workers` takes the place of CPU_NUM. A launcher overrides both."""
+def call_step(
+    function: Callable[..., Any], arguments: Arguments, options: Options, traces: TraceCache
+) -> Any:
+    """A call of a decorated function."""
+    traced = traces.find(arguments)
+    if traced is None:
+        traced = traces.add(arguments, trace(function, arguments, options.in_this_process()))
+    results = run_step(traced.step, traced.feeds(arguments))
+    return traced.recording.deliver(results, arguments)
+
+
+def run_step(step: Step, feeds: Mapping[str, Feed], count: int | None = None) -> list[Array]:
+    """Static programs join here. `count` takes the place of CPU_NUM; a launcher overrides both."""
     with one_step_at_a_time:
-        team = current_team(workers)
+        workers = current_workers(count)
         if not (_checks_nan or timeline.active):
-            return team.run(step, feeds)
-        with timed_step(team.comm, meets=_is_launched()):
-            return run_checked(team, step, feeds) if _checks_nan else team.run(step, feeds)
+            return execute(workers, step, feeds)
+        with timed_step(workers.group, workers.run_the_script):
+            if _checks_nan:
+                return nans.run_checked(execute, workers, step, feeds)
+            return execute(workers, step, feeds)
 
 
-def run_alone_or_launched(run: Callable[[Team], T]) -> T:
-    """For work that cannot be sent to helpers."""
-    with one_step_at_a_time:
-        team = _world(current_device())
-        with timed_step(team.comm, meets=True):
-            return run(team)
+def execute(workers: Workers, step: Step, feeds: Mapping[str, Feed]) -> list[Array]:
+    """One worker's part in a step. Binding may allocate shared memory, so agreeing comes first."""
+    executable, claim = compiled(workers, step)
+    with workers.running():
+        feeds, is_stale = workers.agree(step, feeds, claim.is_stale())
+        if is_stale:
+            state_store.reshard(workers, claim.layouts)
+        binding = executable.binding or bind(executable, timed_calls if timeline.active else None)
+        return run(binding, feeds)
 
 
-def report(step: Step, workers: int | None = None) -> str:
+def compiled(workers: Workers, step: Step) -> tuple[Executable, Claim]:
+    found = workers.compiled.get(step)
+    if found is None:
+        plan = compile_step(step, workers.group, workers.device)
+        claim = state_store.claim(workers, step.state, plan.sharded_state, plan.assignment)
+        found = workers.compiled[step] = Executable(plan, claim.local, workers.bucket_memory), claim
+    return found
+
+
+def explain_step(step: Step, count: int | None = None) -> str:
     """What the step sends between workers."""
-    return current_team(workers).plan(step).report
+    return compiled(current_workers(count), step)[0].plan.report
 
 
-def current_team(workers: int | None = None) -> Team:
-    device = current_device()
-    if _is_launched() or device is not HOST:  # CPU_NUM counts processor cores
-        return _world(device)
-    size = workers or cores.cpu_num() or 1
-    if size == 1:
-        return _world(device)
-    team = _helped.get(size)
-    if team is None or not team.is_open or team.owner != os.getpid():
-        team = _helped[size] = HelpedTeam(size)
-    return team
-
-
-@functools.cache
-def _is_launched() -> bool:
-    return environment.membership() is not None
-
-
-@functools.cache
-def _world(device: Device) -> Team:
-    return Team(connect(), device)
+def serve_pool() -> None:
+    """The whole life of a worker of CPU_NUM's pool."""
+    worker = PoolWorker(connect("shm"))
+    with contextlib.suppress(CollectiveError):  # the script has ended
+        while True:
+            with contextlib.suppress(DataError):  # the script reports it
+                execute(worker, worker.next_step(), {})

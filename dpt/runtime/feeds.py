@@ -43,7 +43,7 @@ class ShardedBatch:
 
 @dataclass
 class Local:
-    """Rows that the user dealt to this worker. Outside a step they are all there is."""
+    """Rows that the user gave to this worker. Outside a step they are all there is."""
 
     rows: np.ndarray
 
@@ -55,11 +55,11 @@ class Local:
 
     def join(self) -> "Feed":
         """Learn from the other workers what the whole batch is."""
-        comm = connect()
+        group = connect()
         if cores.bitwise_shards():
-            return comm.all_gather(self.rows)
+            return group.all_gather(self.rows)
         row = describe(np.empty((0, *self.shape[1:]), self.dtype)).replace("[0", "[*")
-        split = tuple(comm.gather_counts(Tag.LOCAL_ROWS, len(self.rows), row))
+        split = tuple(group.gather_counts(Tag.LOCAL_ROWS, len(self.rows), row))
         return (
             ShardedBatch(self.rows, Sharded(0, split), self.read, int) if sum(split) else self.rows
         )

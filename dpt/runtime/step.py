@@ -9,6 +9,7 @@ import numpy as np
 
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program, Value, describe
+from dpt.ir.roles import Role
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.runtime.feeds import Feed, ShardedBatch, full_digest
 from dpt.runtime.strategies import Options
@@ -39,7 +40,11 @@ class Step:
             program,
             {name: tensors[name]._storage() for name in names},
             placements_of(feeds),
-            [n for n in names if options.shards_optimizer and tensors[n]._is_optimizer_state],
+            [
+                n
+                for n in names
+                if options.shards_optimizer and tensors[n]._role is Role.OPTIMIZER_STATE
+            ],
             options,
         )
 
@@ -52,15 +57,19 @@ class Step:
         return hashlib.sha256(repr([line for line, _ in self.outline()]).encode()).digest()[:8]
 
     def outline(self) -> list[tuple[str, str]]:
-        """What must be the same on all workers, line by line, each with its place in the source.
+        """All that decides the plan, line by line, each with its place in the source.
 
         Names are left out: they shift when one worker builds a layer that the others do not.
         """
         numbers: dict[Value | str, int] = {name: i for i, name in enumerate(self.state)}
         lines: list[tuple[str, str]] = []
+        firsts: dict[int, int] = {}
         for operation in self.program:
             numbers |= dict.fromkeys(operation.outputs, len(lines))
-            lines.append((self._outline(operation, numbers), operation.source))
+            line = self._outline(operation, numbers)
+            if (first := firsts.setdefault(operation.sequence_number, len(lines))) < len(lines):
+                line += f" for #{first}"
+            lines.append((line, operation.source))
         return [*lines, (repr(self.options), "")]
 
     def _outline(self, operation: Operation, numbers: Mapping[Value | str, int]) -> str:
@@ -77,7 +86,9 @@ class Step:
                 attrs[key] = item.item() if item.size == 1 else f"checksum {full_digest(item):x}"
         arguments = [f"#{numbers[value]}" for value in operation.inputs]
         arguments += [f"{key}={item}" for key, item in attrs.items()]
-        results = "".join(f" -> {describe(value)}" for value in operation.outputs)
+        results = "".join(
+            f" -> {describe(x)}{f' {x.role}' if x.role else ''}" for x in operation.outputs
+        )
         return f"{operation.op}({', '.join(arguments)}){results}"
 
 

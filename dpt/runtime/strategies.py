@@ -79,15 +79,15 @@ class Options:
         usual = _BUCKET_MB_BETWEEN_HOSTS if self.spans_hosts else _BUCKET_MB
         return (usual if self.bucket_size_mb is None else self.bucket_size_mb) * 2**20
 
-    def assignment(self, comm: ProcessGroup) -> ShardAssignment:
-        pieces = self.bitwise_shards or comm.size
-        if pieces < comm.size:
+    def assignment(self, group: ProcessGroup) -> ShardAssignment:
+        pieces = self.bitwise_shards or group.size
+        if pieces < group.size:
             raise ValueError(
                 f"Bitwise mode cuts each batch into {pieces} shards, which is too few for "
-                f"{comm.size} workers. Use at most {pieces} workers, or raise DPT_BITWISE_SHARDS "
+                f"{group.size} workers. Use at most {pieces} workers, or raise DPT_BITWISE_SHARDS "
                 "in all runs."
             )
-        own = split_evenly(pieces, comm.size).span(comm.rank)
+        own = split_evenly(pieces, group.size).span(group.rank)
         return ShardAssignment(pieces, range(own.start, own.stop), self.micro_batches)
 
     @classmethod
@@ -126,7 +126,7 @@ class Options:
         )
 
     def in_this_process(self) -> "Options":
-        """With what the environment adds. Helpers are sent this, whatever their own says."""
+        """With what the environment adds. A pool is sent this, whatever its own says."""
         return replace(self, bitwise_shards=cores.bitwise_shards(), spans_hosts=_spans_hosts())
 
 
@@ -134,5 +134,5 @@ def _spans_hosts() -> bool:
     member = environment.membership()
     if member is None or member.shm_address:
         return False
-    comm = connect()
-    return comm.local_size < comm.size
+    group = connect()
+    return group.local_size < group.size

@@ -10,10 +10,11 @@ import numpy as np
 
 from collectives import environment
 from dpt.places import CPUPlace, Place
-from dpt.runtime.data_parallel import MOST_TRACES, show_unless_checking
-from dpt.runtime.driver import report, run_step
+from dpt.runtime.data_parallel import show_unless_checking
+from dpt.runtime.driver import explain_step, run_step
 from dpt.runtime.step import Step, placements_of
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
+from dpt.runtime.tracing.cache import MOST_TRACES
 from dpt.static.program import Program
 from dpt.static.request import Request
 from dpt.tensor.device import to_host
@@ -56,7 +57,7 @@ class CompiledProgram:
         """Print, and return, each collective of the latest run with its cause, size and line."""
         latest = next(reversed(self._steps.values()), None)
         return show_unless_checking(
-            functools.partial(report, latest, self._workers) if latest else None
+            functools.partial(explain_step, latest, self._workers) if latest else None
         )
 
     def _run(self, request: Request, workers: int | None) -> list[np.ndarray]:

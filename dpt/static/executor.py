@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from dpt.ir.roles import Role
 from dpt.ir.structural import STORE
+from dpt.ops import random
 from dpt.places import Place, device_at, place_of
+from dpt.runtime.debugging import hooks
 from dpt.runtime.execution.interpreter import interpret
 from dpt.static.compiled import CompiledProgram
 from dpt.static.program import Program, default_main_program
 from dpt.static.request import Request
-from dpt.tensor import probe
 from dpt.tensor.device import HOST
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.scope import Scope, Scoped, global_scope, scope_guard
@@ -62,8 +64,8 @@ class Executor:
             # A start-up program makes the state that a step could only update.
             if not isinstance(program, CompiledProgram) or request.recorder.is_startup:
                 arrays = _run(request)
-            elif probe.runner:
-                arrays = probe.runner(_checked_call(program, request))
+            elif hooks.around_step:
+                arrays = hooks.around_step(_pending_step(program, request))
             else:
                 arrays = program._run(request, program._workers)
         return arrays if return_numpy else [Tensor(array) for array in arrays]
@@ -72,7 +74,9 @@ class Executor:
 def _run(request: Request) -> list[np.ndarray]:
     state = request.recorder.state
     fetched, stored = interpret(
-        request.program(), request.feeds, lambda n: state[n]._storage().on(current_device())
+        request.program(),
+        request.feeds,
+        lambda n: state[n]._storage().gathered().on(current_device()),
     )
     for name, array in stored.items():
         if isinstance(data := state[name]._data, Scoped):
@@ -82,30 +86,31 @@ def _run(request: Request) -> list[np.ndarray]:
     return fetched
 
 
-def _checked_call(program: CompiledProgram, request: Request) -> probe.Call:
-    """The run, with what the optimizers noted as extra fetches. The check chooses the workers."""
-    names, notes = [value.name for value in request.fetches], probe.noted_in(request.recorder)
-    request.fetches += tuple(value for _, _, value in notes)
+def _pending_step(program: CompiledProgram, request: Request) -> hooks.PendingStep:
+    """The run, with an extra fetch for each callback. The hook chooses the workers."""
+    names, recorder = [value.name for value in request.fetches], request.recorder
+    callbacks = [(value, call) for value, call in recorder.callbacks if value in recorder.values]
+    request.fetches += tuple(value for value, _ in callbacks)
 
     def run(in_parallel: bool) -> list[np.ndarray]:
         arrays = program._run(request, None) if in_parallel else _run(request)
         with mode.using(recorder=None):
-            for (kind, name, _), array in zip(notes, arrays[len(names) :], strict=True):
-                probe.note(kind, name, Tensor(array))
+            for (_, call), array in zip(callbacks, arrays[len(names) :], strict=True):
+                call(Tensor(array))
         return arrays[: len(names)]
 
     eagerly, in_parallel = functools.partial(run, False), functools.partial(run, True)
-    return probe.Call("CompiledProgram", eagerly, in_parallel, request.recorder.state, names)
+    return hooks.PendingStep("CompiledProgram", eagerly, in_parallel, recorder.state, names)
 
 
 def _apply_seed(program: Program) -> None:
     """Unlike `dpt.seed`, this does not restart shuffling, which would repeat an epoch's order."""
     state, stores = program._recorder.state, program._recorder.program.of(STORE)
-    if all(store.attrs["name"] != "random_counter" for store in stores):  # it draws nothing
-        return
+    if all(state[x.attrs["name"]]._role is not Role.RANDOM_STATE for x in stores):
+        return  # it draws nothing
     scopes = _seeded.setdefault(program, weakref.WeakSet())
     if global_scope() not in scopes or not program._recorder.feeds:
         scopes.add(global_scope())
         bits = np.array(operator.index(program.random_seed) % 2**64, np.uint64)
-        state["random_seed"]._storage().write(bits.astype(np.int64))
-        state["random_counter"]._storage().write(np.zeros((), np.int64))
+        state[random._seed.name]._storage().write(bits.astype(np.int64))
+        state[random._counter.name]._storage().write(np.zeros((), np.int64))

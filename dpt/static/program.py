@@ -135,7 +135,7 @@ class Program:
     def _lasting(self) -> dict[str, Tensor]:
         """The seed and the counter belong to the process, not to one program."""
         state = self._recorder.state.items()
-        return {n: x for n, x in state if x is not random._seed and x is not random._counter}
+        return {n: x for n, x in state if x not in {random._seed, random._counter}}
 
     def __repr__(self) -> str:
         return repr(self._recorder.program)

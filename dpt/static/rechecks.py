@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from dpt.ir.dims import Symbol, same_shape, substitute
+from dpt.ir.dims import Symbol, bind_symbols, same_shape, substitute
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
 
@@ -34,7 +34,7 @@ def with_rechecks(program: Program, fed: Mapping[Symbol, int], check: RunCheck) 
             if not new.isdisjoint(found):  # so this is the next run
                 found.clear()
             for shape, sizes in zip(shapes, actual, strict=True):
-                found.update(pair for pair in zip(shape, sizes, strict=False) if pair[0] in new)  # type: ignore[misc]
+                bind_symbols(found, shape, sizes)
             if not all(map(same_shape, substitute(shapes, found), actual)):
                 raise ValueError(f"{op} gave shapes {actual}, not {shapes} (at {operation.source})")
             check(tuple({**fed, **found}.items()))

@@ -20,7 +20,7 @@ from dpt.tensor.storage import Source
 from dpt.tensor.tensor import Node, Tensor
 
 
-class StaticRecorder(Recorder):
+class StaticRecorder(Recorder[Tensor]):
     def __init__(self, startup: Callable[[], StaticRecorder]) -> None:
         super().__init__()
         self._startup = startup

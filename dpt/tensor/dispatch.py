@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 from dpt.ir.dims import Symbol, same_shape
 from dpt.ir.kinds import is_float
 from dpt.ir.op import DType, Op, Type
+from dpt.ir.program import Value
+from dpt.ir.roles import Role
 from dpt.ir.structural import CONSTANT, ITEM, SIZE
 from dpt.tensor import dtypes
 from dpt.tensor.foreign import as_array, is_array, is_foreign
-from dpt.tensor.mode import current_device, mode, user_line
+from dpt.tensor.mode import current_device, mode
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.storage import Storage
@@ -50,8 +52,8 @@ def apply_all(op: Op, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
             for position, x in enumerate(inputs)
         )
         if any(parent is not None for parent in parents):
-            source = user_line() if recorder else None
-            link(results, Node(op, attrs, (*outputs, *operands), parents, source))
+            recorded = recorder.program.operations[-1] if recorder else None
+            link(results, Node(op, attrs, (*outputs, *operands), parents, recorded))
     return results
 
 
@@ -136,10 +138,20 @@ def overwrite(target: Tensor, source: Tensor) -> None:
         target._data = Storage(source._array())
 
 
-def named_state(name: str, initial: ArrayLike, strength: Strength = Strength.TENSOR) -> Tensor:
+def mark(x: Tensor, role: Role) -> Tensor:
+    """Tell the compiler what `x` is, if it is being recorded."""
+    if isinstance(x._data, Value):
+        x._data.mark(role)
+    return x
+
+
+def named_state(
+    name: str, initial: ArrayLike, role: Role | None = None, strength: Strength = Strength.TENSOR
+) -> Tensor:
     """A tensor that lasts from step to step, and belongs to no scope or start-up program."""
     state = Tensor(np.array(initial), strength)
-    state._name, state.persistable = name, True
+    state._name, state._role = name, role
+    state._persist()
     return state
 
 
@@ -148,5 +160,6 @@ def new_state(cls: type[T], name: str, kind: Type, initial: Callable[[], Tensor]
     with mode.using(grad_enabled=False):
         recorder = mode.recorder
         state = cls(recorder.new_state(name, kind, initial) if recorder else initial()._array())
-    state._name, state.persistable = name, True
+    state._name = name
+    state._persist()
     return state

@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dpt.ir.op import DType
 from dpt.tensor.device import Device, default_device
-
-if TYPE_CHECKING:
-    from dpt.tensor.recorder import Recorder
-
-PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+from dpt.tensor.recorder import Recorder
 
 
 class Mode(threading.local):
-    recorder: Recorder | None = None
+    recorder: Recorder[Any] | None = None
     grad_enabled = True
     device: Device | None = None
     """In place of the process's, as while an Executor runs."""
     precision: DType | None = None
     """Under `auto_cast`, the 16-bit type of matrix products."""
-    source: str | None = None
-    """The line to blame in place of the caller's: a gradient op belongs to its forward op."""
 
     @contextlib.contextmanager
     def using(self, **settings: Any) -> Iterator[None]:
@@ -106,16 +97,6 @@ class set_grad_enabled:
 
 def is_grad_enabled() -> bool:
     return mode.grad_enabled
-
-
-def user_line() -> str:
-    """The file and line of the innermost caller outside dpt."""
-    if mode.source:
-        return mode.source
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename.startswith((PACKAGE_FOLDER, contextlib.__file__)):
-        frame = frame.f_back
-    return sys.intern(f"{frame.f_code.co_filename}:{frame.f_lineno}") if frame else ""
 
 
 def can_read() -> bool:

@@ -1,10 +1,8 @@
 """Writes the ops that are called into a Program. Static programs and traces both build on this."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -12,12 +10,9 @@ from dpt.ir.dims import Dim, Shape
 from dpt.ir.op import DType, Op, Type
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, LOAD, STORE
-from dpt.tensor.mode import user_line
+from dpt.tensor.provenance import provenance, user_line
 from dpt.tensor.ragged import token_count
-
-if TYPE_CHECKING:
-    from dpt.tensor.storage import Source
-    from dpt.tensor.tensor import Node, Tensor
+from dpt.tensor.storage import Source
 
 FOREIGN_TENSOR = (
     "belongs to another program, or was computed inside a data_parallel step and kept. "
@@ -25,23 +20,37 @@ FOREIGN_TENSOR = (
 )
 
 
-class Recorder(abc.ABC):
+class Variable(Protocol):
+    """What a recorder needs of a tensor."""
+
+    _data: Source | Value
+
+    @property
+    def name(self) -> str: ...
+
+
+T = TypeVar("T", bound=Variable)
+
+
+class Recorder(abc.ABC, Generic[T]):
     is_step = False
     """True if the code being recorded is a step's body, all of which must happen at each run."""
     can_read = False
 
     def __init__(self) -> None:
         self.program = Program()
-        self.state: dict[str, Tensor] = {}
+        self.state: dict[str, T] = {}
         """Tensors from outside the program that it loads or stores, by their names in it."""
         self.values: set[Value] = set()
         self.latest: dict[str, Value] = {}
         """The newest version of each variable."""
-        self.state_names: dict[Tensor, str] = {}
-        self.origins: dict[Tensor, Node | Tensor | None] = {}
+        self.state_names: dict[T, str] = {}
+        self.origins: dict[T, Any] = {}
         """How the newest version of an outside tensor was computed. It must not outlive a run."""
         self.foreign_constants: list[object] = []
         """Other libraries' arrays and tables whose elements were copied into the program."""
+        self.callbacks: list[tuple[Value, Callable[[T], None]]] = []
+        """Values to be shown to a function after each run, like `jax.debug.callback`."""
 
     def record(
         self,
@@ -66,7 +75,8 @@ class Recorder(abc.ABC):
             outputs.append(value := Value(name or self.fresh_name(op.name), *result))
             self.values.add(value)
             self.latest[value.name] = value
-        operation = Operation(op, tuple(inputs), tuple(outputs), dict(attrs), user_line())
+        number = provenance.sequence_number or len(self.program.operations) + 1
+        operation = Operation(op, tuple(inputs), tuple(outputs), dict(attrs), user_line(), number)
         self.program.operations.append(operation)
         return outputs
 
@@ -85,7 +95,7 @@ class Recorder(abc.ABC):
     def fresh_name(self, stem: str) -> str:
         return f"{stem}_{len(self.values)}"
 
-    def value_of(self, tensor: Tensor) -> Value:
+    def value_of(self, tensor: T) -> Value:
         data = tensor._data
         if isinstance(data, Value):
             if data not in self.values:
@@ -96,7 +106,7 @@ class Recorder(abc.ABC):
             self.record(LOAD, (), {"name": name}, Type(data.shape, data.dtype), name)
         return self.latest[name]
 
-    def assign(self, tensor: Tensor, value: Value) -> None:
+    def assign(self, tensor: T, value: Value) -> None:
         """Make `value` the tensor's next version."""
         if isinstance(tensor._data, Value):
             name, tensor._data = tensor.name, value
@@ -105,26 +115,26 @@ class Recorder(abc.ABC):
             self.program.add(STORE, [value], None, user_line(), name=name)
         self.latest[name] = value
 
-    def by_phase(self, train: Callable[[], Tensor], infer: Callable[[], Tensor]) -> Tensor:
+    def by_phase(self, train: Callable[[], T], infer: Callable[[], T]) -> T:
         """`train()`. A program that can be cloned for a test records `infer()` too."""
         return train()
 
-    def read_field(self, tensor: Tensor, field: str) -> Any:
+    def read_field(self, tensor: T, field: str) -> Any:
         """Tensors' gradients and flags pass through here, so that a trace can replay them."""
         return getattr(tensor, field)
 
-    def write_field(self, tensor: Tensor, field: str, content: Any) -> None:
+    def write_field(self, tensor: T, field: str, content: Any) -> None:
         setattr(tensor, field, content)
 
     @abc.abstractmethod
-    def elements_of(self, tensor: Tensor) -> np.ndarray | None:
+    def elements_of(self, tensor: T) -> np.ndarray | None:
         """None if they are the tensor's own. Raises if Python may not look at them now."""
 
     @abc.abstractmethod
-    def new_state(self, name: str, kind: Type, initial: Callable[[], Tensor]) -> Source:
+    def new_state(self, name: str, kind: Type, initial: Callable[[], T]) -> Source:
         """Elements that outlive a run, such as a parameter's."""
 
-    def _state_name(self, tensor: Tensor) -> str:
+    def _state_name(self, tensor: T) -> str:
         if tensor not in self.state_names:
             name = tensor.name
             while name in self.state or name in self.latest:

@@ -33,7 +33,7 @@ class ScopeVariable:
         self._storage.write(values if place is None else open_device(str(place)).take(values))
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._storage.read(), dtype)
+        return np.array(self._storage.gathered().read(), dtype)
 
 
 class Scope:
@@ -90,7 +90,7 @@ class Scoped:
             scope._storages[self.name] = Storage(array)
 
     def read(self) -> np.ndarray:
-        return self.storage(_current).read()
+        return self.storage(_current).gathered().read()
 
     def _fits(self, storage: Storage) -> bool:
         return (storage.shape, storage.dtype) == (self.shape, self.dtype)

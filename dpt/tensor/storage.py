@@ -1,7 +1,7 @@
 """Where the elements of a tensor are kept between ops."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, Protocol
+from collections.abc import Iterable
+from typing import Protocol
 
 import numpy as np
 
@@ -18,6 +18,10 @@ class Source(Protocol):
     def read(self) -> np.ndarray: ...
 
 
+class ShardStore(Protocol):
+    def gather(self, storages: Iterable["Storage"]) -> None: ...
+
+
 class Storage:
     """A value that eager code replaces and that compiled steps update in place.
 
@@ -26,14 +30,13 @@ class Storage:
     device when it is first wanted there.
     """
 
-    agreed_by: object = None
-    """The group of workers, and the layout, in which all are known to hold this same value."""
-    collect: Callable[[], Array] | None = None
-    """While the value is scattered in the workers' parts, the way to get it back."""
+    version = 0
+    """Counts the writes from outside steps, after which other workers may hold another value."""
+    sharded_in: ShardStore | None = None
+    """The runtime's store, while that has the value in shards and this has none."""
     _holder: Device | None = None
     """The device whose buffer is up to date."""
     _buffers: dict[Device, Array] | None = None
-    _parts: dict[Hashable, "Storage"] | None = None
 
     def __init__(self, array: Array) -> None:
         self.shape: tuple[int, ...] = array.shape
@@ -48,9 +51,8 @@ class Storage:
         return self.on(HOST)
 
     def on(self, device: Device) -> Array:
-        if self.collect:
-            self.write(self.collect())
         if not self._snapshots:
+            assert not self.sharded_in, "sharded state is gathered before it is read"
             # Straight there: with a snapshot beside each buffer, saving would need twice the room.
             assert self._buffers and self._holder
             with device.working():
@@ -61,16 +63,20 @@ class Storage:
 
     def anywhere(self) -> Array:
         """The value, on the device where it was made."""
-        if self.collect:
-            self.write(self.collect())
         if self._snapshots:
             return next(iter(self._snapshots.values()))
-        assert self._holder
-        return self.on(self._holder)
+        return self.on(self._holder or HOST)
+
+    def gathered(self) -> "Storage":
+        """Itself, made whole. Unlike a read this may be a collective, which all must call."""
+        if self.sharded_in:
+            self.sharded_in.gather([self])
+        return self
 
     def write(self, array: Array) -> None:
         self._snapshots = {device_of(array): array}
-        self.agreed_by = self.collect = self._holder = None
+        self.version += 1
+        self.sharded_in = self._holder = None
 
     def buffer(self, device: Device = HOST) -> Array:
         """The current value, for a step to use. Call `changed` before writing to it."""
@@ -86,9 +92,6 @@ class Storage:
     def changed(self) -> None:
         self._snapshots.clear()
 
-    def part(self, key: Hashable, shape: tuple[Any, ...] = ()) -> "Storage":
-        """Where this worker keeps one shard of the value while it is scattered."""
-        self._parts = self._parts or {}
-        if key not in self._parts:
-            self._parts[key] = Storage.blank(shape, self.dtype)
-        return self._parts[key]
+    def hand_over(self, store: ShardStore) -> None:
+        """Drop the value, which `store` now has in shards."""
+        self._snapshots, self._holder, self.sharded_in = {}, None, store

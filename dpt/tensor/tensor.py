@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -12,10 +13,12 @@ import numpy as np
 from dpt import unique_name
 from dpt.ir.dims import Dim, Shape, product
 from dpt.ir.op import DType, Op
-from dpt.ir.program import Value
+from dpt.ir.program import Operation, Value
+from dpt.ir.roles import Role
 from dpt.tensor.device import Array, Device
 from dpt.tensor.mode import can_read, mode
 from dpt.tensor.recorder import FOREIGN_TENSOR
+from dpt.tensor.registry import register
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.storage import Source, Storage
 
@@ -42,7 +45,8 @@ class Node:
     """The results and then the inputs, as they were. None once a backward pass has freed them."""
     parents: tuple[Node | Tensor | None, ...]
     """For each input that needs a gradient, its Node, or the tensor itself if it is a leaf."""
-    source: str | None
+    recorded: Operation | None
+    """None in eager code."""
 
 
 class Tensor:
@@ -54,6 +58,9 @@ class Tensor:
     """True for state that steps keep, such as parameters."""
 
     _name: str | None = None
+    _label: str | None = None
+    """For state without a name: where its owner keeps it."""
+    _role: Role | None = None
     _origin: Node | Tensor | None = None
     _stop_gradient = True
     _grad: Tensor | None = None
@@ -61,7 +68,6 @@ class Tensor:
     _was_overwritten = False
     _lengths: Tensor | None = None
     """If its rows are the tokens of a ragged batch, how many each sample has."""
-    _is_optimizer_state = False
 
     def __init__(self, data: Source | Value | Array, strength: Strength = Strength.TENSOR):
         """Takes `data` over without a copy. Users call `to_tensor`."""
@@ -94,10 +100,11 @@ class Tensor:
 
     @property
     def name(self) -> str:
-        if self._name is None:
-            recorded = self._data.name if isinstance(self._data, Value) else None
-            self._name = recorded or unique_name.generate("tensor")
-        return self._name
+        return self._name or self._default_name
+
+    @functools.cached_property
+    def _default_name(self) -> str:
+        return self._data.name if isinstance(self._data, Value) else unique_name.generate("tensor")
 
     @property
     def is_leaf(self) -> bool:
@@ -178,8 +185,9 @@ class Tensor:
 
     def _array(self, device: Device | None = None) -> Array:
         """The elements on `device`, or else wherever they are. Unlike `_read`, it need not wait."""
-        if not mode.recorder and isinstance(self._data, Storage | Scoped):
-            return self._storage().on(device) if device else self._storage().anywhere()
+        if not mode.recorder and isinstance(data := self._data, Storage | Scoped):
+            storage = data if isinstance(data, Storage) else data.storage(global_scope()).gathered()
+            return storage.on(device) if device else storage.anywhere()
         return device.take(self._read()) if device else self._read()
 
     def _storage(self) -> Storage:
@@ -190,6 +198,11 @@ class Tensor:
         if not isinstance(self._data, Storage):
             self._data = Storage(self._data.read())
         return self._data
+
+    def _persist(self) -> None:
+        """Make it state, which lasts from step to step."""
+        self.persistable = True
+        register(self)
 
     def _get(self, field: str) -> Any:
         return mode.recorder.read_field(self, field) if mode.recorder else getattr(self, field)
@@ -245,10 +258,14 @@ class Tensor:
         """A copy is a leaf with the same elements, and has no gradient yet."""
         dropped = ("_origin", "_grad", "_had_grad")
         kept = {key: item for key, item in vars(self).items() if key not in dropped}
+        if isinstance(self._data, Storage):
+            self._data.gathered()  # as when an optimizer is copied
         return {**kept, "_data": self._read()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _data=Storage(state["_data"]))
+        if self.persistable:
+            register(self)
 
     if TYPE_CHECKING:  # attached with `method`
 

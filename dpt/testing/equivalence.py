@@ -1,4 +1,4 @@
-"""The check of dpt-launch --check, for a function, on helper processes."""
+"""The check of dpt-launch --check, for a function, on a local pool."""
 
 import contextlib
 import operator

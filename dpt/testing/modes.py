@@ -115,7 +115,7 @@ def _in_shards(body: Body, arrays: Arrays) -> Arrays:
     for name in _batch_of(arrays):
         last = max(1, (len(arrays[name]) - 1) // 2)
         step.presplit[name] = Sharded(0, (len(arrays[name]) - last, *[0] * (shards - 2), last))
-    fetched = run_step(step, request.feeds, workers=1)
+    fetched = run_step(step, request.feeds, count=1)
     return dict(zip(results, map(to_host, fetched), strict=True))
 
 

@@ -1,6 +1,7 @@
 """The runs of a check. The eager one records each step; the parallel one repeats and compares."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,15 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from dpt import files
 from dpt.distributed import get_world_size
+from dpt.io.loader import DataLoader
 from dpt.ir.kinds import is_float
+from dpt.runtime.debugging import hooks
+from dpt.runtime.debugging.hooks import PendingStep
 from dpt.runtime.nesting import fields_of
-from dpt.tensor import probe
+from dpt.tensor import dtypes
+from dpt.tensor.dispatch import constant
 from dpt.tensor.mode import mode
+from dpt.tensor.registry import registered
 from dpt.tensor.tensor import Tensor
 from dpt.testing.report import Row, judge
 from dpt.testing.state import State, is_copied, is_optimized
 from dpt.testing.tolerances import FETCH, GRADIENT, STATE, Difference, measure, norm
+from dpt.testing.updates import inputs_of
 
 Values = dict[tuple[str, str], np.ndarray]
 """By kind and name."""
@@ -45,28 +53,40 @@ class Run:
         """Of the step whose values are being gathered."""
         self._values: Values = {}
         self._is_inside = False
+        self.state = State()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with probe.attached(self._note, self._step), contextlib.suppress(Enough):
-            yield
+        if hooks.around_step:
+            raise RuntimeError("A check is running already; checks cannot be nested.")
+        hooks.around_step, hooks.before_update, files.is_dry_run = self._step, self._update, True
+        try:
+            with contextlib.suppress(Enough):
+                yield
+        finally:
+            hooks.around_step, hooks.before_update, files.is_dry_run = None, None, False
         self._end_step()
 
     def verdict(self) -> tuple[bool, str]:
         return (True, "") if self._count else judge([], 1, _NO_STEPS)
 
-    def _run(self, call: probe.Call) -> Any:
+    def _run(self, call: PendingStep) -> Any:
         return call.in_parallel()
 
     def _finish(self, name: str) -> None:
         """Deal with the values of the latest step."""
 
-    def _step(self, call: probe.Call) -> Any:
+    def _step(self, call: PendingStep) -> Any:
         if self._is_inside:  # called by an eager step's body, so part of that step
             return call.eagerly()
         self._end_step()
         if self._count == self._most:
             raise Enough
+        if any(loader.local for loader in registered(DataLoader)) and get_world_size() > 1:
+            raise RuntimeError(
+                "The check cannot compare a DataLoader(local=True), whose batches depend on the "
+                "number of workers. For the check, give it the whole stream and local=False."
+            )
         self._count, self._name, self._values = self._count + 1, call.name, {}
         self._is_inside = True
         try:
@@ -81,6 +101,17 @@ class Run:
             self._note_result(name, item)
         self._values |= noted
         return result
+
+    def _update(self, optimizer: Any, pairs: list[tuple[Tensor, Tensor]]) -> None:
+        """Note what goes into an update: now, or after each run of what is being recorded."""
+        self.state.named()
+        for kind, name, value in inputs_of(optimizer, pairs):
+            if mode.recorder:
+                tensor = value if isinstance(value, Tensor) else constant(value, dtypes.float64)
+                note = functools.partial(self._note, kind, name)
+                mode.recorder.callbacks.append((mode.recorder.value_of(tensor), note))
+            else:
+                self._note(kind, name, value)
 
     def _end_step(self) -> None:
         if self._name is not None:
@@ -115,17 +146,17 @@ class Run:
 class EagerRun(Run):
     def __init__(self, steps: int, folder: Path) -> None:
         super().__init__(steps)
-        self._folder, self.state = folder, State()
+        self._folder = folder
         self._written: set[str] = set()
         self._start: Values = {}
 
-    def _run(self, call: probe.Call) -> Any:
+    def _run(self, call: PendingStep) -> Any:
         state = self.state.of(call)
         before = {name: tensor._storage().read() for name, tensor in state.items()}
         self._start = {
             (_START, name): array
             for name, array in before.items()
-            if is_copied(name, state[name], name in self._written)
+            if is_copied(state[name], name in self._written)
         }
         result = call.eagerly()
         for name, tensor in state.items():
@@ -146,7 +177,7 @@ class EagerRun(Run):
 class ParallelRun(Run):
     def __init__(self, steps: int, folder: Path, workers: int) -> None:
         super().__init__(steps)
-        self._folder, self._workers, self._state = folder, workers, State()
+        self._folder, self._workers = folder, workers
         self._expected: Values = {}
         self._rows: list[Row] = []
         self._problem: str | None = None
@@ -160,23 +191,23 @@ class ParallelRun(Run):
             self._problem = "nothing was compared: no step gave a finite result or gradient."
         return judge(self._rows, self._workers, self._problem)
 
-    def _run(self, call: probe.Call) -> Any:
+    def _run(self, call: PendingStep) -> Any:
         if call.needs_launcher and get_world_size() < self._workers:
             raise ValueError(
-                f"{call.name} has trace=False, so helpers cannot run it. Use dpt-launch --check."
+                f"{call.name} has trace=False, so a pool cannot run it. Use dpt-launch --check."
             )
         name, recorded = _load(self._folder, self._count)
         if self._problem is None and name != call.name:
             self._diverge(self._count, name, call.name)
         if self._problem:
             return call.in_parallel()
-        state = self._state.of(call)
+        state = self.state.of(call)
         self._expected = {key: array for key, array in recorded.items() if key[0] != _START}
         self._restore(state, recorded)
         result = call.in_parallel()
         for name, tensor in state.items():
             if (STATE, name) in recorded:
-                self._note(STATE, name, tensor._storage().read())
+                self._note(STATE, name, tensor._storage().gathered().read())
         if call.state is None:
             self._note_gradients(state)
         return result

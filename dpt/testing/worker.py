@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+from dpt import files
 from dpt.distributed import get_rank, get_world_size
-from dpt.tensor import probe
 from dpt.testing.runs import EagerRun, ParallelRun, Run
 from launch.check import VERDICT
 from launch.mpi_worker import run_program
@@ -32,7 +32,7 @@ def main() -> None:
         except SystemExit as ending:
             if ending.code not in (None, 0):
                 raise
-    probe.listener = lambda *_: None  # exit handlers must not write checkpoints either
+    files.is_dry_run = True  # exit handlers must not write checkpoints either
     if get_rank() == 0 and os.getpid() == process:
         passed, text = run.verdict()
         Path(folder, role).mkdir()

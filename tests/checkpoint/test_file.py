@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import dpt
 from dpt import nn
-from dpt.tensor import probe
+from dpt.testing import runs
 from tests import jobs
 
 VERSION_1 = Path(__file__).with_name("version_1")
@@ -162,6 +162,6 @@ def test_bad_paths_are_named(path):
 
 
 def test_a_check_writes_nothing(path):
-    with probe.attached(print, print):
+    with runs.Run(1).watching():
         dpt.save(1, path)
     assert not path.exists()

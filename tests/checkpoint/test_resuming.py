@@ -8,7 +8,7 @@ import pytest
 
 import dpt
 from dpt import nn, static
-from dpt.tensor import probe
+from dpt.testing import runs
 from tests.checkpoint.training import BATCHES, SAMPLES, Model, Run, Stop, static_losses
 
 
@@ -160,7 +160,7 @@ def test_a_key_that_is_new_in_the_script_stays_but_a_deleted_one_does_not_return
 
 def test_a_check_starts_afresh_and_writes_nothing(tmp_path):
     Run(tmp_path).save_at("step 2")
-    with probe.attached(print, print):
+    with runs.Run(1).watching():
         checkpointer = Run(tmp_path).checkpointer
         assert checkpointer.restore() is False and checkpointer.save() is None
     assert len(list(tmp_path.iterdir())) == 1

@@ -6,9 +6,8 @@ import pytest
 import dpt
 from dpt import nn
 from dpt.nn import functional as F
-from dpt.runtime.driver import current_team
 from dpt.static import BuildStrategy, ExecutionStrategy
-from tests import jobs
+from tests import jobs, plans
 from tests.compiler import cases
 from tests.compiler.programs import named
 
@@ -47,7 +46,7 @@ def deep_step(**settings):
 def plan_of(**settings):
     step = deep_step(**settings)[0]
     step(np.ones((4096, 32), "float32"))
-    return current_team().plan(step._latest), step._latest
+    return plans.plan_of(step), plans.step_of(step)
 
 
 def test_each_choice_changes_the_plan(monkeypatch):
@@ -70,7 +69,7 @@ def test_reduce_keeps_half_of_the_optimizer_state_on_each_of_two_workers(monkeyp
     assert len(step.sharded_state) == 8
     for storage in map(step.state.get, step.sharded_state):
         assert not storage._buffers and not storage._snapshots
-        (part,) = storage._parts.values()
+        (part,) = state_store._entries[storage].shards.values()
         assert part.buffer().size == np.prod(storage.shape) / 2
 
 
@@ -162,7 +161,7 @@ def test_a_sparse_update_is_one_loop_over_the_rows_in_place():
         lambda ids: optimizer.minimize(words(ids).sum()) and optimizer.clear_grad()
     )
     step(np.array([3, 5, 3]))
-    plan = current_team().plan(step._latest)
+    plan = plans.plan_of(step)
     (update,) = (operation for operation in plan.program if "tables" in operation.attrs)
     assert [value in plan.memory.state for value in update.outputs] == [True, True]
     assert plan.memory.scratch_bytes < 1000 * 8

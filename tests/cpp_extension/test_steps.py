@@ -10,9 +10,8 @@ from jupyter_client.manager import start_new_kernel
 
 import dpt
 from dpt.cpp_extension.library import _LibraryOp
-from dpt.runtime.driver import current_team
 from dpt.static import ExecutionStrategy
-from tests import jobs
+from tests import jobs, plans
 from tests.cpp_extension import cases
 from tests.cpp_extension.declared import EXAMPLES, in_cpp
 
@@ -133,6 +132,6 @@ def test_the_check_on_an_op_does_not_make_micro_batches_keep_their_activations(o
     def scratch_bytes(micro_batches):
         step = dpt.data_parallel(train, micro_batches=micro_batches)
         step(np.ones((4096, 32), "float32"), np.zeros(4096, "int64"))
-        return current_team().plan(step._latest).memory.scratch_bytes
+        return plans.plan_of(step).memory.scratch_bytes
 
     assert scratch_bytes(8) < scratch_bytes(1) / 2.5

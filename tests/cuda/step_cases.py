@@ -166,7 +166,7 @@ def test_a_predictor_runs_where_its_config_says(tmp_path):
         predictor = dpt.inference.create_predictor(config)
         for _ in range(2):
             assert_allclose(predictor.run([x])[0], model(x), atol=1e-6)
-        assert [plan._device.name for plan in predictor._plans.values()] == [device]
+        assert [x.plan.backend.device.name for x in predictor._plans.values()] == [device]
         config.enable_use_gpu()
 
 

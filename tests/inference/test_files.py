@@ -17,8 +17,8 @@ from dpt.inference.layers import saved_layer
 from dpt.ir.dims import Symbol
 from dpt.ir.op import REGISTRY, Op, Type
 from dpt.static.models import files, format
-from dpt.tensor import probe
 from dpt.tensor.dispatch import apply, apply_all
+from dpt.testing import runs
 from tests import jobs, public_api
 from tests.inference.models import Classifier, assert_match, eager_outputs, predictor_of
 from tests.inference.mutations import write_sealed
@@ -99,7 +99,7 @@ def test_paths_as_users_type_them(tmp_path, monkeypatch):
 
 
 def test_a_check_of_equivalence_replaces_no_model(prefix):
-    with probe.attached(print, print):
+    with runs.Run(1).watching():
         dpt.jit.save(Classifier(), prefix, Classifier.spec)
         dpt.onnx.export(Classifier(), prefix, Classifier.spec)
     assert not prefix.parent.exists()

@@ -35,7 +35,7 @@ def test_predictions_match_the_layer_at_any_size(model, prefix):
     for rows, outputs in zip(sizes, results, strict=True):
         assert_match(outputs, eager_outputs(layer, model.inputs(rows)))
     assert len(predictor._plans) == 3
-    assert all("fused" in repr(plan.program) for plan in predictor._plans.values())
+    assert all("fused" in repr(x.plan.program) for x in predictor._plans.values())
 
 
 def test_saving_leaves_the_layer_as_it_was(prefix):

@@ -12,7 +12,7 @@ from dpt import distributed, nn
 from dpt.io import DataLoader
 from dpt.nn import functional as F
 from dpt.runtime.driver import one_step_at_a_time
-from dpt.tensor import probe
+from dpt.testing import runs
 from tests.io.streams import Numbers, Seekable, listed, noisy
 
 RANK, SIZE = distributed.get_rank(), distributed.get_world_size()
@@ -116,8 +116,8 @@ def what_local_streams_cannot_do_is_refused(folder):
     with pytest.raises(ValueError, match=f"at least {SIZE}"):
         DataLoader(Numbers([]), local=True)
     loader = DataLoader(Numbers(range(9)), batch_size=SIZE, local=True)
-    with probe.attached(print, print), pytest.raises(RuntimeError, match="local=False"):
-        iter(loader)
+    with runs.Run(1).watching(), pytest.raises(RuntimeError, match="local=False"):
+        dpt.data_parallel(lambda x: x)(next(iter(loader)))
     between_epochs, _ = loader.state_dict(), next(batches := iter(loader))
     alone = DataLoader(Numbers(range(9)), batch_size=SIZE)
     with pytest.raises(ValueError, match="only between epochs"):

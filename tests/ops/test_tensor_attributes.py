@@ -12,6 +12,7 @@ from dpt.ir.op import REGISTRY
 from dpt.nn import functional as F
 from dpt.tensor.dispatch import apply
 from dpt.testing import check_grad, check_output
+from tests import plans
 
 X, Y = np.random.default_rng(0).normal(size=(2, 5, 2))
 MODES = ["eager", "static", "any_batch", "step", "sharded"]
@@ -117,7 +118,7 @@ def test_one_trace_serves_all_values_and_bad_ones_change_nothing(three_workers):
         assert_array_equal(weight, seen[-1])
         dpt.seed(1)
         runs.append([*seen, *step(X, int32(3), int32(0), 0.5), weight])
-    assert len(step._by_age) == 1
+    assert len(step._traces._by_age) == 1
     for eager, parallel in zip(*runs, strict=True):
         assert_allclose(parallel.numpy(), eager.numpy(), 1e-5, 1e-6, strict=True)
 
@@ -163,7 +164,7 @@ def test_plain_numbers_stay_static_and_sharded(three_workers):
     step = dpt.data_parallel(lambda x: dpt.concat([dpt.tile(x, [1, 3]), x], 1).sum())
     assert_allclose(step(X), 4 * X.sum())
     assert "gather" not in step.explain()
-    assert not any(x.is_dynamic or x.op.waits for x in step._latest.program)
+    assert not any(x.is_dynamic or x.op.waits for x in plans.step_of(step).program)
 
 
 BAD = {
@@ -257,7 +258,7 @@ def test_a_plain_p_shows_as_a_number_and_fuses(features):
     static.Executor().run(static.default_startup_program())
     compiled = static.CompiledProgram(static.default_main_program())
     static.Executor().run(compiled, None, [out])
-    plan = dpt.runtime.driver.current_team().plan(*compiled._steps.values())
+    plan = plans.plan_of(*compiled._steps.values())
     loops = [[x.type for x in loop.attrs["body"]] for loop in plan.program if loop.type == "fused"]
     assert any({"dropout", "random", "multiply"} <= set(loop) for loop in loops)
 

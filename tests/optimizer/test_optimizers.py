@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import dpt
 from dpt.optimizer import SGD, Adagrad, Adam, AdamW, Momentum
-from dpt.tensor import probe
+from dpt.runtime.debugging import hooks
+from dpt.testing.updates import inputs_of
 from tests.optimizer import cases
 
 PADDLE = json.loads(Path(__file__).with_name("paddle_weights.json").read_text())
@@ -166,7 +167,11 @@ def test_changes_to_clipping_take_effect_in_a_step():
 
 def test_a_check_sees_raw_gradients_and_hyperparameters(monkeypatch):
     seen = {}
-    monkeypatch.setattr(probe, "listener", lambda *note: seen.update({note[:2]: float(note[2])}))
+
+    def note(*update):
+        seen.update({(kind, name): float(value) for kind, name, value in inputs_of(*update)})
+
+    monkeypatch.setattr(hooks, "before_update", note)
     w, clip = one(), dpt.nn.ClipGradByNorm(2)
     Momentum(0.5, 0.25, [w], weight_decay=0.125, grad_clip=clip).minimize(8 * w.sum())
     assert seen == {

@@ -1,11 +1,11 @@
 import pytest
 
-from dpt.runtime.data_parallel import DataParallel
+from dpt.runtime.tracing.cache import TraceCache
 
 
 @pytest.fixture
 def traces(monkeypatch):
     """Grows by one with each trace, without the step's body having to count."""
-    made, remember = [], DataParallel._remember
-    monkeypatch.setattr(DataParallel, "_remember", lambda *a: (made.append(1), remember(*a)))
+    made, add = [], TraceCache.add
+    monkeypatch.setattr(TraceCache, "add", lambda *a: made.append(1) or add(*a))
     return made

@@ -15,8 +15,8 @@ from dpt import nn
 from dpt.ir.structural import ALL_REDUCE
 from dpt.nn import functional as F
 from dpt.ops.linalg import MATMUL
-from dpt.runtime.driver import current_team
 from dpt.static import BuildStrategy
+from tests import plans
 
 WIDTH = 512  # a weight matrix has 1 MiB
 STEPS = 2
@@ -78,7 +78,7 @@ def every_bucket_starts_before_any_is_awaited(comm):
             patch.setattr(comm, "start_all_reduce", noting)
             step(IDS, TARGETS)
         assert events == ["start"] * buckets + ["wait"] * buckets
-        order = [operation.type for operation in current_team().plan(step._latest).program]
+        order = [operation.type for operation in plans.plan_of(step).program]
         assert ("matmul" in order[order.index("all_reduce") :]) == (buckets > 1)
         events.clear()
 
@@ -91,7 +91,7 @@ def gradients_travel_between_the_sums_of_batch_norms(comm):
 
     step, weights = normed(dpt.data_parallel)
     np.testing.assert_allclose(weights, normed(lambda step: step)[1], atol=1e-5)
-    order = current_team().plan(step._latest).program.of(ALL_REDUCE, MATMUL)
+    order = plans.plan_of(step).program.of(ALL_REDUCE, MATMUL)
     sizes = [sum(x.nbytes for x in each.outputs) if each.op is ALL_REDUCE else 0 for each in order]
     after_full = [after for size, after in itertools.pairwise(sizes) if size >= 2**20]
     assert after_full[:2] == [0, 0], sizes

@@ -1,4 +1,4 @@
-"""CPU_NUM: the script runs once, and helper processes come and go unseen."""
+"""CPU_NUM: the script runs once, and worker processes come and go unseen."""
 
 import os
 import signal
@@ -14,17 +14,17 @@ from jupyter_client.manager import start_new_kernel
 
 import dpt
 from dpt import static
-from dpt.runtime.driver import current_team
+from dpt.runtime.workers.selection import current_workers
 from tests import jobs
 
 X = np.array([1, 2, 3, 4, 10], np.float32)
 
 SCRIPT = """
 import sys, numpy as np, dpt
-from dpt.runtime.driver import current_team
+from dpt.runtime.workers.selection import current_workers
 total = dpt.data_parallel(lambda x: x.sum())(np.arange(5)).item()
 print(total, dpt.distributed.get_rank(), dpt.distributed.get_world_size())
-print(*[helper.pid for helper in current_team()._helpers], flush=True)
+print(*[worker.pid for worker in current_workers().processes], flush=True)
 sys.stdin.read()
 """
 
@@ -57,7 +57,7 @@ def is_running(pid):
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
-def test_a_script_runs_once_and_leaves_no_helper(is_killed, tmp_path):
+def test_a_script_runs_once_and_leaves_no_worker(is_killed, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     with subprocess.Popen(
         [sys.executable, tmp_path / "script.py"],
@@ -68,9 +68,9 @@ def test_a_script_runs_once_and_leaves_no_helper(is_killed, tmp_path):
         text=True,
     ) as script:
         assert script.stdout.readline() == "10 0 1\n"
-        helpers = script.stdout.readline().split()
-        assert list(map(is_running, helpers)) == [True, True]
-        processes = [psutil.Process(int(pid)) for pid in helpers]
+        workers = script.stdout.readline().split()
+        assert list(map(is_running, workers)) == [True, True]
+        processes = [psutil.Process(int(pid)) for pid in workers]
         if is_killed:
             script.kill()
         assert script.communicate(timeout=60) == ("", "")
@@ -92,12 +92,12 @@ def test_it_may_change_between_steps(monkeypatch):
     for number, (text, size) in enumerate([(" 2 ", 2), ("", 1), ("2", 2), ("3", 3), ("2", 2)]):
         monkeypatch.setenv("CPU_NUM", text)
         assert step(X).item() == -4 * number
-        assert current_team().comm.size == size
+        assert current_workers().group.size == size
 
 
-def test_the_same_helpers_serve_many_programs_and_scopes(monkeypatch):
+def test_the_same_workers_serve_many_programs_and_scopes(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "2")
-    team, executor, runs = current_team(), static.Executor(), []
+    pool, executor, runs = current_workers(), static.Executor(), []
     dpt.enable_static()
     for width in (2, 300):
         main, startup = static.Program(), static.Program()
@@ -115,15 +115,15 @@ def test_the_same_helpers_serve_many_programs_and_scopes(monkeypatch):
         expected = executor.run(main, {"x": X[:, None]}, [loss], scope=plain)
         found = executor.run(compiled, {"x": X[:, None]}, [loss], scope=shared)
         np.testing.assert_allclose(found, expected, rtol=1e-5)
-    assert current_team() is team
+    assert current_workers() is pool
 
 
-def test_a_killed_helper_is_reported_and_replaced(monkeypatch):
+def test_a_killed_worker_is_reported_and_replaced(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "2")
     step = descent()
     step(X)
-    current_team()._helpers[0].kill()
-    with pytest.raises(RuntimeError, match="helper process ended with status -9"):
+    current_workers().processes[0].kill()
+    with pytest.raises(RuntimeError, match="pool worker ended with status -9"):
         step(X)
     assert [step(X).item(), step(X).item()] == [-4, -8]
 
@@ -132,9 +132,9 @@ def test_steps_go_on_after_an_interrupt(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "2")
     step = descent()
     step(X)
-    (helper,) = current_team()._helpers
-    helper.send_signal(signal.SIGSTOP)  # so that the interrupt lands inside the step
-    os.waitpid(helper.pid, os.WUNTRACED)
+    (worker,) = current_workers().processes
+    worker.send_signal(signal.SIGSTOP)  # so that the interrupt lands inside the step
+    os.waitpid(worker.pid, os.WUNTRACED)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -144,18 +144,18 @@ def test_steps_go_on_after_an_interrupt(monkeypatch):
             step(X)
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert not is_running(helper.pid)
+    assert not is_running(worker.pid)
     assert [step(X).item(), step(X).item()] == [-4, -8]
 
 
-def test_helpers_free_the_state_of_dropped_steps(monkeypatch):
+def test_workers_free_the_state_of_dropped_steps(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "2")
-    (helper,), size = current_team()._helpers, 2**23
+    (worker,), size = current_workers().processes, 2**23
 
     def resident_after_a_step():
         table = dpt.ones([size // 4])
         dpt.data_parallel(lambda x: x.sum() + table[0])(X)
-        return int(Path(f"/proc/{helper.pid}/statm").read_text().split()[1]) * os.sysconf(
+        return int(Path(f"/proc/{worker.pid}/statm").read_text().split()[1]) * os.sysconf(
             "SC_PAGESIZE"
         )
 
@@ -179,28 +179,28 @@ def test_threads_may_take_steps_at_once(monkeypatch):
     assert seen == [list(range(0, -200, -4))] * 2
 
 
-def test_helpers_outlive_a_schedulers_signals(monkeypatch):
+def test_workers_outlive_a_schedulers_signals(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "2")
     step = descent()
     step(X)
-    (helper,) = current_team()._helpers
+    (worker,) = current_workers().processes
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
-        helper.send_signal(number)
+        worker.send_signal(number)
     assert [step(X).item(), step(X).item()] == [-4, -8]
-    assert helper.poll() is None
+    assert worker.poll() is None
 
 
-def test_a_stalled_helper_is_reported_and_replaced(monkeypatch):
+def test_a_stalled_worker_is_reported_and_replaced(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "2")
-    current_team().close()
+    current_workers().close()
     monkeypatch.setenv("DPT_TIMEOUT", "600")
     step = descent()
     step(X)
     monkeypatch.delenv("DPT_TIMEOUT")
-    monitor = current_team().comm._barrier._monitor
+    monitor = current_workers().group._barrier._monitor
     assert monitor._timeout == 600
-    monitor._timeout = 0.1  # only now, since a helper may be slow to start
-    current_team()._helpers[0].send_signal(signal.SIGSTOP)
+    monitor._timeout = 0.1  # only now, since a worker may be slow to start
+    current_workers().processes[0].send_signal(signal.SIGSTOP)
     with pytest.raises(RuntimeError, match="rank 1 has been stopped by a signal"):
         step(X)
     assert step(X).item() == -4
@@ -208,9 +208,9 @@ def test_a_stalled_helper_is_reported_and_replaced(monkeypatch):
 
 CELL = """
 import numpy as np, dpt
-from dpt.runtime.driver import current_team
+from dpt.runtime.workers.selection import current_workers
 step = dpt.data_parallel(lambda x: x.sum())
-print(step(np.arange(5)).item(), current_team().comm.size)
+print(step(np.arange(5)).item(), current_workers().group.size)
 """
 
 
@@ -234,12 +234,12 @@ def test_a_notebook_runs_a_cell_twice_and_survives_an_interrupt(tmp_path):
         endless = "print(end='.', flush=True)\nwhile True: step(np.arange(5))"
         assert run(endless, manager.interrupt_kernel) == "KeyboardInterrupt"
         assert run(CELL) == "10 2\n"
-        helpers = psutil.Process(manager.provisioner.pid).children()
-        assert len(helpers) == 1
+        workers = psutil.Process(manager.provisioner.pid).children()
+        assert len(workers) == 1
         spawned = "def f(k): return k * int(step(np.arange(5))) + dpt.distributed.get_rank()\n"
         spawned += "print(dpt.distributed.spawn(f, [2], nprocs=2))"
         assert run(spawned) == "[20, 21]\n"
     finally:
         client.stop_channels()
         manager.shutdown_kernel()
-    jobs.await_end(helpers)
+    jobs.await_end(workers)

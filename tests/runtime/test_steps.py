@@ -13,7 +13,8 @@ import pytest
 import dpt
 from dpt import nn
 from dpt.nn import functional as F
-from dpt.runtime.data_parallel import MOST_TRACES, RetraceWarning
+from dpt.runtime.tracing.cache import MOST_TRACES, RetraceWarning
+from tests import plans
 
 X = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
 LABELS = np.array([0, 2, 1, 1, 0])
@@ -317,7 +318,7 @@ def test_train_and_eval_each_keep_their_trace(traces):
 def test_the_cache_drops_the_trace_that_was_unused_longest(traces):
     step = dpt.data_parallel(lambda x, number: x)
     step(X, -1)
-    first = weakref.ref(step._latest)
+    first = weakref.ref(plans.step_of(step))
     for number in range(MOST_TRACES):
         step(X, 0)
         step(X, number)

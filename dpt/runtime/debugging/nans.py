@@ -7,7 +7,7 @@ search runs the whole batch again, op by op, from the state that the failed step
 import contextlib
 import dataclasses
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -20,9 +20,10 @@ from dpt.runtime.execution.interpreter import interpret
 from dpt.runtime.feeds import Feed, ShardedBatch
 from dpt.runtime.step import Step
 from dpt.runtime.tracing.tracer import Tracer
-from dpt.runtime.workers.group import Team
+from dpt.runtime.workers.group import Workers
 from dpt.tensor.device import Array, to_host
 from dpt.tensor.mode import mode
+from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Tensor
 
 _FOUND = "The step gave a NaN, and changed nothing."
@@ -34,17 +35,17 @@ class NanError(DataError, FloatingPointError):
     """A step would have returned or stored a NaN. No state was changed."""
 
 
-def run_checked(team: Team, step: Step, feeds: Mapping[str, Feed]) -> list[Array]:
+def run_checked(
+    execute: Callable[..., list[Array]], workers: Workers, step: Step, feeds: Mapping[str, Feed]
+) -> list[Array]:
     if step not in _guarded:
         _guarded[step] = dataclasses.replace(step, program=_forbidding_nans(step.program))
     try:
-        results = team.run(_guarded[step], feeds)
-        team.device.download(team.device.empty((), np.dtype(bool)))  # a GPU reports at a read
-    except DataError as error:
-        if str(error) != _FOUND:
-            raise
-        whole = {name: _whole(team, feed) for name, feed in feeds.items()}
-        raise NanError(f"{_FOUND} {_cause(step, whole)}") from None
+        results = execute(workers, _guarded[step], feeds)
+        workers.device.download(workers.device.empty((), np.dtype(bool)))  # a GPU reports at a read
+    except NanError as error:
+        whole = {name: _whole(workers, feed) for name, feed in feeds.items()}
+        raise NanError(f"{error} {_cause(step, whole)}") from None
     return results
 
 
@@ -53,13 +54,13 @@ def _forbidding_nans(program: Program) -> Program:
     tracer.values.update(program.producers())
     for ending in program.of(FETCH, STORE):
         if is_float((value := ending.inputs[0]).dtype):
-            with mode.using(recorder=tracer, source=ending.source):
-                forbid(isnan(Tensor(value)), Tensor(value), _FOUND, value.dtype)
+            with mode.using(recorder=tracer), attributed_to(ending.source):
+                forbid(isnan(Tensor(value)), Tensor(value), _FOUND, value.dtype, error=NanError)
     return Program([*program, *tracer.program])
 
 
-def _whole(team: Team, feed: Feed) -> Feed:
-    return team.comm.all_gather(feed.own) if isinstance(feed, ShardedBatch) else feed
+def _whole(workers: Workers, feed: Feed) -> Feed:
+    return workers.group.all_gather(feed.own) if isinstance(feed, ShardedBatch) else feed
 
 
 def _cause(step: Step, feeds: Mapping[str, Feed]) -> str:
@@ -72,7 +73,7 @@ def _cause(step: Step, feeds: Mapping[str, Feed]) -> str:
             if is_float(value.dtype) and np.isnan(to_host(array)).any():
                 causes[value] = inherited or _describe(operation, inputs)
 
-    state = {name: storage.read() for name, storage in step.state.items()}  # it may be gathered
+    state = {name: storage.gathered().read() for name, storage in step.state.items()}
     with contextlib.suppress(DataError):
         interpret(step.program, feeds, state.__getitem__, observe)
     endings = [ending.inputs[0] for ending in step.program.of(FETCH, STORE)]

@@ -18,7 +18,7 @@ _MOST_ROWS = 8
 
 def report(comm: ProcessGroup, timeline: Timeline, path: Path) -> None:
     comm.handshake(Tag.PROFILE_END)
-    # Hosts' clocks differ, but all workers left that meeting at about the same moment.
+    # Hosts' clocks differ, but all workers left that handshake at about the same moment.
     timelines, ends = zip(*comm.all_gather_object((timeline, time.perf_counter())), strict=True)
     if comm.rank == 0:
         print(summary(timelines), file=sys.stderr)

@@ -26,14 +26,14 @@ _MOST_NAMES = 3
 
 
 @contextlib.contextmanager
-def timed_step(comm: ProcessGroup, meets: bool) -> Iterator[None]:
-    """Workers that each run the script meet first, so that a late one shows as the others' wait."""
+def timed_step(comm: ProcessGroup, waits: bool) -> Iterator[None]:
+    """Workers that each run the script wait for each other first, so that a late one shows."""
     if timeline.active is None:
         yield
         return
     _report_at_exit()
     with span(Kind.STEP, "step"):
-        if meets and comm.size > 1:
+        if waits and comm.size > 1:
             with span(Kind.PEERS, "before the step"):
                 comm.handshake(Tag.PROFILE_WAIT)
         yield
@@ -51,13 +51,13 @@ def timed_calls(
         whole: list[Call] = [*backend.link([call for _, call in calls]), finish]
         return [_timed(Activity(Kind.COMPUTE, f"all work on {device.name}"), whole)]
 
-    timed, met = [], set()
+    timed, awaited = [], set()
     for operation, call in calls:
         is_collective = operation.op in COLLECTIVES
-        if is_collective and operation not in met:
-            met.add(operation)
-            meet = functools.partial(comm.handshake, Tag.PROFILE_WAIT)
-            timed.append(_timed(Activity(Kind.PEERS, f"before {operation.type}"), [meet]))
+        if is_collective and operation not in awaited:
+            awaited.add(operation)
+            barrier = functools.partial(comm.handshake, Tag.PROFILE_WAIT)
+            timed.append(_timed(Activity(Kind.PEERS, f"before {operation.type}"), [barrier]))
         kind = Kind.COMMUNICATION if is_collective else Kind.COMPUTE
         activity = Activity(kind, _name_of(operation), operation.source)
         timed.append(_timed(activity, backend.link([call])))

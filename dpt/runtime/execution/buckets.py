@@ -9,7 +9,7 @@ from dpt.backends import exchange
 from dpt.backends.base import Backend, Call, Summed
 from dpt.compiler.assignment import ShardAssignment
 from dpt.ir.op import DType
-from dpt.runtime.execution.workspace import Tenant, Workspace
+from dpt.runtime.execution.workspace import Tenant, Workspace, is_shared
 from dpt.tensor.device import Array
 
 _READ_ALL_BYTES = 64 * 1024
@@ -22,17 +22,15 @@ class Buckets:
     keep, there is just this worker's slot, and the communicator reduces it in place.
     """
 
-    def __init__(
-        self, backend: Backend, workspace: Workspace, assignment: ShardAssignment, is_ordered: bool
-    ) -> None:
-        self._backend, self._workspace, self._assignment = backend, workspace, assignment
-        self._is_shared = workspace.is_shared
+    def __init__(self, backend: Backend, assignment: ShardAssignment, is_ordered: bool) -> None:
+        self._backend, self._assignment = backend, assignment
+        self._is_shared = is_shared(backend.device, backend.comm)
         self._has_all_slots = self._is_shared or is_ordered
         self.sums_on_read = self._has_all_slots and bool(backend.summable)
 
-    def reserve(self, slot_bytes: int, tenant: Tenant) -> Array:
+    def reserve(self, workspace: Workspace, slot_bytes: int, tenant: Tenant) -> Array:
         count = self._assignment.pieces + 1 if self._has_all_slots else 1
-        return self._workspace.reserve(count * slot_bytes, tenant).reshape(count, slot_bytes)
+        return workspace.reserve(count * slot_bytes, tenant).reshape(count, slot_bytes)
 
     def own(self, slots: Array) -> Array:
         pieces = self._assignment.own_pieces
@@ -55,9 +53,9 @@ class Buckets:
         def gather() -> None:
             buckets[:-1] = exchange.all_gather(comm, [self.own(buckets)], axis=0)
 
-        # A slot is not written again until the next step, which begins with a meeting.
-        meet = functools.partial(comm.handshake, Tag.BUCKET, b"", f"{dtype}[{buckets.shape[1]}]")
-        calls: list[Call] = [meet if comm.size == 1 or self._is_shared else gather]
+        # A slot is not written again until the next step, which begins with a handshake.
+        barrier = functools.partial(comm.handshake, Tag.BUCKET, b"", f"{dtype}[{buckets.shape[1]}]")
+        calls: list[Call] = [barrier if comm.size == 1 or self._is_shared else gather]
         if dtype not in backend.summable:
             total = backend.device.empty(buckets.shape[1:], dtype)
             return [*calls, functools.partial(add_in_order, buckets[:-1], total)], total
@@ -65,7 +63,11 @@ class Buckets:
             return calls, Summed(buckets[0], pieces, apart)
         # Reading every bucket would cost more with each piece, so each worker totals a share.
         shares = np.array_split(buckets, comm.size, axis=1)[comm.rank]
-        return [meet, backend.copy(Summed(shares[0], pieces, apart), shares[-1]), meet], buckets[-1]
+        return [
+            barrier,
+            backend.copy(Summed(shares[0], pieces, apart), shares[-1]),
+            barrier,
+        ], buckets[-1]
 
 
 def add_in_order(parts: Array, total: Array) -> None:

@@ -17,14 +17,16 @@ class Tenant(Protocol):
         """Drop every view of the workspace, which is about to be replaced."""
 
 
+def is_shared(device: Device, comm: ProcessGroup) -> bool:
+    return comm.shares_memory and device is HOST
+
+
 class Workspace:
     def __init__(self, device: Device = HOST, comm: ProcessGroup | None = None) -> None:
-        """The workers of `comm` all see the same memory, if their host and device allow that."""
-        self._allocate: Callable[[int], Array]
-        if comm and comm.shares_memory and device is HOST:
-            self.is_shared, self._allocate = True, comm.allocate_shared
-        else:
-            self.is_shared, self._allocate = False, lambda count: device.empty((count,), _BYTE)
+        """The workers of `comm` all see the same memory, if `is_shared`."""
+        self._allocate: Callable[[int], Array] = lambda count: device.empty((count,), _BYTE)
+        if comm and is_shared(device, comm):
+            self._allocate = comm.allocate_shared
         # The host's pages cost nothing until they are touched, so growing in big steps is free.
         self._growth = 2 if device is HOST else 1
         self._bytes: Array = device.empty((0,), _BYTE)

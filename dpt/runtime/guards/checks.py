@@ -44,6 +44,10 @@ class Guards:
             self._readers.append(read)
             self._objects.append(expected)
 
+    def watch(self, label: str, read: Callable[[], Any]) -> None:
+        """Expect what is there now."""
+        self.add(label, read, read())
+
     def hold(self) -> bool:
         summaries = list(map(operator.call, self._summary_readers))
         return (

@@ -8,7 +8,9 @@ import numpy as np
 
 from dpt.runtime.feeds import Feed, ShardedBatch, feed_of
 from dpt.runtime.nesting import is_named_tuple
+from dpt.tensor import dtypes
 from dpt.tensor.foreign import as_array, is_array
+from dpt.tensor.mode import mode
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.tensor import Tensor
 
@@ -29,12 +31,16 @@ class Identity:
 
 
 class Arguments:
+    """A call's arguments. Its signature also has the modes that shape a trace."""
+
     def __init__(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.positional, self.keywords = positional, keywords
         self.feeds: list[Feed] = []
         self.sources: list[Any] = []
         """The argument behind each feed. They come in the order of `map_leaves`."""
         self.objects: list[object] = []
-        self.signature = (self._sort(positional), self._sort(keywords) if keywords else None)
+        given = self._sort(positional), self._sort(keywords) if keywords else None
+        self.signature = given, mode.grad_enabled, mode.precision, dtypes.as_dtype(None)
 
     def _sort(self, item: Any) -> tuple[Any, ...] | Identity:
         kind = type(item)

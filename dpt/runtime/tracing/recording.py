@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ from dpt.ops.embedding import RowGradient
 from dpt.runtime.nesting import fields_of, leaves, map_leaves
 from dpt.runtime.tracing.arguments import Arguments, is_fed
 from dpt.runtime.tracing.tracer import Tracer
-from dpt.tensor import probe
 from dpt.tensor.dispatch import overwrite
 from dpt.tensor.mode import mode
+from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Strength, Tensor
 
 
@@ -62,50 +62,25 @@ class _Record:
 class _StandIn(NamedTuple):
     """The tensor that the body is given for an argument, and the value that it began with."""
 
+    name: str
     argument: object
     tensor: Tensor
     fed: object
 
 
+@dataclass
 class Recording:
-    def __init__(
-        self,
-        tracer: Tracer,
-        function: Callable[..., Any],
-        call: tuple[tuple[Any, ...], dict[str, Any]],
-        arguments: Arguments,
-    ) -> None:
-        self.feed_names: list[str] = []
-        self.effects: list[tuple[Callable[[Any], None], Any]] = []
-        """Setters, with what the body passed them: a Python value or a _Result."""
-        self._argument_effects: list[tuple[int, Callable[[Tensor, Tensor], None], _Result]] = []
-        stand_ins: list[_StandIn] = []
+    """How a call's arguments become a step's feeds, and its results what the body returned."""
 
-        def stand_in(item: Any, name: str) -> Any:
-            if not is_fed(item):
-                return item
-            feed = arguments.feeds[len(stand_ins)]
-            tensor = tracer.feed(name, feed, _strength_of(item), rows=True)
-            tensor._stop_gradient = getattr(item, "_stop_gradient", True)
-            stand_ins.append(_StandIn(item, tensor, tensor._data))
-            self.feed_names.append(name)
-            is_number = isinstance(item, float | np.floating)
-            return item if is_number and tracer.can_read else tensor
-
-        with mode.using(recorder=tracer, source=_first_line(function)):
-            positional, keywords = call
-            names = parameter_names(function, len(positional))
-            inputs = [map_leaves(stand_in, *pair) for pair in zip(positional, names, strict=True)]
-            named = {name: map_leaves(stand_in, x, name) for name, x in keywords.items()}
-            with mode.using(source=None):
-                returned = function(*inputs, **named)
-            self._returned = map_leaves(functools.partial(_fetched, tracer), returned)
-            self._note_effects(tracer)
-            self._note_argument_effects(tracer, stand_ins)
+    feed_names: list[str]
+    returned: Any
+    effects: list[tuple[Callable[[Any], None], Any]]
+    """Setters, with what the body passed them: a Python value or a _Result."""
+    argument_effects: list[tuple[int, Callable[[Tensor, Tensor], None], _Result]]
 
     @property
     def overwritten_arguments(self) -> set[int]:
-        return {position for position, change, _ in self._argument_effects if change is overwrite}
+        return {position for position, change, _ in self.argument_effects if change is overwrite}
 
     def deliver(self, arrays: list[np.ndarray], arguments: Arguments) -> Any:
         """Carry out the body's effects with a run's results, and return what the body returned."""
@@ -119,32 +94,59 @@ class Recording:
 
         for write, content in self.effects:
             write(content if content is None or content is True else resolve(content))
-        for position, change, result in self._argument_effects:
+        for position, change, result in self.argument_effects:
             change(arguments.sources[position], resolve(result))
-        if type(self._returned) is _Result:
-            return resolve(self._returned)
-        return map_leaves(resolve, self._returned)
+        if type(self.returned) is _Result:
+            return resolve(self.returned)
+        return map_leaves(resolve, self.returned)
 
-    def _note_effects(self, tracer: Tracer) -> None:
-        result = functools.partial(_fetched, tracer)
-        for kind, name, value in probe.noted_in(tracer):
-            self.effects.append((functools.partial(probe.note, kind, name), result(Tensor(value))))
-        for (_, field), (tensor, content) in tracer.written.items():
-            if isinstance(content, RowGradient) and content.is_sparse:
-                ids, rows = content.merged()
-                content = _Rows(result(ids), result(rows), tensor)
-            else:
-                content = result(content)
-            self.effects.append((functools.partial(setattr, tensor, field), content))
 
-    def _note_argument_effects(self, tracer: Tracer, stand_ins: list[_StandIn]) -> None:
-        effects = self._argument_effects
-        for position, (argument, tensor, fed) in enumerate(stand_ins):
-            if isinstance(argument, Tensor):
-                if tensor._data is not fed:
-                    effects.append((position, overwrite, _fetched(tracer, tensor)))
-                if tensor._grad is not None:
-                    effects.append((position, _add_gradient, _fetched(tracer, tensor._grad)))
+def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -> Recording:
+    """Run the body, with a feed standing in for each array."""
+    stand_ins: list[_StandIn] = []
+
+    def stand_in(item: Any, name: str) -> Any:
+        if not is_fed(item):
+            return item
+        tensor = tracer.feed(name, arguments.feeds[len(stand_ins)], _strength_of(item), rows=True)
+        tensor._stop_gradient = getattr(item, "_stop_gradient", True)
+        stand_ins.append(_StandIn(name, item, tensor, tensor._data))
+        return item if isinstance(item, float | np.floating) and tracer.can_read else tensor
+
+    with mode.using(recorder=tracer), attributed_to(_first_line(function)):
+        positional, keywords = arguments.positional, arguments.keywords
+        names = parameter_names(function, len(positional))
+        inputs = [map_leaves(stand_in, *pair) for pair in zip(positional, names, strict=True)]
+        named = {name: map_leaves(stand_in, x, name) for name, x in keywords.items()}
+        with attributed_to(None):
+            returned = function(*inputs, **named)
+        returned = map_leaves(functools.partial(_fetched, tracer), returned)
+        effects, argument_effects = _effects(tracer), _argument_effects(tracer, stand_ins)
+        return Recording(
+            [x.name for x in stand_ins], returned, list(effects), list(argument_effects)
+        )
+
+
+def _effects(tracer: Tracer) -> Iterator[tuple[Callable[[Any], None], Any]]:
+    result = functools.partial(_fetched, tracer)
+    for value, callback in tracer.callbacks:
+        yield callback, result(Tensor(value))
+    for (_, field), (tensor, content) in tracer.written.items():
+        if isinstance(content, RowGradient) and content.is_sparse:
+            ids, rows = content.merged()
+            content = _Rows(result(ids), result(rows), tensor)
+        else:
+            content = result(content)
+        yield functools.partial(setattr, tensor, field), content
+
+
+def _argument_effects(tracer: Tracer, stand_ins: list[_StandIn]) -> Iterator[Any]:
+    for position, (_, argument, tensor, fed) in enumerate(stand_ins):
+        if isinstance(argument, Tensor):
+            if tensor._data is not fed:
+                yield position, overwrite, _fetched(tracer, tensor)
+            if tensor._grad is not None:
+                yield position, _add_gradient, _fetched(tracer, tensor._grad)
 
 
 def _fetched(tracer: Tracer, item: Any, path: str = "") -> Any:

@@ -11,7 +11,8 @@ from dpt.ir.structural import FEED, FETCH
 from dpt.ops.embedding import RowGradient
 from dpt.runtime.feeds import Feed
 from dpt.tensor import dtypes
-from dpt.tensor.mode import mode, user_line
+from dpt.tensor.mode import mode
+from dpt.tensor.provenance import user_line
 from dpt.tensor.ragged import Ragged
 from dpt.tensor.recorder import Recorder
 from dpt.tensor.storage import Source, Storage
@@ -47,7 +48,7 @@ def gradient_feeds(name: str, tensor: Tensor) -> dict[str, Feed]:
         }
 
 
-class Tracer(Recorder):
+class Tracer(Recorder[Tensor]):
     is_step = True
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""CPU_NUM: the script runs once, as rank 0, and helper processes take the other shards."""
+"""CPU_NUM's local pool: the script runs once, as rank 0, and sends its steps to workers."""
 
 import atexit
 import contextlib
@@ -9,49 +9,52 @@ import struct
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from collectives import CollectiveError, environment
+from collectives import environment
 from collectives.group import ProcessGroup, Tag
 from collectives.handshake import DepartureError
 from collectives.shm.control_block import ControlBlock
 from collectives.shm.group import ShmGroup
-from collectives.world import connect
 from dpt.compiler.memory import padded_bytes
 from dpt.ir.op import DType
-from dpt.ir.placement import Sharded
 from dpt.ir.structural import FEED
 from dpt.ops.checks import DataError
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
+from dpt.runtime.state import PRIVATE, state_store
 from dpt.runtime.step import Step
-from dpt.runtime.workers.group import Team
+from dpt.runtime.workers.group import Workers
+from dpt.tensor.device import HOST
 from dpt.tensor.storage import Storage
 from launch import cores
 
-_ORDER = struct.Struct("q?")
+_COMMAND = struct.Struct("q?")
+"""The number of the step to run, and whether a message follows."""
+_NO_STEP = -1
+_SERVE = "from dpt.runtime.driver import serve_pool; serve_pool()"
 _FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @dataclass
-class _News:
-    """What the helpers have yet to be told."""
+class _Message:
+    """What the pool has yet to be told. Steps and state go by number."""
 
     step: Step | None = None
-    """A step that is new to them, without its state."""
+    """A step that is new to it, without its state."""
     state: dict[str, tuple[int, tuple[int, ...], DType]] = field(default_factory=dict)
     """The number, shape and type of each piece of that step's state."""
-    forgotten: list[int] = field(default_factory=list)
-    """Steps and state that the script has dropped."""
+    to_gather: list[int] = field(default_factory=list)
+    dropped: list[int] = field(default_factory=list)
 
 
-class _Inbox:
-    """Where the script leaves a step's feeds for its helpers."""
+class _FeedBuffer:
+    """Shared memory in which the script leaves a step's feeds."""
 
     def __init__(self, step: Step, workspace: Workspace) -> None:
         feeds = step.program.of(FEED)
@@ -76,46 +79,47 @@ class _Inbox:
         self._arrays = None
 
 
-class _Member(Team):
-    """What the script and its helpers do alike."""
+class _PoolMember(Workers):
+    """The script or a worker. All run the script's step on its feeds, so nothing is compared."""
 
-    def __init__(self, comm: ProcessGroup) -> None:
-        super().__init__(comm)
-        self._inboxes = Workspace(self.device, comm)
+    run_the_script = False
 
-    def _take_part(self, step: Step, inbox: _Inbox, feeds: Mapping[str, Feed]) -> list[np.ndarray]:
-        plan, arrays = self.plan(step), inbox.arrays()
-        if self.comm.rank == 0:
+    def __init__(self, group: ProcessGroup) -> None:
+        super().__init__(group)
+        self._feed_memory = Workspace(HOST, group)
+        self._buffers: weakref.WeakKeyDictionary[Step, _FeedBuffer] = weakref.WeakKeyDictionary()
+
+    def agree(
+        self, step: Step, feeds: Mapping[str, Feed], is_stale: bool
+    ) -> tuple[Mapping[str, Feed], bool]:
+        buffer = self._buffers.get(step)
+        if buffer is None:
+            buffer = self._buffers[step] = _FeedBuffer(step, self._feed_memory)
+        arrays, is_script = buffer.arrays(), self.group.rank == 0
+        if is_script:
             for name, array in arrays.items():
                 array[...] = feeds[name]
-        if inbox.ragged:
-            ragged: dict[str, Any] = {name: feeds.get(name) for name in inbox.ragged}
-            arrays = arrays | self.comm.broadcast_object(ragged)
-        changed = self.comm.handshake(Tag.STEP, b"\1" if self._has_changed(step) else b"\0")
-        if b"\1" in changed:
-            self.share(step.state, plan)
-        plan.load(feeds if self.comm.rank == 0 else arrays)
-        return plan.run()
+        if buffer.ragged:
+            ragged: dict[str, Any] = {name: feeds.get(name) for name in buffer.ragged}
+            arrays = arrays | self.group.broadcast_object(ragged)
+        notes = self.group.handshake(Tag.STEP, b"\1" if is_stale else b"\0")
+        return feeds if is_script else arrays, b"\1" in notes
 
 
-class HelpedTeam(_Member):
-    """The script's side."""
+class LocalPool(_PoolMember):
+    """The script's side of the pool."""
 
     def __init__(self, size: int) -> None:
-        self.owner = os.getpid()
-        self.is_open = True
-        self._block = ControlBlock(size)
-        self._threads = cores.threads_per_worker(size)
-        self._helpers = [self._start_helper(rank, size) for rank in range(1, size)]
+        self.owner, self.is_open = os.getpid(), True
+        self._block, self._threads = ControlBlock(size), cores.threads_per_worker(size)
+        self.processes = [self._start(rank, size) for rank in range(1, size)]
         atexit.register(self.close)
         super().__init__(ShmGroup(self._block.address, 0, size))
-        self._numbers = itertools.count()
-        self._steps: weakref.WeakKeyDictionary[Step, tuple[int, _Inbox]]
-        self._steps = weakref.WeakKeyDictionary()
-        self._storages: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
-        self._forgotten: list[int] = []
+        self._counter = itertools.count()
+        self._numbers: weakref.WeakKeyDictionary[Step | Storage, int] = weakref.WeakKeyDictionary()
+        self._dropped: list[int] = []
 
-    def _start_helper(self, rank: int, size: int) -> subprocess.Popen[bytes]:
+    def _start(self, rank: int, size: int) -> subprocess.Popen[bytes]:
         variables = {
             **os.environ,
             **cores.thread_variables(self._threads),
@@ -123,12 +127,12 @@ class HelpedTeam(_Member):
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "PYTHONWARNINGS": "ignore",  # the script has given any warning already
         }
-        # A scheduler signals every process, and the script may need its helpers in order to save.
-        # They inherit this mask, and end when the script does.
+        # A scheduler signals every process, and the script may need its pool in order to save.
+        # Workers inherit this mask, and end when the script does.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_THE_SCRIPT)
         try:
-            helper = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.serve()"],
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _SERVE],
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -136,110 +140,94 @@ class HelpedTeam(_Member):
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._block.register(rank, helper.pid)
-        return helper
+        self._block.register(rank, process.pid)
+        return process
 
-    def run(self, step: Step, feeds: Mapping[str, Feed]) -> list[np.ndarray]:
-        marks = self._prepared(step)[1]  # first, so that a step that cannot be planned is not sent
-        for storage, mark in zip(step.state.values(), marks, strict=True):
-            if storage.collect and storage.agreed_by != mark:
-                storage.read()
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
         try:
             with blas_threads(self._threads):  # between steps the script may use every core
-                return self._take_part(step, self._order(step), feeds)
+                yield
         except DataError:
             raise  # all workers raised it at the same point, so they are still in step
         except DepartureError as error:
-            statuses = ", ".join(str(helper.poll()) for helper in self._helpers if helper.poll())
+            statuses = ", ".join(str(x.poll()) for x in self.processes if x.poll())
             self.close()
             raise RuntimeError(
-                f"A helper process ended with status {statuses}. The next step starts new helpers."
+                f"A pool worker ended with status {statuses}. The next step starts a new pool."
             ) from error
         except BaseException:
             self.close()
             raise
 
-    def _order(self, step: Step) -> _Inbox:
-        news = None
-        if step not in self._steps:
-            number = next(self._numbers)
-            self._steps[step] = number, _Inbox(step, self._inboxes)
-            weakref.finalize(step, self._forgotten.append, number)
-            for storage in step.state.values():
-                if storage not in self._storages:
-                    self._storages[storage] = next(self._numbers)
-                    weakref.finalize(storage, self._forgotten.append, self._storages[storage])
-            state = {name: (self._storages[s], s.shape, s.dtype) for name, s in step.state.items()}
-            news = _News(replace(step, state={}), state)
-        if self._forgotten:
-            news = news or _News()
-            news.forgotten = [self._forgotten.pop() for _ in range(len(self._forgotten))]
-        number, inbox = self._steps[step]
-        self.comm.handshake(Tag.POOL_COMMAND, _ORDER.pack(number, news is not None))
-        if news:
-            self.comm.broadcast_object(news)
-        return inbox
+    def agree(
+        self, step: Step, feeds: Mapping[str, Feed], is_stale: bool
+    ) -> tuple[Mapping[str, Feed], bool]:
+        message = None
+        if step not in self._numbers:
+            state = {name: (self._number(x), x.shape, x.dtype) for name, x in step.state.items()}
+            message = _Message(replace(step, state={}), state)
+        self._command(self._number(step), message)
+        return super().agree(step, feeds, is_stale)
 
-    def _collector(
-        self, storage: Storage, parts: list[np.ndarray], placement: Sharded
-    ) -> Callable[[], np.ndarray]:
-        gather, number = super()._collector(storage, parts, placement), self._storages[storage]
+    def request_gather(self, storages: list[Storage]) -> None:
+        if not self.is_open:
+            raise RuntimeError(
+                "The pool's workers held part of the optimizer's state (ReduceStrategy.Reduce), "
+                "and have ended. Create the optimizer again."
+            )
+        self._command(_NO_STEP, _Message(to_gather=list(map(self._number, storages))))
 
-        def collect() -> np.ndarray:
-            if not self.is_open:
-                raise RuntimeError(
-                    "Helper processes held part of the optimizer's state (ReduceStrategy.Reduce), "
-                    "and have ended. Create the optimizer again."
-                )
-            self.comm.handshake(Tag.POOL_COMMAND, _ORDER.pack(number, False))
-            return gather()
+    def _number(self, item: Step | Storage) -> int:
+        number = self._numbers.get(item)
+        if number is None:
+            number = self._numbers[item] = next(self._counter)
+            weakref.finalize(item, self._dropped.append, number)
+        return number
 
-        return collect
+    def _command(self, number: int, message: _Message | None) -> None:
+        if self._dropped:
+            message = message or _Message()
+            message.dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
+        self.group.handshake(Tag.POOL_COMMAND, _COMMAND.pack(number, message is not None))
+        if message:
+            self.group.broadcast_object(message)
 
     def close(self) -> None:
         if self.is_open and os.getpid() == self.owner:
             self.is_open = False
             atexit.unregister(self.close)
-            for helper in self._helpers:
-                helper.kill()
-                helper.wait()
+            for process in self.processes:
+                process.kill()
+                process.wait()
             self._block.close()
 
 
-class _Helper(_Member):
-    def __init__(self, comm: ProcessGroup) -> None:
-        super().__init__(comm)
-        self._steps: dict[int, tuple[Step, _Inbox]] = {}
-        self._storages: dict[int, Storage] = {}
+class PoolWorker(_PoolMember):
+    """A worker's side of the pool."""
 
-    def obey(self) -> None:
-        """An order names a step to run, or scattered state to hand back."""
-        number, has_news = _ORDER.unpack(
-            self.comm.handshake(Tag.POOL_COMMAND, bytes(_ORDER.size))[0]
-        )
-        if has_news:
-            self._learn(number, self.comm.broadcast_object(_News()))
-        if number in self._storages:
-            self._storages[number].read()
-            return
-        with contextlib.suppress(DataError):  # the script reports it
-            self._take_part(*self._steps[number], {})
+    def __init__(self, group: ProcessGroup) -> None:
+        assert isinstance(group, ShmGroup)
+        group.allow_idling()  # the script may do as it likes between steps
+        super().__init__(group)
+        self._known: dict[int, Any] = {}
+        """Steps and state, by number."""
 
-    def _learn(self, number: int, news: _News) -> None:
-        if step := news.step:
-            for name, (key, shape, dtype) in news.state.items():
-                step.state[name] = self._storages.setdefault(key, Storage.blank(shape, dtype))
-            self._steps[number] = step, _Inbox(step, self._inboxes)
-        for forgotten in news.forgotten:
-            self._steps.pop(forgotten, None)
-            self._storages.pop(forgotten, None)
-
-
-def serve() -> None:
-    comm = connect("shm")
-    assert isinstance(comm, ShmGroup)
-    comm.allow_idling()  # the script may do as it likes between steps
-    helper = _Helper(comm)
-    with contextlib.suppress(CollectiveError):  # the script has ended
+    def next_step(self) -> Step:
         while True:
-            helper.obey()
+            command = self.group.handshake(Tag.POOL_COMMAND, bytes(_COMMAND.size))[0]
+            number, has_message = _COMMAND.unpack(command)
+            if has_message:
+                self._receive(number, self.group.broadcast_object(_Message()))
+            if number != _NO_STEP:
+                return self._known[number]
+
+    def _receive(self, number: int, message: _Message) -> None:
+        if step := message.step:
+            for name, (key, shape, dtype) in message.state.items():
+                step.state[name] = self._known.setdefault(key, Storage.blank(shape, dtype))
+            self._known[number] = step
+        if message.to_gather:
+            state_store.reshard(self, {self._known[key]: PRIVATE for key in message.to_gather})
+        for key in message.dropped:
+            del self._known[key]

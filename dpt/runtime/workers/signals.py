@@ -1,6 +1,6 @@
 """A scheduler's signals, and how workers that get them at different moments act on them together.
 
-A signal is only noted. The meeting of the next step tells all workers, so that each of them finds
+A signal is only noted. The next step's handshake tells all workers, so that each of them finds
 it at the same point of the script.
 """
 
@@ -35,7 +35,7 @@ def stop_listening() -> None:
 
 
 def agree(by_rank: Iterable[int]) -> None:
-    """Take note of what each worker had `received` when they met."""
+    """Take note of what each worker had `received` at a handshake."""
     global _agreed
     for bits in by_rank:
         _agreed |= bits

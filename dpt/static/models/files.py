@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from dpt.files import write_atomically
+from dpt.files import save_atomically, write_atomically
 from dpt.static.models import format
 from dpt.static.models.format import ModelError, Saved
 from dpt.static.models.reader import Model, field, read_model
-from dpt.tensor import dtypes, probe
+from dpt.tensor import dtypes
 
 PROGRAM_SUFFIX, WEIGHTS_SUFFIX = ".program.json", ".weights.safetensors"
 
@@ -53,8 +53,7 @@ def save(saved: Saved, paths: Paths) -> None:
         draft.write_bytes(text)
         write_atomically(paths.weights, lambda x: safetensors.numpy.save_file(saved.weights, x))
 
-    if not probe.is_active():  # a check's few steps must not replace a trained model
-        write_atomically(paths.program, write_both)
+    save_atomically(paths.program, write_both)
 
 
 def load(paths: Paths, memory_limit: float) -> Model:

@@ -11,14 +11,19 @@ from dpt.ir.dims import Dim, Symbol, derive, same_shape
 from dpt.ir.op import REGISTRY, DType, Op, Type
 from dpt.ir.program import Value, describe
 from dpt.ir.structural import CONSTANT, LOAD, STORE
+from dpt.ops import random
 from dpt.static.models import format, validation
 from dpt.static.models.format import ModelError, Saved
 from dpt.static.program import Program, data
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
+from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Tensor
 
 _VARIES = Symbol("?")
+
+_ROLES = {x.name: x._role for x in (random._seed, random._counter)}
+"""A file knows the random state by its names."""
 
 
 class Model(NamedTuple):
@@ -30,7 +35,7 @@ class Model(NamedTuple):
 def read_model(saved: Saved, memory_limit: float) -> Model:
     reader = _Reader(saved.weights)
     document = saved.document
-    with mode.using(recorder=reader.recorder, source="the model"):
+    with mode.using(recorder=reader.recorder), attributed_to("the model"):
         _each(document, "inputs", reader.add_input)
         _each(document, "weights", reader.add_weight)
         _each(document, "operations", reader.add_operation)
@@ -109,7 +114,7 @@ class _Reader:
             raise ModelError(
                 f"{op} gives {list(map(describe, kinds))}, not {list(map(describe, declared))}"
             )
-        with mode.using(source=f"the model's value {len(self._values)}"):
+        with attributed_to(f"the model's value {len(self._values)}"):
             name = attrs["name"] if op is LOAD else None
             self._define(self.recorder.record_all(op, inputs, attrs, kinds, name))
 
@@ -139,7 +144,8 @@ class _Reader:
         if op is STORE:
             return []
         weight = state[name] = Tensor(array)
-        weight._name, weight.persistable = name, True
+        weight._name, weight._role = name, _ROLES.get(name)
+        weight._persist()
         self.recorder.state_names[weight] = name
         return kinds
 

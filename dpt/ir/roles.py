@@ -1,0 +1,12 @@
+"""What values and state are for. Decisions follow these marks, never a name or a message."""
+
+import enum
+
+
+class Role(enum.Enum):
+    GRADIENT = enum.auto()
+    """Of a parameter."""
+    OPTIMIZER_STATE = enum.auto()
+    """In its parameter's shape, as a moment is, so workers can each keep a share."""
+    HYPERPARAMETER = enum.auto()
+    RANDOM_STATE = enum.auto()

@@ -1,0 +1,165 @@
+"""The state store: the layout in which the workers hold each weight and moment, and its version.
+
+Eager code writes a `Storage` on one worker, which only raises its version. The next step finds
+that the layout is out of date, and `reshard` gives every worker rank 0's value.
+"""
+
+import operator
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from collectives.group import ProcessGroup
+from dpt.backends import exchange
+from dpt.compiler.assignment import ShardAssignment
+from dpt.compiler.localize import part_name
+from dpt.ir.dims import with_dim
+from dpt.ir.placement import Sharded
+from dpt.tensor.device import Array, Device
+from dpt.tensor.storage import Storage
+
+_VERSION, _LAYOUT = operator.attrgetter("version"), operator.attrgetter("layout")
+
+
+class Holders(Protocol):
+    """Workers that hold state together."""
+
+    group: ProcessGroup
+    device: Device
+
+    def request_gather(self, storages: list[Storage]) -> None: ...
+
+
+class Layout(NamedTuple):
+    """Private to each process if it has no `holders`; else replicated, unless it has a `split`."""
+
+    holders: Holders | None = None
+    split: Sharded | None = None
+    own_shards: range = range(0)
+
+
+PRIVATE = Layout()
+
+
+@dataclass
+class _Entry:
+    layout: Layout = PRIVATE
+    version: int = -1
+    """The storage's, when it was given that layout."""
+    shards: dict[tuple[Sharded, int], Storage] = field(default_factory=dict)
+    """They outlast the layout, since bound plans point into them."""
+
+
+class Claim:
+    """One step's state, and the layouts in which the step needs it."""
+
+    def __init__(
+        self, layouts: dict[Storage, Layout], entries: list[_Entry], local: dict[str, Storage]
+    ) -> None:
+        self.layouts, self._entries, self._wanted = layouts, entries, list(layouts.values())
+        self.local = local
+        """What this worker's plan loads and stores, whole tensors and shards, by name."""
+
+    def is_stale(self) -> bool:
+        """Whether this worker needs a `reshard`. It is asked at every step, so it avoids loops."""
+        is_written = list(map(_VERSION, self._entries)) != list(map(_VERSION, self.layouts))
+        return is_written or list(map(_LAYOUT, self._entries)) != self._wanted
+
+
+class StateStore:
+    def __init__(self) -> None:
+        self._entries: weakref.WeakKeyDictionary[Storage, _Entry] = weakref.WeakKeyDictionary()
+
+    def claim(
+        self,
+        holders: Holders,
+        state: Mapping[str, Storage],
+        splits: Mapping[str, Sharded],
+        assignment: ShardAssignment,
+    ) -> Claim:
+        """`splits` has the state that is to be sharded. Nothing moves yet."""
+        layouts, local = dict.fromkeys(state.values(), Layout(holders)), dict(state)
+        for name, split in splits.items():
+            layout = layouts[state[name]] = Layout(holders, split, assignment.own_shards)
+            local |= {part_name(name, i): x for i, x in self._shards(state[name], layout).items()}
+        return Claim(layouts, list(map(self._entry, layouts)), local)
+
+    def reshard(self, holders: Holders, layouts: Mapping[Storage, Layout]) -> None:
+        """Give rank 0's values these layouts, where any worker lacks them. All must call this."""
+        group = holders.group
+        flags = np.zeros((len(layouts), 2), np.uint8)
+        for row, (storage, layout) in zip(flags, layouts.items(), strict=True):
+            entry = self._entry(storage)
+            row[0] = (entry.layout, entry.version) != (layout, storage.version)
+            owners = entry.layout.holders if storage.sharded_in else None
+            row[1] = group.rank == 0 and owners is not None and owners.group is group
+        group.all_reduce(flags, "max")
+        for (storage, layout), (is_stale, needs_shards) in zip(layouts.items(), flags, strict=True):
+            if needs_shards and is_stale:
+                storage.write(self._joined(storage))
+            elif is_stale and storage.sharded_in and group.rank:  # rank 0 has a newer value
+                storage.write(Storage.blank(storage.shape, storage.dtype).read())
+            if is_stale:
+                self._distribute(storage.gathered(), layout)  # another pool may have had it
+
+    def gather(self, storages: Iterable[Storage]) -> None:
+        """Make sharded state whole, for code outside steps. Launched workers must all call this."""
+        sharded: defaultdict[Holders | None, list[Storage]] = defaultdict(list)
+        for storage in storages:
+            if storage.sharded_in:
+                sharded[self._entries[storage].layout.holders].append(storage)
+        for holders, own in sharded.items():
+            assert holders is not None
+            holders.request_gather(own)
+            self.reshard(holders, dict.fromkeys(own, PRIVATE))
+
+    def write_replicated(self, holders: Holders, storage: Storage, array: Array) -> None:
+        """Store a value that all workers computed alike, so that no step has to send it."""
+        storage.write(array)
+        storage.buffer(holders.device)
+        self._record(storage, Layout(holders))
+
+    def _distribute(self, storage: Storage, layout: Layout) -> None:
+        holders, split, _ = layout
+        if holders and split:
+            is_root = holders.group.rank == 0
+            whole = storage.read() if is_root else np.empty(storage.shape, storage.dtype)
+            holders.group.broadcast(whole)
+            for i, shard in self._shards(storage, layout).items():
+                rows = whole[(slice(None),) * split.axis + (split.span(i),)]
+                shard.buffer(holders.device)[...] = holders.device.upload(rows)
+                shard.changed()
+            storage.hand_over(self)
+        elif holders:
+            exchange.broadcast(holders.group, storage.buffer(holders.device))
+            storage.changed()
+        self._record(storage, layout)
+
+    def _joined(self, storage: Storage) -> Array:
+        holders, split, _ = layout = self._entries[storage].layout
+        assert holders and split
+        parts = [x.buffer(holders.device) for x in self._shards(storage, layout).values()]
+        return exchange.all_gather(holders.group, parts, split.axis)
+
+    def _shards(self, storage: Storage, layout: Layout) -> dict[int, Storage]:
+        shards, split = self._entry(storage).shards, layout.split
+        assert split is not None
+        for i in layout.own_shards:
+            if (split, i) not in shards:
+                shape = with_dim(storage.shape, split.axis, split.split[i])
+                shards[split, i] = Storage.blank(shape, storage.dtype)  # type: ignore[arg-type]
+        return {i: shards[split, i] for i in layout.own_shards}
+
+    def _record(self, storage: Storage, layout: Layout) -> None:
+        entry = self._entry(storage)
+        entry.layout, entry.version = layout, storage.version
+
+    def _entry(self, storage: Storage) -> _Entry:
+        return self._entries.setdefault(storage, _Entry())
+
+
+state_store = StateStore()

@@ -1,0 +1,89 @@
+"""The agreement protocol: workers that each run the script must bring the same step and inputs."""
+
+import struct
+from collections.abc import Mapping
+
+from collectives.group import ProcessGroup, Tag
+from dpt.runtime.feeds import Feed, ShardedBatch, digest_of
+from dpt.runtime.step import Step
+from dpt.runtime.workers import signals
+
+_OPENING = struct.Struct("8sq??B")
+_ENDING = struct.Struct("8sB")
+
+
+class DisagreementError(ValueError, RuntimeError):
+    """The workers were about to run different steps. No state was changed."""
+
+
+def agree_on_step(
+    group: ProcessGroup, step: Step, feeds: Mapping[str, Feed], is_new: bool, is_stale: bool
+) -> bool:
+    """The handshake that opens a step. True if any worker's state is stale."""
+    digests, signalled = _digests(step.feed_names, feeds, fully=False), signals.received
+    opening = _OPENING.pack(step.digest, hash(digests), is_new, is_stale, signalled)
+    notes = group.handshake(Tag.STEP, opening)
+    if not (is_new or signalled) and notes.count(opening) == len(notes):
+        return is_stale
+    programs, batches, are_new, are_stale, bits = zip(*map(_OPENING.unpack, notes), strict=True)
+    _compare_programs(group, step, programs, bits)
+    if len(set(batches)) > 1 or any(are_new):
+        compare_feeds(group, step.feed_names, feeds, fully=True)
+    return any(are_stale)
+
+
+def agree_on_untraced(group: ProcessGroup, step: Step) -> None:
+    """The handshake that ends an untraced step, whose program is known only then."""
+    if group.size > 1:
+        notes = group.handshake(Tag.STEP_END, _ENDING.pack(step.digest, signals.received))
+        _compare_programs(group, step, *zip(*map(_ENDING.unpack, notes), strict=True))
+
+
+def compare_feeds(
+    group: ProcessGroup, names: list[str], feeds: Mapping[str, Feed], fully: bool
+) -> None:
+    by_rank = group.all_gather_object(_digests(names, feeds, fully))
+    for rank, theirs in enumerate(by_rank):
+        for name, expected, found in zip(names, by_rank[0], theirs, strict=True):
+            if found != expected:
+                raise _different_feeds(name, rank, isinstance(feeds[name], ShardedBatch))
+
+
+def _compare_programs(
+    group: ProcessGroup, step: Step, digests: tuple[bytes, ...], signalled: tuple[int, ...]
+) -> None:
+    signals.agree(signalled)
+    if len(set(digests)) > 1:
+        raise _different_programs(group.all_gather_object(step.outline()))
+
+
+def _digests(names: list[str], feeds: Mapping[str, Feed], fully: bool) -> tuple[int, ...]:
+    return tuple([digest_of(feeds[name], fully) for name in names])
+
+
+def _different_feeds(name: str, rank: int, from_loader: bool) -> DisagreementError:
+    if from_loader:
+        return DisagreementError(
+            f"The DataLoader behind {name!r} gives rank {rank} other data than rank 0. Every "
+            "worker must build the same data set and go through it in step: seed any random split "
+            "or transform, with the same seed everywhere."
+        )
+    return DisagreementError(
+        f"Input {name!r} differs between rank 0 and rank {rank}. Every worker must pass the same "
+        "whole batch, so seed whatever made it. If each worker has rows of its own, pass them as "
+        "dpt.io.local(array)."
+    )
+
+
+def _different_programs(outlines: list[list[tuple[str, str]]]) -> DisagreementError:
+    rank, ours, theirs = next(
+        (rank, ours, theirs)
+        for rank, outline in enumerate(outlines)
+        for ours, theirs in zip(outlines[0], outline, strict=False)
+        if ours[0] != theirs[0]
+    )
+    return DisagreementError(
+        "The workers' steps differ. They must build the same model and pass the same whole batch; "
+        "rows of their own go in dpt.io.local(array). The first difference:\n"
+        f"  rank 0: {ours[0]} at {ours[1]}\n  rank {rank}: {theirs[0]} at {theirs[1]}"
+    )

@@ -1,0 +1,39 @@
+"""Where a recorded operation comes from: the user's line, and the forward operation behind it."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class _Provenance(threading.local):
+    source: str | None = None
+    sequence_number = 0
+
+
+provenance = _Provenance()
+
+
+@contextlib.contextmanager
+def attributed_to(source: str | None, sequence_number: int = 0) -> Iterator[None]:
+    """The block's operations get these in place of their own, as a gradient's get its op's."""
+    outer = provenance.source, provenance.sequence_number
+    provenance.source, provenance.sequence_number = source, sequence_number
+    try:
+        yield
+    finally:
+        provenance.source, provenance.sequence_number = outer
+
+
+def user_line() -> str:
+    """The file and line of the innermost caller outside dpt."""
+    if provenance.source:
+        return provenance.source
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith((_PACKAGE_FOLDER, contextlib.__file__)):
+        frame = frame.f_back
+    return sys.intern(f"{frame.f_code.co_filename}:{frame.f_lineno}") if frame else ""
