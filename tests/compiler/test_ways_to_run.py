@@ -6,6 +6,7 @@ import pytest
 import dpt
 from dpt import nn
 from dpt.nn import functional as F
+from dpt.runtime.state import state_store
 from dpt.static import BuildStrategy, ExecutionStrategy
 from tests import jobs, plans
 from tests.compiler import cases
