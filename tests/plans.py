@@ -1,7 +1,6 @@
 """Looks at what a step was compiled to."""
 
-from dpt.runtime.driver import compiled
-from dpt.runtime.workers.selection import current_workers
+from dpt.runtime.driver import compiled, current_workers
 
 
 def step_of(function):

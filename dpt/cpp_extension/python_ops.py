@@ -77,7 +77,7 @@ class _PythonOp(Definition):
             _check_parameters(name, "infer", infer, arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """By value, because a helper process cannot import a script or a notebook."""
+        """By value, because a pool's worker cannot import a script or a notebook."""
         import cloudpickle
 
         return _restored, (cloudpickle.dumps(self._recipe),)

@@ -138,8 +138,12 @@ class Program:
                 users[value].append(operation)
         return users
 
-    def last_readers(self) -> dict[Value, Operation]:
-        return {value: operation for operation in self for value in operation.inputs}
+    def last_reads(self) -> defaultdict[Operation, list[Value]]:
+        """For each operation, the inputs that no later one reads."""
+        ending = defaultdict(list)
+        for value, users in self.consumers().items():
+            ending[users[-1]].append(value)
+        return ending
 
     def verify(self) -> None:
         """Raise unless each value is defined once, before its use, with the type its op infers."""

@@ -1,11 +1,13 @@
 """The path of a step: trace, compile, bind and run. All but the last are cached."""
 
 import contextlib
+import functools
+import os
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from collectives import CollectiveError
+from collectives import CollectiveError, environment
 from collectives.world import connect
 from dpt import settings
 from dpt.ops.checks import DataError
@@ -20,12 +22,15 @@ from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.cache import TraceCache
 from dpt.runtime.tracing.trace import trace
-from dpt.runtime.workers.group import Workers
-from dpt.runtime.workers.pool import PoolWorker
-from dpt.runtime.workers.selection import current_workers
-from dpt.tensor.device import Array
+from dpt.runtime.workers.group import Workers, launched_workers
+from dpt.runtime.workers.pool import LocalPool, PoolWorker
+from dpt.tensor.device import HOST, Array
+from dpt.tensor.mode import current_device
+from launch import cores
 
 _checks_nan = settings.checks_nan()
+_is_launched = functools.cache(lambda: environment.membership() is not None)
+_pools: dict[int, LocalPool] = {}
 one_step_at_a_time = threading.RLock()  # all plans share their scratch memory
 
 
@@ -41,12 +46,12 @@ def call_step(
 
 
 def run_step(step: Step, feeds: Mapping[str, Feed], count: int | None = None) -> list[Array]:
-    """Static programs join here. `count` takes the place of CPU_NUM; a launcher overrides both."""
+    """Static programs join here."""
     with one_step_at_a_time:
         workers = current_workers(count)
         if not (_checks_nan or timeline.active):
             return execute(workers, step, feeds)
-        with timed_step(workers.group, workers.run_the_script):
+        with timed_step(workers.group, waits=_is_launched()):
             if _checks_nan:
                 return nans.run_checked(execute, workers, step, feeds)
             return execute(workers, step, feeds)
@@ -70,6 +75,17 @@ def compiled(workers: Workers, step: Step) -> tuple[Executable, Claim]:
         claim = state_store.claim(workers, step.state, plan.sharded_state, plan.assignment)
         found = workers.compiled[step] = Executable(plan, claim.local, workers.bucket_memory), claim
     return found
+
+
+def current_workers(count: int | None = None) -> Workers:
+    """`count` takes the place of CPU_NUM. A launcher overrides both, and so does a GPU."""
+    device = current_device()
+    if _is_launched() or device is not HOST or (size := count or cores.cpu_num() or 1) == 1:
+        return launched_workers(device)
+    pool = _pools.get(size)
+    if pool is None or not pool.is_open or pool.owner != os.getpid():
+        pool = _pools[size] = LocalPool(size)
+    return pool
 
 
 def explain_step(step: Step, count: int | None = None) -> str:

@@ -53,6 +53,9 @@ class _Entry:
     shards: dict[tuple[Sharded, int], Storage] = field(default_factory=dict)
     """They outlast the layout, since bound plans point into them."""
 
+    def record(self, layout: Layout, storage: Storage) -> None:
+        self.layout, self.version = layout, storage.version
+
 
 class Claim:
     """One step's state, and the layouts in which the step needs it."""
@@ -121,7 +124,7 @@ class StateStore:
         """Store a value that all workers computed alike, so that no step has to send it."""
         storage.write(array)
         storage.buffer(holders.device)
-        self._record(storage, Layout(holders))
+        self._entry(storage).record(Layout(holders), storage)
 
     def _distribute(self, storage: Storage, layout: Layout) -> None:
         holders, split, _ = layout
@@ -137,7 +140,7 @@ class StateStore:
         elif holders:
             exchange.broadcast(holders.group, storage.buffer(holders.device))
             storage.changed()
-        self._record(storage, layout)
+        self._entry(storage).record(layout, storage)
 
     def _joined(self, storage: Storage) -> Array:
         holders, split, _ = layout = self._entries[storage].layout
@@ -153,10 +156,6 @@ class StateStore:
                 shape = with_dim(storage.shape, split.axis, split.split[i])
                 shards[split, i] = Storage.blank(shape, storage.dtype)  # type: ignore[arg-type]
         return {i: shards[split, i] for i in layout.own_shards}
-
-    def _record(self, storage: Storage, layout: Layout) -> None:
-        entry = self._entry(storage)
-        entry.layout, entry.version = layout, storage.version
 
     def _entry(self, storage: Storage) -> _Entry:
         return self._entries.setdefault(storage, _Entry())

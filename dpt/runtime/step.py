@@ -36,17 +36,10 @@ class Step:
     ) -> "Step":
         """`tensors` has the program's state, by name."""
         names = dict.fromkeys(operation.attrs["name"] for operation in program.of(LOAD, STORE))
-        return cls(
-            program,
-            {name: tensors[name]._storage() for name in names},
-            placements_of(feeds),
-            [
-                n
-                for n in names
-                if options.shards_optimizer and tensors[n]._role is Role.OPTIMIZER_STATE
-            ],
-            options,
-        )
+        state = {name: tensors[name]._storage() for name in names}
+        moments = [name for name in names if tensors[name]._role is Role.OPTIMIZER_STATE]
+        sharded = moments if options.shards_optimizer else []
+        return cls(program, state, placements_of(feeds), sharded, options)
 
     @functools.cached_property
     def feed_names(self) -> list[str]:
@@ -66,19 +59,15 @@ class Step:
         firsts: dict[int, int] = {}
         for operation in self.program:
             numbers |= dict.fromkeys(operation.outputs, len(lines))
-            line = self._outline(operation, numbers)
-            if (first := firsts.setdefault(operation.sequence_number, len(lines))) < len(lines):
-                line += f" for #{first}"
-            lines.append((line, operation.source))
-        return [*lines, (repr(self.options), "")]
+            first = firsts.setdefault(operation.sequence_number or -len(lines), len(lines))
+            partner = f" for #{first}" * (first < len(lines))
+            lines.append((self._outline(operation, numbers) + partner, operation.source))
+        return [*lines, (f"{self.options}, {[numbers[x] for x in self.sharded_state]}", "")]
 
     def _outline(self, operation: Operation, numbers: Mapping[Value | str, int]) -> str:
         attrs = dict(operation.attrs)
         if operation.op is FEED:
-            attrs["name"] = (
-                attrs["name"] if attrs["rows"] else "",
-                self.presplit.get(attrs["name"]),
-            )
+            attrs["name"] = attrs["rows"] and attrs["name"], self.presplit.get(attrs["name"])
         elif operation.op in (LOAD, STORE):
             attrs["name"] = numbers[attrs["name"]]
         for key, item in attrs.items():
@@ -87,7 +76,7 @@ class Step:
         arguments = [f"#{numbers[value]}" for value in operation.inputs]
         arguments += [f"{key}={item}" for key, item in attrs.items()]
         results = "".join(
-            f" -> {describe(x)}{f' {x.role}' if x.role else ''}" for x in operation.outputs
+            f" -> {describe(x)}" + f" {x.role}" * bool(x.role) for x in operation.outputs
         )
         return f"{operation.op}({', '.join(arguments)}){results}"
 

@@ -5,6 +5,7 @@ state is written only after everything else has succeeded.
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,13 +17,14 @@ from dpt.compiler.localize import Localizer, is_replicated
 from dpt.compiler.partition import batches_of
 from dpt.compiler.partitioner import Partitioner
 from dpt.compiler.schedule import is_joint
+from dpt.distributed import get_world_size
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, COLLECTIVES, FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import REQUIRE
 from dpt.runtime.debugging.timing import timed_step
 from dpt.runtime.driver import one_step_at_a_time
 from dpt.runtime.execution.buckets import add_in_order
-from dpt.runtime.execution.kernels import KernelEvaluator, confirm_sizes
+from dpt.runtime.execution.interpreter import KernelEvaluator, confirm_sizes
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.state import Layout, state_store
 from dpt.runtime.step import Step, placements_of
@@ -31,17 +33,24 @@ from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.recording import record
 from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.workers.agreement import agree_on_untraced, compare_feeds
-from dpt.runtime.workers.group import Workers
-from dpt.runtime.workers.selection import launched_workers
+from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.tensor.device import Array
 from dpt.tensor.mode import current_device
 from dpt.tensor.tensor import Tensor
+from launch import cores
 
 
 def call_untraced(
     function: Callable[..., Any], arguments: Arguments, options: Options, is_first: bool
 ) -> tuple[Any, Callable[[], str]]:
-    """The call's result, and a function that explains it. A pool could not run the body."""
+    """The call's result, and a function that explains it."""
+    if is_first and get_world_size() == 1 and (cores.cpu_num() or 1) > 1:
+        warnings.warn(
+            "CPU_NUM's pool cannot run a trace=False step, so it runs on one worker. Start the "
+            "script with dpt-launch.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
     with one_step_at_a_time:
         workers = launched_workers(current_device())
         runner = _Runner(workers, options, is_first)

@@ -224,6 +224,24 @@ def a_label_out_of_range_raises_everywhere_and_training_goes_on():
     trainer.assert_follows(oracle)
 
 
+@case
+def sharded_state_follows_rank_0_whoever_writes_it_alone():
+    reduce = static.BuildStrategy(reduce_strategy=static.BuildStrategy.ReduceStrategy.Reduce)
+    trainer, oracle = Trainer(), Trainer()
+    step = dpt.data_parallel(trainer.eager, build_strategy=reduce)
+    oracle.eager(X, LABELS)
+    earlier = oracle.optimizer.state_dict()
+    step(X, LABELS)
+    for writer in (SIZE - 1, 0):
+        assert_close(step(X, LABELS), oracle.eager(X, LABELS))
+        if writer == RANK:
+            trainer.optimizer.set_state_dict(earlier)
+        if writer == 0:
+            oracle.optimizer.set_state_dict(earlier)
+        assert_close(step(X, LABELS), oracle.eager(X, LABELS))
+    trainer.assert_follows(oracle)
+
+
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", ".*retraced often")  # the cases share one decorated method
     for function in CASES:

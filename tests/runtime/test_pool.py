@@ -14,14 +14,14 @@ from jupyter_client.manager import start_new_kernel
 
 import dpt
 from dpt import static
-from dpt.runtime.workers.selection import current_workers
+from dpt.runtime.driver import current_workers
 from tests import jobs
 
 X = np.array([1, 2, 3, 4, 10], np.float32)
 
 SCRIPT = """
 import sys, numpy as np, dpt
-from dpt.runtime.workers.selection import current_workers
+from dpt.runtime.driver import current_workers
 total = dpt.data_parallel(lambda x: x.sum())(np.arange(5)).item()
 print(total, dpt.distributed.get_rank(), dpt.distributed.get_world_size())
 print(*[worker.pid for worker in current_workers().processes], flush=True)
@@ -208,7 +208,7 @@ def test_a_stalled_worker_is_reported_and_replaced(monkeypatch):
 
 CELL = """
 import numpy as np, dpt
-from dpt.runtime.workers.selection import current_workers
+from dpt.runtime.driver import current_workers
 step = dpt.data_parallel(lambda x: x.sum())
 print(step(np.arange(5)).item(), current_workers().group.size)
 """

@@ -7,7 +7,7 @@ search runs the whole batch again, op by op, from the state that the failed step
 import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -44,7 +44,8 @@ def run_checked(
         results = execute(workers, _guarded[step], feeds)
         workers.device.download(workers.device.empty((), np.dtype(bool)))  # a GPU reports at a read
     except NanError as error:
-        whole = {name: _whole(workers, feed) for name, feed in feeds.items()}
+        gather = workers.group.all_gather
+        whole = {n: gather(x.own) if isinstance(x, ShardedBatch) else x for n, x in feeds.items()}
         raise NanError(f"{error} {_cause(step, whole)}") from None
     return results
 
@@ -59,19 +60,15 @@ def _forbidding_nans(program: Program) -> Program:
     return Program([*program, *tracer.program])
 
 
-def _whole(workers: Workers, feed: Feed) -> Feed:
-    return workers.group.all_gather(feed.own) if isinstance(feed, ShardedBatch) else feed
-
-
 def _cause(step: Step, feeds: Mapping[str, Feed]) -> str:
     """Each value with a NaN inherits the cause of its first input that has one."""
     causes: dict[Value, str] = {}
 
-    def observe(operation: Operation, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def observe(operation: Operation, arrays: Mapping[Value, Array]) -> None:
         inherited = next((causes[x] for x in operation.inputs if x in causes), None)
-        for value, array in zip(operation.outputs, outputs, strict=True):
-            if is_float(value.dtype) and np.isnan(to_host(array)).any():
-                causes[value] = inherited or _describe(operation, inputs)
+        for value in operation.outputs:
+            if is_float(value.dtype) and np.isnan(to_host(arrays[value])).any():
+                causes[value] = inherited or _describe(operation, arrays)
 
     state = {name: storage.gathered().read() for name, storage in step.state.items()}
     with contextlib.suppress(DataError):
@@ -81,13 +78,13 @@ def _cause(step: Step, feeds: Mapping[str, Feed]) -> str:
     return next((cause for value, cause in causes.items() if value in endings), unrepeated)
 
 
-def _describe(operation: Operation, inputs: Sequence[Array]) -> str:
+def _describe(operation: Operation, arrays: Mapping[Value, Array]) -> str:
     if operation.op in (FEED, LOAD):
         kind = "input" if operation.op is FEED else "state"
         return f"It was already in the {kind} {operation.attrs['name']!r}."
     ranges = [
         f"{describe(x)} from {float(x.min()):g} to {float(x.max()):g}"
-        for x in map(to_host, inputs)
+        for x in (to_host(arrays[value]) for value in operation.inputs)
         if x.size
     ]
     return (

@@ -2,17 +2,18 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from dpt.backends.base import Backend, Call
+from dpt.backends.base import Call, Summed, Task
+from dpt.ir.dims import is_bound, substitute
+from dpt.ir.evaluator import Handler
 from dpt.ir.program import Operation, Value
-from dpt.ir.structural import FEED, STORE
-from dpt.runtime.execution.binder import Binder
-from dpt.runtime.execution.kernels import confirm_sizes
+from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, FETCH, LOAD, STORE
+from dpt.ops.checks import REQUIRE
+from dpt.runtime.execution.interpreter import KernelEvaluator, confirm_sizes
 from dpt.runtime.execution.plan import Plan
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
@@ -20,61 +21,39 @@ from dpt.runtime.feeds import Feed
 from dpt.tensor.device import Array, Device
 from dpt.tensor.storage import Storage
 
-Linker: TypeAlias = Callable[
-    [Sequence[tuple[Operation, Call]], Backend], Sequence[Callable[[], Any]]
-]
-
 _scratch: Callable[[Device], Workspace] = functools.cache(Workspace)
 _is_running = False
 
 
 @dataclass(eq=False)
-class Binding:
-    """A plan as prepared calls. It is valid until a workspace that it uses has to grow."""
-
-    binder: Binder
-    calls: Sequence[Callable[[], object]]
-    feeds: list[Operation]
-    dynamic_feeds: list[Operation]
-    fill_feeds: Callable[[Sequence[Array]], None]
-    results: list[Value]
-    written: list[Storage]
-    threads: contextlib.AbstractContextManager[None]
-
-
-@dataclass(eq=False)
 class Executable:
-    """A plan, the state that it works on, and its binding for as long as that is valid."""
+    """A plan, the state that it works on, and its binding until a workspace has to grow."""
 
     plan: Plan
     state: Mapping[str, Storage]
     bucket_memory: Workspace
-    binding: Binding | None = None
+    binding: "Binding | None" = None
 
     def evict(self) -> None:
         self.binding = None
 
 
-def bind(executable: Executable, link: Linker | None = None) -> Binding:
+def bind(executable: Executable, link: Callable[..., Sequence[Call]] | None = None) -> "Binding":
     """All workers must call this together, since shared memory may have to grow."""
-    plan, state = executable.plan, executable.state
-    backend, feeds = plan.backend, plan.program.of(FEED)
+    plan, backend = executable.plan, executable.plan.backend
     with backend.device.working():
         scratch = _scratch(backend.device).reserve(plan.memory.scratch_bytes, executable)
         slots = plan.buckets.reserve(executable.bucket_memory, plan.memory.bucket_bytes, executable)
-        binder = Binder(plan, state, scratch, slots)
-        results = binder.bind_all()
-        fixed = [feed for feed in feeds if not feed.output.is_dynamic]
-        fill = backend.feeder([binder.values[feed.output] for feed in fixed])
-        calls = link(binder.calls, backend) if link else backend.link([x for _, x in binder.calls])
-    dynamic = [feed for feed in feeds if feed.output.is_dynamic]
-    written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
-    threads = blas_threads(plan.threads) if plan.threads else contextlib.nullcontext()
-    executable.binding = Binding(binder, calls, fixed, dynamic, fill, results, written, threads)
-    return executable.binding
+        binding = Binding(plan, executable.state, scratch, slots)
+        binding.walk(x for x in plan.program if x.op not in (FETCH, STORE))
+        binding.finish()
+        calls = binding.calls
+        binding.linked = link(calls, backend) if link else backend.link([x for _, x in calls])
+    executable.binding = binding
+    return binding
 
 
-def run(binding: Binding, feeds: Mapping[str, Feed]) -> list[Array]:
+def run(binding: "Binding", feeds: Mapping[str, Feed]) -> list[Array]:
     """Copy this worker's rows in, make the calls, and copy the results out."""
     global _is_running
     if _is_running:
@@ -82,20 +61,173 @@ def run(binding: Binding, feeds: Mapping[str, Feed]) -> list[Array]:
             "A custom op cannot run a step or a predictor, which would overwrite the memory of "
             "the step around it. Call the model's layers in the op, or run it before the step."
         )
-    binder = binding.binder
-    confirm_sizes(binder.assumptions, feeds)
-    binder.sizes.clear()
     try:
         _is_running = True
-        with binder.device.working(), binding.threads:
-            binding.fill_feeds([binder.rows_of(feed, feeds) for feed in binding.feeds])
-            for feed in binding.dynamic_feeds:
-                rows = np.asarray(binder.rows_of(feed, feeds), feed.output.dtype, order="C")
-                binder.values[feed.output] = binder.device.upload(rows)
-            for storage in binding.written:
-                storage.changed()
-            for call in binding.calls:
+        with binding.device.working(), binding.threads:
+            binding.load(feeds)
+            for call in binding.linked:
                 call()
-            return [binder.values[value].copy() for value in binding.results]
+            return [binding.values[value].copy() for value in binding.results]
     finally:
         _is_running = False
+
+
+class Binding(KernelEvaluator):
+    """Evaluates a plan once on real arrays, which work out every view's strides, noting its calls.
+
+    An operation on sizes that only the run finds is prepared each time that it is reached.
+    """
+
+    linked: Sequence[Callable[[], object]]
+
+    def __init__(
+        self, plan: Plan, state: Mapping[str, Storage], scratch: Array, slots: Array
+    ) -> None:
+        handlers = {FEED: self._memory_for, LOAD: self._memory_for, ALL_REDUCE: self._all_reduce}
+        super().__init__(handlers, plan.backend.device, plan.assumptions)
+        self.calls: list[tuple[Operation, Call]] = []
+        self.threads = blas_threads(plan.threads) if plan.threads else contextlib.nullcontext()
+        self._backend, self._memory, self._buckets = plan.backend, plan.memory, plan.buckets
+        self._program, self._state, self._scratch, self._slots = plan.program, state, scratch, slots
+        self._feeds = [x for x in plan.program.of(FEED) if not x.output.is_dynamic]
+        self._dynamic_feeds = [x for x in plan.program.of(FEED) if x.output.is_dynamic]
+        self._written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
+        self._last_reads = plan.program.last_reads()
+        self._in_flight: list[tuple[Operation, list[Call]]] = []
+        """All-reduces that have been started, each with the calls that wait for it."""
+
+    def evaluate(self, operation: Operation, handler: Handler | None = None) -> None:
+        self._await_totals(operation)
+        super().evaluate(operation, handler)
+
+    def apply(self, operation: Operation, inputs: list[Array]) -> Sequence[Array]:
+        if operation.op is CONSTANT:
+            return [self.device.upload(np.asarray(operation.attrs["value"], order="C"))]
+        if operation.is_view:
+            return [self._view_of(operation, inputs[0])]
+        outputs = self._memory_for(operation, inputs)
+        if operation.is_dynamic:
+            self._add(operation, [functools.partial(self._run_dynamic, operation)])
+        else:
+            self._add(operation, self._prepare(operation, inputs, outputs))
+        return outputs
+
+    def _add(self, operation: Operation, calls: Iterable[Call]) -> None:
+        self.calls += [(operation, call) for call in calls]
+
+    def _prepare(
+        self, operation: Operation, inputs: list[Array], outputs: list[Array]
+    ) -> list[Call]:
+        if operation.op is REQUIRE:
+            return self._backend.check(operation, inputs)
+        if operation.op is ALL_GATHER:
+            return self._backend.all_gather(operation, inputs, outputs[0])
+        task = Task(
+            operation, self.attrs(operation), inputs, outputs, self._writes_state(operation)
+        )
+        return [self._backend.prepare(task)]
+
+    def _writes_state(self, operation: Operation) -> bool:
+        return not self._memory.state.keys().isdisjoint(operation.outputs)
+
+    def _memory_for(self, operation: Operation, inputs: list[Array]) -> list[Array]:
+        return [None if x.is_dynamic else self._memory_of(x) for x in operation.outputs]
+
+    def _memory_of(self, value: Value) -> Array:
+        memory = self._memory
+        if value in memory.state:
+            return self._state[memory.state[value]].buffer(self.device)
+        if value in memory.bucketed:
+            piece, offset = memory.bucketed[value]
+            return _view(self._buckets.own(self._slots)[piece], offset, value)
+        return _view(self._scratch, memory.scratch[value], value)
+
+    def _view_of(self, operation: Operation, source: Array) -> Array:
+        if isinstance(source, Summed):
+            return source._replace(first=self._view_of(operation, source.first))
+        return super().apply(operation, [source])[0]
+
+    def _all_reduce(self, operation: Operation, inputs: list[Array]) -> list[Array]:
+        span, dtype = self._memory.buckets[operation], operation.outputs[0].dtype
+        start, wait, total = self._buckets.all_reduce(self._slots, span, dtype)
+        self._add(operation, start)
+        self._in_flight.append((operation, wait))
+        flat = (total.first if isinstance(total, Summed) else total).view(np.uint8)
+        parts = [_view(flat, self._memory.totals[x] - span.start, x) for x in operation.outputs]
+        return [total._replace(first=x) for x in parts] if isinstance(total, Summed) else parts
+
+    def _await_totals(self, operation: Operation | None) -> None:
+        """Wait for those that it reads. No state is written until all have arrived."""
+        needs_all = operation is None or (
+            operation.op is not LOAD and self._writes_state(operation)
+        )
+        inputs = set(operation.inputs if operation else ())
+        while any(needs_all or not inputs.isdisjoint(x.outputs) for x, _ in self._in_flight):
+            self._add(*self._in_flight.pop(0))
+
+    def finish(self) -> None:
+        """Copy in the new state that could not be computed in place, and find the results."""
+        self._await_totals(None)
+        arrays, copy = self.values, self._backend.copy
+        stores = {
+            store.attrs["name"]: store
+            for store in self._program.of(STORE)
+            if self._memory.state.get(store.inputs[0]) != store.attrs["name"]
+        }
+
+        def secured(user: Operation) -> Value:
+            """Out of the way of those copies, if it is old state, as in a swap."""
+            value = user.inputs[0]
+            if self._memory.state.get(self._memory.owners[value]) not in stores:
+                return value
+            spare = value.replace()
+            arrays[spare] = self.device.empty(value.sizes, value.dtype)
+            self._add(user, [copy(arrays[value], arrays[spare])])
+            return spare
+
+        self._fill = self._backend.feeder([arrays[feed.output] for feed in self._feeds])
+        self.results = list(map(secured, self._program.of(FETCH)))
+        sources = {name: arrays[secured(store)] for name, store in stores.items()}
+        for name, source in sources.items():
+            target = self._state[name].buffer(self.device)
+            self._add(stores[name], [copy(source, target, writes_state=True)])
+
+    # At run time.
+
+    def load(self, feeds: Mapping[str, Feed]) -> None:
+        confirm_sizes(self.assumptions, feeds)
+        self.sizes.clear()
+        self._fill([self.rows_of(feed, feeds) for feed in self._feeds])
+        for feed in self._dynamic_feeds:
+            rows = np.asarray(self.rows_of(feed, feeds), feed.output.dtype, order="C")
+            self.values[feed.output] = self.device.upload(rows)
+        for storage in self._written:
+            storage.changed()
+
+    def _run_dynamic(self, operation: Operation) -> None:
+        super().evaluate(operation, self._make_call)
+        for value in self._last_reads[operation]:
+            if value.is_dynamic:
+                self.values[value] = None
+
+    def _make_call(self, operation: Operation, inputs: list[Array]) -> list[Array]:
+        backend, outputs = self._backend, operation.outputs
+        shapes = {x: substitute(x.shape, self.sizes) for x in outputs if x.is_dynamic}
+        # Planned memory will be reused, so only a value with memory of its own may be viewed.
+        is_free_view = operation.op.view and shapes and operation.inputs[0].is_dynamic
+        if is_free_view or not is_bound(tuple(shapes.values())):
+            dtypes = [x.dtype for x in outputs]
+            arrays = backend.evaluate(operation.op, inputs, self.attrs(operation), dtypes)
+            for i, value in enumerate(outputs):
+                if not value.is_dynamic:
+                    self.values[value][...], arrays[i] = arrays[i], self.values[value]
+            return arrays
+        fresh = {x: backend.empty(shape, x.dtype) for x, shape in shapes.items()}
+        arrays = [fresh.get(x, self.values[x]) for x in outputs]
+        for call in self._prepare(operation, inputs, arrays):
+            backend.make(call)
+        return arrays
+
+
+def _view(memory: Array, offset: int, value: Value) -> Array:
+    return memory[offset : offset + value.nbytes].view(value.dtype).reshape(value.sizes)

@@ -63,11 +63,8 @@ class Buckets:
             return calls, Summed(buckets[0], pieces, apart)
         # Reading every bucket would cost more with each piece, so each worker totals a share.
         shares = np.array_split(buckets, comm.size, axis=1)[comm.rank]
-        return [
-            barrier,
-            backend.copy(Summed(shares[0], pieces, apart), shares[-1]),
-            barrier,
-        ], buckets[-1]
+        add_share = backend.copy(Summed(shares[0], pieces, apart), shares[-1])
+        return [barrier, add_share, barrier], buckets[-1]
 
 
 def add_in_order(parts: Array, total: Array) -> None:

@@ -1,69 +1,115 @@
-"""Runs a whole-batch program op by op on its array kernels: the reference for compiled steps."""
+"""Runs programs op by op on their array kernels, which is the reference for compiled steps."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from dpt.compiler.specialize import size_assumptions
-from dpt.ir.evaluator import Handler
+from dpt.compiler.ragged import shard_tokens
+from dpt.compiler.specialize import check_sizes, size_assumptions
+from dpt.ir.dims import Symbol, substitute
+from dpt.ir.evaluator import Evaluator, Handler
 from dpt.ir.op import Op
-from dpt.ir.program import Operation, Program
+from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
-from dpt.runtime.execution.kernels import KernelEvaluator, confirm_sizes
-from dpt.runtime.feeds import Feed
-from dpt.tensor.device import Array
+from dpt.ops.checks import DataError
+from dpt.ops.found_sizes import MEASURE
+from dpt.runtime.feeds import Feed, ShardedBatch
+from dpt.tensor.device import Array, Device
 from dpt.tensor.mode import current_device
+from dpt.tensor.ragged import Ragged, token_count
 
-Observer: TypeAlias = Callable[[Operation, Sequence[Array], Sequence[Array]], None]
-"""Is shown each operation, with its inputs and outputs."""
+
+class KernelEvaluator(Evaluator):
+    """The evaluator of arrays. It learns sizes from ragged feeds and from the results of ops."""
+
+    def __init__(
+        self, handlers: Mapping[Op, Handler], device: Device, assumptions: Sequence[Operation] = ()
+    ) -> None:
+        super().__init__(handlers)
+        self.device, self.assumptions = device, assumptions
+
+    def apply(self, operation: Operation, inputs: list[Array]) -> Sequence[Array]:
+        dtypes = [value.dtype for value in operation.outputs]
+        return self.device.evaluate(operation.op, inputs, self.attrs(operation), dtypes)
+
+    def fed(self, feed_op: Operation, feeds: Mapping[str, Feed]) -> Array:
+        rows = self.device.take(self.rows_of(feed_op, feeds))
+        return rows.astype(feed_op.output.dtype, copy=False)
+
+    def rows_of(self, feed_op: Operation, feeds: Mapping[str, Feed]) -> np.ndarray:
+        """The rows that a feed op stands for, wherever they are and in their own type."""
+        attrs = feed_op.attrs
+        feed = feeds[attrs["name"]]
+        if isinstance(feed, Ragged):
+            self._bind_tokens(feed, attrs)
+            feed = getattr(feed, attrs["part"])
+        if "start" not in attrs:
+            return feed.read() if isinstance(feed, ShardedBatch) else feed
+        start, length = attrs["start"], attrs["length"]
+        if "part" in attrs:
+            start, length = substitute((start, length), self.sizes)
+        if isinstance(feed, ShardedBatch):
+            return feed.own[start - feed.first_row :][:length]
+        return feed[start : start + length]
+
+    def _bind_tokens(self, feed: Ragged, attrs: Mapping[str, Any]) -> None:
+        tokens, samples = attrs["tokens"], attrs.get("split")
+        if isinstance(tokens, Symbol) and tokens not in self.sizes:
+            self.sizes[tokens] = len(feed.tokens)
+            lengths = iter(feed.lengths.tolist())
+            for shard, count in enumerate(samples.counts if samples else ()):
+                self.sizes[shard_tokens(tokens, shard)] = sum(itertools.islice(lengths, count))
+
+    def check_sizes(self, measure: Operation, inputs: list[Array]) -> None:
+        """Native kernels trust their shapes. All workers get here, before any state is written."""
+        if measure.op is not MEASURE or int(inputs[0]) < 0:
+            return
+        for operation in self.assumptions:
+            try:
+                check_sizes(operation, self.sizes)
+            except ValueError as error:
+                raise DataError(
+                    f"The sizes computed at {measure.source}, {self.attrs(measure)['dims']}, "
+                    f"do not fit what follows. The op that failed is {error}"
+                ) from None
 
 
 def interpret(
     program: Program,
     feeds: Mapping[str, Feed],
     load: Callable[[str], Array],
-    observe: Observer | None = None,
+    observe: Callable[[Operation, Mapping[Value, Array]], None] | None = None,
 ) -> tuple[list[np.ndarray], dict[str, Array]]:
     """The fetches, and the state to store. Nothing is written, so a failure changes nothing."""
-    interpreter = _Interpreter(program, feeds, load, observe)
-    confirm_sizes(interpreter.assumptions, feeds)
-    interpreter.walk(program)
-    return interpreter.fetched, interpreter.stored
+    device, endings, last_reads = current_device(), program.of(FETCH, STORE), program.last_reads()
+    handlers: dict[Op, Handler] = {
+        FEED: lambda feed, _: [evaluator.fed(feed, feeds)],
+        LOAD: lambda operation, _: [device.take(load(operation.attrs["name"]))],
+    }
+    evaluator = KernelEvaluator(handlers, device, size_assumptions(program))
+    confirm_sizes(evaluator.assumptions, feeds)
+    arrays, kept = evaluator.values, {x.inputs[0] for x in endings}
+    for operation in (x for x in program if x.outputs):
+        evaluator.evaluate(operation)
+        if observe:
+            observe(operation, arrays)
+        for value in last_reads[operation]:
+            if value not in kept:
+                del arrays[value]
+    fetched = [np.array(device.download(arrays[x.inputs[0]]), order="C") for x in program.of(FETCH)]
+    return fetched, {x.attrs["name"]: arrays[x.inputs[0]].copy() for x in program.of(STORE)}
 
 
-class _Interpreter(KernelEvaluator):
-    def __init__(
-        self,
-        program: Program,
-        feeds: Mapping[str, Feed],
-        load: Callable[[str], Array],
-        observe: Observer | None,
-    ) -> None:
-        handlers: dict[Op, Handler] = {
-            FEED: lambda operation, _: [self.fed(operation, feeds)],
-            LOAD: lambda operation, _: [self.device.take(load(operation.attrs["name"]))],
-            STORE: self._store,
-            FETCH: self._fetch,
-        }
-        super().__init__(handlers, current_device(), size_assumptions(program))
-        self.fetched: list[np.ndarray] = []
-        self.stored: dict[str, Array] = {}
-        self._observe, self._last_readers = observe, program.last_readers()
-
-    def evaluate(self, operation: Operation, handler: Handler | None = None) -> None:
-        super().evaluate(operation, handler)
-        if self._observe:
-            inputs = [self.values[x] for x in operation.inputs]
-            self._observe(operation, inputs, [self.values[x] for x in operation.outputs])
-        for value in operation.inputs:
-            if self._last_readers[value] is operation:
-                self.values[value] = None
-
-    def _store(self, operation: Operation, inputs: list[Array]) -> list[Array]:
-        self.stored[operation.attrs["name"]] = inputs[0].copy()
-        return []
-
-    def _fetch(self, operation: Operation, inputs: list[Array]) -> list[Array]:
-        self.fetched.append(np.array(self.device.download(inputs[0]), order="C"))
-        return []
+def confirm_sizes(assumptions: Iterable[Operation], feeds: Mapping[str, Feed]) -> None:
+    """All workers have the whole of a ragged feed, so they all raise or none does."""
+    for operation in assumptions:
+        counts = {name: len(x.tokens) for name, x in feeds.items() if isinstance(x, Ragged)}
+        try:
+            check_sizes(operation, {token_count(name): n for name, n in counts.items()})
+        except ValueError as error:
+            raise DataError(
+                f"The ragged inputs' numbers of tokens, {counts}, do not fit. What goes with "
+                f"the tokens needs one entry for each. The op that failed is {error}"
+            ) from None

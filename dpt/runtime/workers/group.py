@@ -1,10 +1,12 @@
 """A group of workers, as one of them sees it."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Mapping
 
 from collectives.group import ProcessGroup
+from collectives.world import connect
 from dpt.runtime.execution.binding import Executable
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
@@ -14,13 +16,9 @@ from dpt.runtime.workers.agreement import agree_on_step
 from dpt.tensor.device import HOST, Device
 from dpt.tensor.storage import Storage
 
-_UNGUARDED = contextlib.nullcontext()
-
 
 class Workers:
     """Workers that each run the whole script, as under a launcher. There may be only one."""
-
-    run_the_script = True
 
     def __init__(self, group: ProcessGroup, device: Device = HOST) -> None:
         self.group, self.device = group, device
@@ -31,7 +29,7 @@ class Workers:
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds all of a step that involves the other workers."""
-        return _UNGUARDED
+        return contextlib.nullcontext()
 
     def agree(
         self, step: Step, feeds: Mapping[str, Feed], is_stale: bool
@@ -46,3 +44,9 @@ class Workers:
 
     def request_gather(self, storages: list[Storage]) -> None:
         """Have the others join in a gather of state. Those that run the script come unasked."""
+
+
+@functools.cache
+def launched_workers(device: Device) -> Workers:
+    """Without a launcher, this process alone."""
+    return Workers(connect(), device)

@@ -82,8 +82,6 @@ class _FeedBuffer:
 class _PoolMember(Workers):
     """The script or a worker. All run the script's step on its feeds, so nothing is compared."""
 
-    run_the_script = False
-
     def __init__(self, group: ProcessGroup) -> None:
         super().__init__(group)
         self._feed_memory = Workspace(HOST, group)
