@@ -1,4 +1,4 @@
-"""Moves arrays between the workers of a job, over shared memory or MPI."""
+"""Collectives: arrays moved between the workers of a job, over shared memory, MPI or NCCL."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Treats NumPy's and CuPy's arrays alike, and never imports CuPy itself."""
+"""Helpers that treat NumPy's and CuPy's arrays alike, and never import CuPy itself."""
 
 import itertools
 import sys

@@ -89,8 +89,10 @@ class Communicator(abc.ABC):
         counts = self._agree_on_counts(call, len(array) if array.ndim else 1)
         joined = arrays.module_of(array).empty((sum(counts), *row), array.dtype)
         lengths = [count * joined[:1].nbytes for count in counts]
-        gather = self._all_gather_on_gpu if is_on_gpu(array) else self._all_gather
-        gather(call, bytes_of(array), bytes_of(joined), lengths)
+        if is_on_gpu(array):
+            self._all_gather_on_gpu(call, bytes_of(array), bytes_of(joined), lengths)
+        else:
+            self._all_gather(bytes_of(array), bytes_of(joined), lengths)
         return joined
 
     def broadcast_object(self, value: T, root: int = 0) -> T:
@@ -105,10 +107,10 @@ class Communicator(abc.ABC):
 
     def all_gather_object(self, value: T) -> list[T]:
         """Every rank's value, in rank order. They travel as pickles."""
-        call, pickled = "all_gather_object()", _pickled(value)
-        lengths = self._agree_on_counts(call, len(pickled))
+        pickled = _pickled(value)
+        lengths = self._agree_on_counts("all_gather_object()", len(pickled))
         joined = np.empty(sum(lengths), np.uint8)
-        self._all_gather(call, pickled, joined, lengths)
+        self._all_gather(pickled, joined, lengths)
         return [pickle.loads(piece.data) for piece in cut(joined, lengths)]
 
     # The transport. Arrays are flat and contiguous, and ranks must agree on `call`.
@@ -127,9 +129,7 @@ class Communicator(abc.ABC):
     def _broadcast(self, call: str, data: np.ndarray, root: int) -> None: ...
 
     @abc.abstractmethod
-    def _all_gather(
-        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
-    ) -> None: ...
+    def _all_gather(self, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]) -> None: ...
 
     # The same for arrays on a GPU. Unless a backend can do better, they pass through the host.
 
@@ -148,7 +148,7 @@ class Communicator(abc.ABC):
         self, call: str, mine: Array, joined: Array, lengths: Sequence[int]
     ) -> None:
         staged = np.empty(len(joined), np.uint8)
-        self._all_gather(call, mine.get(), staged, lengths)
+        self._all_gather(mine.get(), staged, lengths)
         joined.set(staged)
 
     def _combine(self, call: str, flat: Array, op: str) -> None:

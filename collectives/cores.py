@@ -1,4 +1,4 @@
-"""The cores that a worker may use, and its share of them when no dpt-launch has dealt them out."""
+"""The cores that a worker may use, and its share of them when no dpt-launch has set one."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The variables through which a launcher tells a worker where it stands."""
+"""The variables through which a launcher tells a worker its rank and its settings."""
 
 import math
 import os
@@ -19,10 +19,6 @@ PROFILE = "DPT_PROFILE"
 SHARE_GPU = "DPT_SHARE_GPU"
 TIMEOUT = "DPT_TIMEOUT"
 STALL_WARNING = "DPT_STALL_WARNING"
-HOST_TIMEOUT = "DPT_HOST_TIMEOUT"
-
-DEFAULT_STALL_WARNING = 60.0
-DEFAULT_HOST_TIMEOUT = 60.0
 
 # An sbatch script has SLURM_NTASKS although it is one process, so srun is known by its step size.
 _MPI_LAUNCHERS = (
@@ -32,7 +28,7 @@ _MPI_LAUNCHERS = (
 )
 _MPI_PARENTS = ("hydra_pmi_proxy", "prte", "orte", "mpiexec", "mpirun")
 
-PLACE_VARIABLES = (SHM_ADDRESS, *(size for _, size in _MPI_LAUNCHERS))
+MEMBERSHIP_VARIABLES = (SHM_ADDRESS, *(size for _, size in _MPI_LAUNCHERS))
 """Without these, a process belongs to no job."""
 
 
@@ -48,15 +44,14 @@ _claimed: Membership | None = None
 
 
 def membership() -> Membership | None:
-    """This process's place in its job, or None if no launcher started it. Never communicates."""
+    """This process's rank in its job, or None if no launcher started it. Never communicates."""
     if _claimed:
         return _claimed
-    variables = os.environ
-    if SHM_ADDRESS in variables:
-        return Membership(int(variables[RANK]), int(variables[SIZE]), variables[SHM_ADDRESS])
+    if SHM_ADDRESS in os.environ:
+        return Membership(int(os.environ[RANK]), int(os.environ[SIZE]), os.environ[SHM_ADDRESS])
     for rank, size in _MPI_LAUNCHERS:
-        if rank in variables and size in variables:
-            return Membership(int(variables[rank]), int(variables[size]))
+        if rank in os.environ and size in os.environ:
+            return Membership(int(os.environ[rank]), int(os.environ[size]))
     return None
 
 
@@ -71,10 +66,10 @@ def is_mpiexec_rank() -> bool:
 
 
 def claim(member: Membership) -> None:
-    """Keep this place for this process: programs that it starts from now on are not workers."""
+    """Keep this rank for this process: programs that it starts from now on are not workers."""
     global _claimed
     _claimed = member
-    for name in PLACE_VARIABLES:
+    for name in MEMBERSHIP_VARIABLES:
         os.environ.pop(name, None)
     if member.shm_address is None:
         cores.take_share()
@@ -102,17 +97,12 @@ def may_share_gpu() -> bool:
 
 def timeout() -> float | None:
     """The seconds that a rank waits for its peers before it gives up, or None for no limit."""
-    return _seconds(TIMEOUT)
+    return seconds_in(TIMEOUT)
 
 
 def stall_warning() -> float:
     """The seconds that a rank waits for its peers before it says who is late."""
-    return _seconds(STALL_WARNING) or DEFAULT_STALL_WARNING
-
-
-def host_timeout() -> float:
-    """The seconds that a launcher waits for a sign of life from a host."""
-    return _seconds(HOST_TIMEOUT) or DEFAULT_HOST_TIMEOUT
+    return seconds_in(STALL_WARNING) or 60.0
 
 
 def parse_seconds(text: str, origin: str) -> float:
@@ -125,6 +115,6 @@ def parse_seconds(text: str, origin: str) -> float:
     return seconds
 
 
-def _seconds(variable: str) -> float | None:
+def seconds_in(variable: str) -> float | None:
     text = os.environ.get(variable, "")
     return parse_seconds(text, variable) if text.strip() else None

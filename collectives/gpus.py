@@ -1,4 +1,4 @@
-"""Finds this host's GPUs, and gives each worker one. CuPy is loaded only on first use."""
+"""This host's GPUs, and which one each worker uses. CuPy is loaded only on first use."""
 
 import os
 import socket
@@ -13,7 +13,7 @@ INSTALL = "`pip install 'dpt-toolkit[cuda13]'`, or 'dpt-toolkit[cuda12]' with a 
 _LOCAL_RANKS = ("LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
 
-# NCCL refuses two ranks on one card, unless it takes them for hosts that meet over a network.
+# NCCL refuses two ranks on one GPU, unless it takes them for hosts joined by a network.
 _AS_SEPARATE_HOSTS = {
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_NET": "Socket",
@@ -31,7 +31,7 @@ class GpuError(RuntimeError):
 
 def count() -> int:
     """How many GPUs this process sees. If none, the error says why."""
-    runtime = _cupy().cuda.runtime
+    runtime = load_cupy().cuda.runtime
     try:
         return runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
@@ -39,12 +39,12 @@ def count() -> int:
 
 
 def select(index: int | None = None) -> int:
-    """Make this worker's card current in this thread, and return its number.
+    """Make this worker's GPU current in this thread, and return its number.
 
-    `index` chooses the card, for later calls too. By default it follows from the local rank.
+    `index` chooses the GPU, for later calls too. By default it follows from the local rank.
     """
     global _selected
-    cards = count()
+    visible = count()
     index = _selected if index is None else index
     if environment.may_share_gpu():
         index = index or 0
@@ -52,42 +52,42 @@ def select(index: int | None = None) -> int:
         for name, value in _AS_SEPARATE_HOSTS.items():
             os.environ.setdefault(name, value)
     elif index is None:
-        index = _own_card(cards)
-    if not 0 <= index < cards:
-        raise GpuError(f"There is no GPU {index}: this process sees {cards}, numbered from 0.")
-    _cupy().cuda.Device(index).use()
+        index = _own_gpu(visible)
+    if not 0 <= index < visible:
+        raise GpuError(f"There is no GPU {index}: this process sees {visible}, numbered from 0.")
+    load_cupy().cuda.Device(index).use()
     _selected = index
     return index
 
 
-def _own_card(cards: int) -> int:
+def _own_gpu(visible: int) -> int:
     member = environment.membership()
     if member and member.shm_address:  # variables of an outer launcher are not about this worker
-        place = member.rank
-    elif cards == 1 and _was_dealt_a_card():
-        place = 0
+        local_rank = member.rank
+    elif visible == 1 and _was_assigned_a_gpu():
+        local_rank = 0
     else:
         named = (int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ)
-        place = next(named, member.rank) if member else 0
-    if place >= cards:
+        local_rank = next(named, member.rank) if member else 0
+    if local_rank >= visible:
         raise GpuError(
-            f"This host runs at least {place + 1} workers, but they see only {cards} GPU(s). "
-            f"Start at most {cards} on each host, "
-            f"or set {environment.SHARE_GPU}=1 to test them all on one card."
+            f"This host runs at least {local_rank + 1} workers, but they see only {visible} "
+            f"GPU(s). Start at most {visible} on each host, "
+            f"or set {environment.SHARE_GPU}=1 to test them all on one GPU."
         )
-    return place
+    return local_rank
 
 
-def _was_dealt_a_card() -> bool:
-    """Whether a scheduler started this process, and may have hidden its peers' cards from it.
+def _was_assigned_a_gpu() -> bool:
+    """Whether a scheduler started this process, and may have hidden its peers' GPUs from it.
 
-    If they do have the same card after all, NCCL says so when they connect.
+    If they do have the same GPU after all, NCCL says so when they connect.
     """
     is_scheduled = "SLURM_STEP_ID" in os.environ or "JSM_NAMESPACE_RANK" in os.environ
     return is_scheduled and "CUDA_VISIBLE_DEVICES" in os.environ
 
 
-def _cupy() -> ModuleType:
+def load_cupy() -> ModuleType:
     try:
         import cupy
     except ImportError as error:
@@ -102,7 +102,7 @@ def _diagnosis(runtime: ModuleType, status: int, message: str) -> str:
         if chosen is not None:
             return (
                 f"No GPU is visible with CUDA_VISIBLE_DEVICES={chosen!r}. "
-                "Unset it, or name cards that `nvidia-smi -L` lists."
+                "Unset it, or name GPUs that `nvidia-smi -L` lists."
             )
         return "No GPU is visible. Check `nvidia-smi -L`; start a container with `--gpus all`."
     if status != _INSUFFICIENT_DRIVER:

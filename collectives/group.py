@@ -6,6 +6,7 @@ import functools
 import hashlib
 import struct
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -102,20 +103,16 @@ class LoneGroup(ProcessGroup):
     def _exchange(self, record: bytes) -> list[bytes]:
         return [record]
 
-    def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
-        pass
+    def _keep(self, *arguments: Any, **keywords: Any) -> None:
+        """A reduction or a broadcast leaves the array as it is."""
 
-    def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
-        pass
+    _all_reduce = _all_reduce_on_gpu = _broadcast = _broadcast_on_gpu = _keep
 
-    def _all_gather(
-        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
-    ) -> None:
+    def _all_gather(self, mine: Array, joined: Array, lengths: Sequence[int]) -> None:
         joined[:] = mine
 
-    _all_reduce_on_gpu = _all_reduce
-    _broadcast_on_gpu = _broadcast
-    _all_gather_on_gpu = _all_gather
+    def _all_gather_on_gpu(self, call: str, mine: Array, joined: Array, _: Sequence[int]) -> None:
+        joined[:] = mine
 
 
 @functools.lru_cache(maxsize=1024)

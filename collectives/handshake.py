@@ -13,11 +13,11 @@ class CollectiveError(RuntimeError):
 
 
 class DepartureError(CollectiveError):
-    """A rank has left, so the group is of no further use."""
+    """The error for a rank that has left. The group is of no further use."""
 
 
 class StallError(CollectiveError):
-    """A wait ran past the time limit, so the group is of no further use."""
+    """The error for a wait that ran past the time limit. The group is of no further use."""
 
 
 def departure(rank: int, steps: int) -> DepartureError:

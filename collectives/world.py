@@ -1,10 +1,8 @@
-"""Connects this process to the other workers of its job."""
+"""The group of all workers in this process's job, connected on first use."""
 
 from __future__ import annotations
 
-import atexit
 import functools
-import os
 import sys
 import warnings
 from typing import TYPE_CHECKING
@@ -42,14 +40,14 @@ def connect(backend: str | None = None) -> ProcessGroup:
     backend = backend or environment.requested_backend() or usual
     if backend not in environment.BACKENDS:
         raise ValueError(f"Unknown backend {backend!r}; choose from {environment.BACKENDS}.")
-    communicator = _connect(backend, member)
-    if member is not None and member.size > 1:
+    group = _connect(backend, member)
+    if member and member.size > 1:
         environment.claim(member)
-    return communicator
+    return group
 
 
 def _host_backend(member: environment.Membership | None) -> str:
-    return "mpi" if member is not None and member.shm_address is None else "shm"
+    return "mpi" if member and member.shm_address is None else "shm"
 
 
 @functools.cache
@@ -83,19 +81,14 @@ def connect_to_leave(has_raised: bool = False) -> None:
         return
     from collectives.mpi.group import MpiGroup, abort_at_exit
 
-    exits.spare()
-    communicator = MpiGroup(member, is_leaving=True)
+    exits.lift_limit()
+    group = MpiGroup(member, is_leaving=True)
     if has_raised:
         abort_at_exit()
-    communicator.leave()
-
-
-def _leave_mpiexec(pid: int) -> None:
-    if os.getpid() == pid:  # a forked child inherits exit handlers
-        connect_to_leave(has_raised=hasattr(sys, "last_value"))
+    group.leave()
 
 
 if (_member := environment.membership()) and _member.size > 1:
     exits.watch()
     if environment.is_mpiexec_rank():
-        atexit.register(_leave_mpiexec, os.getpid())
+        exits.at_exit(lambda: connect_to_leave(has_raised=hasattr(sys, "last_value")))

@@ -1,3 +1,3 @@
-"""Starts, watches and stops the workers of a job: the dpt-launch command."""
+"""The dpt-launch command, which starts, watches and stops the workers of a job."""
 
 __all__: list[str] = []

@@ -1,197 +1,19 @@
-"""The command line of dpt-launch."""
+"""The entry point of dpt-launch."""
 
-import argparse
-import os
-import re
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
-from collectives import environment
-from collectives.environment import BACKEND, BACKENDS
-from launch import cores, hostlist, placement
-from launch.check import DEFAULT_STEPS, run_check
-from launch.doctor import run_doctor
-from launch.job import run_job
+from launch.cli.check import DEFAULT_STEPS, run_check
+from launch.cli.doctor import run_doctor
+from launch.cli.options import build_parser, job_spec
 from launch.mpiexec import LaunchError
-from launch.plan import DEFAULT_GRACE_SECONDS, Plan
-
-_DEVICES = ("auto", "cpu", "gpu")
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="dpt-launch",
-        usage="%(prog)s [-n N] [options] (script | -m module) [args]",
-        description="Run a Python program on several workers, on this machine or on several.",
-        allow_abbrev=False,
-    )
-    parser.add_argument(
-        "-n",
-        "--nproc-per-node",
-        "--nproc_per_node",
-        dest="n",
-        metavar="N",
-        help="workers on each host: a number, or cpu, gpu or auto for one per core, GPU or device "
-        "(default: the host's slots, or one per GPU; on the CPU, CPU_NUM or one per core)",
-    )
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--hosts", metavar="A:4,B:4", help="run on these hosts, through mpiexec")
-    where.add_argument("--hostfile", metavar="FILE", type=Path, help="the same, one host a line")
-    parser.add_argument(
-        "--device",
-        metavar="D",
-        choices=_DEVICES,
-        help="cpu, gpu, or auto for the GPUs if there are any (default: DPT_DEVICE, or cpu)",
-    )
-    parser.add_argument(
-        "--backend",
-        metavar="B",
-        choices=BACKENDS,
-        help="shm, mpi or nccl (default: shm on one host, mpi on several, nccl on GPUs)",
-    )
-    parser.add_argument(
-        "--timeout",
-        metavar="S",
-        help="end the job if a worker waits S seconds for another (default: DPT_TIMEOUT, or never)",
-    )
-    parser.add_argument(
-        "--grace-period",
-        metavar="S",
-        default=f"{DEFAULT_GRACE_SECONDS:g}",
-        help="seconds that workers have to save and exit after SIGTERM (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--max-restarts",
-        "--max_restarts",
-        metavar="N",
-        type=int,
-        default=0,
-        help="start a failed job again, up to N times",
-    )
-    parser.add_argument(
-        "--log-dir", "--log_dir", metavar="DIR", type=Path, help="also append to DIR/rank-R.log"
-    )
-    parser.add_argument("--dry-run", action="store_true", help="print the plan, and start nothing")
-    parser.add_argument(
-        "--doctor", action="store_true", help="report what is installed, and try each backend"
-    )
-    parser.add_argument(
-        "--bitwise-shards",
-        metavar="K",
-        help="cut each batch into K shards, for the same bits on any number of workers up to K",
-    )
-    parser.add_argument(
-        "--check",
-        action="store_true",
-        help="do not train: compare the first steps on N workers with one eager worker's",
-    )
-    parser.add_argument(
-        "--check-steps",
-        metavar="S",
-        type=int,
-        help=f"how many steps --check compares (default: {DEFAULT_STEPS})",
-    )
-    parser.add_argument(
-        "--check-nan",
-        action="store_true",
-        help="stop at a step that gives a NaN, and name the op that first produced it",
-    )
-    parser.add_argument(
-        "--profile",
-        metavar="FILE",
-        type=Path,
-        help="write a timeline for Perfetto, and print where a step's time goes",
-    )
-    parser.add_argument("--version", action="store_true", help="print the version")
-    parser.add_argument(
-        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
-    )
-    parser.add_argument("script", nargs=argparse.REMAINDER, help="the program and its arguments")
-    return parser
-
-
-def _slots(options: argparse.Namespace) -> hostlist.Slots | None:
-    if options.hostfile is not None:
-        return hostlist.read_hostfile(options.hostfile)
-    return None if options.hosts is None else hostlist.parse_hosts(options.hosts)
-
-
-def _program(options: argparse.Namespace) -> list[str]:
-    if options.module:
-        return ["-m", *options.module, *options.script]
-    program = options.script[options.script[:1] == ["--"] :]
-    if not program:
-        raise ValueError("name a script, or a module after -m")
-    if re.fullmatch(r"python[\d.]*", Path(program[0]).name) and not os.path.isdir(program[0]):
-        raise ValueError(f"leave out {program[0]!r}: the workers run on {sys.executable}")
-    if program[0].endswith(".ipynb"):
-        raise ValueError("a notebook is not a script; in it, set CPU_NUM or use spawn")
-    if not os.path.exists(program[0]):
-        raise ValueError(f"there is no script {program[0]!r}")
-    return program
-
-
-def _one_of(choices: Sequence[str], value: str, origin: str) -> str:
-    if value not in choices:
-        raise ValueError(f"{origin} must be one of {', '.join(choices)}, not {value!r}.")
-    return value
-
-
-def _plan(options: argparse.Namespace) -> Plan:
-    """Settings that workers read for themselves go into the environment."""
-    if options.n == "p":  # and its number has been taken for the script
-        raise ValueError("there is no -np; pass -n, which counts the workers on each host")
-    placement.number_in(options.n)  # first, since `-n train.py` leaves no script
-    program = _program(options)
-    if options.check_steps is not None and not options.check:
-        raise ValueError("--check-steps needs --check")
-    if options.check_steps is not None and options.check_steps < 1:
-        raise ValueError(f"--check-steps must be at least 1, not {options.check_steps}")
-    if options.max_restarts < 0:
-        raise ValueError(f"--max-restarts must be at least 0, not {options.max_restarts}")
-    if options.bitwise_shards is not None:
-        shards = cores.parse_worker_count(options.bitwise_shards, "--bitwise-shards")
-        os.environ[cores.BITWISE_SHARDS] = str(shards)
-    if options.timeout is not None:
-        seconds = environment.parse_seconds(options.timeout, "--timeout")
-        os.environ[environment.TIMEOUT] = str(seconds)
-    if options.check_nan:
-        os.environ[environment.CHECK_NAN] = "1"
-    if options.profile is not None:
-        if options.profile.is_dir() or not os.access(options.profile.parent, os.W_OK | os.X_OK):
-            raise ValueError(f"--profile needs a file in a writable folder, not {options.profile}")
-        os.environ[environment.PROFILE] = str(options.profile.absolute())
-    # Bad values are refused once, and not by every worker.
-    environment.timeout(), environment.stall_warning(), environment.host_timeout()
-    grace_seconds = environment.parse_seconds(options.grace_period, "--grace-period")
-
-    slots = _slots(options)
-    backend = options.backend or environment.requested_backend()
-    if backend and _one_of(BACKENDS, backend, BACKEND) == "shm" and len(slots or ()) > 1:
-        raise ValueError("the shm backend works within one host. Pass --backend mpi.")
-    if slots and options.check:
-        raise ValueError("--check runs on this machine. Leave out the hosts, and pass -n.")
-    device = options.device or ("gpu" if options.n == "gpu" else environment.requested_device())
-    script = [] if options.module else program[:1]
-    hosts = placement.place(slots, options.n, _one_of(_DEVICES, device, environment.DEVICE), script)
-    if backend == "nccl" and not hosts[0].gpus:
-        raise ValueError("the nccl backend needs GPUs. Pass --device gpu, or another backend.")
-    return Plan(
-        program,
-        hosts,
-        backend or ("nccl" if hosts[0].gpus else "mpi" if slots else "shm"),
-        bool(slots),
-        grace_seconds,
-        options.max_restarts,
-        options.log_dir,
-    )
+from launch.running.job import run_job
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    parser = _parser()
+    parser = build_parser()
     options = parser.parse_args(arguments)
     if options.version:
         from importlib import metadata  # slow to import
@@ -201,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if options.doctor:
         sys.exit(run_doctor())
     try:
-        plan = _plan(options)
+        spec = job_spec(options)
     except ValueError as error:
         parser.error(str(error))
     except LaunchError as error:
@@ -209,13 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except KeyboardInterrupt:  # while a host is awaited
         sys.exit(128 + signal.SIGINT)
     if options.dry_run:
-        print(plan.describe())
+        print(spec.describe())
         sys.exit(0)
     try:
-        if plan.log_folder:
-            plan.log_folder.mkdir(parents=True, exist_ok=True)
+        if spec.log_folder:
+            spec.log_folder.mkdir(parents=True, exist_ok=True)
         if options.check:
-            sys.exit(run_check(plan, options.check_steps or DEFAULT_STEPS))
-        sys.exit(run_job(plan))
+            sys.exit(run_check(spec, options.check_steps or DEFAULT_STEPS))
+        sys.exit(run_job(spec))
     except (LaunchError, OSError) as error:
         sys.exit(f"dpt-launch: {error}")

@@ -1,4 +1,4 @@
-"""How many workers to start, and how many threads each may use."""
+"""Worker counts, and how many threads each worker may use."""
 
 import os
 

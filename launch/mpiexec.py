@@ -1,4 +1,4 @@
-"""Finds the mpiexec that goes with mpi4py's library, and words its options."""
+"""The mpiexec that goes with mpi4py's library, and its command lines."""
 
 import contextlib
 import functools
@@ -12,17 +12,17 @@ from pathlib import Path
 
 from collectives import environment
 
-# These describe one host, one login, or a place in another job.
-_STAYING = re.compile(
+# These describe one host, one login, or a rank in another job.
+_HOST_SPECIFIC = re.compile(
     r"HOST(NAME)?|DISPLAY|XAUTHORITY|TMP|TEMP|TMPDIR|KRB5CCNAME|LOCAL_(RANK|WORLD_SIZE)|NCCL_HOSTID"
     r"|(SSH|DBUS|XDG_RUNTIME|XDG_SESSION|SLURMD?|PBS|LSB|PMIX?|OMPI_COMM_WORLD)_.*"
 )
 _SCHEDULED = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
-_CARDS = "CUDA_VISIBLE_DEVICES"
+_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 class LaunchError(Exception):
-    """The job could not be started, or mpiexec gave up on it."""
+    """The error of a job that could not be started, or that mpiexec gave up on."""
 
 
 def find_mpiexec() -> str:
@@ -36,22 +36,18 @@ def find_mpiexec() -> str:
 
 
 def outside_any_job() -> dict[str, str]:
-    """This process's environment, less its place in a job that it may be a worker of."""
-    place = (*environment.PLACE_VARIABLES, "RANK", "PMI_RANK")
+    """This process's environment, less its rank in a job that it may be a worker of."""
+    ranks = (*environment.MEMBERSHIP_VARIABLES, "RANK", "PMI_RANK")
     # Under Slurm each mpiexec is a job step, and steps that may not overlap wait for each other.
     overlap = {"SLURM_OVERLAP": "1"} if "SLURM_JOB_ID" in os.environ else {}
-    return overlap | {name: value for name, value in os.environ.items() if name not in place}
-
-
-def on_this_host(workers: int) -> list[str]:
-    return _command({"localhost": workers})
+    return overlap | {name: value for name, value in os.environ.items() if name not in ranks}
 
 
 def on_hosts(
     workers: Mapping[str, int], variables: Mapping[str, str]
 ) -> tuple[list[str], Mapping[str, str]]:
     """The command, which `ps` shows to every user and so holds no values, and its environment."""
-    command, names = _command(workers), _travelling(variables)
+    command, names = command_for(workers), _exported(variables)
     if _is_open_mpi(command[0]):
         return [*command, *(word for name in names for word in ("-x", name))], variables
     # With a list, MPICH 5 overlooks the last variable of its environment.
@@ -73,7 +69,7 @@ def stop(mpiexec: subprocess.Popen[bytes], seconds: float) -> None:
                 helper.kill()
 
 
-def _command(workers: Mapping[str, int]) -> list[str]:
+def command_for(workers: Mapping[str, int]) -> list[str]:
     """Hosts are filled in order. No rank is bound to a core, which would starve its threads."""
     command = [find_mpiexec()]
     if _is_open_mpi(command[0]):
@@ -82,16 +78,16 @@ def _command(workers: Mapping[str, int]) -> list[str]:
     return [*command, "-host", hosts, "-n", str(sum(workers.values()))]
 
 
-def _travelling(variables: Mapping[str, str]) -> Collection[str]:
-    # A scheduler deals each host its own cards, and a UUID names a card of one host.
+def _exported(variables: Mapping[str, str]) -> Collection[str]:
+    # A scheduler gives each host its own GPUs, and a UUID names a GPU of one host.
     is_scheduled = any(name in variables for name in _SCHEDULED)
-    has_own_cards = is_scheduled or "GPU-" in variables.get(_CARDS, "")
+    has_own_gpus = is_scheduled or "GPU-" in variables.get(_GPUS, "")
     return [
         name
         for name in variables
         if name.isidentifier()
-        and not _STAYING.fullmatch(name)
-        and not (name == _CARDS and has_own_cards)
+        and not _HOST_SPECIFIC.fullmatch(name)
+        and not (name == _GPUS and has_own_gpus)
     ]
 
 

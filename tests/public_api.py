@@ -19,7 +19,7 @@ from dpt.static.models.format import can_be_saved
 from dpt.static.program import Block, Operator
 from dpt.tensor.scope import ScopeVariable
 from dpt.tensor.tensor import Parameter
-from launch.command import _parser
+from launch.cli.options import build_parser
 
 PINS = Path(__file__).with_suffix(".txt")
 MODULES = (dpt, *(getattr(dpt, name) for name in dpt._ON_DEMAND), collectives, collectives.gpus)
@@ -147,7 +147,7 @@ def entries():
     for kind in RETURNED_CLASSES:
         if kind not in public:
             yield from class_entries(RETURNED, kind.__name__, kind, public)
-    for action in _parser()._actions:
+    for action in build_parser()._actions:
         words = action.help % vars(action)
         arguments = "()" if action.nargs == 0 else f"(value={action.default!r})"
         for index, flag in enumerate(action.option_strings):

@@ -57,9 +57,9 @@ def test_changes_to_the_real_code_are_noticed(monkeypatch):
     ops = {op.name: op for op in public_api.STORED_OPS if op.name != "tanh"}
     ops["sum"] = SimpleNamespace(name="sum", samples=ops["argmax"].samples)
     monkeypatch.setattr(public_api, "STORED_OPS", ops.values())
-    parser = public_api._parser()
+    parser = public_api.build_parser()
     parser.set_defaults(max_restarts=1)
-    monkeypatch.setattr(public_api, "_parser", lambda: parser)
+    monkeypatch.setattr(public_api, "build_parser", lambda: parser)
 
     assert set(broken_now()) >= {
         "dpt.linalg.svd is gone",

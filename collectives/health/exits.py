@@ -1,19 +1,18 @@
-"""Learns the status that a worker is ending with, and sees to it that a failed one does end."""
+"""The status that a worker is ending with, and a time limit for the exit of a failed one."""
 
-import functools
+import atexit
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from types import TracebackType
 from typing import Any, NoReturn
 
 _AFTER_SIGTERM = 128 + signal.SIGTERM
-_PARTING_SECONDS = 10.0
+_LIMIT_SECONDS = 10.0
 
 _status = 0
-_is_spared = threading.Event()
+_is_limit_lifted = threading.Event()
 
 
 class _Exit(SystemExit):
@@ -29,41 +28,52 @@ def _exit(status: object = None, /) -> NoReturn:
     raise _Exit() if status is None else _Exit(status)
 
 
-def _raised(
-    report: Callable[..., object],
-    kind: type[BaseException],
-    error: BaseException,
-    trace: TracebackType | None,
-) -> None:
+def _raised(error: BaseException) -> None:
     is_interactive = sys.flags.inspect or hasattr(sys, "ps1")
-    if trace and trace.tb_frame.f_back is None and not is_interactive:
+    if (trace := error.__traceback__) and trace.tb_frame.f_back is None and not is_interactive:
         _note(1)
-    report(kind, error, trace)
 
 
 def _note(status: int) -> None:
     global _status
     _status = status
     if has_failed():
-        threading.Thread(target=_cut_short, name="dpt-exit", daemon=True).start()
+        threading.Thread(target=_enforce_limit, name="dpt-exit", daemon=True).start()
 
 
-def _cut_short() -> None:
+def _enforce_limit() -> None:
     """Python waits without a limit for other threads and for children, and so would the job."""
-    if not _is_spared.wait(_PARTING_SECONDS):
+    if not _is_limit_lifted.wait(_LIMIT_SECONDS):
         cause = "a thread, a child process or an exit handler has kept it from exiting"
-        os.write(2, f"dpt: this worker failed {_PARTING_SECONDS:g} s ago, but {cause}.\n".encode())
+        os.write(2, f"dpt: this worker failed {_LIMIT_SECONDS:g} s ago, but {cause}.\n".encode())
         os._exit(_status)
+
+
+def at_exit(handler: Callable[[], object]) -> None:
+    """As `atexit.register`, but not for a forked child, which inherits exit handlers."""
+    pid = os.getpid()
+    atexit.register(lambda: os.getpid() == pid and handler())
+
+
+def on_uncaught(handler: Callable[[BaseException], None]) -> None:
+    """Call `handler` with an uncaught exception, before it is printed."""
+    report = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        handler(error)
+        report(kind, error, trace)
+
+    sys.excepthook = hook
 
 
 def watch() -> None:
     sys.exit = _exit
-    sys.excepthook = functools.partial(_raised, sys.excepthook)
+    on_uncaught(_raised)
 
 
-def spare() -> None:
+def lift_limit() -> None:
     """This worker has a reason of its own to wait, even if it has failed."""
-    _is_spared.set()
+    _is_limit_lifted.set()
 
 
 def status() -> int:

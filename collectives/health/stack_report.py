@@ -1,4 +1,4 @@
-"""Finds the source line that a worker's main thread is at."""
+"""Stack reports: the source line that a worker's main thread is at."""
 
 import ctypes
 import faulthandler
@@ -25,13 +25,21 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _PACKAGES = Path(__file__).parents[2]
 
 
+def process_state(pid: int) -> str:
+    """The letter that `ps` shows. It is Z for any process that has ended."""
+    try:
+        return chr(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][0])
+    except (FileNotFoundError, ProcessLookupError):
+        return "Z"
+
+
 def own_line() -> str:
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
     stack = traceback.walk_stack(frame) if frame else ()
     return _users_line([(f.f_code.co_filename, line, f.f_code.co_name) for f, line in stack])
 
 
-def beacon(thread: threading.Thread) -> DumpTarget:
+def dump_target(thread: threading.Thread) -> DumpTarget:
     """The signal goes to `thread`, so that it interrupts none of the program's system calls."""
     return os.getpid(), thread.native_id or 0, _dumps(os.getpid()).address
 
@@ -43,14 +51,14 @@ def _dumps(pid: int) -> Segment:
     return segment
 
 
-def line_of(neighbour: DumpTarget) -> str | None:
+def line_of(target: DumpTarget) -> str | None:
     """For a process of this host that cannot answer, as when C code holds its interpreter lock.
 
     Only for such a one: it is not safe to read stacks while Python code changes them.
     """
-    pid, thread, address = neighbour
+    pid, thread, address = target
     try:
-        if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] in "Tt":
+        if process_state(pid) in "Tt":
             return "has been stopped by a signal or a debugger"
         with open(address, errors="replace") as dumps:
             dumps.seek(0, os.SEEK_END)

@@ -1,6 +1,6 @@
-"""Says which ranks a long wait is for and where they are, and ends a wait that is too long.
+"""The stall monitor: it reports which ranks a long wait is for, and ends one that is too long.
 
-Each rank has a thread that answers questions, so a meeting does no work for this until it drags.
+Each rank has a thread that answers questions, so a handshake does no work for this until it drags.
 """
 
 import math
@@ -25,16 +25,16 @@ _SILENT = "does not answer"
 
 
 class SideChannel(Protocol):
-    """Carries short messages between ranks, beside their collectives. No call may block."""
+    """A path for short messages between ranks, beside their collectives. No call may block."""
 
     def send(self, rank: int, message: Sequence[Any]) -> None: ...
 
     def receive(self) -> list[Sequence[Any]]: ...
 
-    def neighbours(self, rank: int) -> Sequence[int]:
+    def local_ranks(self, rank: int) -> Sequence[int]:
         """The ranks on the host of `rank`."""
 
-    def beacon(self, rank: int) -> DumpTarget | None:
+    def dump_target(self, rank: int) -> DumpTarget | None:
         """None until that rank has connected."""
 
 
@@ -47,18 +47,15 @@ class StallMonitor:
         self._warning = self._first_warning
         self._answers: dict[int, str] = {}
         self._last_asked = (-math.inf, rank)
-        self._is_closing = threading.Event()
+        self.is_closing = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="dpt-stall-monitor", daemon=True)
 
-    def open(self) -> DumpTarget:
+    def start(self) -> DumpTarget:
         self._thread.start()
-        return stack_report.beacon(self._thread)
-
-    def dismiss(self) -> None:
-        self._is_closing.set()
+        return stack_report.dump_target(self._thread)
 
     def close(self) -> None:
-        self.dismiss()
+        self.is_closing.set()
         if self._thread.is_alive():
             self._thread.join()
 
@@ -98,15 +95,15 @@ class StallMonitor:
     def _find_late(self) -> str:
         """A line for each rank that is not waiting too."""
         peers = [rank for rank in range(self._size) if rank != self._rank]
-        connected = [rank for rank in peers if self._channel.beacon(rank)]
+        connected = [rank for rank in peers if self._channel.dump_target(rank)]
         answers = self._ask({rank: rank for rank in connected})
-        witnesses = {
-            rank: witness
+        reporters = {
+            rank: reporter
             for rank in [rank for rank in connected if rank not in answers][:_MOST_RANKS_NAMED]
-            for witness in self._channel.neighbours(rank)
-            if witness in answers or witness == self._rank
+            for reporter in self._channel.local_ranks(rank)
+            if reporter in answers or reporter == self._rank
         }
-        answers = dict.fromkeys(connected, _SILENT) | answers | self._ask(witnesses)
+        answers = dict.fromkeys(connected, _SILENT) | answers | self._ask(reporters)
         late = [
             f"rank {rank} {answers.get(rank, 'has not reached its first step or collective')}"
             for rank in peers
@@ -116,18 +113,18 @@ class StallMonitor:
             late[_MOST_RANKS_NAMED:] = [f"and {len(late) - _MOST_RANKS_NAMED} more"]
         return "".join(f"\n  {line}" for line in late)
 
-    def _ask(self, witnesses: dict[int, int]) -> dict[int, str]:
-        """Ask about each rank its witness, which may be the rank itself."""
+    def _ask(self, reporters: dict[int, int]) -> dict[int, str]:
+        """Ask each rank's reporter about it: the rank itself, or else another on its host."""
         answers = self._answers = {}
-        for rank, witness in witnesses.items():
-            self._channel.send(witness, ("where", rank, self._rank))
+        for rank, reporter in reporters.items():
+            self._channel.send(reporter, ("where", rank, self._rank))
         deadline = time.monotonic() + _ANSWER_SECONDS
-        while not witnesses.keys() <= answers.keys() and time.monotonic() < deadline:
+        while not reporters.keys() <= answers.keys() and time.monotonic() < deadline:
             time.sleep(0.01)
         return dict(answers)
 
     def _serve(self) -> None:
-        while not self._is_closing.wait(_POLL_SECONDS):
+        while not self.is_closing.wait(_POLL_SECONDS):
             for kind, rank, content in self._channel.receive():
                 if kind == "where":
                     self._answer(rank, asker=content)
@@ -140,6 +137,6 @@ class StallMonitor:
         if rank == self._rank:
             line = stack_report.own_line() if self._since is None else _WAITING
         else:
-            beacon = self._channel.beacon(rank)
-            line = (beacon and stack_report.line_of(beacon)) or _SILENT
+            target = self._channel.dump_target(rank)
+            line = (target and stack_report.line_of(target)) or _SILENT
         self._channel.send(asker, ("here", rank, line))

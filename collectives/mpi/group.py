@@ -1,16 +1,13 @@
-"""Collectives through MPI, for workers that mpiexec or srun started."""
+"""The process group of the mpi backend."""
 
-import atexit
 import contextlib
 import functools
 import itertools
 import os
 import re
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -18,13 +15,7 @@ import numpy as np
 from collectives import environment
 from collectives.communicator import REDUCTIONS, cut
 from collectives.group import ProcessGroup, Tag
-from collectives.handshake import (
-    RECORD_BYTES,
-    CollectiveError,
-    DepartureError,
-    StallError,
-    departure,
-)
+from collectives.handshake import RECORD_BYTES, CollectiveError, DepartureError, departure
 from collectives.health import exits
 from collectives.health.stall_monitor import StallMonitor
 from collectives.mpi import startup
@@ -33,9 +24,9 @@ from collectives.mpi.hierarchy import Hierarchy
 from collectives.mpi.side_channel import MpiChannel
 
 _SPIN_SECONDS = 0.002
-_LONGEST_NAP_SECONDS = 0.002
-_COURIER_NAP_SECONDS = 0.0002
-_COURIER_POLLS = 16  # between naps; over TCP, each may move as little as one packet
+_MAX_SLEEP_SECONDS = 0.002
+_OVERLAP_SLEEP_SECONDS = 0.0002
+_OVERLAP_POLLS = 16  # between sleeps; over TCP, each may move as little as one packet
 _LONG_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 _MOST_ELEMENTS = 2**30  # Open MPI counts in 32 bits
@@ -44,7 +35,7 @@ _FLIPPED = bytes(range(255, -1, -1))
 _is_failing = False
 
 
-def abandon_job() -> None:
+def mark_failing() -> None:
     """This process is about to fail: let it exit at once, and its launcher end the other ranks."""
     global _is_failing
     _is_failing = True
@@ -55,11 +46,11 @@ def abort_at_exit(status: int = 1) -> None:
     from mpi4py.run import set_abort_status
 
     if not _is_failing:  # else dpt-launch is in charge
-        abandon_job()
+        mark_failing()
         set_abort_status(status)
 
 
-def _unname_shared_memory() -> None:
+def _unlink_shared_memory() -> None:
     """MPICH removes its files only as it finalizes, so each failed job would leave megabytes."""
     mapped = Path("/proc/self/maps").read_text(errors="replace")
     for name in re.findall(r"/dev/shm/mpich_shm_\w+$", mapped, re.MULTILINE):
@@ -84,52 +75,50 @@ class MpiGroup(ProcessGroup):
         self.local_rank, self.local_size = host.rank, host.size
         self._channel = channel = MpiChannel(self._world, host)
         self._monitor = StallMonitor(channel, self.rank, self.size)
-        self._hierarchy = self._courier = None
+        self._hierarchy = self._thread = None
         if host.size < self.size:
             self._hierarchy = Hierarchy(self._world, host, self._monitor, self._await)
         host.Free()
-        _unname_shared_memory()  # every rank has mapped it by now
+        _unlink_shared_memory()  # every rank has mapped it by now
         if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
             # Python 3.12 starts no thread in an exit handler.
-            channel.announce(None if is_leaving else self._monitor.open())
+            channel.announce(None if is_leaving else self._monitor.start())
             # Within one host, moving bytes is itself the cores' work.
             if self._hierarchy and not is_leaving:
-                self._courier = CommunicationThread()
-                if seat := self._hierarchy.seat:
-                    seat.must_sleep = self._courier.is_in_the_way
+                self._thread = CommunicationThread()
+                if barrier := self._hierarchy.barrier:
+                    barrier.must_sleep = self._thread.is_overlapping
         self._ops = {"sum": mpi.SUM, "prod": mpi.PROD, "max": mpi.MAX, "min": mpi.MIN}
         # What MPI's own max and min make of a NaN depends on the rank that asks.
         self._float_ops = self._ops | {
             op: mpi.Op.Create(functools.partial(_combine, REDUCTIONS[op]), commute=False)
             for op in ("max", "min")
         }
-        self._is_leaving = self._owes_farewell = False
+        self._is_leaving = self._must_finalize = False
         self._fault: CollectiveError | None = None
-        self._pid = os.getpid()
-        self._report_exception = sys.excepthook
-        sys.excepthook = self._fail
-        atexit.register(self.leave)
+        exits.on_uncaught(self._fail)
+        exits.at_exit(self.leave)
 
     def start_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
-        """The courier takes turns with this thread on the same MPI communicator.
+        """The communication thread takes turns with this one on the same MPI communicator.
 
         On one of its own, it would wait for ever for a rank that had made another call, or left.
         """
-        if self._courier is None:
+        if self._thread is None:
             return super().start_all_reduce(array)
-        wait = self._courier.start(functools.partial(self.all_reduce, array))
-        return functools.partial(self._hear_from_courier, wait)
+        wait = self._thread.submit(functools.partial(self.all_reduce, array))
+        return functools.partial(self._await_thread, wait)
 
-    def _hear_from_courier(self, wait: Callable[[], None]) -> None:
+    def _await_thread(self, wait: Callable[[], None]) -> None:
         try:
             wait()
         except DepartureError:
-            self._see_off()
+            self._finalize_with_leaver()
             raise
 
     def _exchange(self, record: bytes) -> list[bytes]:
-        if self._courier:
-            self._hear_from_courier(self._courier.finish)
+        if self._thread:
+            self._await_thread(self._thread.finish)
         if self._fault:  # MPI is finalized, or in the middle of a call
             raise self._fault
         # Records are mostly equal, which a message that does not grow with the job can show:
@@ -137,7 +126,7 @@ class MpiGroup(ProcessGroup):
         own = record + record.translate(_FLIPPED)
         common = bytearray(own)
         request = self._world.Iallreduce(self._mpi.IN_PLACE, common, self._mpi.BAND)
-        self._await(request, may_nap=True)
+        self._await(request, may_sleep=True)
         if common == own:
             return [record] * self.size
         joined = bytearray(RECORD_BYTES * self.size)
@@ -155,12 +144,12 @@ class MpiGroup(ProcessGroup):
             return
         # MPI has no arithmetic on booleans, and half precision is an extension.
         # Open MPI's vectorised sums of 8 and 16 bits saturate, where they should wrap round.
-        carrier = {**dict.fromkeys("?bBhH", np.int32), "e": np.float32}.get(flat.dtype.char)
-        numbers = flat.astype(carrier) if carrier else flat
+        wide_type = {**dict.fromkeys("?bBhH", np.int32), "e": np.float32}.get(flat.dtype.char)
+        numbers = flat.astype(wide_type) if wide_type else flat
         operation = (self._float_ops if flat.dtype.kind == "f" else self._ops)[op]
         for piece in _pieces(numbers):
             self._await(self._world.Iallreduce(self._mpi.IN_PLACE, piece, operation))
-        if carrier:
+        if wide_type:
             with np.errstate(over="ignore"):
                 flat[:] = numbers
 
@@ -168,9 +157,7 @@ class MpiGroup(ProcessGroup):
         self._agree(call)
         self._send_from(root, data)
 
-    def _all_gather(
-        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
-    ) -> None:
+    def _all_gather(self, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]) -> None:
         if len(joined) <= _MOST_ELEMENTS:
             starts = [0, *itertools.accumulate(lengths[:-1])]
             self._await(self._world.Iallgatherv(mine, [joined, (lengths, starts)]))
@@ -188,35 +175,35 @@ class MpiGroup(ProcessGroup):
         if Tag.LEAVE not in tags:
             return super()._mismatch(tags, calls)
         self._fault = departure(tags.index(Tag.LEAVE), self._steps)
-        self._owes_farewell = True
-        self._see_off()
+        self._must_finalize = True
+        self._finalize_with_leaver()
         return self._fault
 
-    def _see_off(self) -> None:
+    def _finalize_with_leaver(self) -> None:
         """Finalize with a rank that is leaving, or mpiexec would end the job with its status 0."""
-        if not self._owes_farewell or (self._courier and self._courier.is_caller()):
+        if not self._must_finalize or (self._thread and self._thread.is_current()):
             return  # MPI lets only the thread that started it finalize
-        self._owes_farewell = False
+        self._must_finalize = False
         self._finalize()
         if not self._is_leaving:
             time.sleep(_GRACE_SECONDS)  # if that rank failed, its status is the one to end the job
 
-    def _await(self, request: Any, may_nap: bool = False) -> None:
-        """MPI's own waits would spin. A nap suits only a wait for ranks that may be far behind."""
+    def _await(self, request: Any, may_sleep: bool = False) -> None:
+        """MPI's own waits would spin. Sleep suits only a wait for ranks that may be far behind."""
         start = time.monotonic()
         try:
             while not request.Test():
                 waited = time.monotonic() - start
-                if self._courier and self._courier.is_in_the_way():
-                    if not any(request.Test() for _ in range(_COURIER_POLLS)):
-                        time.sleep(min(_COURIER_NAP_SECONDS + waited / 25, _LONGEST_NAP_SECONDS))
-                elif may_nap and waited > _SPIN_SECONDS:
-                    time.sleep(min(waited / 50, _LONGEST_NAP_SECONDS))
+                if self._thread and self._thread.is_overlapping():
+                    if not any(request.Test() for _ in range(_OVERLAP_POLLS)):
+                        time.sleep(min(_OVERLAP_SLEEP_SECONDS + waited / 25, _MAX_SLEEP_SECONDS))
+                elif may_sleep and waited > _SPIN_SECONDS:
+                    time.sleep(min(waited / 50, _MAX_SLEEP_SECONDS))
                 else:
                     os.sched_yield()  # the awaited rank may need this very core
                 if waited > _LONG_SECONDS:
                     self._monitor.keep_waiting(is_endless=self._is_leaving)
-        except StallError as fault:
+        except CollectiveError as fault:
             self._fault = fault
             raise
         finally:
@@ -227,15 +214,12 @@ class MpiGroup(ProcessGroup):
         self._channel.close()
         self._mpi.Finalize()
 
-    def _fail(
-        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
-    ) -> None:
+    def _fail(self, error: BaseException) -> None:
         if not isinstance(error, DepartureError):  # the rank that left waits to give its status
             abort_at_exit()
-        self._report_exception(kind, error, trace)
 
     def leave(self) -> None:
-        if os.getpid() != self._pid or self._mpi.Is_finalized():
+        if self._mpi.Is_finalized():
             return
         # A rank that obeys a scheduler's SIGTERM lets its peers finish saving.
         if exits.has_failed() or self._fault:

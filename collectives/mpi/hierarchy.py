@@ -1,4 +1,4 @@
-"""All-reduce over several hosts: shared memory within each, and MPI between them."""
+"""Hierarchical all-reduce: shared memory within each host, and MPI between them."""
 
 import os
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _ONE_PASS_BYTES = 64 * 1024
 
 
 class Hierarchy:
-    """Each host totals its own ranks' arrays, and only those totals cross the network.
+    """A reduction in which each host totals its own ranks' arrays, and only totals are sent.
 
     A total is cut into lanes, as many as the smallest host has ranks. Lane k is the work of each
     host's k-th rank. MPI only moves bytes, so the order of addition is the same in every library.
@@ -32,11 +32,11 @@ class Hierarchy:
         """`world` and `host` are MPI's communicators, and `complete` waits for an MPI request."""
         self._complete = complete
         host = _within_reach(host)
-        self._place, self._lanes = host.rank, min(world.allgather(host.size))
+        self._local_rank, self._lanes = host.rank, min(world.allgather(host.size))
         ranks = host.allgather(world.rank)
         self._lane = world.Split(host.rank, key=ranks[0])
         self._inbox = np.empty(0, np.uint8)
-        self.seat: Barrier | None = None
+        self.barrier: Barrier | None = None
         if host.size > 1:
             self._share_memory(host, ranks, monitor)
         host.Free()
@@ -45,8 +45,8 @@ class Hierarchy:
         segments: list[ControlBlock | Segment] = []
         if host.rank == 0:
             segments = [ControlBlock(host.size), Segment((host.size + 1) * WINDOW_BYTES)]
-        board, windows = host.bcast([segment.address for segment in segments])
-        self.seat = Barrier(ControlBlock(host.size, board), host.rank, monitor, ranks)
+        block, windows = host.bcast([segment.address for segment in segments])
+        self.barrier = Barrier(ControlBlock(host.size, block), host.rank, monitor, ranks)
         self._windows = np.frombuffer(map_segment(windows), np.uint8).reshape(-1, WINDOW_BYTES)
         host.Barrier()
         for segment in segments:
@@ -55,22 +55,21 @@ class Hierarchy:
     def all_reduce(self, flat: np.ndarray, combine: np.ufunc) -> None:
         """All ranks must have agreed on the call."""
         step = WINDOW_BYTES // flat.itemsize
+        reduce = self._reduce_piece if self.barrier else self._cross  # alone, there is one lane
         for start in range(0, len(flat), step):
-            self._reduce_piece(flat[start : start + step], combine)
+            reduce(flat[start : start + step], combine)
 
     def _reduce_piece(self, piece: np.ndarray, combine: np.ufunc) -> None:
-        if self.seat is None:  # alone on this host, so there is one lane
-            self._cross(piece, combine)
-            return
+        assert self.barrier
         *parts, total = self._windows[:, : piece.nbytes].view(piece.dtype)
-        parts[self._place][:] = piece
-        self.seat.exchange(bytes(RECORD_BYTES))
+        parts[self._local_rank][:] = piece
+        self.barrier.exchange(bytes(RECORD_BYTES))
         lanes = shares(len(piece), min(self._lanes, -(-piece.nbytes // _LANE_BYTES)))
-        if self._place < len(lanes):
-            lane = lanes[self._place]
+        if self._local_rank < len(lanes):
+            lane = lanes[self._local_rank]
             fold(combine, [part[lane] for part in parts], out=total[lane])
             self._cross(total[lane], combine)
-        self.seat.exchange(bytes(RECORD_BYTES))
+        self.barrier.exchange(bytes(RECORD_BYTES))
         piece[:] = total
 
     def _cross(self, total: np.ndarray, combine: np.ufunc) -> None:

@@ -1,4 +1,4 @@
-"""The side channel of an MPI group's stall monitors."""
+"""The side channel of an MPI group: messages on an MPI communicator of their own."""
 
 import collections
 from collections.abc import Sequence
@@ -10,16 +10,16 @@ from collectives.health.stack_report import DumpTarget
 class MpiChannel:
     def __init__(self, world: Any, host: Any) -> None:
         """`host` is the communicator of the ranks that share this one's host."""
-        self._line = world.Dup()
+        self._comm = world.Dup()
         self._hosts: list[int] = world.allgather(host.bcast(world.rank))
         self._world = world
-        self._beacons: list[DumpTarget | None] = []
+        self._targets: list[DumpTarget | None] = []
         self._sending: list[Any] = []
         self._addressees: list[int] = []
         self._received = 0
 
-    def announce(self, beacon: DumpTarget | None) -> None:
-        self._beacons = self._world.allgather(beacon)
+    def announce(self, target: DumpTarget | None) -> None:
+        self._targets = self._world.allgather(target)
 
     def close(self) -> None:
         """All ranks must call this. MPI complains of any message that is left unread."""
@@ -30,19 +30,19 @@ class MpiChannel:
 
     def send(self, rank: int, message: Sequence[Any]) -> None:
         self._addressees.append(rank)  # two threads send, and a count could lose one
-        self._sending.append(self._line.isend(message, rank))
+        self._sending.append(self._comm.isend(message, rank))
 
     def receive(self) -> list[Sequence[Any]]:
         for request in list(self._sending):
             if request.Test():
                 self._sending.remove(request)
         # A probe that finds nothing may have been the one to fetch a message, so it takes two.
-        messages = [m.recv() for _ in range(2) for m in iter(self._line.improbe, None)]
+        messages = [m.recv() for _ in range(2) for m in iter(self._comm.improbe, None)]
         self._received += len(messages)
         return messages
 
-    def neighbours(self, rank: int) -> Sequence[int]:
+    def local_ranks(self, rank: int) -> Sequence[int]:
         return [peer for peer, host in enumerate(self._hosts) if host == self._hosts[rank]]
 
-    def beacon(self, rank: int) -> DumpTarget | None:
-        return self._beacons[rank] if self._beacons else None
+    def dump_target(self, rank: int) -> DumpTarget | None:
+        return self._targets[rank] if self._targets else None

@@ -1,4 +1,4 @@
-"""Loads MPI and starts it, which waits for every rank."""
+"""MPI's loading and initialization, which waits for every rank."""
 
 import contextlib
 import ctypes

@@ -1,9 +1,10 @@
-"""Collectives between GPUs, through NCCL. Everything else goes through a host backend."""
+"""The process group of the nccl backend. All but arrays on a GPU go through a host group."""
 
+import contextlib
 import os
 import warnings
-from collections.abc import Sequence
-from types import ModuleType
+from collections.abc import Iterator, Sequence
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -38,20 +39,21 @@ class NcclGroup(ProcessGroup):
         self._host = host
         self.rank, self.size = host.rank, host.size
         self.local_rank, self.local_size = host.local_rank, host.local_size
-        self._card = gpus.select()
+        self._gpu = gpus.select()
         # Otherwise a later call may stop to connect, unwatched and perhaps inside a capture.
         os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")
         # Registering a graph's buffers may need all ranks, and a rank can capture on its own.
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
         self._nccl = nccl = load_nccl()
-        import cupy
-
-        self._cupy = cupy
+        self._cupy = gpus.load_cupy()
         unique_id = host.broadcast_object(nccl.get_unique_id() if self.rank == 0 else None)
         self._watchdog = Watchdog(self.rank, LocalPeers(host))
-        with self._watchdog.watching("NCCL's start"):
+        self.watch(started := SimpleNamespace(done=False), "NCCL's start")  # an event of the host
+        try:
             self._comm = self._watchdog.comm = self._connect(unique_id)
             self._warm_up()
+        finally:
+            started.done = True
 
     def _connect(self, unique_id: object) -> Any:
         try:
@@ -73,7 +75,7 @@ class NcclGroup(ProcessGroup):
             self.queue_all_gather(data[self.rank :][: lengths[self.rank]], data, lengths, stream)
         stream.synchronize()
 
-    # For a training engine. These meet nobody, and the first two can be captured in a graph.
+    # For a training engine. These make no handshake, and the first two can be captured in a graph.
 
     def queue_all_reduce(self, flat: Array, stream: Any, op: str = "sum") -> None:
         """Combine a dense array in place. Hold it until `stream` has got that far."""
@@ -109,52 +111,49 @@ class NcclGroup(ProcessGroup):
     # Arrays on a GPU. The work is queued on the current stream, and the host does not wait for it.
 
     def _all_reduce_on_gpu(self, call: str, flat: Array, op: str) -> None:
-        cupy, stream = self._cupy, self._begin(call, flat)
-        kind = "f" if arrays.is_bfloat16(flat.dtype) else flat.dtype.kind
-        if kind == "b":  # NCCL has neither booleans nor 16-bit integers
-            as_bits = {"sum": "max", "prod": "min"}.get(op, op)
-            self.queue_all_reduce(flat.view(np.uint8), stream, as_bits)
-        elif kind in "iu" and flat.itemsize == 2:
-            wide = flat.astype(np.int32)
-            self.queue_all_reduce(wide, stream, op)
-            flat[...] = wide
-        elif kind == "f" and op in ("max", "min"):  # NCCL does not promise to keep a NaN
-            is_nan = cupy.isnan(flat)
-            self.queue_all_reduce(is_nan.view(np.uint8), stream, "max")
-            self.queue_all_reduce(flat, stream, op)
-            flat[...] = cupy.where(is_nan, flat.dtype.type(np.nan), flat)
-        else:
-            self.queue_all_reduce(flat, stream, op)
-        self._end(call, stream)
+        cupy, kind = self._cupy, "f" if arrays.is_bfloat16(flat.dtype) else flat.dtype.kind
+        with self._collective(call, flat) as stream:
+            if kind == "b":  # NCCL has neither booleans nor 16-bit integers
+                as_bits = {"sum": "max", "prod": "min"}.get(op, op)
+                self.queue_all_reduce(flat.view(np.uint8), stream, as_bits)
+            elif kind in "iu" and flat.itemsize == 2:
+                wide = flat.astype(np.int32)
+                self.queue_all_reduce(wide, stream, op)
+                flat[...] = wide
+            elif kind == "f" and op in ("max", "min"):  # NCCL does not promise to keep a NaN
+                is_nan = cupy.isnan(flat)
+                self.queue_all_reduce(is_nan.view(np.uint8), stream, "max")
+                self.queue_all_reduce(flat, stream, op)
+                flat[...] = cupy.where(is_nan, flat.dtype.type(np.nan), flat)
+            else:
+                self.queue_all_reduce(flat, stream, op)
 
     def _broadcast_on_gpu(self, call: str, data: Array, root: int) -> None:
-        stream, ptr = self._begin(call, data), data.data.ptr
-        if data.size:
-            self._comm.broadcast(ptr, ptr, data.size, self._nccl.NCCL_UINT8, int(root), stream.ptr)
-        self._end(call, stream)
+        ptr, kind = data.data.ptr, self._nccl.NCCL_UINT8
+        with self._collective(call, data) as stream:
+            if data.size:
+                self._comm.broadcast(ptr, ptr, data.size, kind, int(root), stream.ptr)
 
     def _all_gather_on_gpu(
         self, call: str, mine: Array, joined: Array, lengths: Sequence[int]
     ) -> None:
-        stream = self._begin(call, mine)
-        self.queue_all_gather(mine, joined, lengths, stream)
-        self._end(call, stream)
+        with self._collective(call, mine) as stream:
+            self.queue_all_gather(mine, joined, lengths, stream)
 
-    def _begin(self, call: str, array: Array) -> Any:
-        for card in (array.device.id, self._cupy.cuda.Device().id):
-            if card != self._card:
+    @contextlib.contextmanager
+    def _collective(self, call: str, array: Array) -> Iterator[Any]:
+        for gpu in (array.device.id, self._cupy.cuda.Device().id):
+            if gpu != self._gpu:
                 raise ValueError(
-                    f"Rank {self.rank} communicates from GPU {self._card}, but {call} was made on "
-                    f"GPU {card}. Call collectives.gpus.select() in each thread that makes arrays."
+                    f"Rank {self.rank} communicates from GPU {self._gpu}, but {call} was made on "
+                    f"GPU {gpu}. Call collectives.gpus.select() in each thread that makes arrays."
                 )
         self._agree(call)
-        return self._cupy.cuda.get_current_stream()
-
-    def _end(self, call: str, stream: Any) -> None:
+        yield (stream := self._cupy.cuda.get_current_stream())
         if not stream.is_capturing():
             self.watch(stream.record(), call)
 
-    # Meetings, and arrays on the host.
+    # Handshakes, and arrays on the host.
 
     def handshake(self, tag: Tag, note: bytes = b"", detail: str = "") -> list[bytes]:
         self._watchdog.hold_if_failing()
@@ -169,7 +168,5 @@ class NcclGroup(ProcessGroup):
     def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
         self._host._broadcast(call, data, root)
 
-    def _all_gather(
-        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
-    ) -> None:
-        self._host._all_gather(call, mine, joined, lengths)
+    def _all_gather(self, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]) -> None:
+        self._host._all_gather(mine, joined, lengths)

@@ -1,21 +1,19 @@
-"""Ends a process whose GPU waits in vain for its peers, because NCCL has no time limit.
+"""The watchdog: it ends a process whose GPU waits in vain, because NCCL has no time limit.
 
 The main thread may be blocked inside CUDA, where no exception can reach it.
 """
 
-import atexit
-import contextlib
 import os
 import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from collectives import environment, gpus
+from collectives.health import exits
 from collectives.nccl.local_peers import LocalPeers
 
 DEFAULT_TIMEOUT = 30 * 60.0
@@ -33,14 +31,14 @@ class _Wait:
     warn_after: float
     since: float | None = None
     """When it became the oldest: time spent behind other work does not count."""
-    deserted_at: float | None = None
+    peer_left_at: float | None = None
 
 
 class Watchdog:
-    def __init__(self, rank: int, neighbours: LocalPeers) -> None:
+    def __init__(self, rank: int, peers: LocalPeers) -> None:
         self.comm: Any = None
         """CuPy's NCCL communicator, once there is one."""
-        self._rank, self._neighbours, self._pid = rank, neighbours, os.getpid()
+        self._rank, self._peers = rank, peers
         self._timeout = environment.timeout() or DEFAULT_TIMEOUT
         self._first_warning = environment.stall_warning()
         self._waits: dict[int, _Wait] = {}
@@ -48,10 +46,10 @@ class Watchdog:
         self._lock = threading.Lock()
         self._is_stopping = threading.Event()
         # Closing NCCL can hang, so a thread does it. It starts now: at exit, none may start.
-        self._last_call: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._closer = _start("dpt-nccl-closer", lambda: self._last_call.get()())
-        self._patroller = _start("dpt-nccl-watchdog", self._patrol)
-        atexit.register(self._leave)
+        self._closing: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._closer = _start("dpt-nccl-closer", lambda: self._closing.get()())
+        self._poller = _start("dpt-nccl-watchdog", self._poll)
+        exits.at_exit(self._leave)
 
     def watch(self, event: Any, what: str) -> None:
         """An event that is recorded and watched again starts afresh."""
@@ -60,22 +58,12 @@ class Watchdog:
             self._waits[id(event)] = _Wait(event, what, self._watched, self._first_warning)
             self._watched += 1
 
-    @contextlib.contextmanager
-    def watching(self, what: str) -> Iterator[None]:
-        """For a call that blocks the host."""
-        event = SimpleNamespace(done=False)
-        self.watch(event, what)
-        try:
-            yield
-        finally:
-            event.done = True
-
     def hold_if_failing(self) -> None:
         """An abort ends a collective with rubbish for a result, on which nothing may be built."""
         with self._lock:
             pass
 
-    def _patrol(self) -> None:
+    def _poll(self) -> None:
         while not self._is_stopping.wait(_POLL_SECONDS):
             wait = self._oldest()
             try:
@@ -85,7 +73,7 @@ class Watchdog:
                 if wait:  # else a peer has merely finished first
                     self._fail(f"NCCL failed in {wait.what} ({error}). NCCL_DEBUG=WARN says more.")
             if wait:
-                self._judge(wait, time.monotonic())
+                self._check(wait, time.monotonic())
 
     def _oldest(self) -> _Wait | None:
         with self._lock:
@@ -98,12 +86,12 @@ class Watchdog:
                     del self._waits[id(wait.event)]
         return None
 
-    def _judge(self, wait: _Wait, now: float) -> None:
+    def _check(self, wait: _Wait, now: float) -> None:
         wait.since = wait.since or now
         waited = now - wait.since
-        if (absent := self._neighbours.absent_from(wait.number)) is not None:
-            wait.deserted_at = wait.deserted_at or now
-            if now - wait.deserted_at > _GRACE_SECONDS:
+        if (absent := self._peers.absent_from(wait.number)) is not None:
+            wait.peer_left_at = wait.peer_left_at or now
+            if now - wait.peer_left_at > _GRACE_SECONDS:
                 self._fail(
                     f"Rank {absent} left the job while this GPU waits for it in {wait.what}. "
                     "Every worker must run the same number of steps and collectives."
@@ -133,24 +121,22 @@ class Watchdog:
 
     def _close(self, method: str) -> None:
         if self.comm:
-            self._last_call.put(getattr(self.comm, method))
+            self._closing.put(getattr(self.comm, method))
             self._closer.join(_CLOSING_SECONDS)
 
     def _leave(self) -> None:
-        if os.getpid() != self._pid:  # a forked child inherits exit handlers
-            return
         has_failed = hasattr(sys, "last_value")  # an uncaught exception
         while not has_failed and self._oldest():  # peers still need this rank's part
             time.sleep(0.001)
         self._is_stopping.set()
-        self._patroller.join()
-        self._neighbours.leave(0 if has_failed else self._watched)
+        self._poller.join()
+        self._peers.leave(0 if has_failed else self._watched)
         self._close("abort" if has_failed else "destroy")
 
 
 def _start(name: str, work: Callable[[], None]) -> threading.Thread:
     def run() -> None:
-        gpus.select()  # a new thread starts on card 0
+        gpus.select()  # a new thread starts on GPU 0
         work()
 
     thread = threading.Thread(target=run, name=name, daemon=True)

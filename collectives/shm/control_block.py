@@ -1,4 +1,4 @@
-"""The shared memory in which a host's workers meet: records, semaphores and staging space.
+"""The control block, a host's shared records, semaphores and staging space, and its barrier.
 
 POSIX semaphores give a barrier its memory ordering on any processor, need no compiler, and cost no
 system call unless the waiter has gone to sleep.
@@ -10,9 +10,9 @@ import os
 import struct
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from collectives.handshake import RECORD_BYTES, CollectiveError, departure
+from collectives.health.stack_report import process_state
 from collectives.health.stall_monitor import StallMonitor
 from collectives.segment import Segment, map_segment
 
@@ -28,10 +28,10 @@ _LINE = 64
 _PID = 0
 _ARRIVALS = 8
 _PASSES = 16
-_CARD_LENGTH = 24
+_ENDPOINT_LENGTH = 24
 _RECORDS = _LINE
 _SEMAPHORES = _RECORDS + 2 * RECORD_BYTES
-_CARD = 2048
+_ENDPOINT = 2048
 _STAGES = 4096
 _PART_BYTES = _STAGES + 2 * STAGE_BYTES
 
@@ -63,6 +63,11 @@ class ControlBlock:
     def semaphore(self, rank: int, round_: int) -> ctypes.c_void_p:
         return ctypes.c_void_p(self._start + rank * _PART_BYTES + _SEMAPHORES + round_ * _LINE)
 
+    def stage(self, rank: int, turn: int) -> memoryview:
+        """A rank writes its own before that turn's handshake, and may read any after it."""
+        start = rank * _PART_BYTES + _STAGES + turn * STAGE_BYTES
+        return memoryview(self.memory)[start : start + STAGE_BYTES]
+
     def register(self, rank: int, pid: int) -> None:
         """Name the process whose end means that `rank` has left."""
         _WORD.pack_into(self.memory, rank * _PART_BYTES + _PID, pid)
@@ -73,31 +78,27 @@ class ControlBlock:
 
     def has_left(self, rank: int) -> bool:
         pid = self.word(rank, _PID)
-        return pid == _RETIRED or (pid != 0 and _has_ended(pid))
+        return pid == _RETIRED or (pid != 0 and process_state(pid) == "Z")
 
-    def pin_card(self, rank: int, card: bytes) -> None:
-        """Tell the other ranks how to reach `rank` outside a meeting."""
+    def set_endpoint(self, rank: int, endpoint: bytes) -> None:
+        """Tell the other ranks how to reach `rank` through the side channel."""
         start = rank * _PART_BYTES
-        self.memory[start + _CARD : start + _CARD + len(card)] = card
-        _WORD.pack_into(self.memory, start + _CARD_LENGTH, len(card))
+        self.memory[start + _ENDPOINT : start + _ENDPOINT + len(endpoint)] = endpoint
+        _WORD.pack_into(self.memory, start + _ENDPOINT_LENGTH, len(endpoint))
 
-    def card(self, rank: int) -> bytes:
-        start = rank * _PART_BYTES + _CARD
-        return self.memory[start : start + self.word(rank, _CARD_LENGTH)]
+    def endpoint(self, rank: int) -> bytes:
+        start = rank * _PART_BYTES + _ENDPOINT
+        return self.memory[start : start + self.word(rank, _ENDPOINT_LENGTH)]
 
     def word(self, rank: int, field: int) -> int:
         return _WORD.unpack_from(self.memory, rank * _PART_BYTES + field)[0]
 
 
 class Barrier:
-    """One rank's use of the block."""
+    """One rank's side of the barrier in a control block, at which ranks exchange records."""
 
     def __init__(
-        self,
-        block: ControlBlock,
-        rank: int,
-        monitor: StallMonitor,
-        ranks: Sequence[int] = (),
+        self, block: ControlBlock, rank: int, monitor: StallMonitor, ranks: Sequence[int] = ()
     ) -> None:
         """`ranks` are those that the block's workers have in the job, if it has others too."""
         self.must_sleep: Callable[[], bool] = lambda: False
@@ -110,7 +111,6 @@ class Barrier:
         self._ranks = ranks or range(block.size)
         self._arrivals = block.word(rank, _ARRIVALS)
         self._fault: CollectiveError | None = None
-        self._pid = os.getpid()
         # A dissemination barrier: in round k, signal the rank 2**k ahead and hear from one behind.
         self._rounds = [
             (block.semaphore((rank + 2**k) % block.size, k), block.semaphore(rank, k))
@@ -121,29 +121,20 @@ class Barrier:
             [slice(part + start, part + start + RECORD_BYTES) for part in parts]
             for start in (_RECORDS, _RECORDS + RECORD_BYTES)
         ]
-        self.stages = [
-            [memoryview(block.memory)[part + start :][:STAGE_BYTES] for part in parts]
-            for start in (_STAGES, _STAGES + STAGE_BYTES)
-        ]
-        """By turn, every rank's stage: write your own before a meeting, and read any after it."""
         if not block.word(rank, _PID):
             block.register(rank, os.getpid())
 
-    def leave(self) -> None:
-        if os.getpid() == self._pid:  # a forked child inherits exit handlers
-            self._block.retire(self._rank)
-
     @property
     def turn(self) -> int:
-        """Which of each pair belongs to the next meeting."""
+        """Which of each pair belongs to the next handshake."""
         return self._arrivals & 1
 
     def exchange(self, record: bytes, steps: int = 0) -> list[bytes]:
         """Returns every rank's record. An error says that a rank left after so many `steps`."""
         if self._fault:  # the semaphores are out of step for good
             raise self._fault
-        memory, places = self._block.memory, self._records[self._arrivals & 1]
-        memory[places[self._rank]] = record
+        memory, slots = self._block.memory, self._records[self._arrivals & 1]
+        memory[slots[self._rank]] = record
         self._arrivals += 1
         _WORD.pack_into(memory, self._rank * _PART_BYTES + _ARRIVALS, self._arrivals)
         for ahead, own in self._rounds:
@@ -151,7 +142,7 @@ class Barrier:
             if _libc.sem_trywait(own):
                 self._wait(own, steps)
         _WORD.pack_into(memory, self._rank * _PART_BYTES + _PASSES, self._arrivals)
-        return [memory[place] for place in places]
+        return [memory[slot] for slot in slots]
 
     def _wait(self, semaphore: ctypes.c_void_p, steps: int) -> None:
         stop_spinning = time.monotonic() + _SPIN_SECONDS
@@ -185,11 +176,3 @@ class Barrier:
 
 def _timespec(moment: float) -> ctypes.Array[ctypes.c_long]:
     return (ctypes.c_long * 2)(int(moment), int(moment % 1 * 1e9))
-
-
-def _has_ended(pid: int) -> bool:
-    try:
-        status = Path(f"/proc/{pid}/stat").read_bytes()
-    except (FileNotFoundError, ProcessLookupError):
-        return True
-    return status.rpartition(b") ")[2].startswith(b"Z")

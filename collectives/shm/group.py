@@ -1,6 +1,6 @@
-"""Collectives between the workers of one host, through shared memory."""
+"""The process group of the shm backend."""
 
-import atexit
+import contextlib
 import functools
 import weakref
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from collectives.arrays import fold, shares
 from collectives.communicator import REDUCTIONS, cut
 from collectives.group import ProcessGroup
 from collectives.handshake import CollectiveError
+from collectives.health import exits
 from collectives.health.stall_monitor import StallMonitor
 from collectives.segment import Segment, map_segment
 from collectives.shm.control_block import STAGE_BYTES, Barrier, ControlBlock
@@ -27,14 +28,13 @@ class ShmGroup(ProcessGroup):
     def __init__(self, address: str, rank: int, size: int) -> None:
         self.rank = self.local_rank = rank
         self.size = self.local_size = size
-        board = ControlBlock(size, address)
-        channel = PipeChannel(board, rank)
+        self._block = block = ControlBlock(size, address)
+        channel = PipeChannel(block, rank)
         monitor = StallMonitor(channel, rank, size)
-        channel.announce(monitor.open())
-        weakref.finalize(self, monitor.dismiss).atexit = False
-        self._barrier = Barrier(board, rank, monitor)
-        self._stages = [[np.frombuffer(x, np.uint8) for x in turn] for turn in self._barrier.stages]
-        self._stages_like = functools.lru_cache(256)(functools.partial(_views, self._stages))
+        channel.announce(monitor.start())
+        weakref.finalize(self, monitor.is_closing.set).atexit = False
+        self._barrier = Barrier(block, rank, monitor)
+        self._stages_like = functools.lru_cache(256)(functools.partial(_stages, block))
 
     def allow_idling(self) -> None:
         """Take no wait for a stall, as suits a rank that waits for commands."""
@@ -44,11 +44,9 @@ class ShmGroup(ProcessGroup):
         return self._barrier.exchange(record, self._steps)
 
     def allocate_shared(self, nbytes: int) -> np.ndarray:
-        segment = Segment(nbytes) if self.rank == 0 else None
-        memory = map_segment(self.broadcast_object(segment.address if segment else ""))
-        self._agree(f"allocate_shared({nbytes})")
-        if segment:
-            segment.close()
+        with contextlib.closing(Segment(nbytes)) as segment:  # only rank 0's is ever touched
+            memory = map_segment(self.broadcast_object(segment.address))
+            self._agree(f"allocate_shared({nbytes})")
         return np.frombuffer(memory, np.uint8, nbytes)
 
     def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
@@ -84,21 +82,20 @@ class ShmGroup(ProcessGroup):
     def _broadcast(self, call: str, data: np.ndarray, root: int) -> None:
         for start in range(0, max(len(data), 1), STAGE_BYTES):
             piece = data[start : start + STAGE_BYTES]
-            stage = self._stages[self._barrier.turn][root][: len(piece)]
+            stage = self._stages_like(self._barrier.turn, data.dtype, len(piece))[root]
             if self.rank == root:
                 stage[:] = piece
             self._agree(call)
             if self.rank != root:
                 piece[:] = stage
 
-    def _all_gather(
-        self, call: str, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]
-    ) -> None:
+    def _all_gather(self, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]) -> None:
         targets = cut(joined, lengths)
         for start in range(0, max(lengths), STAGE_BYTES):
-            window, stages = slice(start, start + STAGE_BYTES), self._stages[self._barrier.turn]
+            window = slice(start, start + STAGE_BYTES)
+            stages = self._stages_like(self._barrier.turn, mine.dtype, STAGE_BYTES)
             stages[self.rank][: len(mine[window])] = mine[window]
-            self._agree(call)
+            self._agree("the data of an all_gather")
             for target, stage in zip(targets, stages, strict=True):
                 target[window] = stage[: len(target[window])]
 
@@ -107,18 +104,16 @@ def share_host(group: ProcessGroup) -> ShmGroup:
     """Connect, through shared memory, workers that already reach each other in another way."""
     if group.local_size != group.size:
         raise CollectiveError("The shm backend needs all workers on one host; use the mpi backend.")
-    board = ControlBlock(group.size) if group.rank == 0 else None
-    address = group.broadcast_object(board.address if board else "")
-    communicator = ShmGroup(address, group.rank, group.size)
+    block = ControlBlock(group.size) if group.rank == 0 else None
+    address = group.broadcast_object(block.address if block else "")
+    shared = ShmGroup(address, group.rank, group.size)
     # At exit this process waits for its peers in `group`, so they would never see it end.
-    atexit.register(communicator._barrier.leave)
+    exits.at_exit(lambda: shared._block.retire(shared.rank))
     group.barrier()
-    if board:
-        board.close()
-    return communicator
+    if block:
+        block.close()
+    return shared
 
 
-def _views(
-    stages: list[list[np.ndarray]], turn: int, dtype: np.dtype[Any], length: int
-) -> tuple[np.ndarray, ...]:
-    return tuple(stage.view(dtype)[:length] for stage in stages[turn])
+def _stages(block: ControlBlock, turn: int, dtype: np.dtype[Any], length: int) -> list[np.ndarray]:
+    return [np.frombuffer(block.stage(rank, turn), dtype, length) for rank in range(block.size)]

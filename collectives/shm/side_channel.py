@@ -1,4 +1,4 @@
-"""The side channel of a shm group's stall monitors."""
+"""The side channel of a shm group: a pipe for each rank, named in the control block."""
 
 import contextlib
 import json
@@ -12,23 +12,21 @@ from collectives.shm.control_block import ControlBlock
 
 
 class PipeChannel:
-    """Each rank has a pipe, whose address it pins to the board."""
-
-    def __init__(self, board: ControlBlock, rank: int) -> None:
-        self._board, self._rank = board, rank
-        self._inbox, self._slot = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        for descriptor in (self._inbox, self._slot):
+    def __init__(self, block: ControlBlock, rank: int) -> None:
+        self._block, self._rank = block, rank
+        self._inbox, self._writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        for descriptor in (self._inbox, self._writer):
             weakref.finalize(self, os.close, descriptor).atexit = False
 
-    def announce(self, beacon: DumpTarget) -> None:
-        card = [f"/proc/{os.getpid()}/fd/{self._slot}", *beacon]
-        self._board.pin_card(self._rank, json.dumps(card).encode())
+    def announce(self, target: DumpTarget) -> None:
+        endpoint = [f"/proc/{os.getpid()}/fd/{self._writer}", *target]
+        self._block.set_endpoint(self._rank, json.dumps(endpoint).encode())
 
     def send(self, rank: int, message: Sequence[Any]) -> None:
-        if card := self._board.card(rank):
+        if endpoint := self._block.endpoint(rank):
             with contextlib.suppress(OSError):  # it has ended, or reads no more
-                slot = os.open(json.loads(card)[0], os.O_WRONLY | os.O_NONBLOCK)
-                with open(slot, "wb", buffering=0) as pipe:
+                writer = os.open(json.loads(endpoint)[0], os.O_WRONLY | os.O_NONBLOCK)
+                with open(writer, "wb", buffering=0) as pipe:
                     pipe.write(json.dumps(message).encode() + b"\n")
 
     def receive(self) -> list[Sequence[Any]]:
@@ -37,9 +35,9 @@ class PipeChannel:
         except BlockingIOError:
             return []
 
-    def neighbours(self, rank: int) -> Sequence[int]:
-        return range(self._board.size)
+    def local_ranks(self, rank: int) -> Sequence[int]:
+        return range(self._block.size)
 
-    def beacon(self, rank: int) -> DumpTarget | None:
-        card = self._board.card(rank)
-        return tuple(json.loads(card)[1:]) if card else None
+    def dump_target(self, rank: int) -> DumpTarget | None:
+        endpoint = self._block.endpoint(rank)
+        return tuple(json.loads(endpoint)[1:]) if endpoint else None

@@ -17,7 +17,7 @@ from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
 from dpt.testing.runs import EagerRun, FreeRun, ParallelRun, Run
 from launch import cores
-from launch.check import DEFAULT_STEPS
+from launch.cli.check import DEFAULT_STEPS
 
 
 def check_equivalence(

@@ -35,7 +35,7 @@ def empty_to_larger_than_the_window(comm):
 
 def hosts_are_added_in_order(comm):
     """Each host's ranks first. Random floats round differently in any other order."""
-    hosts = sorted({tuple(comm._channel.neighbours(rank)) for rank in range(comm.size)})
+    hosts = sorted({tuple(comm._channel.local_ranks(rank)) for rank in range(comm.size)})
     for length in (1000, 200_001):
         arrays = [np.random.default_rng(rank).random(length, "f4") for rank in range(comm.size)]
         expected = combined([combined([arrays[rank] for rank in host]) for host in hosts])

@@ -139,13 +139,13 @@ def test_a_rank_that_dies_inside_a_barrier():
     peers = [ShmGroup(block.address, rank, 4) for rank in (0, 2, 3)]
     errors = {}
 
-    def meet(comm):
+    def wait(comm):
         try:
             comm.barrier()
         except CollectiveError as error:
             errors[comm.rank] = str(error)
 
-    threads = [threading.Thread(target=meet, args=[comm], daemon=True) for comm in peers]
+    threads = [threading.Thread(target=wait, args=[comm], daemon=True) for comm in peers]
     for thread in threads:
         thread.start()
     for thread in threads:

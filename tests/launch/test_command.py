@@ -18,7 +18,7 @@ def parse(script, monkeypatch):
     """The program, worker count and backend that a command line asks for."""
     script("")
     monkeypatch.delenv("DPT_BACKEND", raising=False)
-    monkeypatch.setattr(cores, "usable_cores", lambda: 6)
+    monkeypatch.setattr("collectives.cores.usable_cores", lambda: 6)
 
     def parse(*arguments):
         asked = []
@@ -129,7 +129,7 @@ def test_torchruns_spelling_of_the_count(flag, parse):
     assert parse(f"{flag}=3", "program.py")[1] == 3
 
 
-def test_a_dry_run_prints_the_plan_and_starts_nothing(script):
+def test_a_dry_run_prints_the_job_spec_and_starts_nothing(script):
     program = script("open('ran', 'w')")
     options = ["--dry-run", "--log-dir", "logs", "--timeout", 600, program, "two words"]
     lines = jobs.run(options, 2, env={"OMP_NUM_THREADS": "3"}).stdout.splitlines()

@@ -59,7 +59,7 @@ collectives.init().barrier()
 def test_a_thread_cannot_keep_a_failed_worker_alive(way, ending, status, script):
     program = script(f"""
 import threading, collectives
-collectives.health.exits._PARTING_SECONDS = 0.1
+collectives.health.exits._LIMIT_SECONDS = 0.1
 if rank == 1:
     threading.Thread(target=time.sleep, args=[600]).start()
     {ending}

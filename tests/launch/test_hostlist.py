@@ -1,6 +1,8 @@
 import pytest
 
-from launch import command, hostlist, trunks
+from launch import command
+from launch.planning import hostlist
+from launch.remote import agent_link
 
 
 @pytest.fixture
@@ -44,22 +46,24 @@ def test_a_bad_file(data, message, read):
 
 
 @pytest.fixture
-def plan(monkeypatch, capsys):
+def dry_run(monkeypatch, capsys):
     """The words of a dry run on hosts with these cores and GPUs. Host c has no GPU."""
     sizes = {"a": (8, 2), "b": (4, 1), "c": (2, 0)}
     has = {
         name: {"cores": cores, "gpus": gpus, "missing": [], "why_no_gpus": "No GPU"}
         for name, (cores, gpus) in sizes.items()
     }
-    monkeypatch.setattr(trunks, "survey", lambda hosts, **_: {name: has[name] for name in hosts})
+    monkeypatch.setattr(
+        agent_link, "survey", lambda hosts, **_: {name: has[name] for name in hosts}
+    )
     monkeypatch.setattr("os.environ", {})
 
-    def plan(flags):
+    def dry_run(flags):
         with pytest.raises(SystemExit):
             command.main(["--dry-run", "--hosts", *flags.split(), "-m", "train"])
         return capsys.readouterr()
 
-    return plan
+    return dry_run
 
 
 @pytest.mark.parametrize(
@@ -76,8 +80,8 @@ def plan(monkeypatch, capsys):
         ),
     ],
 )
-def test_each_host_has_its_own_cores_and_gpus(flags, backend, ranks, plan):
-    lines = plan(flags).out.splitlines()
+def test_each_host_has_its_own_cores_and_gpus(flags, backend, ranks, dry_run):
+    lines = dry_run(flags).out.splitlines()
     assert f"backend   {backend}" in lines
     assert [line[10:] for line in lines if line.startswith("rank")] == ranks
 
@@ -94,5 +98,5 @@ def test_each_host_has_its_own_cores_and_gpus(flags, backend, ranks, plan):
         (",", "--hosts names no host"),
     ],
 )
-def test_refusals(flags, message, plan):
-    assert message in plan(flags).err
+def test_refusals(flags, message, dry_run):
+    assert message in dry_run(flags).err

@@ -1,4 +1,4 @@
-"""What a job is to be: its program, its workers, and what each of them is given."""
+"""The job spec: a job's program, its workers, and what each of them is given."""
 
 import itertools
 import os
@@ -10,8 +10,6 @@ from pathlib import Path
 from collectives import environment
 from launch import cores, mpiexec
 
-DEFAULT_GRACE_SECONDS = 30.0
-
 
 @dataclass(frozen=True)
 class Host:
@@ -19,7 +17,7 @@ class Host:
     workers: int
     cores: int
     gpus: int = 0
-    """How many GPUs the workers are dealt, or 0 for the CPU."""
+    """How many GPUs the workers are given, or 0 for the CPU."""
 
     def thread_variables(self) -> dict[str, str]:
         if cores.bitwise_shards():  # a matrix product's rounding depends on the thread count
@@ -28,16 +26,16 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Plan:
+class JobSpec:
     program: Sequence[str]
     """Each worker runs `python *program`."""
     hosts: Sequence[Host]
     backend: str
-    is_on_cluster: bool = False
+    is_on_cluster: bool
     """Whether the hosts are reached through mpiexec. If not, the only one is this machine."""
-    grace_seconds: float = DEFAULT_GRACE_SECONDS
-    max_restarts: int = 0
-    log_folder: Path | None = None
+    grace_seconds: float
+    max_restarts: int
+    log_folder: Path | None
 
     @property
     def workers(self) -> int:
@@ -46,7 +44,7 @@ class Plan:
     def variables(self) -> dict[str, str]:
         """The environment that all workers have in common."""
         return {
-            "PYTHONBREAKPOINT": "launch.debugger.set_trace",
+            "PYTHONBREAKPOINT": "launch.worker.debugger.set_trace",
             **mpiexec.outside_any_job(),
             environment.BACKEND: self.backend,
             environment.DEVICE: "gpu" if self.hosts[0].gpus else "cpu",
@@ -55,8 +53,8 @@ class Plan:
         }
 
     def name_rank(self, rank: int) -> str:
-        homes = [host.name for host in self.hosts for _ in range(host.workers)]
-        return f"rank {rank} on {homes[rank]}" if self.is_on_cluster else f"rank {rank}"
+        hosts = [host.name for host in self.hosts for _ in range(host.workers)]
+        return f"rank {rank} on {hosts[rank]}" if self.is_on_cluster else f"rank {rank}"
 
     def describe(self) -> str:
         timeout, ranks = environment.timeout(), itertools.count()
@@ -72,8 +70,8 @@ class Plan:
             variables = {**os.environ, **host.thread_variables()}
             threads = next(filter(None, map(variables.get, cores.THREAD_VARIABLES)))
             for local_rank in range(host.workers):
-                card = 0 if environment.may_share_gpu() else local_rank
-                device = f"gpu:{card}" if host.gpus else "cpu"
+                gpu = 0 if environment.may_share_gpu() else local_rank
+                device = f"gpu:{gpu}" if host.gpus else "cpu"
                 lines.append(
                     f"{f'rank {next(ranks)}':<9} {host.name}, {device}, threads: {threads}"
                 )

@@ -1,4 +1,4 @@
-"""Runs a worker's program under the mpi backend, as `python` would, and sees how it ends.
+"""The runner of a worker's program under the mpi backend: as `python`, but it sees the ending.
 
 An MPI rank waits at exit for its peers. A failing one must not, but exit handlers are not told
 the status. NumPy is not imported here, so that the program can still configure it.
@@ -37,29 +37,20 @@ def _search_first(folder: str) -> None:
         sys.path.insert(0, folder)
 
 
-def _succeed() -> None:
-    from collectives.world import connect_to_leave
-
-    atexit.register(connect_to_leave)  # once the program's threads have ended too
-
-
-def _fail() -> None:
-    if mpi := sys.modules.get("collectives.mpi.group"):
-        mpi.abandon_job()
-
-
 def main() -> None:
-    worker = os.getpid()
+    worker, has_failed = os.getpid(), False
     try:
         run_program(sys.argv[1:])
     except BaseException as error:
-        if not isinstance(error, SystemExit) or error.code not in (None, 0):
-            _fail()
-        elif os.getpid() == worker:
-            _succeed()
+        has_failed = not isinstance(error, SystemExit) or error.code not in (None, 0)
         raise
-    if os.getpid() == worker:
-        _succeed()
+    finally:
+        if has_failed and (mpi := sys.modules.get("collectives.mpi.group")):
+            mpi.mark_failing()
+        elif not has_failed and os.getpid() == worker:
+            from collectives.world import connect_to_leave
+
+            atexit.register(connect_to_leave)  # once the program's threads have ended too
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
 """dpt-launch --check: runs a script twice, and prints the verdict that its second run leaves."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from launch.job import run_job
-from launch.plan import Plan
+from launch.planning.job_spec import JobSpec
+from launch.running.job import run_job
 
 DEFAULT_STEPS = 10
 VERDICT = "verdict.json"
@@ -19,22 +19,19 @@ _WORKER = "dpt.testing.worker"
 _LINES_SHOWN = 40
 
 
-def run_check(plan: Plan, steps: int) -> int:
+def run_check(spec: JobSpec, steps: int) -> int:
     runs = [
         ("eager", 1, "shm", "the eager run on one worker"),
-        ("parallel", plan.workers, plan.backend, f"the run with -n {plan.workers}"),
+        ("parallel", spec.workers, spec.backend, f"the run with -n {spec.workers}"),
     ]
     with tempfile.TemporaryDirectory(prefix="dpt-check-") as folder:
-        for role, size, its_backend, title in runs:
+        for role, size, backend, title in runs:
             log = Path(folder, f"{role}.log")
             with _redirected(log):
-                worker = ["-m", _WORKER, role, folder, str(steps), *plan.program]
-                hosts = [dataclasses.replace(plan.hosts[0], workers=size)]
-                status = run_job(
-                    dataclasses.replace(
-                        plan, program=worker, hosts=hosts, backend=its_backend, max_restarts=0
-                    )
-                )
+                worker = ["-m", _WORKER, role, folder, str(steps), *spec.program]
+                hosts = [replace(spec.hosts[0], workers=size)]
+                job = replace(spec, program=worker, hosts=hosts, backend=backend, max_restarts=0)
+                status = run_job(job)
             if status or not Path(folder, role, VERDICT).exists():
                 _show(log, title)
                 how = f"ended with status {status}" if status else "left without finishing"

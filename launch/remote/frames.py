@@ -1,4 +1,4 @@
-"""Messages as marked lines of text, which pass through mpiexec among whatever else it prints."""
+"""Frames: messages as marked lines of text, which pass through mpiexec among its own output."""
 
 import base64
 import fcntl
@@ -6,16 +6,16 @@ import os
 import termios
 from typing import NamedTuple
 
-from launch.relay import write_all
+from launch.control.relay import write_all
 
 _MARK = b"dpt-frame "
-_SPOONFUL = 4000
+_PIECE_BYTES = 4000
 
 
 class Frame(NamedTuple):
     kind: str
-    line: int
-    """Which of a host's callers it concerns."""
+    client: int
+    """The number of the node agent's client that it concerns."""
     data: bytes
 
 
@@ -26,9 +26,8 @@ class Channel:
         """The last of what came between the frames, such as the complaints of ssh."""
         self._pending = b""
 
-    def send(self, kind: str, line: int = 0, data: bytes = b"") -> None:
-        frame = b"%s%s %d %s\n" % (_MARK, kind.encode(), line, base64.b64encode(data))
-        self._write(frame)
+    def send(self, kind: str, client: int = 0, data: bytes = b"") -> None:
+        self._write(b"%s%s %d %s\n" % (_MARK, kind.encode(), client, base64.b64encode(data)))
 
     def receive(self) -> list[Frame]:
         """Reads once. Raises EOFError when the other end has gone."""
@@ -39,8 +38,8 @@ class Channel:
         for text in texts:
             noise, mark, frame = text.partition(_MARK)
             if mark:
-                kind, line, content = frame.split(b" ")
-                frames.append(Frame(kind.decode(), int(line), base64.b64decode(content)))
+                kind, client, content = frame.split(b" ")
+                frames.append(Frame(kind.decode(), int(client), base64.b64decode(content)))
             else:
                 self.noise = (self.noise + noise + b"\n")[-4096:]
         return frames
@@ -50,9 +49,9 @@ class Channel:
 
 
 class PacedChannel(Channel):
-    """For mpiexec's input. Open MPI 5 loses what it reads for another host in pieces over 4 KiB.
+    """A channel into mpiexec. Sending never blocks, so the two ends cannot wait for each other.
 
-    Sending never blocks, so the two ends cannot wait for each other.
+    Open MPI 5 loses what it reads for another host in pieces over 4 KiB.
     """
 
     unsent = b""
@@ -60,8 +59,8 @@ class PacedChannel(Channel):
     def flush(self) -> None:
         """Write one more piece, if the last has been read."""
         if self.unsent and not any(fcntl.ioctl(self._writer, termios.FIONREAD, bytes(4))):
-            write_all(self._writer, self.unsent[:_SPOONFUL])
-            self.unsent = self.unsent[_SPOONFUL:]
+            write_all(self._writer, self.unsent[:_PIECE_BYTES])
+            self.unsent = self.unsent[_PIECE_BYTES:]
 
     def _write(self, text: bytes) -> None:
         self.unsent += text

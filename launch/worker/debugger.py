@@ -1,4 +1,4 @@
-"""What breakpoint() calls in a worker: pdb on the launcher's terminal, whichever the rank."""
+"""The debugger of breakpoint() in a worker: pdb on the launcher's terminal, whichever the rank."""
 
 import contextlib
 import io
@@ -7,7 +7,7 @@ import pdb
 import sys
 from typing import Any
 
-from launch.keeper import call_launcher
+from launch.worker.supervisor import request_streams
 
 
 class _Lines(io.TextIOWrapper):
@@ -21,10 +21,10 @@ class _Lines(io.TextIOWrapper):
 class _Debugger(pdb.Pdb):
     def interaction(self, *arguments: Any) -> None:
         """The terminal is given back whenever the program runs, as its peers may have to."""
-        line, (keyboard, screen, errors) = call_launcher({})
+        sock, (keyboard, screen, errors) = request_streams({})
         os.close(errors)
         with (
-            line,
+            sock,
             _Lines(io.FileIO(keyboard)) as self.stdin,
             open(screen, "w", buffering=1) as self.stdout,
             contextlib.redirect_stdout(self.stdout),

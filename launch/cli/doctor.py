@@ -14,7 +14,7 @@ def run_doctor() -> int:
     print(f"{'python':<9} {sys.version.split()[0]} ({sys.executable})")
     found = {}
     for part in ("compiler", "blas", "mpi", "gpus"):
-        found[part], text = _examine([], part)
+        found[part], text = _probe([], part)
         print(f"{part:<9} {text if found[part] else f'not usable: {text}'}", flush=True)
     is_healthy = True
     for backend in environment.BACKENDS:
@@ -23,18 +23,18 @@ def run_doctor() -> int:
             verdict = "not tried"
         else:
             options = ["--device", "gpu"] if needed == "gpus" else ["--device", "cpu", "-n", "2"]
-            works, text = _examine(["-m", "launch", "--backend", backend, *options], "all_reduce")
+            works, text = _probe(["-m", "launch", "--backend", backend, *options], "all_reduce")
             verdict = text if works else f"FAILED: {text}"
             is_healthy &= works
         print(f"{'all-reduce on ' + backend:<19} {verdict}", flush=True)
     return 0 if is_healthy else 1
 
 
-def _examine(launcher: list[str], part: str) -> tuple[bool, str]:
+def _probe(launcher: list[str], part: str) -> tuple[bool, str]:
     """In a process of its own, since a broken library may crash or hang as it loads."""
     try:
         run = subprocess.run(
-            [sys.executable, *launcher, "-m", "dpt.testing.examinations", part],
+            [sys.executable, *launcher, "-m", "dpt.testing.doctor", part],
             env={name: value for name, value in os.environ.items() if name != "CPU_NUM"},
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -1,4 +1,4 @@
-"""The launcher's end of its lines: one to each rank's keeper, and one to any open debugger."""
+"""The control server, to which each rank's supervisor and any open debugger connect."""
 
 import contextlib
 import json
@@ -9,24 +9,22 @@ import struct
 import time
 from collections.abc import Mapping, Sequence
 
-from launch.relay import Relay
-
-Streams = Sequence[Mapping[int, Relay]]
+from launch.control.relay import Relay
 
 LONGEST_MESSAGE = 4096
 
 _CREDENTIALS = struct.Struct("iII")
 
 
-class Switchboard:
-    def __init__(self, streams: Streams) -> None:
+class ControlServer:
+    def __init__(self, streams: Sequence[Mapping[int, Relay]]) -> None:
         self.address = f"dpt-{os.urandom(8).hex()}"
         self.statuses: dict[int, int] = {}
         """The ranks that have ended, earliest first. A negative status is a signal."""
         self.lost: list[int] = []
-        """The ranks whose keepers went without a word."""
+        """The ranks whose supervisors went without a report."""
         self._streams = streams
-        self._keepers: dict[int, socket.socket] = {}
+        self._supervisors: dict[int, socket.socket] = {}
         self._debuggers: list[socket.socket] = []
         self._signals: list[int] = []
         self._selector = selectors.DefaultSelector()
@@ -36,71 +34,71 @@ class Switchboard:
             for relay in relays.values():
                 self._selector.register(relay.reader, selectors.EVENT_READ, relay.pump)
 
-    def attend(self, seconds: float) -> None:
-        """Deal with the calls, reports and output that are waiting, or that come in this time."""
+    def poll(self, seconds: float) -> None:
+        """Handle the connections, reports and output that are waiting or come in this time."""
         for key, _ in self._selector.select(seconds):
             key.data()
 
-    def pass_on(self, number: int) -> None:
+    def forward(self, number: int) -> None:
         """Send a signal to every worker, those yet to start included."""
         self._signals.append(number)
-        for line in self._keepers.values():
+        for sock in self._supervisors.values():
             with contextlib.suppress(ConnectionError):
-                line.send(b"%d" % number)
+                sock.send(b"%d" % number)
 
     def close(self, seconds: float) -> None:
-        """Have the keepers stop their workers, and wait this long for them to do so."""
+        """Have the supervisors stop their workers, and wait this long for them to do so."""
         self._drop(self._listener)
-        for line in self._keepers.values():
-            line.shutdown(socket.SHUT_WR)
+        for sock in self._supervisors.values():
+            sock.shutdown(socket.SHUT_WR)
         deadline = time.monotonic() + seconds
-        while self._keepers and (left := deadline - time.monotonic()) > 0:
-            self.attend(left)
+        while self._supervisors and (left := deadline - time.monotonic()) > 0:
+            self.poll(left)
         for key in self._selector.get_map().values():
             if isinstance(key.fileobj, socket.socket):
                 key.fileobj.close()
         self._selector.close()
 
     def _accept(self) -> None:
-        if line := accept(self._listener):
-            self._selector.register(line, selectors.EVENT_READ, lambda: self._greet(line))
+        if sock := accept(self._listener):
+            self._selector.register(sock, selectors.EVENT_READ, lambda: self._identify(sock))
 
-    def _greet(self, line: socket.socket) -> None:
-        request = receive(line)
+    def _identify(self, sock: socket.socket) -> None:
+        request = receive(sock)
         if not request or self._listener.fileno() < 0:
-            self._drop(line)
+            self._drop(sock)
         elif (rank := json.loads(request).get("rank")) is None:
-            self._selector.modify(line, selectors.EVENT_READ, lambda: self._end_turn(line))
-            self._debuggers.append(line)
+            self._selector.modify(sock, selectors.EVENT_READ, lambda: self._end_turn(sock))
+            self._debuggers.append(sock)
             if len(self._debuggers) == 1:
-                _grant(line, [0, 1, 2])
+                _grant(sock, [0, 1, 2])
         else:
-            self._selector.modify(line, selectors.EVENT_READ, lambda: self._hear(rank))
-            self._keepers[rank] = line
+            self._selector.modify(sock, selectors.EVENT_READ, lambda: self._read_status(rank))
+            self._supervisors[rank] = sock
             relays = self._streams[rank]
             with open(os.devnull) as nothing:
                 outputs = [relays[n].writer if n in relays else n for n in (1, 2)]
-                _grant(line, [nothing.fileno() if rank else 0, *outputs], self._signals)
+                _grant(sock, [nothing.fileno() if rank else 0, *outputs], self._signals)
 
-    def _hear(self, rank: int) -> None:
-        if report := receive(self._keepers[rank]):
+    def _read_status(self, rank: int) -> None:
+        if report := receive(self._supervisors[rank]):
             self.statuses[rank] = int(report)
             return
-        self._drop(self._keepers.pop(rank))
+        self._drop(self._supervisors.pop(rank))
         if rank not in self.statuses:
             self.lost.append(rank)
 
-    def _end_turn(self, line: socket.socket) -> None:
+    def _end_turn(self, sock: socket.socket) -> None:
         """Debuggers have the terminal one at a time."""
-        had_turn = line is self._debuggers[0]
-        self._debuggers.remove(line)
-        self._drop(line)
+        had_turn = sock is self._debuggers[0]
+        self._debuggers.remove(sock)
+        self._drop(sock)
         if had_turn and self._debuggers:
             _grant(self._debuggers[0], [0, 1, 2])
 
-    def _drop(self, line: socket.socket) -> None:
-        self._selector.unregister(line)
-        line.close()
+    def _drop(self, sock: socket.socket) -> None:
+        self._selector.unregister(sock)
+        sock.close()
 
 
 def listen(address: str) -> socket.socket:
@@ -113,23 +111,23 @@ def listen(address: str) -> socket.socket:
 
 def accept(listener: socket.socket) -> socket.socket | None:
     """Only from this user: an abstract address has no permissions of its own."""
-    line = listener.accept()[0]
-    credentials = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    sock = listener.accept()[0]
+    credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     if _CREDENTIALS.unpack(credentials)[1] == os.geteuid():
-        return line
-    line.close()
+        return sock
+    sock.close()
     return None
 
 
-def _grant(line: socket.socket, streams: list[int], signals: Sequence[int] = ()) -> None:
+def _grant(sock: socket.socket, streams: list[int], signals: Sequence[int] = ()) -> None:
     with contextlib.suppress(ConnectionError):
-        socket.send_fds(line, [b"."], streams)
+        socket.send_fds(sock, [b"."], streams)
         for number in signals:
-            line.send(b"%d" % number)
+            sock.send(b"%d" % number)
 
 
-def receive(line: socket.socket) -> bytes:
+def receive(sock: socket.socket) -> bytes:
     try:
-        return line.recv(LONGEST_MESSAGE)
+        return sock.recv(LONGEST_MESSAGE)
     except ConnectionError:
         return b""

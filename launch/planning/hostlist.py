@@ -1,4 +1,4 @@
-"""Reads the hosts of a job from --hosts or --hostfile."""
+"""The host list of a job, read from --hosts or --hostfile."""
 
 import re
 from collections.abc import Iterable

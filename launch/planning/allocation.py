@@ -1,4 +1,4 @@
-"""Decides how many workers each host runs, and on which kind of device."""
+"""The allocation of workers: how many each host runs, and on which kind of device."""
 
 import os
 import socket
@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from collectives import environment
-from launch import cores, deputy, trunks
-from launch.hostlist import Slots
+from launch import cores
 from launch.mpiexec import LaunchError
-from launch.plan import Host
+from launch.planning.hostlist import Slots
+from launch.planning.job_spec import Host
+from launch.remote import agent, agent_link
 
 COUNTS_BY_NAME = ("auto", "cpu", "gpu")
 
@@ -19,7 +20,9 @@ def number_in(count: str | None) -> int | None:
     return None if count in (None, *COUNTS_BY_NAME) else cores.parse_worker_count(str(count), "-n")
 
 
-def place(slots: Slots | None, count: str | None, device: str, paths: Sequence[str]) -> list[Host]:
+def allocate(
+    slots: Slots | None, count: str | None, device: str, paths: Sequence[str]
+) -> list[Host]:
     """Without `slots`, on this machine. `count` is the text of -n; all hosts need `paths`."""
     asked = number_in(count)
     for name, most in (slots or {}).items():
@@ -30,30 +33,27 @@ def place(slots: Slots | None, count: str | None, device: str, paths: Sequence[s
             )
     needs_gpus = device != "cpu" or count == "gpu"
     if slots:
-        found = trunks.survey(slots, paths=[os.getcwd(), *paths], needs_gpus=needs_gpus)
+        found = agent_link.survey(slots, paths=[os.getcwd(), *paths], needs_gpus=needs_gpus)
     else:
-        found = {socket.gethostname(): deputy.survey([], needs_gpus)}
+        found = {socket.gethostname(): agent.survey([], needs_gpus)}
     _check_findings(found, device == "gpu" or count == "gpu", is_named=bool(slots))
 
     shards, hosts = cores.bitwise_shards(), []
     fair_share = max(1, (shards or cores.MOST_WORKERS) // len(found))
     for name, has in found.items():
-        most, cards = (slots or {}).get(name), has["gpus"] if device != "cpu" else 0
-        if count in COUNTS_BY_NAME or not (workers := asked or most or _cpu_num(cards)):
-            units = {"cpu": has["cores"], "gpu": has["gpus"]}.get(str(count), cards or has["cores"])
+        most, gpus = (slots or {}).get(name), has["gpus"] if device != "cpu" else 0
+        is_counted = count in COUNTS_BY_NAME
+        if is_counted or not (workers := asked or most or (None if gpus else cores.cpu_num())):
+            units = {"cpu": has["cores"], "gpu": has["gpus"]}.get(str(count), gpus or has["cores"])
             workers = min(units, most or units, fair_share)
-        if cards and workers > cards and not environment.may_share_gpu():
+        if gpus and workers > gpus and not environment.may_share_gpu():
             raise ValueError(
-                f"{workers} workers need a GPU each, but the number visible on {name} is {cards}. "
-                f"Pass -n {cards}, or list more in CUDA_VISIBLE_DEVICES."
+                f"{workers} workers need a GPU each, but the number visible on {name} is {gpus}. "
+                f"Pass -n {gpus}, or list more in CUDA_VISIBLE_DEVICES."
             )
-        hosts.append(Host(name, workers, has["cores"], cards))
+        hosts.append(Host(name, workers, has["cores"], gpus))
     _check_total(sum(host.workers for host in hosts), shards)
     return hosts
-
-
-def _cpu_num(cards: int) -> int | None:
-    return None if cards else cores.cpu_num()
 
 
 def _check_findings(found: Mapping[str, Any], needs_gpus: bool, is_named: bool) -> None:

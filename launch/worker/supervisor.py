@@ -1,9 +1,9 @@
-"""Stands beside one worker: starts it, passes it signals, reports its end, and clears up after it.
+"""The supervisor of one worker: it starts it, passes it signals, reports its end, and cleans up.
 
-A keeper calls the launcher and takes orders over that line. When the line drops, for whatever
-reason, it ends the worker and all that the worker started. Under mpiexec the line also spares the
-job mpiexec's own ways: it would mix the ranks' output, give none of them the terminal, and blur
-which rank failed and how. This file runs as a script, and imports nothing of the project.
+It takes commands over a connection to the control server. When that drops, for whatever reason, it
+ends the worker and all that the worker started. Under mpiexec the connection also spares the job
+mpiexec's own ways: it would mix the ranks' output, give none of them the terminal, and blur which
+rank failed and how. This file runs as a script, and imports nothing of the project.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ LAUNCHER = "DPT_LAUNCHER"
 PROGRAM = "DPT_PROGRAM"
 """The variable that holds the interpreter's `arguments`, as JSON, which mpiexec cannot misread,
 for each of the `hosts` its number of workers and their own variables, and the `ignored` signals."""
-PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 STOP_SECONDS = 0.8
 
 _ORPHAN_SECONDS = 0.7
@@ -35,17 +35,17 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def dial(address: str) -> socket.socket:
-    line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    line.connect("\0" + address)
-    return line
+def connect(address: str) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    sock.connect("\0" + address)
+    return sock
 
 
-def call_launcher(request: dict[str, Any]) -> tuple[socket.socket, list[int]]:
-    """A line to the launcher, and the input, output and error streams that it grants."""
-    line = dial(os.environ[LAUNCHER])
-    line.send(json.dumps(request).encode())
-    return line, socket.recv_fds(line, 1, 3)[1]
+def request_streams(request: dict[str, Any]) -> tuple[socket.socket, list[int]]:
+    """A connection to the launcher, and the input, output and error streams that it grants."""
+    sock = connect(os.environ[LAUNCHER])
+    sock.send(json.dumps(request).encode())
+    return sock, socket.recv_fds(sock, 1, 3)[1]
 
 
 def adopt_orphans() -> None:
@@ -88,33 +88,33 @@ def end_descendants(spared: Collection[Any] = ()) -> None:
 class _Worker:
     def __init__(self, program: Sequence[str], streams: list[int]) -> None:
         self.status: int | None = None
-        self._heard: dict[int, float] = {}
+        self._received: dict[int, float] = {}
         self._pid = os.fork()
         if self._pid == 0:
             die_with_parent()
             for stream, descriptor in enumerate(streams):
                 os.dup2(descriptor, stream)
                 os.close(descriptor)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED)
             os.execv(sys.executable, [sys.executable, *program])
         for descriptor in streams:
             os.close(descriptor)
-        while signal.sigtimedwait(PASSED_ON, 0):
+        while signal.sigtimedwait(FORWARDED, 0):
             pass  # these came before there was a worker to hear them
 
     def poll(self) -> None:
-        while heard := signal.sigtimedwait(PASSED_ON, 0):
-            self._heard[heard.si_signo] = time.monotonic()
+        while info := signal.sigtimedwait(FORWARDED, 0):
+            self._received[info.si_signo] = time.monotonic()
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._pid:
                     self.status = os.waitstatus_to_exitcode(ended[1])
 
-    def pass_on(self, number: int) -> None:
+    def forward(self, number: int) -> None:
         """Unless it came here too, as one sent to a whole group does: then the worker has it."""
         time.sleep(_ECHO_SECONDS)
         self.poll()
-        if self._heard.pop(number, -math.inf) < time.monotonic() - 1:
+        if self._received.pop(number, -math.inf) < time.monotonic() - 1:
             self._send(number)
 
     def stop(self) -> None:
@@ -131,49 +131,49 @@ class _Worker:
             os.kill(self._pid, number)
 
 
-def _take_place(hosts: Sequence[tuple[int, dict[str, str]]]) -> int:
+def _assign_rank(hosts: Sequence[tuple[int, dict[str, str]]]) -> int:
     """Returns the rank, and sets the variables in which programs written for torchrun seek it."""
     names = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
     rank = local_rank = next(int(os.environ[name]) for name in names if name in os.environ)
     for workers, variables in hosts:
         if local_rank < workers:
-            place = {"RANK": rank, "LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": workers}
-            os.environ.update(variables | {name: str(value) for name, value in place.items()})
+            ranks = {"RANK": rank, "LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": workers}
+            os.environ.update(variables | {name: str(value) for name, value in ranks.items()})
             break
         local_rank -= workers
     return rank
 
 
-def _serve(line: socket.socket, worker: _Worker) -> None:
-    """Until the worker succeeds or the line drops. An order is a signal's number."""
-    ended, alarm = os.pipe2(os.O_NONBLOCK)
-    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+def _serve(sock: socket.socket, worker: _Worker) -> None:
+    """Until the worker succeeds or the connection drops. A command is a signal's number."""
+    ended, wakeup = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     is_reported = False
     while True:
         worker.poll()
         if worker.status is not None and not is_reported:
             is_reported = True
-            line.send(b"%d" % worker.status)
+            sock.send(b"%d" % worker.status)
             if worker.status == 0:
                 return  # after a failure it stays, or mpiexec would kill the other ranks at once
-        ready = select.select([line.fileno(), ended], [], [], 0.5)[0]
+        ready = select.select([sock.fileno(), ended], [], [], 0.5)[0]
         if ended in ready:
             os.read(ended, 4096)
-        if line.fileno() in ready:
-            if not (order := line.recv(16)):
+        if sock.fileno() in ready:
+            if not (command := sock.recv(16)):
                 return
-            worker.pass_on(int(order))
+            worker.forward(int(command))
 
 
 def main() -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
+    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
     adopt_orphans()
     program, launcher = json.loads(os.environ.pop(PROGRAM)), None
     for number in program["ignored"]:  # as under nohup, which neither ssh nor Open MPI hands down
         signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(ConnectionError):  # the job is over already
-        launcher, streams = call_launcher({"rank": _take_place(program["hosts"])})
+        launcher, streams = request_streams({"rank": _assign_rank(program["hosts"])})
     if launcher is None or not streams:
         return
     worker = _Worker(program["arguments"], streams)
@@ -184,7 +184,9 @@ def main() -> None:
     end_descendants()
     launcher.close()
     if not has_succeeded and "DPT_SHM_ADDRESS" not in os.environ:
-        time.sleep(_LINGER_SECONDS)  # once one keeper goes, mpiexec kills those still clearing up
+        time.sleep(
+            _LINGER_SECONDS
+        )  # once one supervisor goes, mpiexec kills those still cleaning up
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Carries the workers' output to the launcher's own, a whole line at a time."""
+"""Relays, which carry the workers' output to the launcher's own, a whole line at a time."""
 
 import contextlib
 import os

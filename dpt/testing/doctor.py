@@ -1,4 +1,4 @@
-"""The examinations of dpt-launch --doctor. Each prints one finding, or exits with the reason."""
+"""The probes of dpt-launch --doctor. Each prints one finding, or exits with the reason."""
 
 import shutil
 import subprocess
@@ -47,7 +47,7 @@ def _all_reduce() -> str:
 
 
 def main() -> None:
-    examinations = {
+    probes = {
         "compiler": _compiler,
         "blas": _blas,
         "mpi": _mpi,
@@ -55,7 +55,7 @@ def main() -> None:
         "all_reduce": _all_reduce,
     }
     try:
-        if finding := examinations[sys.argv[1]]():
+        if finding := probes[sys.argv[1]]():
             print(finding)
     except (BuildError, LaunchError, collectives.CollectiveError, gpus.GpuError) as error:
         sys.exit(str(error))

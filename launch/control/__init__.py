@@ -1,0 +1,1 @@
+"""The launcher's side of its workers: their connections and their output."""

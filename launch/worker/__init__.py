@@ -1,0 +1,1 @@
+"""Code that runs beside or inside a worker."""
