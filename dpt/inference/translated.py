@@ -34,8 +34,9 @@ class TranslatedLayer(Layer):
 
     def forward(self, *inputs: TensorLike) -> Tensor | list[Tensor]:
         evaluator = _TensorEvaluator(self._recorder, self._fed(inputs))
+        operations = (x for x in self._recorder.program if x.op is not FEED)
         with mode.using(grad_enabled=False):
-            evaluator.walk(x for x in self._recorder.program if x.op is not FEED)
+            evaluator.walk(operations, {LOAD: evaluator.load, STORE: evaluator.store})
         outputs = [evaluator.values[value] for value in self._results]
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -75,7 +76,7 @@ class _TensorEvaluator(Evaluator):
     """Applies a model's ops to tensors, so that they are run or recorded like any others."""
 
     def __init__(self, recorder: StaticRecorder, fed: dict[Value, Tensor]) -> None:
-        super().__init__({LOAD: self._load, STORE: self._store})
+        super().__init__()
         self._recorder, self.values = recorder, dict(fed)
         for value, tensor in fed.items():
             bind_symbols(self.sizes, value.shape, tensor.shape)
@@ -89,10 +90,10 @@ class _TensorEvaluator(Evaluator):
         if self._recorder.check_run:
             self._recorder.check_run(tuple(self.sizes.items()))
 
-    def _load(self, operation: Operation, inputs: list[Tensor]) -> list[Tensor]:
+    def load(self, operation: Operation, inputs: list[Tensor]) -> list[Tensor]:
         """A snapshot, since a later store must not change what was loaded."""
         return [detach(self._recorder.state[operation.attrs["name"]])]
 
-    def _store(self, operation: Operation, inputs: list[Tensor]) -> list[Tensor]:
+    def store(self, operation: Operation, inputs: list[Tensor]) -> list[Tensor]:
         overwrite(self._recorder.state[operation.attrs["name"]], inputs[0])
         return []

@@ -13,10 +13,12 @@ Handler: TypeAlias = Callable[[Operation, list[Any]], Sequence[Any]]
 
 
 class Evaluator(abc.ABC):
-    """Gives each operation to its op's handler, or else to `apply`, and binds symbols."""
+    """Gives each operation to its op's handler, or else to `apply`, and binds symbols.
 
-    def __init__(self, handlers: Mapping[Op, Handler]) -> None:
-        self._handlers = handlers
+    It does not keep handlers: they refer to it, and the cycle would keep all its values alive.
+    """
+
+    def __init__(self) -> None:
         self.values: dict[Value, Any] = {}
         self.sizes: dict[Symbol, int] = {}
 
@@ -27,13 +29,13 @@ class Evaluator(abc.ABC):
     def check_sizes(self, operation: Operation, inputs: list[Any]) -> None:
         """Raise unless the program holds for the sizes that this operation has just bound."""
 
-    def walk(self, operations: Iterable[Operation]) -> None:
+    def walk(self, operations: Iterable[Operation], handlers: Mapping[Op, Handler]) -> None:
         for operation in operations:
-            self.evaluate(operation)
+            self.evaluate(operation, handlers.get(operation.op))
 
-    def evaluate(self, operation: Operation, handler: Handler | None = None) -> None:
+    def evaluate(self, operation: Operation, handler: Handler | None) -> None:
         inputs = [self.values[value] for value in operation.inputs]
-        outputs = (handler or self._handlers.get(operation.op, self.apply))(operation, inputs)
+        outputs = (handler or self.apply)(operation, inputs)
         known = len(self.sizes)
         for value, output in zip(operation.outputs, outputs, strict=True):
             self.values[value] = output

@@ -75,9 +75,7 @@ class _Runner(Tracer):
         self._placed, self._is_first = 0, is_first
         self._pending: list[Operation] = []
         self._compared: set[str] = set()
-        handlers = {FEED: self._feed, LOAD: self._load, REQUIRE: self._require}
-        handlers |= {ALL_GATHER: self._all_gather, ALL_REDUCE: self._all_reduce}
-        self._evaluator = KernelEvaluator(handlers, workers.device)
+        self._evaluator = KernelEvaluator(workers.device)
 
     def elements_of(self, tensor: Tensor) -> np.ndarray:
         return self._device.download(self._compute([self.value_of(tensor)])[0])
@@ -101,8 +99,10 @@ class _Runner(Tracer):
             if operation.op is REQUIRE or not needed.isdisjoint(operation.outputs):
                 due.add(operation)
                 needed.update(operation.inputs)
+        handlers = {FEED: self._feed, LOAD: self._load, REQUIRE: self._require}
+        handlers |= {ALL_GATHER: self._all_gather, ALL_REDUCE: self._all_reduce}
         for operation in filter(due.__contains__, self._pending):
-            self._evaluator.walk(self._localized(operation))
+            self._evaluator.walk(self._localized(operation), handlers)
         self._pending = [operation for operation in self._pending if operation not in due]
         return [self._evaluator.values[whole] for whole in wholes]
 

@@ -45,8 +45,6 @@ def bind(executable: Executable, link: Callable[..., Sequence[Call]] | None = No
         scratch = _scratch(backend.device).reserve(plan.memory.scratch_bytes, executable)
         slots = plan.buckets.reserve(executable.bucket_memory, plan.memory.bucket_bytes, executable)
         binding = Binding(plan, executable.state, scratch, slots)
-        binding.walk(x for x in plan.program if x.op not in (FETCH, STORE))
-        binding.finish()
         calls = binding.calls
         binding.linked = link(calls, backend) if link else backend.link([x for _, x in calls])
     executable.binding = binding
@@ -83,8 +81,7 @@ class Binding(KernelEvaluator):
     def __init__(
         self, plan: Plan, state: Mapping[str, Storage], scratch: Array, slots: Array
     ) -> None:
-        handlers = {FEED: self._memory_for, LOAD: self._memory_for, ALL_REDUCE: self._all_reduce}
-        super().__init__(handlers, plan.backend.device, plan.assumptions)
+        super().__init__(plan.backend.device, plan.assumptions)
         self.calls: list[tuple[Operation, Call]] = []
         self.threads = blas_threads(plan.threads) if plan.threads else contextlib.nullcontext()
         self._backend, self._memory, self._buckets = plan.backend, plan.memory, plan.buckets
@@ -95,8 +92,11 @@ class Binding(KernelEvaluator):
         self._last_reads = plan.program.last_reads()
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""
+        handlers = {FEED: self._memory_for, LOAD: self._memory_for, ALL_REDUCE: self._all_reduce}
+        self.walk((x for x in plan.program if x.op not in (FETCH, STORE)), handlers)
+        self._finish()
 
-    def evaluate(self, operation: Operation, handler: Handler | None = None) -> None:
+    def evaluate(self, operation: Operation, handler: Handler | None) -> None:
         self._await_totals(operation)
         super().evaluate(operation, handler)
 
@@ -165,7 +165,7 @@ class Binding(KernelEvaluator):
         while any(needs_all or not inputs.isdisjoint(x.outputs) for x, _ in self._in_flight):
             self._add(*self._in_flight.pop(0))
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         """Copy in the new state that could not be computed in place, and find the results."""
         self._await_totals(None)
         arrays, copy = self.values, self._backend.copy

@@ -24,10 +24,8 @@ from dpt.tensor.ragged import Ragged, token_count
 class KernelEvaluator(Evaluator):
     """The evaluator of arrays. It learns sizes from ragged feeds and from the results of ops."""
 
-    def __init__(
-        self, handlers: Mapping[Op, Handler], device: Device, assumptions: Sequence[Operation] = ()
-    ) -> None:
-        super().__init__(handlers)
+    def __init__(self, device: Device, assumptions: Sequence[Operation] = ()) -> None:
+        super().__init__()
         self.device, self.assumptions = device, assumptions
 
     def apply(self, operation: Operation, inputs: list[Array]) -> Sequence[Array]:
@@ -88,11 +86,11 @@ def interpret(
         FEED: lambda feed, _: [evaluator.fed(feed, feeds)],
         LOAD: lambda operation, _: [device.take(load(operation.attrs["name"]))],
     }
-    evaluator = KernelEvaluator(handlers, device, size_assumptions(program))
+    evaluator = KernelEvaluator(device, size_assumptions(program))
     confirm_sizes(evaluator.assumptions, feeds)
     arrays, kept = evaluator.values, {x.inputs[0] for x in endings}
     for operation in (x for x in program if x.outputs):
-        evaluator.evaluate(operation)
+        evaluator.evaluate(operation, handlers.get(operation.op))
         if observe:
             observe(operation, arrays)
         for value in last_reads[operation]:
