@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 from dpt import unique_name
 from dpt.ir.op import Type
 from dpt.ops.creation import to_tensor
-from dpt.runtime.state import state_store
 from dpt.tensor.dispatch import as_tensor, new_state
 from dpt.tensor.scope import Scoped
 from dpt.tensor.storage import Storage
@@ -17,7 +16,9 @@ Slots: TypeAlias = dict[tuple[Tensor, str], Tensor]
 
 def gather(slots: Slots) -> None:
     """Make whole those of which each worker has a share. All workers must call this."""
-    state_store.gather(x._data for x in slots.values() if isinstance(x._data, Storage))
+    for slot in slots.values():
+        if isinstance(slot._data, Storage):
+            slot._data.gathered()
 
 
 def saved(slots: Slots, parameters: Iterable[Tensor]) -> list[dict[str, Any]]:

@@ -6,8 +6,7 @@ that the layout is out of date, and `reshard` gives every worker rank 0's value.
 
 import operator
 import weakref
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -31,7 +30,7 @@ class Holders(Protocol):
     group: ProcessGroup
     device: Device
 
-    def request_gather(self, storages: list[Storage]) -> None: ...
+    def request_gather(self, storage: Storage) -> None: ...
 
 
 class Layout(NamedTuple):
@@ -57,20 +56,18 @@ class _Entry:
         self.layout, self.version = layout, storage.version
 
 
-class Claim:
+class Claim(NamedTuple):
     """One step's state, and the layouts in which the step needs it."""
 
-    def __init__(
-        self, layouts: dict[Storage, Layout], entries: list[_Entry], local: dict[str, Storage]
-    ) -> None:
-        self.layouts, self._entries, self._wanted = layouts, entries, list(layouts.values())
-        self.local = local
-        """What this worker's plan loads and stores, whole tensors and shards, by name."""
+    layouts: dict[Storage, Layout]
+    entries: list[_Entry]
+    local: dict[str, Storage]
+    """What this worker's plan loads and stores, whole tensors and shards, by name."""
 
     def is_stale(self) -> bool:
         """Whether this worker needs a `reshard`. It is asked at every step, so it avoids loops."""
-        is_written = list(map(_VERSION, self._entries)) != list(map(_VERSION, self.layouts))
-        return is_written or list(map(_LAYOUT, self._entries)) != self._wanted
+        is_written = list(map(_VERSION, self.entries)) != list(map(_VERSION, self.layouts))
+        return is_written or list(map(_LAYOUT, self.entries)) != list(self.layouts.values())
 
 
 class StateStore:
@@ -102,23 +99,20 @@ class StateStore:
             row[1] = group.rank == 0 and owners is not None and owners.group is group
         group.all_reduce(flags, "max")
         for (storage, layout), (is_stale, needs_shards) in zip(layouts.items(), flags, strict=True):
-            if needs_shards and is_stale:
+            if not is_stale:
+                continue
+            if needs_shards:
                 storage.write(self._joined(storage))
-            elif is_stale and storage.sharded_in and group.rank:  # rank 0 has a newer value
+            elif storage.sharded_in and group.rank:  # rank 0 has a newer value
                 storage.write(Storage.blank(storage.shape, storage.dtype).read())
-            if is_stale:
-                self._distribute(storage.gathered(), layout)  # another pool may have had it
+            self._distribute(storage.gathered(), layout)  # another pool may have had it
 
-    def gather(self, storages: Iterable[Storage]) -> None:
+    def gather(self, storage: Storage) -> None:
         """Make sharded state whole, for code outside steps. Launched workers must all call this."""
-        sharded: defaultdict[Holders | None, list[Storage]] = defaultdict(list)
-        for storage in storages:
-            if storage.sharded_in:
-                sharded[self._entries[storage].layout.holders].append(storage)
-        for holders, own in sharded.items():
-            assert holders is not None
-            holders.request_gather(own)
-            self.reshard(holders, dict.fromkeys(own, PRIVATE))
+        holders = self._entries[storage].layout.holders
+        assert holders is not None
+        holders.request_gather(storage)
+        self.reshard(holders, {storage: PRIVATE})
 
     def write_replicated(self, holders: Holders, storage: Storage, array: Array) -> None:
         """Store a value that all workers computed alike, so that no step has to send it."""

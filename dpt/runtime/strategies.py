@@ -6,9 +6,7 @@ import operator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from collectives import environment
 from collectives.group import ProcessGroup
-from collectives.world import connect
 from dpt.compiler.assignment import ShardAssignment
 from dpt.ir.kinds import DType, is_half
 from dpt.ir.placement import split_evenly
@@ -61,7 +59,6 @@ class Options:
     micro_batches: int
     gradient_dtype: DType | None
     bitwise_shards: int | None = None
-    spans_hosts: bool = False
 
     @property
     def is_bitwise(self) -> bool:
@@ -72,11 +69,10 @@ class Options:
         """None leaves them as they are. BLAS rounds differently with more of them."""
         return 1 if self.is_bitwise else self.num_threads or None
 
-    @property
-    def bucket_bytes(self) -> float:
+    def bucket_bytes(self, group: ProcessGroup) -> float:
         if self.is_bitwise or self.micro_batches > 1:
             return math.inf  # one that left early would make each of a worker's shards stop midway
-        usual = _BUCKET_MB_BETWEEN_HOSTS if self.spans_hosts else _BUCKET_MB
+        usual = _BUCKET_MB_BETWEEN_HOSTS if group.local_size < group.size else _BUCKET_MB
         return (usual if self.bucket_size_mb is None else self.bucket_size_mb) * 2**20
 
     def assignment(self, group: ProcessGroup) -> ShardAssignment:
@@ -127,12 +123,4 @@ class Options:
 
     def in_this_process(self) -> "Options":
         """With what the environment adds. A pool is sent this, whatever its own says."""
-        return replace(self, bitwise_shards=cores.bitwise_shards(), spans_hosts=_spans_hosts())
-
-
-def _spans_hosts() -> bool:
-    member = environment.membership()
-    if member is None or member.shm_address:
-        return False
-    group = connect()
-    return group.local_size < group.size
+        return replace(self, bitwise_shards=cores.bitwise_shards())

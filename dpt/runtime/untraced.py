@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from collectives.group import Tag
 from dpt.backends import exchange
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import Localizer, is_replicated
@@ -32,7 +33,7 @@ from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.recording import record
 from dpt.runtime.tracing.tracer import Tracer
-from dpt.runtime.workers.agreement import agree_on_untraced, compare_feeds
+from dpt.runtime.workers.agreement import agree_on_step, compare_feeds
 from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.tensor.device import Array
 from dpt.tensor.mode import current_device
@@ -83,7 +84,9 @@ class _Runner(Tracer):
     def finish(self) -> list[Array]:
         stores = {store.attrs["name"]: store.inputs[0] for store in self.program.of(STORE)}
         fetches = [fetch.inputs[0] for fetch in self.program.of(FETCH)]
-        agree_on_untraced(self._comm, Step.of(self.program, self.state, self.feeds, self._options))
+        if self._comm.size > 1:  # only now is the program known
+            step = Step.of(self.program, self.state, self.feeds, self._options)
+            agree_on_step(self._comm, Tag.STEP_END, step, {}, is_new=False, is_stale=False)
         arrays = self._compute([*stores.values(), *fetches])
         for name, array in zip(stores, arrays, strict=False):
             state_store.write_replicated(self._workers, self.state[name]._storage(), array.copy())
@@ -130,7 +133,7 @@ class _Runner(Tracer):
 
     def _feed(self, operation: Operation, parts: list[Array]) -> list[Array]:
         if (name := operation.attrs["name"]) not in self._compared:
-            compare_feeds(self._comm, [name], self.feeds, fully=self._is_first)
+            compare_feeds(self._comm, {name: self.feeds[name]}, fully=self._is_first)
             self._compared.add(name)
         return [self._evaluator.fed(operation, self.feeds)]
 

@@ -1,6 +1,5 @@
 """Where the elements of a tensor are kept between ops."""
 
-from collections.abc import Iterable
 from typing import Protocol
 
 import numpy as np
@@ -19,7 +18,7 @@ class Source(Protocol):
 
 
 class ShardStore(Protocol):
-    def gather(self, storages: Iterable["Storage"]) -> None: ...
+    def gather(self, storage: "Storage") -> None: ...
 
 
 class Storage:
@@ -70,7 +69,7 @@ class Storage:
     def gathered(self) -> "Storage":
         """Itself, made whole. Unlike a read this may be a collective, which all must call."""
         if self.sharded_in:
-            self.sharded_in.gather([self])
+            self.sharded_in.gather(self)
         return self
 
     def write(self, array: Array) -> None:

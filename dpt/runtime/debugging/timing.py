@@ -1,9 +1,7 @@
 """Puts steps, and each of their calls, on the timeline."""
 
-import atexit
 import contextlib
 import functools
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -88,11 +86,11 @@ def _name_of(operation: Operation) -> str:
 @functools.cache
 def _report_at_exit() -> None:
     """Exit handlers run last first, so this one finds the communicator still open."""
-    comm, path, pid = connect(), settings.profile_file(), os.getpid()
+    comm, path = connect(), settings.profile_file()
 
     def finish() -> None:
         has_failed = hasattr(sys, "last_value") or exits.status()  # then the peers may be anywhere
-        if timeline.active and path and os.getpid() == pid and not has_failed:
+        if timeline.active and path and not has_failed:
             report(comm, timeline.active, path)
 
-    atexit.register(finish)
+    exits.at_exit(finish)

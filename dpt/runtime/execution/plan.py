@@ -41,7 +41,7 @@ def compile_step(step: Step, group: ProcessGroup, device: Device) -> Plan:
     buckets = Buckets(backend, assignment, options.is_bitwise)
     target = Target(
         assignment,
-        options.bucket_bytes,
+        options.bucket_bytes(group),
         backend.loops,
         buckets.sums_on_read,
         options.gradient_dtype,

@@ -8,8 +8,8 @@ from dpt.runtime.feeds import Feed, ShardedBatch, digest_of
 from dpt.runtime.step import Step
 from dpt.runtime.workers import signals
 
-_OPENING = struct.Struct("8sq??B")
-_ENDING = struct.Struct("8sB")
+Feeds = Mapping[str, Feed]
+_NOTE = struct.Struct("8sq??B")
 
 
 class DisagreementError(ValueError, RuntimeError):
@@ -17,48 +17,33 @@ class DisagreementError(ValueError, RuntimeError):
 
 
 def agree_on_step(
-    group: ProcessGroup, step: Step, feeds: Mapping[str, Feed], is_new: bool, is_stale: bool
+    group: ProcessGroup, tag: Tag, step: Step, feeds: Feeds, is_new: bool, is_stale: bool
 ) -> bool:
-    """The handshake that opens a step. True if any worker's state is stale."""
-    digests, signalled = _digests(step.feed_names, feeds, fully=False), signals.received
-    opening = _OPENING.pack(step.digest, hash(digests), is_new, is_stale, signalled)
-    notes = group.handshake(Tag.STEP, opening)
-    if not (is_new or signalled) and notes.count(opening) == len(notes):
+    """The handshake that opens a step, or ends an untraced one. True if any state is stale."""
+    digests, signalled = _digests(feeds, fully=False), signals.received
+    note = _NOTE.pack(step.digest, hash(digests), is_new, is_stale, signalled)
+    notes = group.handshake(tag, note)
+    if not (is_new or signalled) and notes.count(note) == len(notes):
         return is_stale
-    programs, batches, are_new, are_stale, bits = zip(*map(_OPENING.unpack, notes), strict=True)
-    _compare_programs(group, step, programs, bits)
+    programs, batches, are_new, are_stale, bits = zip(*map(_NOTE.unpack, notes), strict=True)
+    signals.agree(bits)
+    if len(set(programs)) > 1:
+        raise _different_programs(group.all_gather_object(step.outline()))
     if len(set(batches)) > 1 or any(are_new):
-        compare_feeds(group, step.feed_names, feeds, fully=True)
+        compare_feeds(group, feeds, fully=True)
     return any(are_stale)
 
 
-def agree_on_untraced(group: ProcessGroup, step: Step) -> None:
-    """The handshake that ends an untraced step, whose program is known only then."""
-    if group.size > 1:
-        notes = group.handshake(Tag.STEP_END, _ENDING.pack(step.digest, signals.received))
-        _compare_programs(group, step, *zip(*map(_ENDING.unpack, notes), strict=True))
-
-
-def compare_feeds(
-    group: ProcessGroup, names: list[str], feeds: Mapping[str, Feed], fully: bool
-) -> None:
-    by_rank = group.all_gather_object(_digests(names, feeds, fully))
+def compare_feeds(group: ProcessGroup, feeds: Feeds, fully: bool) -> None:
+    by_rank = group.all_gather_object(_digests(feeds, fully))
     for rank, theirs in enumerate(by_rank):
-        for name, expected, found in zip(names, by_rank[0], theirs, strict=True):
+        for name, expected, found in zip(feeds, by_rank[0], theirs, strict=True):
             if found != expected:
                 raise _different_feeds(name, rank, isinstance(feeds[name], ShardedBatch))
 
 
-def _compare_programs(
-    group: ProcessGroup, step: Step, digests: tuple[bytes, ...], signalled: tuple[int, ...]
-) -> None:
-    signals.agree(signalled)
-    if len(set(digests)) > 1:
-        raise _different_programs(group.all_gather_object(step.outline()))
-
-
-def _digests(names: list[str], feeds: Mapping[str, Feed], fully: bool) -> tuple[int, ...]:
-    return tuple([digest_of(feeds[name], fully) for name in names])
+def _digests(feeds: Feeds, fully: bool) -> tuple[int, ...]:
+    return tuple([digest_of(feed, fully) for feed in feeds.values()])
 
 
 def _different_feeds(name: str, rank: int, from_loader: bool) -> DisagreementError:

@@ -5,7 +5,7 @@ import functools
 import weakref
 from collections.abc import Mapping
 
-from collectives.group import ProcessGroup
+from collectives.group import ProcessGroup, Tag
 from collectives.world import connect
 from dpt.runtime.execution.binding import Executable
 from dpt.runtime.execution.workspace import Workspace
@@ -36,13 +36,13 @@ class Workers:
     ) -> tuple[Mapping[str, Feed], bool]:
         """Open a step. Returns this worker's feeds, and whether any worker's state is stale."""
         if self.group.size > 1:
-            is_new = step not in self._agreed
-            is_stale = agree_on_step(self.group, step, feeds, is_new, is_stale)
+            used, is_new = {name: feeds[name] for name in step.feed_names}, step not in self._agreed
+            is_stale = agree_on_step(self.group, Tag.STEP, step, used, is_new, is_stale)
             if is_new:
                 self._agreed.add(step)
         return feeds, is_stale
 
-    def request_gather(self, storages: list[Storage]) -> None:
+    def request_gather(self, storage: Storage) -> None:
         """Have the others join in a gather of state. Those that run the script come unasked."""
 
 

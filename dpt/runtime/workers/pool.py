@@ -5,12 +5,11 @@ import contextlib
 import itertools
 import os
 import signal
-import struct
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,56 +26,16 @@ from dpt.ops.checks import DataError
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
-from dpt.runtime.state import PRIVATE, state_store
 from dpt.runtime.step import Step
 from dpt.runtime.workers.group import Workers
 from dpt.tensor.device import HOST
 from dpt.tensor.storage import Storage
 from launch import cores
 
-_COMMAND = struct.Struct("q?")
-"""The number of the step to run, and whether a message follows."""
-_NO_STEP = -1
+_CALL = -1
+"""As a command, in place of the number of a step to run: a call of a worker's method follows."""
 _SERVE = "from dpt.runtime.driver import serve_pool; serve_pool()"
 _FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-
-
-@dataclass
-class _Message:
-    """What the pool has yet to be told. Steps and state go by number."""
-
-    step: Step | None = None
-    """A step that is new to it, without its state."""
-    state: dict[str, tuple[int, tuple[int, ...], DType]] = field(default_factory=dict)
-    """The number, shape and type of each piece of that step's state."""
-    to_gather: list[int] = field(default_factory=list)
-    dropped: list[int] = field(default_factory=list)
-
-
-class _FeedBuffer:
-    """Shared memory in which the script leaves a step's feeds."""
-
-    def __init__(self, step: Step, workspace: Workspace) -> None:
-        feeds = step.program.of(FEED)
-        self._values = {x.attrs["name"]: x.output for x in feeds if "part" not in x.attrs}
-        self.ragged = [name for name in step.feed_names if name not in self._values]
-        """These have no fixed size, so they are sent and not left here."""
-        self._workspace = workspace
-        self._arrays: dict[str, np.ndarray] | None = None
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        if self._arrays is None:
-            sizes = [padded_bytes(x) for x in self._values.values()]
-            memory = self._workspace.reserve(sum(sizes), self)
-            offsets = itertools.accumulate(sizes, initial=0)
-            self._arrays = {
-                name: np.ndarray(value.sizes, value.dtype, memory, offset)
-                for (name, value), offset in zip(self._values.items(), offsets, strict=False)
-            }
-        return self._arrays
-
-    def evict(self) -> None:
-        self._arrays = None
 
 
 class _PoolMember(Workers):
@@ -85,27 +44,39 @@ class _PoolMember(Workers):
     def __init__(self, group: ProcessGroup) -> None:
         super().__init__(group)
         self._feed_memory = Workspace(HOST, group)
-        self._buffers: weakref.WeakKeyDictionary[Step, _FeedBuffer] = weakref.WeakKeyDictionary()
+        self._feeds: weakref.WeakKeyDictionary[Step, dict[str, Any]] = weakref.WeakKeyDictionary()
 
     def agree(
         self, step: Step, feeds: Mapping[str, Feed], is_stale: bool
     ) -> tuple[Mapping[str, Feed], bool]:
-        buffer = self._buffers.get(step)
-        if buffer is None:
-            buffer = self._buffers[step] = _FeedBuffer(step, self._feed_memory)
-        arrays, is_script = buffer.arrays(), self.group.rank == 0
-        if is_script:
+        if (arrays := self._feeds.get(step)) is None:
+            arrays = self._share_feeds(step)
+        if is_script := self.group.rank == 0:
             for name, array in arrays.items():
                 array[...] = feeds[name]
-        if buffer.ragged:
-            ragged: dict[str, Any] = {name: feeds.get(name) for name in buffer.ragged}
+        if len(arrays) < len(step.feed_names):  # ragged feeds have no fixed size, so they are sent
+            ragged = {name: feeds.get(name) for name in step.feed_names if name not in arrays}
             arrays = arrays | self.group.broadcast_object(ragged)
         notes = self.group.handshake(Tag.STEP, b"\1" if is_stale else b"\0")
         return feeds if is_script else arrays, b"\1" in notes
 
+    def _share_feeds(self, step: Step) -> dict[str, Any]:
+        """The shared memory in which the script leaves this step's feeds."""
+        values = {x.attrs["name"]: x.output for x in step.program.of(FEED) if "part" not in x.attrs}
+        offsets = list(itertools.accumulate(map(padded_bytes, values.values()), initial=0))
+        memory = self._feed_memory.reserve(offsets.pop(), self)
+        self._feeds[step] = {
+            name: np.ndarray(value.sizes, value.dtype, memory, offset)
+            for (name, value), offset in zip(values.items(), offsets, strict=True)
+        }
+        return self._feeds[step]
+
+    def evict(self) -> None:
+        self._feeds.clear()
+
 
 class LocalPool(_PoolMember):
-    """The script's side of the pool."""
+    """The script's side of the pool. Workers know steps and state by number."""
 
     def __init__(self, size: int) -> None:
         self.owner, self.is_open = os.getpid(), True
@@ -161,20 +132,21 @@ class LocalPool(_PoolMember):
     def agree(
         self, step: Step, feeds: Mapping[str, Feed], is_stale: bool
     ) -> tuple[Mapping[str, Feed], bool]:
-        message = None
+        while self._dropped:
+            self._call(PoolWorker.drop, self._dropped.pop())
         if step not in self._numbers:
             state = {name: (self._number(x), x.shape, x.dtype) for name, x in step.state.items()}
-            message = _Message(replace(step, state={}), state)
-        self._command(self._number(step), message)
+            self._call(PoolWorker.add_step, self._number(step), replace(step, state={}), state)
+        self.group.gather_counts(Tag.POOL_COMMAND, self._number(step))
         return super().agree(step, feeds, is_stale)
 
-    def request_gather(self, storages: list[Storage]) -> None:
+    def request_gather(self, storage: Storage) -> None:
         if not self.is_open:
             raise RuntimeError(
                 "The pool's workers held part of the optimizer's state (ReduceStrategy.Reduce), "
                 "and have ended. Create the optimizer again."
             )
-        self._command(_NO_STEP, _Message(to_gather=list(map(self._number, storages))))
+        self._call(PoolWorker.gather, self._number(storage))
 
     def _number(self, item: Step | Storage) -> int:
         number = self._numbers.get(item)
@@ -183,13 +155,10 @@ class LocalPool(_PoolMember):
             weakref.finalize(item, self._dropped.append, number)
         return number
 
-    def _command(self, number: int, message: _Message | None) -> None:
-        if self._dropped:
-            message = message or _Message()
-            message.dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
-        self.group.handshake(Tag.POOL_COMMAND, _COMMAND.pack(number, message is not None))
-        if message:
-            self.group.broadcast_object(message)
+    def _call(self, method: Callable[..., None], *arguments: object) -> None:
+        """Have every worker call this method of its own."""
+        self.group.gather_counts(Tag.POOL_COMMAND, _CALL)
+        self.group.broadcast_object((method, arguments))
 
     def close(self) -> None:
         if self.is_open and os.getpid() == self.owner:
@@ -212,20 +181,19 @@ class PoolWorker(_PoolMember):
         """Steps and state, by number."""
 
     def next_step(self) -> Step:
-        while True:
-            command = self.group.handshake(Tag.POOL_COMMAND, bytes(_COMMAND.size))[0]
-            number, has_message = _COMMAND.unpack(command)
-            if has_message:
-                self._receive(number, self.group.broadcast_object(_Message()))
-            if number != _NO_STEP:
-                return self._known[number]
+        while (number := self.group.gather_counts(Tag.POOL_COMMAND, 0)[0]) == _CALL:
+            method, arguments = self.group.broadcast_object(tuple[Any, ...]())
+            method(self, *arguments)
+        return self._known[number]
 
-    def _receive(self, number: int, message: _Message) -> None:
-        if step := message.step:
-            for name, (key, shape, dtype) in message.state.items():
-                step.state[name] = self._known.setdefault(key, Storage.blank(shape, dtype))
-            self._known[number] = step
-        if message.to_gather:
-            state_store.reshard(self, {self._known[key]: PRIVATE for key in message.to_gather})
-        for key in message.dropped:
-            del self._known[key]
+    def add_step(self, number: int, step: Step, state: dict[str, tuple[int, Any, DType]]) -> None:
+        """The step comes without its state, of which `state` has numbers, shapes and types."""
+        for name, (key, shape, dtype) in state.items():
+            step.state[name] = self._known.setdefault(key, Storage.blank(shape, dtype))
+        self._known[number] = step
+
+    def gather(self, number: int) -> None:
+        self._known[number].gathered()
+
+    def drop(self, number: int) -> None:
+        del self._known[number]
