@@ -35,6 +35,9 @@ class Strength(enum.IntEnum):
     TENSOR = 2
 
 
+Firmness = Strength  # its name in older pickles
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """How a tensor was computed, kept for its gradient."""
@@ -264,6 +267,8 @@ class Tensor:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _data=Storage(state["_data"]))
+        if "_firmness" in state:
+            self._strength = vars(self).pop("_firmness")
         if self.persistable:
             register(self)
 

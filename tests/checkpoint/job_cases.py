@@ -97,7 +97,7 @@ def sigusr1_to_one_rank_saves_sharded_state_and_goes_on(folder, straight):
     run = Run(folder, sharded).train(on_last_rank(["step 3"], signal.SIGUSR1))
     assert run.outcome() == straight
     assert len(os.listdir(folder)) == 1
-    assert any(slot._storage().collect for slot in run.optimizer._slots.values())
+    assert any(slot._storage().sharded_in for slot in run.optimizer._slots.values())
     assert run.checkpointer.restore() and len(run.progress["losses"]) == 3 + LAG
     assert run.train().outcome() == straight
 

@@ -45,7 +45,7 @@ def bind(executable: Executable, link: Callable[..., Sequence[Call]] | None = No
         scratch = _scratch(backend.device).reserve(plan.memory.scratch_bytes, executable)
         slots = plan.buckets.reserve(executable.bucket_memory, plan.memory.bucket_bytes, executable)
         binding = Binding(plan, executable.state, scratch, slots)
-        calls = binding.calls
+        calls = binding.prepare_calls()
         binding.linked = link(calls, backend) if link else backend.link([x for _, x in calls])
     executable.binding = binding
     return binding
@@ -82,7 +82,7 @@ class Binding(KernelEvaluator):
         self, plan: Plan, state: Mapping[str, Storage], scratch: Array, slots: Array
     ) -> None:
         super().__init__(plan.backend.device, plan.assumptions)
-        self.calls: list[tuple[Operation, Call]] = []
+        self._calls: list[tuple[Operation, Call]] = []
         self.threads = blas_threads(plan.threads) if plan.threads else contextlib.nullcontext()
         self._backend, self._memory, self._buckets = plan.backend, plan.memory, plan.buckets
         self._program, self._state, self._scratch, self._slots = plan.program, state, scratch, slots
@@ -92,9 +92,12 @@ class Binding(KernelEvaluator):
         self._last_reads = plan.program.last_reads()
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""
+
+    def prepare_calls(self) -> list[tuple[Operation, Call]]:
         handlers = {FEED: self._memory_for, LOAD: self._memory_for, ALL_REDUCE: self._all_reduce}
-        self.walk((x for x in plan.program if x.op not in (FETCH, STORE)), handlers)
+        self.walk((x for x in self._program if x.op not in (FETCH, STORE)), handlers)
         self._finish()
+        return self._calls
 
     def evaluate(self, operation: Operation, handler: Handler | None) -> None:
         self._await_totals(operation)
@@ -113,7 +116,7 @@ class Binding(KernelEvaluator):
         return outputs
 
     def _add(self, operation: Operation, calls: Iterable[Call]) -> None:
-        self.calls += [(operation, call) for call in calls]
+        self._calls += [(operation, call) for call in calls]
 
     def _prepare(
         self, operation: Operation, inputs: list[Array], outputs: list[Array]
