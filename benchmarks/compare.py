@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 from workloads import WORKLOADS
 
-from launch.cores import BITWISE_SHARDS, THREAD_VARIABLES, usable_cores
+from collectives.cores import BITWISE_SHARDS, THREAD_VARIABLES, usable_cores
 
 HERE = Path(__file__).resolve().parent
 WARM_UP_STEPS = 5

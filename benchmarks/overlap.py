@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from launch.cores import THREAD_VARIABLES
+from collectives.cores import THREAD_VARIABLES
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))

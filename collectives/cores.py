@@ -1,9 +1,11 @@
-"""The cores that a worker may use, and its share of them when no dpt-launch has set one."""
+"""Worker counts, the usable cores, and each worker's share of them."""
 
 import os
 import re
 from pathlib import Path
 
+MOST_WORKERS = 1024
+BITWISE_SHARDS = "DPT_BITWISE_SHARDS"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 _OWN_GROUPS = Path("/proc/self/cgroup")
@@ -34,18 +36,45 @@ def _own_groups(controller: str) -> list[Path]:
     return [Path()]
 
 
-def has_thread_count() -> bool:
-    return any(os.environ.get(name) for name in THREAD_VARIABLES)
+def parse_worker_count(text: str, origin: str) -> int:
+    if not text.strip().isdecimal() or not 1 <= int(text) <= MOST_WORKERS:
+        raise ValueError(
+            f"{origin} must be a whole number of workers from 1 to {MOST_WORKERS}, not {text!r}."
+        )
+    return int(text)
+
+
+def cpu_num() -> int | None:
+    """The worker count that CPU_NUM asks for, if it is set."""
+    text = os.environ.get("CPU_NUM", "").strip()
+    return parse_worker_count(text, "CPU_NUM") if text else None
+
+
+def bitwise_shards() -> int | None:
+    """The fixed number of shards that bitwise mode cuts each batch into, if it is on."""
+    text = os.environ.get(BITWISE_SHARDS, "")
+    return parse_worker_count(text, BITWISE_SHARDS) if text.strip() else None
+
+
+def threads_per_worker(workers: int, cores: int | None = None) -> int | None:
+    """Each worker's share of the cores, or None if the user has set a thread count."""
+    if any(map(os.environ.get, THREAD_VARIABLES)):
+        return None
+    return max(1, (cores or usable_cores()) // workers)
+
+
+def thread_variables(threads: int | None) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
 
 
 def take_share() -> None:
     """Limit this rank's threads, unless the user or a launcher has."""
-    if has_thread_count():
+    if any(map(os.environ.get, THREAD_VARIABLES)):
         return
     import threadpoolctl
 
     threads = share()
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))  # for libraries yet to load
+    os.environ.update(thread_variables(threads))  # for libraries yet to load
     threadpoolctl.threadpool_limits(threads)
 
 

@@ -83,10 +83,6 @@ def requested_backend() -> str | None:
     return os.environ.get(BACKEND) or None
 
 
-def cpu_num() -> str:
-    return os.environ.get("CPU_NUM", "").strip()
-
-
 def requested_device() -> str:
     return os.environ.get(DEVICE, "").strip() or "cpu"
 

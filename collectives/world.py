@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import warnings
 from typing import TYPE_CHECKING
@@ -23,7 +24,8 @@ def init(backend: str | None = None) -> Communicator:
     "mpi" under `dpt-launch --backend mpi`, mpiexec and srun; or "nccl" if DPT_DEVICE is "gpu".
     Later calls return the same object.
     """
-    if environment.membership() is None and (count := environment.cpu_num()) not in ("", "1"):
+    count = os.environ.get("CPU_NUM", "").strip()
+    if environment.membership() is None and count not in ("", "1"):
         warnings.warn(
             f"CPU_NUM={count} applies only to dpt's steps, so this communicator has size 1. Start "
             "the script with dpt-launch.",

@@ -1,4 +1,4 @@
-"""The environment variables that dpt itself reads. The launcher's are in `launch.cores`."""
+"""The environment variables that dpt itself reads. The launcher's are in `collectives.cores`."""
 
 import os
 import shlex

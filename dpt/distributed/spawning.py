@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from collectives import CollectiveError, environment
-from launch import cores
+from collectives import CollectiveError, cores, environment
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from collectives import cores
 from dpt.distributed import get_rank, get_world_size
 from dpt.io.batches import Audit, Collate, Draw, Reader, ShardReader, Transform, whole_tensors
 from dpt.io.datasets import Dataset, IterableDataset, by_position, is_mapped
@@ -17,7 +18,6 @@ from dpt.io.streams import Stream
 from dpt.ir.placement import split_evenly
 from dpt.runtime.debugging.timeline import waited_for
 from dpt.tensor.registry import register
-from launch import cores
 
 _TRANSFORMING, _SHUFFLING = 1, 2
 

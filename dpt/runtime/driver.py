@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from collectives import CollectiveError, environment
+from collectives import CollectiveError, cores, environment
 from collectives.world import connect
 from dpt import settings
 from dpt.ops.checks import DataError
@@ -26,7 +26,6 @@ from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.runtime.workers.pool import LocalPool, PoolWorker
 from dpt.tensor.device import HOST, Array
 from dpt.tensor.mode import current_device
-from launch import cores
 
 _checks_nan = settings.checks_nan()
 _is_launched = functools.cache(lambda: environment.membership() is not None)

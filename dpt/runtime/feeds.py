@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from collectives import cores
 from collectives.group import Tag
 from collectives.world import connect
 from dpt.distributed import get_rank
@@ -17,7 +18,6 @@ from dpt.tensor.device import to_host
 from dpt.tensor.ragged import Ragged
 from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Tensor
-from launch import cores
 
 _SAMPLED_ELEMENTS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2

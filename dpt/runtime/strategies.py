@@ -6,14 +6,13 @@ import operator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from collectives import environment
+from collectives import cores, environment
 from collectives.group import ProcessGroup
 from collectives.world import connect
 from dpt.compiler.assignment import ShardAssignment
 from dpt.ir.kinds import DType, is_half
 from dpt.ir.placement import split_evenly
 from dpt.tensor.dtypes import as_dtype
-from launch import cores
 
 _BUCKET_MB, _BUCKET_MB_BETWEEN_HOSTS = 25, 1
 

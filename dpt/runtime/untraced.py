@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from collectives import cores
 from dpt.backends import exchange
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import Localizer, is_replicated
@@ -37,7 +38,6 @@ from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.tensor.device import Array
 from dpt.tensor.mode import current_device
 from dpt.tensor.tensor import Tensor
-from launch import cores
 
 
 def call_untraced(

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from collectives import environment
+from collectives import cores, environment
 from dpt.places import CPUPlace, Place
 from dpt.runtime.data_parallel import show_unless_checking
 from dpt.runtime.driver import explain_step, run_step
@@ -19,7 +19,6 @@ from dpt.static.program import Program
 from dpt.static.request import Request
 from dpt.tensor.device import to_host
 from dpt.tensor.scope import global_scope
-from launch import cores
 
 
 class CompiledProgram:

@@ -10,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from collectives import environment
+from collectives import cores, environment
 from dpt import static, unique_name
 from dpt.ops.random import seed
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
 from dpt.testing.runs import EagerRun, FreeRun, ParallelRun, Run
-from launch import cores
 from launch.cli.check import DEFAULT_STEPS
 
 

@@ -7,9 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from collectives import environment
+from collectives import cores, environment
 from collectives.environment import BACKEND, BACKENDS
-from launch import cores
 from launch.cli.check import DEFAULT_STEPS
 from launch.planning import allocation, hostlist
 from launch.planning.job_spec import JobSpec

@@ -5,8 +5,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from collectives import environment
-from launch import cores
+from collectives import cores, environment
 from launch.mpiexec import LaunchError
 from launch.planning.hostlist import Slots
 from launch.planning.job_spec import Host

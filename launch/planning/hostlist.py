@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from launch import cores
+from collectives import cores
 
 Slots = dict[str, int | None]
 """How many workers each host may run, in order of first mention. None leaves it to the host."""

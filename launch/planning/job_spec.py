@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from collectives import environment
-from launch import cores, mpiexec
+from collectives import cores, environment
+from launch import mpiexec
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from launch import cores
+from collectives import cores
 from tests import jobs
 
 TRAINING = """

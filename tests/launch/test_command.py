@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import dpt
-from launch import command, cores, mpiexec
+from collectives import cores
+from launch import command, mpiexec
 from tests import jobs
 
 AWKWARD = ["-n", "5", "-m", "x", "--backend", "y", "--", "two words", "", ":", "$HOME", "*", "-h"]
@@ -18,7 +19,7 @@ def parse(script, monkeypatch):
     """The program, worker count and backend that a command line asks for."""
     script("")
     monkeypatch.delenv("DPT_BACKEND", raising=False)
-    monkeypatch.setattr("collectives.cores.usable_cores", lambda: 6)
+    monkeypatch.setattr(cores, "usable_cores", lambda: 6)
 
     def parse(*arguments):
         asked = []

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from collectives import cores
 from collectives.cores import share
-from launch import cores
 from tests import jobs
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from collectives import environment
+from collectives import cores, environment
 from collectives.group import ProcessGroup, Tag
 from collectives.handshake import DepartureError
 from collectives.shm.control_block import ControlBlock
@@ -32,7 +32,6 @@ from dpt.runtime.step import Step
 from dpt.runtime.workers.group import Workers
 from dpt.tensor.device import HOST
 from dpt.tensor.storage import Storage
-from launch import cores
 
 _COMMAND = struct.Struct("q?")
 """The number of the step to run, and whether a message follows."""
