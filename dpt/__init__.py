@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+import dpt_launch as _dpt_launch  # noqa: F401 (first, to name a module that hides collectives)
 from dpt import (
     dataset,
     distributed,

@@ -1,3 +1,3 @@
-from launch.command import main
+from dpt_launch.command import main
 
 main()

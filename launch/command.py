@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from launch.cli.check import DEFAULT_STEPS, run_check
-from launch.cli.doctor import run_doctor
-from launch.cli.options import build_parser, job_spec
-from launch.mpiexec import LaunchError
-from launch.running.job import run_job
+from .cli.check import DEFAULT_STEPS, run_check
+from .cli.doctor import run_doctor
+from .cli.options import build_parser, job_spec
+from .mpiexec import LaunchError
+from .running.job import run_job
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

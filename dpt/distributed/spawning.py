@@ -65,7 +65,7 @@ def spawn(
 def _launch(arguments: list[str]) -> int:
     """Its output goes to `sys.stdout` and `sys.stderr`, which a notebook has replaced."""
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "launch", *arguments],
+        [sys.executable, "-P", "-m", "dpt_launch.__main__", *arguments],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -13,7 +13,7 @@ from collectives.mpi.startup import library_name
 from collectives.world import connect
 from dpt import settings
 from dpt.backends.build import BuildError, build
-from launch.mpiexec import LaunchError, find_mpiexec
+from dpt_launch.mpiexec import LaunchError, find_mpiexec
 
 
 def _compiler() -> str:

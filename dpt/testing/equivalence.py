@@ -16,7 +16,7 @@ from dpt.ops.random import seed
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
 from dpt.testing.runs import EagerRun, FreeRun, ParallelRun, Run
-from launch.cli.check import DEFAULT_STEPS
+from dpt_launch.cli.check import DEFAULT_STEPS
 
 
 def check_equivalence(

@@ -8,8 +8,8 @@ from pathlib import Path
 from dpt import files
 from dpt.distributed import get_rank, get_world_size
 from dpt.testing.runs import EagerRun, ParallelRun, Run
-from launch.cli.check import VERDICT
-from launch.worker.runner import run_program
+from dpt_launch.cli.check import VERDICT
+from dpt_launch.worker.runner import run_program
 
 
 def main() -> None:

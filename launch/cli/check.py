@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from launch.planning.job_spec import JobSpec
-from launch.running.job import run_job
+from ..planning.job_spec import JobSpec
+from ..running.job import run_job
 
 DEFAULT_STEPS = 10
 VERDICT = "verdict.json"

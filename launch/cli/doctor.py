@@ -6,6 +6,7 @@ import sys
 
 from collectives import environment
 
+_LAUNCHER = "dpt_launch.__main__"
 _SECONDS = 120
 
 
@@ -23,7 +24,7 @@ def run_doctor() -> int:
             verdict = "not tried"
         else:
             options = ["--device", "gpu"] if needed == "gpus" else ["--device", "cpu", "-n", "2"]
-            works, text = _probe(["-m", "launch", "--backend", backend, *options], "all_reduce")
+            works, text = _probe(["-m", _LAUNCHER, "--backend", backend, *options], "all_reduce")
             verdict = text if works else f"FAILED: {text}"
             is_healthy &= works
         print(f"{'all-reduce on ' + backend:<19} {verdict}", flush=True)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from collectives import cores, environment
 from collectives.environment import BACKEND, BACKENDS
-from launch.cli.check import DEFAULT_STEPS
-from launch.planning import allocation, hostlist
-from launch.planning.job_spec import JobSpec
-from launch.remote import agent
+
+from ..planning import allocation, hostlist
+from ..planning.job_spec import JobSpec
+from ..remote import agent
+from .check import DEFAULT_STEPS
 
 _DEVICES = ("auto", "cpu", "gpu")
 

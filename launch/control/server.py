@@ -9,7 +9,7 @@ import struct
 import time
 from collections.abc import Mapping, Sequence
 
-from launch.control.relay import Relay
+from .relay import Relay
 
 LONGEST_MESSAGE = 4096
 

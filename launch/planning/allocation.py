@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from collectives import cores, environment
-from launch.mpiexec import LaunchError
-from launch.planning.hostlist import Slots
-from launch.planning.job_spec import Host
-from launch.remote import agent, agent_link
+
+from ..mpiexec import LaunchError
+from ..remote import agent, agent_link
+from .hostlist import Slots
+from .job_spec import Host
 
 COUNTS_BY_NAME = ("auto", "cpu", "gpu")
 

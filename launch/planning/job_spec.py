@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collectives import cores, environment
-from launch import mpiexec
+
+from .. import mpiexec
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class JobSpec:
     def variables(self) -> dict[str, str]:
         """The environment that all workers have in common."""
         return {
-            "PYTHONBREAKPOINT": "launch.worker.debugger.set_trace",
+            "PYTHONBREAKPOINT": "dpt_launch.worker.debugger.set_trace",
             **mpiexec.outside_any_job(),
             environment.BACKEND: self.backend,
             environment.DEVICE: "gpu" if self.hosts[0].gpus else "cpu",

@@ -27,10 +27,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from collectives import cores, environment, gpus
-from launch.control import server
-from launch.control.relay import write_all
-from launch.remote.frames import Channel, Frame
-from launch.worker import supervisor
+
+from ..control import server
+from ..control.relay import write_all
+from ..worker import supervisor
+from .frames import Channel, Frame
 
 REQUEST = "DPT_AGENT"
 """The variable that holds, as JSON, the arguments of `survey`, or else an `address` to serve."""

@@ -16,13 +16,13 @@ from dataclasses import dataclass, field
 from selectors import EVENT_READ, PollSelector
 from typing import Any
 
-from launch import mpiexec
-from launch.control import server
-from launch.control.relay import write_all
-from launch.mpiexec import LaunchError
-from launch.remote import agent
-from launch.remote.frames import Frame, PacedChannel
-from launch.worker import supervisor
+from .. import mpiexec
+from ..control import server
+from ..control.relay import write_all
+from ..mpiexec import LaunchError
+from ..worker import supervisor
+from . import agent
+from .frames import Frame, PacedChannel
 
 _POLL_SECONDS = 0.05
 _CLOSING_SECONDS = 0.5
@@ -52,7 +52,7 @@ class AgentLink:
             {host: 1}, {**variables, agent.REQUEST: json.dumps(request)}
         )
         self._mpiexec = subprocess.Popen(
-            [*starter, sys.executable, "-Pm", agent.__name__],
+            [*starter, sys.executable, "-Pm", "dpt_launch.remote.agent"],
             env=variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

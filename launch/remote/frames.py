@@ -6,7 +6,7 @@ import os
 import termios
 from typing import NamedTuple
 
-from launch.control.relay import write_all
+from ..control.relay import write_all
 
 _MARK = b"dpt-frame "
 _PIECE_BYTES = 4000

@@ -6,12 +6,12 @@ import resource
 import signal
 import time
 
-from launch.control.relay import drain_all, relays_for, say
-from launch.control.server import ControlServer
-from launch.mpiexec import LaunchError
-from launch.planning.job_spec import JobSpec
-from launch.running.spawners import Spawner, start_spawner
-from launch.worker import supervisor
+from ..control.relay import drain_all, relays_for, say
+from ..control.server import ControlServer
+from ..mpiexec import LaunchError
+from ..planning.job_spec import JobSpec
+from ..worker import supervisor
+from .spawners import Spawner, start_spawner
 
 RESTART_COUNT = "DPT_RESTART_COUNT"
 

@@ -13,12 +13,13 @@ from typing import IO, Protocol
 
 from collectives import environment
 from collectives.shm.control_block import ControlBlock
-from launch import mpiexec
-from launch.control.server import ControlServer
-from launch.mpiexec import LaunchError
-from launch.planning.job_spec import JobSpec
-from launch.remote.agent_link import open_links
-from launch.worker import runner, supervisor
+
+from .. import mpiexec
+from ..control.server import ControlServer
+from ..mpiexec import LaunchError
+from ..planning.job_spec import JobSpec
+from ..remote.agent_link import open_links
+from ..worker import runner, supervisor
 
 _WIND_DOWN_SECONDS = 5.0
 _LATE_REPORT_SECONDS = 1.0

@@ -7,7 +7,7 @@ import pdb
 import sys
 from typing import Any
 
-from launch.worker.supervisor import request_streams
+from .supervisor import request_streams
 
 
 class _Lines(io.TextIOWrapper):

@@ -48,6 +48,7 @@ def main() -> None:
         if has_failed and (mpi := sys.modules.get("collectives.mpi.group")):
             mpi.mark_failing()
         elif not has_failed and os.getpid() == worker:
+            import dpt_launch  # noqa: F401 (it names a module that hides collectives)
             from collectives.world import connect_to_leave
 
             atexit.register(connect_to_leave)  # once the program's threads have ended too

@@ -179,6 +179,7 @@ def test_a_log_that_cannot_be_written(script):
 
 
 def test_a_breakpoint_on_any_rank_has_the_terminal(script, start, backend):
+    Path("launch.py").write_text("raise SystemExit('the debugger imported this')")
     program = script("""
 import collectives
 answer = 40 + rank

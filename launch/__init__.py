@@ -1,3 +1,0 @@
-"""The dpt-launch command, which starts, watches and stops the workers of a job."""
-
-__all__: list[str] = []
