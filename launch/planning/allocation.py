@@ -5,12 +5,12 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from collectives import environment
-from launch import cores
-from launch.mpiexec import LaunchError
-from launch.planning.hostlist import Slots
-from launch.planning.job_spec import Host
-from launch.remote import agent, agent_link
+from collectives import cores, environment
+
+from ..mpiexec import LaunchError
+from ..remote import agent, agent_link
+from .hostlist import Slots
+from .job_spec import Host
 
 COUNTS_BY_NAME = ("auto", "cpu", "gpu")
 

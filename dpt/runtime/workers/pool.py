@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from collectives import environment
+from collectives import cores, environment
 from collectives.group import ProcessGroup, Tag
 from collectives.handshake import DepartureError
 from collectives.shm.control_block import ControlBlock
@@ -30,7 +30,6 @@ from dpt.runtime.step import Step
 from dpt.runtime.workers.group import Workers
 from dpt.tensor.device import HOST
 from dpt.tensor.storage import Storage
-from launch import cores
 
 _CALL = -1
 """As a command, in place of the number of a step to run: a call of a worker's method follows."""
