@@ -35,7 +35,7 @@ def auto_cast(enable: bool = True, *, dtype: DTypeLike = "float16") -> Iterator[
 
     Sums, softmax, losses, powers, exp and log give float32. Other ops follow their inputs.
     """
-    half = dtypes.as_dtype(dtype)
+    half = dtypes.parse_dtype(dtype)
     if not is_half(half):
         raise ValueError(f"auto_cast takes the dtype float16 or bfloat16, not {half}.")
     with mode.using(precision=half if enable else None):

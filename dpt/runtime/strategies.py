@@ -12,7 +12,7 @@ from collectives.world import connect
 from dpt.compiler.assignment import ShardAssignment
 from dpt.ir.kinds import DType, is_half
 from dpt.ir.placement import split_evenly
-from dpt.tensor.dtypes import as_dtype
+from dpt.tensor.dtypes import as_dtype, parse_dtype
 from launch import cores
 
 _BUCKET_MB, _BUCKET_MB_BETWEEN_HOSTS = 25, 1
@@ -112,7 +112,7 @@ class Options:
             raise ValueError(f"num_threads must not be negative, but is {execution.num_threads}.")
         if operator.index(micro_batches) < 1:
             raise ValueError(f"micro_batches must be at least 1, not {micro_batches}.")
-        sent = None if build.gradient_dtype is None else as_dtype(build.gradient_dtype)
+        sent = None if build.gradient_dtype is None else parse_dtype(build.gradient_dtype)
         if sent is not None and not is_half(sent):
             raise ValueError(f"gradient_dtype must be None, float16 or bfloat16, not {sent}.")
         return cls(
@@ -122,7 +122,7 @@ class Options:
             execution.num_threads,
             bool(execution.use_compiled_plan),
             micro_batches,
-            sent,
+            None if sent is None else as_dtype(sent),
         )
 
     def in_this_process(self) -> "Options":

@@ -18,11 +18,17 @@ float64 = np.dtype("float64")
 _SUPPORTED = (bool_, uint8, int8, int16, int32, int64, float16, float32, float64)
 _default: DType = float32
 
+all_float64 = False
+"""Every float type that is asked for is float64, as when a check repeats a doubtful step."""
+
 
 def as_dtype(dtype: DTypeLike | None) -> DType:
-    """None is the default float type."""
-    if dtype is None:
-        return _default
+    """The type to give a tensor. None is the default float type."""
+    named = _default if dtype is None else parse_dtype(dtype)
+    return float64 if all_float64 and is_float(named) else named
+
+
+def parse_dtype(dtype: DTypeLike) -> DType:
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes  # only on demand: loading it can take a second
 

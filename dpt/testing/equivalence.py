@@ -5,6 +5,7 @@ import operator
 import os
 import random
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from dpt import static, unique_name
 from dpt.ops.random import seed
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
+from dpt.testing.report import Verdict
 from dpt.testing.runs import EagerRun, FreeRun, ParallelRun, Run
 from launch import cores
 from launch.cli.check import DEFAULT_STEPS
@@ -42,26 +44,36 @@ def check_equivalence(
     if environment.membership() is not None:
         raise RuntimeError("check_equivalence starts its own workers; do not run it in a job.")
 
-    def require(run: Run, size: int, heading: str = "") -> None:
-        __tracebackhide__ = True
+    def verdict_of(run: Run, size: int) -> Verdict:
         with _fresh_start(size), run.watching():
             train()
-        passed, text = run.verdict()
-        if not passed:
-            raise AssertionError(f"{heading}\n{text}")
+        return run.verdict()
+
+    def require(verdict: Verdict, heading: str = "") -> None:
+        __tracebackhide__ = True
+        if not verdict.passed:
+            raise AssertionError(f"{heading}\n{verdict.text}")
 
     with tempfile.TemporaryDirectory(prefix="dpt-check-") as name:
         folder = Path(name)
-        require(eager := EagerRun(steps, folder), 1)
+        require(verdict_of(eager := EagerRun(steps, folder), 1))
         if written := eager.state.older_and_written():
             raise ValueError(
                 f"The function changed {written[0]}, which it did not make, so its runs would "
                 "start differently. Build the model and the optimizer inside it."
             )
-        require(ParallelRun(steps, folder, workers), workers)
+        verdict, heading = verdict_of(ParallelRun(steps, folder, workers), workers), ""
+        if count := verdict.steps_to_repeat:
+            try:
+                verdict_of(EagerRun(count, folder, in_float64=True), 1)
+                verdict = verdict_of(ParallelRun(count, folder, workers, in_float64=True), workers)
+            except Exception as error:  # whatever it is, the function ran in its own types
+                heading = f"Doubtful steps could not be repeated in float64: {error!r}"
+                warnings.warn(heading, RuntimeWarning, stacklevel=2)
+        require(verdict, heading)
         if max_drift is not None:
             heading = f"Running freely, the losses must stay within {max_drift:g}."
-            require(FreeRun(steps, folder, workers, max_drift), workers, heading)
+            require(verdict_of(FreeRun(steps, folder, workers, max_drift), workers), heading)
 
 
 @contextlib.contextmanager

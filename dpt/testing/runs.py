@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import json
+import pickle
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ from dpt.tensor.dispatch import constant
 from dpt.tensor.mode import mode
 from dpt.tensor.registry import registered
 from dpt.tensor.tensor import Tensor
-from dpt.testing.report import Row, judge
+from dpt.testing.report import Row, Verdict, judge
 from dpt.testing.state import State, is_copied, is_optimized
 from dpt.testing.tolerances import FETCH, GRADIENT, STATE, Difference, measure, norm
 from dpt.testing.updates import inputs_of
@@ -47,8 +49,8 @@ class Run:
     outside it.
     """
 
-    def __init__(self, steps: int) -> None:
-        self._most, self._count = steps, 0
+    def __init__(self, steps: int, in_float64: bool = False) -> None:
+        self._most, self._count, self._in_float64 = steps, 0, in_float64
         self._name: str | None = None
         """Of the step whose values are being gathered."""
         self._values: Values = {}
@@ -59,16 +61,18 @@ class Run:
     def watching(self) -> Iterator[None]:
         if hooks.around_step:
             raise RuntimeError("A check is running already; checks cannot be nested.")
-        hooks.around_step, hooks.before_update, files.is_dry_run = self._step, self._update, True
+        hooks.around_step, hooks.before_update = self._step, self._update
+        files.is_dry_run, dtypes.all_float64 = True, self._in_float64
         try:
             with contextlib.suppress(Enough):
                 yield
         finally:
-            hooks.around_step, hooks.before_update, files.is_dry_run = None, None, False
+            hooks.around_step = hooks.before_update = None
+            files.is_dry_run = dtypes.all_float64 = False
         self._end_step()
 
-    def verdict(self) -> tuple[bool, str]:
-        return (True, "") if self._count else judge([], 1, _NO_STEPS)
+    def verdict(self) -> Verdict:
+        return Verdict(True, "") if self._count else judge([], 1, _NO_STEPS)
 
     def _run(self, call: PendingStep) -> Any:
         return call.in_parallel()
@@ -144,14 +148,18 @@ class Run:
 
 
 class EagerRun(Run):
-    def __init__(self, steps: int, folder: Path) -> None:
-        super().__init__(steps)
+    """Records each step. In float64, each starts from the state that the first record has."""
+
+    def __init__(self, steps: int, folder: Path, in_float64: bool = False) -> None:
+        super().__init__(steps, in_float64)
         self._folder = folder
         self._written: set[str] = set()
         self._start: Values = {}
 
     def _run(self, call: PendingStep) -> Any:
         state = self.state.of(call)
+        if self._in_float64:
+            _restore(state, _load(_path(self._folder, self._count))[1])
         before = {name: tensor._storage().read() for name, tensor in state.items()}
         self._start = {
             (_START, name): array
@@ -171,12 +179,14 @@ class EagerRun(Run):
     def _finish(self, name: str) -> None:
         values = self._start | self._values
         index = np.array(json.dumps({"name": name, "keys": list(values)}))
-        np.savez(_path(self._folder, self._count), *values.values(), index=index)
+        np.savez(_path(self._folder, self._count, self._in_float64), *values.values(), index=index)
 
 
 class ParallelRun(Run):
-    def __init__(self, steps: int, folder: Path, workers: int) -> None:
-        super().__init__(steps)
+    """Repeats each recorded step from its recorded state, and compares."""
+
+    def __init__(self, steps: int, folder: Path, workers: int, in_float64: bool = False) -> None:
+        super().__init__(steps, in_float64)
         self._folder, self._workers = folder, workers
         self._expected: Values = {}
         self._rows: list[Row] = []
@@ -184,19 +194,31 @@ class ParallelRun(Run):
         self._largest_gradient = 0.0
         self._has_compared = False
 
-    def verdict(self) -> tuple[bool, str]:
-        if self._problem is None and _path(self._folder, self._count + 1).exists():
-            self._diverge(self._count + 1, _load(self._folder, self._count + 1)[0], None)
+    def verdict(self) -> Verdict:
+        if self._problem is None and (name := self._recorded(self._count + 1)[0]):
+            self._diverge(self._count + 1, name, None)
         if self._problem is None and not self._has_compared:
             self._problem = "nothing was compared: no step gave a finite result or gradient."
-        return judge(self._rows, self._workers, self._problem)
+        kept = self._folder / "rows.pickle"
+        if not self._in_float64:
+            kept.write_bytes(pickle.dumps(self._rows))
+            return judge(self._rows, self._workers, self._problem)
+        repeated = {} if self._problem else {row.number: row.differences for row in self._rows}
+        rows = [
+            replace(row, in_float64=repeated.get(row.number)) if row.is_doubtful else row
+            for row in pickle.loads(kept.read_bytes())
+        ]
+        return judge(rows, self._workers, None)
+
+    def _recorded(self, number: int) -> tuple[str | None, Values]:
+        return _load(_path(self._folder, number, self._in_float64))
 
     def _run(self, call: PendingStep) -> Any:
         if call.needs_launcher and get_world_size() < self._workers:
             raise ValueError(
                 f"{call.name} has trace=False, so a pool cannot run it. Use dpt-launch --check."
             )
-        name, recorded = _load(self._folder, self._count)
+        name, recorded = self._recorded(self._count)
         if self._problem is None and name != call.name:
             self._diverge(self._count, name, call.name)
         if self._problem:
@@ -213,10 +235,7 @@ class ParallelRun(Run):
         return result
 
     def _restore(self, state: Mapping[str, Tensor], recorded: Values) -> None:
-        for name, tensor in state.items():
-            array = recorded.get((_START, name))
-            if array is not None and (array.shape, array.dtype) == (tensor.dims, tensor.dtype):
-                tensor._storage().write(array)
+        _restore(state, recorded)
 
     def _finish(self, name: str) -> None:
         if self._problem is None:
@@ -260,14 +279,21 @@ class FreeRun(ParallelRun):
         return [Difference(x.kind, x.name, x.size, self._max_drift, x.detail) for x in found]
 
 
-def _path(folder: Path, number: int) -> Path:
-    return folder / f"step-{number}.npz"
+def _restore(state: Mapping[str, Tensor], recorded: Values) -> None:
+    for name, tensor in state.items():
+        array = recorded.get((_START, name))
+        if array is not None and array.shape == tensor.dims:
+            tensor._storage().write(array.astype(tensor.dtype, copy=False))
 
 
-def _load(folder: Path, number: int) -> tuple[str | None, Values]:
-    if not _path(folder, number).exists():
+def _path(folder: Path, number: int, in_float64: bool = False) -> Path:
+    return folder / f"step-{number}{'-float64' * in_float64}.npz"
+
+
+def _load(path: Path) -> tuple[str | None, Values]:
+    if not path.exists():
         return None, {}
-    with np.load(_path(folder, number), allow_pickle=False) as file:
+    with np.load(path, allow_pickle=False) as file:
         index = json.loads(file["index"].item())
         keys = enumerate(index["keys"])
         return index["name"], {(kind, name): file[f"arr_{i}"] for i, (kind, name) in keys}

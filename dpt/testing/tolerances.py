@@ -14,7 +14,8 @@ FETCH, GRADIENT, HYPERPARAMETER, STATE = KINDS = "fetch", "gradient", "hyperpara
 
 _ABSOLUTE, _RELATIVE = 5e-5, 1e-5
 _HYPERPARAMETER = 1e-6
-_GRADIENT, _GRADIENT_AFTER_A_TIE = 5e-3, 0.2
+_GRADIENT, _GRADIENT_WITHOUT_FLOAT64 = 1e-4, 5e-3
+_DOUBTFUL = 0.2
 _NEARLY_ZERO = 1e-3
 
 
@@ -25,12 +26,17 @@ class Difference:
     size: float
     limit: float
     detail: str
-    may_be_a_tie: bool = False
-    """Whether one comparison that rounding tipped, as in a ReLU or an argmax, could explain it."""
+    may_be_rounding: bool = False
+    """Whether a comparison that rounding tipped, as in a ReLU or an argmax, could explain it."""
 
     @property
     def is_too_large(self) -> bool:
         return not self.size <= self.limit
+
+    @property
+    def is_tolerable(self) -> bool:
+        """Whether it passes if the script cannot be run in float64."""
+        return self.size <= (_GRADIENT_WITHOUT_FLOAT64 if self.kind == GRADIENT else self.limit)
 
 
 def norm(array: np.ndarray) -> float:
@@ -67,20 +73,16 @@ def measure(
         detail += f" at {list(map(int, worst))}"
 
     gap = float(gaps.max())
+    is_near = _length(gaps) <= _DOUBTFUL * norm(eager)
     if not is_float(eager.dtype):
         is_one = differs.sum() == 1 and (eager.size > 1 or gap == 1)
-        return Difference(kind, name, max(gap, 1), 0, detail, kind == FETCH and bool(is_one))
+        return Difference(kind, name, max(gap, 1), 0, detail, is_near or bool(is_one))
     if kind == GRADIENT:
         scale = max(norm(eager), _NEARLY_ZERO * largest_gradient)
         size = _length(gaps) / scale if scale else math.inf
-        return Difference(kind, name, size, _GRADIENT, detail, size <= _GRADIENT_AFTER_A_TIE)
+        return Difference(kind, name, size, _GRADIENT, detail, size <= _DOUBTFUL)
     scale = float(np.abs(eager[np.isfinite(eager)]).max(initial=0))
     if kind == HYPERPARAMETER:
         return Difference(kind, name, gap / scale if scale else math.inf, _HYPERPARAMETER, detail)
     relative = max(_RELATIVE, 4 * epsilon(eager.dtype))
-    return Difference(kind, name, gap, max(_ABSOLUTE, relative * scale), detail)
-
-
-def ties_allowed(steps: int) -> int:
-    """One step in ten. A fault recurs, and a tie seldom does."""
-    return (steps + 5) // 10
+    return Difference(kind, name, gap, max(_ABSOLUTE, relative * scale), detail, is_near)

@@ -13,18 +13,19 @@ from launch.worker.runner import run_program
 
 
 def main() -> None:
-    role, folder, steps, *program = sys.argv[1:]
+    role, precision, folder, steps, *program = sys.argv[1:]
+    in_float64 = precision == "float64"
     if not os.environ.get("PYTHONSAFEPATH"):
         del sys.path[0]  # -m put the working directory there, which a script does not search
     if role == "eager" and "CPU_NUM" in os.environ:
         os.environ["CPU_NUM"] = "1"  # a script may take its worker count from there
     run: Run
     if get_rank():  # steps start from rank 0's state, and their results are the same everywhere
-        run = Run(int(steps))
+        run = Run(int(steps), in_float64)
     elif role == "eager":
-        run = EagerRun(int(steps), Path(folder))
+        run = EagerRun(int(steps), Path(folder), in_float64)
     else:
-        run = ParallelRun(int(steps), Path(folder), get_world_size())
+        run = ParallelRun(int(steps), Path(folder), get_world_size(), in_float64)
     process = os.getpid()
     with run.watching():
         try:
@@ -34,9 +35,7 @@ def main() -> None:
                 raise
     files.is_dry_run = True  # exit handlers must not write checkpoints either
     if get_rank() == 0 and os.getpid() == process:
-        passed, text = run.verdict()
-        Path(folder, role).mkdir()
-        Path(folder, role, VERDICT).write_text(json.dumps({"passed": passed, "text": text}))
+        Path(folder, VERDICT).write_text(json.dumps(run.verdict()._asdict()))
 
 
 if __name__ == "__main__":

@@ -102,3 +102,27 @@ def test_bitwise_mode_limits_threads_and_the_default_worker_count(script):
     assert job.stdout == "4 1\n"
     command = [sys.executable, "-m", "launch", "--bitwise-shards", "1", program]
     assert subprocess.check_output(command, text=True, timeout=60) == "1 1\n"
+
+
+TIPPED = """
+import numpy as np
+import dpt
+workers = dpt.distributed.get_world_size()
+weight = dpt.to_tensor(np.ones(100, "float32"), stop_gradient=False)
+optimizer = dpt.optimizer.SGD(0.0, [weight])
+
+@dpt.data_parallel
+def step(x):
+    tiny = 1 + x[:, 0] * 1e-8 - 1 if workers == 1 else x[:, 0] * 1e-8  # equal but for rounding
+    (1e7 * dpt.nn.functional.relu(tiny * weight[0]).sum() + (x * weight).sum()).backward()
+    optimizer.step()
+    optimizer.clear_grad()
+
+for (x,) in dpt.io.DataLoader(dpt.io.TensorDataset([np.ones((40, 100), "float32")]), batch_size=4):
+    step(x * 1.1)
+"""
+
+
+def test_doubtful_steps_are_settled_in_float64(script):
+    job = check(script(TIPPED), 2)
+    assert (job.returncode, job.stdout.count("ok in float64")) == (0, 3), job.stdout + job.stderr

@@ -176,3 +176,53 @@ def test_what_cannot_be_checked_is_refused():
     for name, value in [("workers", 0), ("steps", 0), ("max_drift", -1)]:
         with pytest.raises(ValueError, match=name):
             check_equivalence(fit, **{name: value})
+
+
+def tipped():
+    """A ReLU's input that float32 rounds to zero in one run alone, at every step."""
+    weight = dpt.to_tensor(np.ones(100, "float32"), stop_gradient=False)
+    optimizer = dpt.optimizer.SGD(0.0, [weight])
+
+    @dpt.data_parallel
+    def step(x):
+        first = 1 + x[:, 0] * 1e-8 - 1 if workers() == 1 else 1 - x[:, 1] + x[:, 0] * 1e-8
+        loss = F.relu(first * weight[0]).sum() * 1e7 + (x * weight).sum()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    for _ in range(3):
+        step(np.ones((4, 100), "float32"))
+
+
+def test_a_step_that_rounding_tips_is_settled_in_float64():
+    check_equivalence(tipped, workers=2)
+    assert dpt.to_tensor(1.0).dtype == "float32"
+
+
+def test_16_bit_gradients_are_settled_in_float64():
+    strategy = static.BuildStrategy(gradient_dtype="bfloat16")
+    check_equivalence(lambda: fit(build_strategy=strategy), workers=2, steps=3)
+
+
+def test_a_small_fault_in_one_step_is_not_taken_for_rounding():
+    def train():
+        weight = dpt.to_tensor([1.0], stop_gradient=False)
+        optimizer = dpt.optimizer.SGD(0.1, [weight])
+        step = dpt.data_parallel(lambda x, scale: (x * weight * scale).sum().backward())
+        for number in range(10):
+            step(np.ones(4, "float32"), 1 + 0.001 * (number == 6) * (workers() - 1))
+            optimizer.clear_grad()
+
+    with pytest.raises(AssertionError, match=r"step 7 .* in gradient .* in float64 too"):
+        check_equivalence(train, workers=2)
+
+
+def test_a_function_that_cannot_run_in_float64_keeps_its_first_verdict():
+    def train():
+        assert dpt.ones([1]).dtype == "float32"
+        tipped()
+
+    unsettled = pytest.warns(RuntimeWarning, match="could not be repeated in float64")
+    with unsettled, pytest.raises(AssertionError, match="step 1 "):
+        check_equivalence(train, workers=2)

@@ -5,9 +5,13 @@ from dpt.testing.report import Row, judge
 from dpt.testing.tolerances import measure
 
 
-def passes(*differences, steps=10):
-    rows = [Row(n + 1, "step", list(differences[n : n + 1])) for n in range(steps)]
-    return judge(rows, 3, None)[0]
+def verdict(difference, in_float64=None):
+    return judge([Row(1, "step", [difference], in_float64 and [in_float64])], 3, None)
+
+
+def passes(difference):
+    """Even if the same difference remains in float64."""
+    return verdict(difference, difference).passed
 
 
 def difference(kind, eager, parallel):
@@ -25,17 +29,31 @@ def difference(kind, eager, parallel):
         ("state", 7, 7, 8),
         ("hyperparameter", 1e-8, np.float32(1e-8), 1.001e-8),
         ("gradient", [1e-8, 0], [0, 1e-8], [1e-3, 0]),
-        ("gradient", [0.6, 0.8], [0.601, 0.8], [0.3, 0.4]),
+        ("gradient", [0.6, 0.8], [0.60005, 0.8], [0.601, 0.8]),
     ],
 )
 def test_limits(kind, eager, near, far):
-    assert passes(*[difference(kind, eager, near)] * 10)
+    assert passes(difference(kind, eager, near))
     assert not passes(difference(kind, eager, far))
 
 
-@pytest.mark.parametrize("values", [("gradient", 1.0, 1.05), ("fetch", 40, 41)])
-def test_a_tie_is_excused_only_if_it_is_rare(values):
-    tie = difference(*values)
-    assert passes(tie)
-    assert not passes(tie, tie)
-    assert not passes(tie, steps=2)
+@pytest.mark.parametrize(
+    ("kind", "eager", "tipped"), [("gradient", 1.0, 1.05), ("fetch", 40, 41), ("fetch", 0.5, 0.55)]
+)
+def test_what_rounding_may_have_tipped_is_settled_in_float64(kind, eager, tipped):
+    doubt, none = difference(kind, eager, tipped), difference(kind, eager, eager)
+    assert verdict(doubt)[::2] == (False, 1)
+    assert verdict(doubt, none)[::2] == (True, 0)
+    assert verdict(doubt, doubt)[::2] == (False, 0)
+
+
+@pytest.mark.parametrize(
+    "values", [("gradient", 1.0, 1.5), ("fetch", 1.0, np.nan), ("hyperparameter", 1.0, 1.01)]
+)
+def test_float64_excuses_no_large_difference(values):
+    assert verdict(difference(*values), difference(values[0], 1.0, 1.0))[::2] == (False, 0)
+
+
+def test_without_float64_a_gradient_may_be_off_by_half_a_percent():
+    assert verdict(difference("gradient", 1.0, 1.004))[::2] == (True, 1)
+    assert verdict(difference("gradient", 1.0, 1.006))[::2] == (False, 1)
