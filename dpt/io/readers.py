@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.runtime.records import fields_of, is_record
 from dpt.static.program import Program, default_main_program
 from dpt.tensor.tensor import Tensor
 
@@ -40,8 +41,8 @@ class DataFeeder:
         block = (program or default_main_program()).block(0)
         self._inputs = [block.var(x) if isinstance(x, str) else x for x in feed_list]
 
-    def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray | list[np.ndarray]]:
-        samples = list(iterable)
+    def feed(self, iterable: Iterable[Any]) -> dict[str, np.ndarray | list[np.ndarray]]:
+        samples = [self._in_order(x) if is_record(x) else x for x in iterable]
         for sample in samples:
             if len(sample) != len(self._inputs):
                 names = [x.name for x in self._inputs]
@@ -52,6 +53,13 @@ class DataFeeder:
             is_ragged = x._lengths is not None
             feed[x.name] = [_tokens(x, f) for f in fields] if is_ragged else _column(x, fields)
         return feed
+
+    def _in_order(self, record: object) -> list[Any]:
+        """A record's fields go by name."""
+        fields = fields_of(record)
+        if missing := [x.name for x in self._inputs if x.name not in fields]:
+            raise ValueError(f"A sample has the fields {list(fields)}, but not {missing[0]!r}.")
+        return [fields[x.name] for x in self._inputs]
 
 
 def _tokens(variable: Tensor, field: Any) -> np.ndarray:

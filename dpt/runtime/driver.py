@@ -21,7 +21,9 @@ from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.cache import TraceCache
+from dpt.runtime.tracing.recording import Recording
 from dpt.runtime.tracing.trace import trace
+from dpt.runtime.unsplit import warn_unsplit
 from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.runtime.workers.pool import LocalPool, PoolWorker
 from dpt.tensor.device import HOST, Array
@@ -40,9 +42,22 @@ def call_step(
     """A call of a decorated function."""
     traced = traces.find(arguments)
     if traced is None:
-        traced = traces.add(arguments, trace(function, arguments, options.in_this_process()))
+        new = trace(function, arguments, options.in_this_process())
+        arguments.note_use_of_metadata()
+        traced = traces.add(arguments, new)
     results = run_step(traced.step, traced.feeds(arguments))
+    if traced.recording.unsplit:
+        warn_once_if_unsplit(function, arguments, traced.recording, current_workers())
     return traced.recording.deliver(results, arguments)
+
+
+def warn_once_if_unsplit(
+    function: Callable[..., Any], arguments: Arguments, recording: Recording, workers: Workers
+) -> None:
+    if recording.unsplit and workers.group.size > 1 and not arguments.usage.has_warned:
+        arguments.usage.has_warned = True
+        name = getattr(function, "__name__", "a step")
+        warn_unsplit(name, workers.group, recording.unsplit, arguments.objects, stacklevel=6)
 
 
 def run_step(step: Step, feeds: Mapping[str, Feed], count: int | None = None) -> list[Array]:

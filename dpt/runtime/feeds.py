@@ -4,7 +4,7 @@ import functools
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -23,8 +23,19 @@ _SAMPLED_ELEMENTS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
+class Unconfirmed(Protocol):
+    """A batch whose other rows may yet turn out to be of another type, or unreadable."""
+
+    is_confirmed: bool
+
+    def confirm(self) -> bool:
+        """Settle that with the other workers, which must all call this. True if types differed."""
+
+
 class ShardedBatch:
     """A batch of which this worker holds its own rows. Outside a step it reads the rest."""
+
+    unconfirmed: Unconfirmed | None = None
 
     def __init__(
         self,
@@ -38,7 +49,18 @@ class ShardedBatch:
         """Something that is equal on workers whose rows come from the same whole batch."""
         self.shape = (sum(placement.counts), *own.shape[1:])
         self.first_row = placement.span(get_rank()).start
-        self.dtype = own.dtype
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The whole batch's."""
+        if self.unconfirmed and self.unconfirmed.is_confirmed:
+            self.confirm()
+        return (self.read() if self.unconfirmed else self.own).dtype
+
+    def confirm(self) -> None:
+        if self.unconfirmed and self.unconfirmed.confirm():
+            self.own = self.read()[self.placement.span(get_rank())]
+        self.unconfirmed = None
 
 
 @dataclass
@@ -69,16 +91,19 @@ Feed: TypeAlias = np.ndarray | ShardedBatch | Ragged
 """The array may also be a device's."""
 
 
-def feed_of(tensor: Tensor) -> Feed:
-    """What a step is given for a tensor's elements."""
+def feed_of(tensor: Tensor, is_step: bool = True) -> Feed:
+    """What a run is given for a tensor's elements. Only a step may ask the other workers."""
     source: Any = tensor._data
     if tensor._lengths is not None:
         return Ragged(source.read(), tensor._lengths._data.read())  # type: ignore[union-attr]
     if isinstance(source, Storage):
         return source.anywhere()
+    if not is_step:
+        return source.read()
     # In bitwise mode a step must not depend on how its batch arrived, so all arrive whole.
     if isinstance(source, ShardedBatch) and not cores.bitwise_shards():
         # It may wait for a loader's thread, and that for a predictor: so before the step's lock.
+        source.confirm()
         source.digest()
         return source
     return source.join() if isinstance(source, Local) else source.read()

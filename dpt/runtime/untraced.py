@@ -22,7 +22,7 @@ from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, COLLECTIVES, FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import REQUIRE
 from dpt.runtime.debugging.timing import timed_step
-from dpt.runtime.driver import one_step_at_a_time
+from dpt.runtime.driver import one_step_at_a_time, warn_once_if_unsplit
 from dpt.runtime.execution.buckets import add_in_order
 from dpt.runtime.execution.interpreter import KernelEvaluator, confirm_sizes
 from dpt.runtime.execution.threads import blas_threads
@@ -55,7 +55,9 @@ def call_untraced(
         workers = launched_workers(current_device())
         runner = _Runner(workers, options, is_first)
         with timed_step(workers.group, waits=True), blas_threads(options.threads):
-            result = record(runner, function, arguments).deliver(runner.finish(), arguments)
+            recording = record(runner, function, arguments)
+            result = recording.deliver(runner.finish(), arguments)
+    warn_once_if_unsplit(function, arguments, recording, workers)
     return result, functools.partial(explain, runner.done, workers.group.size)
 
 

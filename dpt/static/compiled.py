@@ -11,10 +11,11 @@ import numpy as np
 from collectives import environment
 from dpt.places import CPUPlace, Place
 from dpt.runtime.data_parallel import show_unless_checking
-from dpt.runtime.driver import explain_step, run_step
+from dpt.runtime.driver import current_workers, explain_step, run_step
 from dpt.runtime.step import Step, placements_of
 from dpt.runtime.strategies import BuildStrategy, ExecutionStrategy, Options
 from dpt.runtime.tracing.cache import MOST_TRACES
+from dpt.runtime.unsplit import unsplit_data, warn_unsplit
 from dpt.static.program import Program
 from dpt.static.request import Request
 from dpt.tensor.device import to_host
@@ -29,6 +30,7 @@ class CompiledProgram:
         self._program = program
         self._build_strategy = build_strategy
         self._options = Options.of(build_strategy)
+        self._has_warned = False
         self._workers: int | None = None
         self._steps: OrderedDict[Hashable, Step] = OrderedDict()
 
@@ -64,7 +66,7 @@ class CompiledProgram:
         recorder, presplit = request.recorder, placements_of(request.feeds)
         inputs = [(name, x.shape, x.dtype, presplit.get(name)) for name, x in request.feeds.items()]
         key = (id(global_scope()), len(recorder.program.operations), request.fetches, *inputs)
-        step = self._steps.get(key)
+        step, unsplit = self._steps.get(key), None
         if step is None or any(
             recorder.state[n]._storage() is not s for n, s in step.state.items()
         ):
@@ -73,8 +75,13 @@ class CompiledProgram:
             self._steps[key] = step
             if len(self._steps) > MOST_TRACES:
                 self._steps.popitem(last=False)
+            unsplit = unsplit_data(step.program, recorder.state)
         self._steps.move_to_end(key)
-        return list(map(to_host, run_step(step, request.feeds, workers)))
+        results = run_step(step, request.feeds, workers)
+        if unsplit and not self._has_warned and (group := current_workers(workers).group).size > 1:
+            self._has_warned = True
+            warn_unsplit("the CompiledProgram", group, unsplit, (), stacklevel=4)
+        return list(map(to_host, results))
 
 
 def _require_startable(places: Sequence[Place]) -> None:

@@ -58,11 +58,12 @@ class Executor:
             raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}.")
         fetches = [fetch_list] if isinstance(fetch_list, Tensor | str) else fetch_list or ()
         with scope_guard(scope or global_scope()), mode.using(device=self._device):
-            request = Request(source._recorder, {} if feed is None else feed, fetches)
+            # A start-up program makes the state that a step could only update.
+            is_step = isinstance(program, CompiledProgram) and not source._recorder.is_startup
+            request = Request(source._recorder, {} if feed is None else feed, fetches, is_step)
             if source.random_seed:
                 _apply_seed(source)
-            # A start-up program makes the state that a step could only update.
-            if not isinstance(program, CompiledProgram) or request.recorder.is_startup:
+            if not (isinstance(program, CompiledProgram) and is_step):
                 arrays = _run(request)
             elif hooks.around_step:
                 arrays = hooks.around_step(_pending_step(program, request))

@@ -1,7 +1,7 @@
 """Checks the feeds and fetches of one run, and cuts the program down to what they need."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from dpt.ir import program as ir
 from dpt.ir.dims import Symbol, may_equal
 from dpt.ir.structural import FEED, FETCH
 from dpt.runtime.feeds import Feed, ShardedBatch, feed_of
+from dpt.runtime.records import fields_of, is_record
 from dpt.static.rechecks import with_rechecks
 from dpt.static.recorder import StaticRecorder
 from dpt.tensor.foreign import as_array
@@ -21,18 +22,16 @@ from dpt.tensor.tensor import Tensor
 
 class Request:
     def __init__(
-        self, recorder: StaticRecorder, feed: Mapping[str | Tensor, Any], fetch_list: Sequence[Any]
+        self, recorder: StaticRecorder, feed: Any, fetch_list: Sequence[Any], is_step: bool = False
     ) -> None:
-        if not isinstance(feed, Mapping):
+        if not is_record(feed):
             raise TypeError(
                 f"feed must be a dict from inputs to arrays, not {type(feed).__name__}. "
                 "dpt.io.DataFeeder makes one from a list of samples."
             )
-        self.recorder = recorder
+        self.recorder, self._is_step = recorder, is_step
         self.feeds: dict[str, Feed] = {}
-        for key, item in feed.items():
-            name = key.name if isinstance(key, Tensor) else key
-            self.feeds[name] = self._feed(name, item)
+        self._take(feed)
         self.fetches = tuple(variable_of(recorder, variable) for variable in fetch_list)
         if recorder.check_run:
             sizes = self._sizes() | self.token_counts()
@@ -73,6 +72,21 @@ class Request:
             f"numbers of rows. The op that failed is {error}"
         )
 
+    def _take(self, record: Any) -> None:
+        """Each field by its name, at any depth. Text and None may come along, to no input."""
+        for key, item in fields_of(record).items():
+            name = key.name if isinstance(key, Tensor) else key
+            if name not in self.recorder.feeds:
+                if is_record(item):
+                    self._take(item)
+                    continue
+                texts = item if isinstance(item, list | tuple) and item else [item]
+                if all(isinstance(text, str | bytes | None) for text in texts):
+                    continue
+            if name in self.feeds:
+                raise ValueError(f"The feed has the input {name!r} twice. Remove one.")
+            self.feeds[name] = self._feed(name, item)
+
     def _feed(self, name: str, item: Any) -> Feed:
         """Makes the checks that depend on elements, which a cached step does not vouch for."""
         declared = self.recorder.feeds.get(name)
@@ -84,7 +98,7 @@ class Request:
         is_tensor = isinstance(item, Tensor) and not isinstance(item._data, ir.Value)
         try:
             if is_tensor:
-                feed = feed_of(item)
+                feed = feed_of(item, self._is_step)
             else:
                 feed = Ragged.of(item) if name in self.recorder.ragged else as_array(item)
         except (TypeError, ValueError, RuntimeError) as error:

@@ -15,7 +15,7 @@ from dpt.io.loader import DataLoader
 from dpt.ir.kinds import is_float
 from dpt.runtime.debugging import hooks
 from dpt.runtime.debugging.hooks import PendingStep
-from dpt.runtime.nesting import fields_of
+from dpt.runtime.records import fields_of
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import constant
 from dpt.tensor.mode import mode

@@ -1,6 +1,5 @@
 """One recorded run of a step's body: its inputs, its results, and what it leaves behind."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -10,23 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpt.ops.embedding import RowGradient
-from dpt.runtime.nesting import fields_of, leaves, map_leaves
-from dpt.runtime.tracing.arguments import Arguments, is_fed
+from dpt.runtime.nesting import holds, map_leaves
+from dpt.runtime.tracing.arguments import Arguments
+from dpt.runtime.tracing.copies import Copies, Write, write_array
 from dpt.runtime.tracing.tracer import Tracer
+from dpt.runtime.tracing.watched import unwatched
+from dpt.runtime.unsplit import unsplit_data
 from dpt.tensor.dispatch import overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Strength, Tensor
 
 
-@dataclass(frozen=True)
 class _Result:
     """Stands for a tensor that the step computes."""
 
-    position: int
-    strength: Strength
-    lengths: int | None = None
-    """Where its samples' lengths are, if it is ragged."""
+    def __init__(self, position: int, strength: Strength, lengths: int | None) -> None:
+        self.position, self.strength = position, strength
+        self.lengths = lengths
+        """Where its samples' lengths are, if it is ragged."""
 
     def tensor(self, arrays: list[np.ndarray]) -> Tensor:
         tensor = Tensor(arrays[self.position], self.strength)
@@ -44,21 +45,6 @@ class _Rows:
     table: Tensor
 
 
-@dataclass(frozen=True)
-class _Record:
-    """Stands for a dataclass, a namespace or a special kind of dict that holds results."""
-
-    shell: Any
-    fields: dict[Any, Any]
-
-    def filled(self, resolve: Callable[[Any, str], Any]) -> Any:
-        record = copy.copy(self.shell)
-        put = record.__setitem__ if isinstance(record, dict) else object.__setattr__.__get__(record)
-        for key, part in map_leaves(resolve, self.fields).items():
-            put(key, part)
-        return record
-
-
 class _StandIn(NamedTuple):
     """The tensor that the body is given for an argument, and the value that it began with."""
 
@@ -66,6 +52,8 @@ class _StandIn(NamedTuple):
     argument: object
     tensor: Tensor
     fed: object
+    batch: object
+    """The record that the argument is in, if any."""
 
 
 @dataclass
@@ -76,7 +64,11 @@ class Recording:
     returned: Any
     effects: list[tuple[Callable[[Any], None], Any]]
     """Setters, with what the body passed them: a Python value or a _Result."""
-    argument_effects: list[tuple[int, Callable[[Tensor, Tensor], None], _Result]]
+    argument_effects: list[tuple[int, Callable[[Any, Tensor], None], _Result]]
+    writes: list[Write]
+    """To the records among the arguments."""
+    unsplit: str | None
+    """The data that the step works on, if that is not a batch."""
 
     @property
     def overwritten_arguments(self) -> set[int]:
@@ -90,40 +82,51 @@ class Recording:
                 return item.tensor(arrays)
             if type(item) is _Rows:
                 return RowGradient([(resolve(item.ids), resolve(item.rows))], item.table)
-            return item.filled(resolve) if type(item) is _Record else item
+            return item
 
         for write, content in self.effects:
             write(content if content is None or content is True else resolve(content))
         for position, change, result in self.argument_effects:
             change(arguments.sources[position], resolve(result))
+        for written in self.writes:
+            written.apply(arguments, map_leaves(resolve, written.parts, "", _holds_results))
         if type(self.returned) is _Result:
             return resolve(self.returned)
-        return map_leaves(resolve, self.returned)
+        return map_leaves(resolve, self.returned, "", _holds_results)
 
 
 def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -> Recording:
     """Run the body, with a feed standing in for each array."""
     stand_ins: list[_StandIn] = []
 
-    def stand_in(item: Any, name: str) -> Any:
-        if not is_fed(item):
-            return item
+    def stand_in(item: Any, name: str, batch: object) -> Any:
         tensor = tracer.feed(name, arguments.feeds[len(stand_ins)], _strength_of(item), rows=True)
         tensor._stop_gradient = getattr(item, "_stop_gradient", True)
-        stand_ins.append(_StandIn(name, item, tensor, tensor._data))
+        stand_ins.append(_StandIn(name, item, tensor, tensor._data, batch))
         return item if isinstance(item, float | np.floating) and tracer.can_read else tensor
 
     with mode.using(recorder=tracer), attributed_to(_first_line(function)):
         positional, keywords = arguments.positional, arguments.keywords
         names = parameter_names(function, len(positional))
-        inputs = [map_leaves(stand_in, *pair) for pair in zip(positional, names, strict=True)]
-        named = {name: map_leaves(stand_in, x, name) for name, x in keywords.items()}
+        copies = Copies(arguments, stand_in, watches=not tracer.can_read)
+        inputs = [copies.of(*pair) for pair in zip(positional, names, strict=True)]
+        named = {name: copies.of(x, name) for name, x in keywords.items()}
         with attributed_to(None):
-            returned = function(*inputs, **named)
-        returned = map_leaves(functools.partial(_fetched, tracer), returned)
+            returned = copies.call(function, inputs, named)
+        returned = _with_results(tracer, returned)
         effects, argument_effects = _effects(tracer), _argument_effects(tracer, stand_ins)
+        overwritten = [x.batch for x in stand_ins if x.batch is not None and _is_overwritten(x)]
+        writes = [
+            Write(write.container, _with_results(tracer, write.parts), write.removed)
+            for write in copies.writes(overwritten)
+        ]
         return Recording(
-            [x.name for x in stand_ins], returned, list(effects), list(argument_effects)
+            [x.name for x in stand_ins],
+            returned,
+            list(effects),
+            list(argument_effects),
+            writes,
+            unsplit_data(tracer.program, tracer.state),
         )
 
 
@@ -141,22 +144,40 @@ def _effects(tracer: Tracer) -> Iterator[tuple[Callable[[Any], None], Any]]:
 
 
 def _argument_effects(tracer: Tracer, stand_ins: list[_StandIn]) -> Iterator[Any]:
-    for position, (_, argument, tensor, fed) in enumerate(stand_ins):
+    for position, stand_in in enumerate(stand_ins):
+        _, argument, tensor, _, batch = stand_in
         if isinstance(argument, Tensor):
-            if tensor._data is not fed:
+            if _is_overwritten(stand_in):
                 yield position, overwrite, _fetched(tracer, tensor)
             if tensor._grad is not None:
                 yield position, _add_gradient, _fetched(tracer, tensor._grad)
+        elif batch is not None and isinstance(argument, np.ndarray) and _is_overwritten(stand_in):
+            yield position, write_array, _fetched(tracer, tensor)
+
+
+def _is_overwritten(stand_in: _StandIn) -> bool:
+    return stand_in.tensor._data is not stand_in.fed
+
+
+def _with_results(tracer: Tracer, item: Any) -> Any:
+    return map_leaves(functools.partial(_fetched, tracer), item, "", holds_tensors)
 
 
 def _fetched(tracer: Tracer, item: Any, path: str = "") -> Any:
-    """What stands for the item, once the tensors in it are results of the step."""
+    """What stands for the item, once it is a result of the step."""
     if isinstance(item, Tensor):
         lengths = None if item._lengths is None else tracer.fetch(item._lengths)
         return _Result(tracer.fetch(item), item._strength, lengths)
-    fields = map_leaves(functools.partial(_fetched, tracer), fields_of(item))
-    has_results = any(type(x) in (_Result, _Record) for x in leaves(fields).values())
-    return _Record(item, fields) if has_results else item
+    plain = unwatched(item)
+    return item if plain is item else _with_results(tracer, plain)
+
+
+def holds_tensors(record: object) -> bool:
+    return holds(record, lambda part: isinstance(part, Tensor), None)
+
+
+def _holds_results(record: object) -> bool:
+    return holds(record, lambda part: type(part) is _Result, None)
 
 
 def _strength_of(item: object) -> Strength:
