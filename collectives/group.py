@@ -23,6 +23,7 @@ class Tag(enum.StrEnum):
     STEP_END = "a step's end"
     BUCKET = "a step's all_reduce of"
     LOCAL_ROWS = "a step on local rows of"
+    LOADED_ROWS = "a step on a DataLoader's batch"
     LOCAL_BATCH = "the next batch of a DataLoader(local=True)"
     POOL_COMMAND = "a command to the local pool"
     PROFILE_WAIT = "a profile's wait"

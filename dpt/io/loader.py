@@ -1,18 +1,20 @@
 """Batches that are the same at any worker count, of which each worker reads only its own rows."""
 
 import contextlib
+import functools
 import operator
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dpt.distributed import get_rank, get_world_size
-from dpt.io.batches import Audit, Collate, Draw, Reader, ShardReader, Transform, whole_tensors
+from dpt.io.batches import Draw, whole_tensors
 from dpt.io.datasets import Dataset, IterableDataset, by_position, is_mapped
-from dpt.io.own_rows import joined
+from dpt.io.own_rows import joined, read_share
 from dpt.io.position import STREAM_LENGTH, Batches, Pass, Position, Source, sampled_draws
 from dpt.io.prefetch import prefetched
+from dpt.io.reading import Collate, Randomness, Reader, Transform
 from dpt.io.samplers import BatchSampler, refuse_iterator
+from dpt.io.shards import Audit, ShardedPass
 from dpt.io.streams import Stream
 from dpt.ir.placement import split_evenly
 from dpt.runtime.debugging.timeline import waited_for
@@ -80,7 +82,7 @@ class DataLoader:
         self.collate_fn, self.transform, self.local = collate_fn, transform, local
         self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
         self._batch_size, self._shuffles = batch_size, bool(shuffle or shuffle_buffer)
-        self._audit, self._position = Audit(), Position()
+        self._audit, self._position, self._randomness = Audit(), Position(), Randomness()
 
     def __len__(self) -> int:
         if self._stream is None:
@@ -124,29 +126,28 @@ class DataLoader:
             draws = self._stream.draws((_SHUFFLING, *key), current.batches, current.bookmark)
         else:
             draws = sampled_draws(self.dataset, self.batch_sampler, current)
-        # Rows that are read on demand must not disturb a data set that is fit for one thread only.
-        turn = threading.Lock() if self.num_workers == 1 else contextlib.nullcontext()
-        reader = Reader(self.transform, self.collate_fn, (_TRANSFORMING, *key), turn)
+        code = self.transform, self.collate_fn
+        reader = Reader(*code, (_TRANSFORMING, *key), self.num_workers, self._randomness)
         with contextlib.closing(self._read(reader, draws)) as batches:
-            yield from waited_for(joined(batches, reader) if self._parts > 1 else batches)
+            whole = joined(batches, reader, current.batches) if self._parts > 1 else batches
+            yield from waited_for(whole)
 
     def _read_function(self, reader: Reader) -> Callable[[Draw], tuple[Draw, Any]]:
         rank, workers = get_rank(), get_world_size()
         if self._parts > 1:
-            return lambda draw: (draw, reader.samples(draw.dataset, draw.indices))
+            return functools.partial(read_share, reader)
         if workers == 1 or cores.bitwise_shards():  # bitwise steps take all rows
             return lambda draw: (draw, whole_tensors(reader.fields(draw.dataset, draw.indices)))
-        audits = self._audit, Audit(1)  # the loader's whole first batch, then one row an epoch
-        return lambda draw: (draw, ShardReader(draw, reader, audits).tensors(rank, workers))
+        return ShardedPass(reader, rank, workers, self._audit).read
 
     def _read(self, reader: Reader, draws: Iterator[Draw]) -> Batches:
-        read = self._read_function(reader)
+        read = reader.watching_generators(self._read_function(reader))
         is_in_memory = reader.only_gathers(self.dataset) and not is_mapped(self.dataset)
         if not self.num_workers or is_in_memory:  # a thread's hand-over costs more than the copy
             yield from (read(draw) for draw in draws)
             return
-        ahead = self.num_workers * self.prefetch_factor
-        batches = prefetched(read, draws, self.num_workers, ahead, self._stream is not None)
+        ahead, is_stream = self.num_workers * self.prefetch_factor, self._stream is not None
+        batches = prefetched(read, reader, draws, self.num_workers, ahead, is_stream)
         for draw, batch in batches:
             try:
                 yield draw, batch

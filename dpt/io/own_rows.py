@@ -1,6 +1,9 @@
 """Rows that the user split among the workers, and the batches that they make together."""
 
+import contextlib
+import functools
 import itertools
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,16 +11,19 @@ import numpy as np
 
 from collectives.group import Tag
 from collectives.world import connect
-from dpt.distributed import get_world_size
-from dpt.io.batches import Draw, Reader, is_numeric, whole_tensors
-from dpt.io.collate import collate
+from dpt.distributed import get_rank, get_world_size
+from dpt.io.batches import Draw, as_field, is_numeric, map_fields, whole_tensors
+from dpt.io.buffers import copied
 from dpt.io.position import Batches
+from dpt.io.reading import Reader
+from dpt.io.shards import FAILED, layout_of, raise_together
 from dpt.runtime.feeds import Local
-from dpt.runtime.nesting import map_leaves
 from dpt.tensor import dtypes
 from dpt.tensor.foreign import as_array
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Strength, Tensor, TensorLike
+
+_SHARE = struct.Struct("qq")  # a count of samples, and a checksum of their layout
 
 
 def local(array: TensorLike) -> Tensor:
@@ -35,21 +41,41 @@ def local(array: TensorLike) -> Tensor:
     return Tensor(Local(rows) if get_world_size() > 1 else rows, strength)
 
 
-def joined(shares: Iterator[tuple[Draw, list[Any]]], reader: Reader) -> Batches:
+def read_share(reader: Reader, draw: Draw) -> tuple[Draw, list[Any] | Exception]:
+    """An error waits for the workers to meet, so that they all raise it."""
+    try:
+        return draw, reader.samples(draw.dataset, draw.indices)
+    except Exception as error:
+        return draw, error
+
+
+def joined(shares: Iterator[tuple[Draw, Any]], reader: Reader, done: int) -> Batches:
     """Batches from each worker's own samples, until the last worker has run out."""
-    comm = connect()
-    nothing: tuple[Draw, list[Any]] = Draw({}, np.empty(0, np.int64)), []
-    for draw, samples in itertools.chain(shares, itertools.repeat(nothing)):
-        counts = comm.gather_counts(Tag.LOCAL_BATCH, len(samples))
+    comm, rank = connect(), get_rank()
+    nothing: tuple[Draw, Any] = Draw({}, np.empty(0, np.int64)), []
+    for number, (draw, samples) in enumerate(
+        itertools.chain(shares, itertools.repeat(nothing)), done
+    ):
+        names = [f"{index} of rank {rank}" for index in draw.indices]
+        fields, layout = None, FAILED
+        if reader.collate_fn is None and isinstance(samples, list) and samples:
+            with contextlib.suppress(ValueError):  # it is raised for the whole batch
+                layout = layout_of(fields := reader.collate(samples, names))
+        notes = comm.handshake(Tag.LOCAL_BATCH, _SHARE.pack(len(names), layout))
+        counts, layouts = zip(*map(_SHARE.unpack, notes), strict=True)
         if not any(counts):
             return
-        if reader.collate_fn is not None:  # it may pad to the longest, so it must see them all
-            everyones = itertools.chain.from_iterable(comm.all_gather_object(samples))
-            yield draw, whole_tensors(reader.collate_fn(list(everyones)))
-            continue
-        examples = samples
-        if not all(counts):  # a worker with no rows still has to learn what a row looks like
-            borrowed = comm.broadcast_object(samples[:1], counts.index(max(counts)))
-            examples = samples or borrowed
-        fields = collate(examples, len(samples))
-        yield draw, map_leaves(lambda x, path: local(x) if is_numeric(x) else x, fields)
+        # A collate_fn may pad to the longest, and a worker with no rows must learn their layout.
+        if FAILED in layouts or len(set(layouts)) > 1:
+            raise_together(samples if isinstance(samples, Exception) else None)
+            everyones = comm.all_gather_object(list(zip(samples, names, strict=True)))
+            whole, labels = zip(*itertools.chain.from_iterable(everyones), strict=True)
+            if reader.collate_fn is not None:
+                yield (
+                    draw,
+                    whole_tensors(reader.collated(functools.partial(copied, list(whole)), number)),
+                )
+                continue
+            start = sum(counts[:rank])
+            fields = reader.collate(whole, labels, rows=slice(start, start + len(names)))
+        yield draw, map_fields(lambda x, at: local(x) if is_numeric(x) else as_field(x, at), fields)

@@ -1,20 +1,19 @@
 """Reads batches in threads, ahead of the loop that takes them."""
 
+import contextlib
 import functools
-import pickle
 import queue
-import random
 import sys
 import threading
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
+from dpt.io.generators import GlobalState
+from dpt.io.reading import Reader
 from dpt.ops.random import _counter
 
 D = TypeVar("D")
@@ -23,45 +22,68 @@ T = TypeVar("T")
 GRACE_SECONDS = 2.0
 """How long a loop that is left waits for reads in progress. One of them may never return."""
 
+_RECHECKS = frozenset(4**power for power in range(16))
+
+
+class _Order(NamedTuple):
+    drawn: Future[Any]
+    batch: Future[Any]
+    is_ahead: bool
+
 
 def prefetched(
-    read: Callable[[D], T], draws: Iterator[D], threads: int, ahead: int, is_stream: bool
+    read: Callable[[D], T],
+    reader: Reader,
+    draws: Iterator[D],
+    threads: int,
+    ahead: int,
+    is_stream: bool,
 ) -> Generator[T, None, None]:
     """`map(read, draws)`, of which `ahead` results are in the making while the caller has one.
 
     A stream is drawn from in one thread of its own. A sampler is quick and may well use global
-    randomness, so it stays in the caller's.
+    randomness, so it stays in the caller's. Samples that use it are read while the caller waits.
     """
-    drawer, readers = _Threads(int(is_stream)), _Threads(threads)
+    drawer, readers, randomness = _Threads(int(is_stream)), _Threads(threads), reader.randomness
 
-    def read_drawn(drawn: Future[D | None]) -> T | None:
-        return None if (draw := drawn.result()) is None else read(draw)
+    def read_drawn(drawn: Future[D | None], is_ahead: bool) -> T | None:
+        with reader.ahead() if is_ahead else contextlib.nullcontext():
+            return None if (draw := drawn.result()) is None else read(draw)
 
-    def draw_next() -> Future[D | None]:
-        return drawer.submit(functools.partial(next, draws, None))
-
-    def order(drawn: Future[D | None]) -> Future[T | None]:
-        return readers.submit(functools.partial(read_drawn, drawn))
+    def order(is_ahead: bool, drawn: Future[D | None] | None = None) -> _Order:
+        drawn = drawn or drawer.submit(functools.partial(next, draws, None))
+        return _Order(
+            drawn, readers.submit(functools.partial(read_drawn, drawn, is_ahead)), is_ahead
+        )
 
     try:
-        # The caller waits for the first batch, so whatever changes meanwhile is the reading's work.
-        sampled = None if is_stream else draw_next()
-        before = _global_randomness()
-        batch = order(sampled or draw_next()).result()
-        if _global_randomness() != before:
+        before = GlobalState.now(), _counter._storage().read().item()
+        batch = order(is_ahead=False).batch.result()
+        state, doubtful = GlobalState.now(), 0
+        stream_draws = is_stream and (state, _counter._storage().read().item()) != before
+        if stream_draws or randomness.uses_globals:
             ahead = 0
-            warnings.warn(
-                "The loader does not read ahead, because its samples draw from a global random "
-                "generator, which the training loop shares. Use the generator that `transform` is "
-                "given.",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-        pending = deque(order(draw_next()) for _ in range(ahead))
+            _warn_of_global_draws("")
+        pending = deque(order(is_ahead=True) for _ in range(ahead))
         while batch is not None:
             yield batch
-            pending.append(order(draw_next()))
-            batch = pending.popleft().result()
+            if ahead or not pending:
+                pending.append(order(is_ahead=bool(ahead)))
+            (due := pending.popleft()).batch.exception()
+            if ahead and state != (state := GlobalState.now()):
+                # The loop drew, or a sample did, which only reading them again can tell. A loop
+                # that draws does so all the time, so that is done ever more rarely.
+                randomness.unexplained_draws += 1
+                if randomness.unexplained_draws in _RECHECKS:
+                    doubtful = len(pending) + 1
+            if due.is_ahead and (doubtful > 0 or randomness.uses_globals):
+                wait([x.batch for x in pending if x.drawn.done()])
+                (due := order(False, due.drawn)).batch.exception()
+                doubtful -= 1
+            if ahead and randomness.uses_globals:
+                ahead = 0
+                _warn_of_global_draws("They began late, so the loop's own draws have shifted. ")
+            batch = due.batch.result()
     finally:
         deadline = time.monotonic() + GRACE_SECONDS
         for pool in (drawer, readers):
@@ -117,6 +139,10 @@ def _settle(future: Future[T], work: Callable[[], T], deferred: type[BaseExcepti
         future.set_exception(error)
 
 
-def _global_randomness() -> bytes:
-    states = random.getstate(), np.random.get_state(legacy=False), _counter._storage().read().item()
-    return pickle.dumps(states)
+def _warn_of_global_draws(consequence: str) -> None:
+    warnings.warn(
+        "The loader does not read ahead, because its samples draw from a global random generator, "
+        f"which the training loop shares. {consequence}Use the transform's `rng`.",
+        RuntimeWarning,
+        stacklevel=1,
+    )

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from dpt.io.batches import Bookmark, Draw, copied, is_numeric
+from dpt.io.batches import Bookmark, Draw, is_numeric
+from dpt.io.buffers import copied
 from dpt.io.samplers import BatchSampler
 from dpt.runtime.nesting import leaves
 

@@ -6,6 +6,7 @@ its index in the whole tensor, so it comes out the same in any shard, eager or c
 
 import math
 import operator
+import threading
 from collections import Counter
 from typing import Any
 
@@ -52,15 +53,39 @@ _counter = named_state("random_counter", np.int64(0), Role.RANDOM_STATE)
 _shuffles: Counter[int] = Counter()
 
 
+class _OwnDraws(threading.local):
+    """While a loader reads a sample, its thread's draws start afresh from that sample's seed."""
+
+    seed: int | None = None
+    _started: tuple[int, Tensor, Tensor] | None = None
+
+    def state(self) -> tuple[Tensor, Tensor]:
+        """The seed and the counter to draw with."""
+        if self.seed is None or mode.recorder:
+            return _seed, _counter
+        if self._started is None or self._started[0] is not self.seed:
+            self._started = self.seed, _word(self.seed), _word(0)
+        return self._started[1:]
+
+
+own_draws = _OwnDraws()
+
+
+def _word(number: int) -> Tensor:
+    return to_tensor(np.uint64(number % 2**64).astype(np.int64))
+
+
 def seed(seed: int) -> None:
     """Restart all randomness: initial weights, random ops and shuffling. The default seed is 0."""
     if not -(2**63) <= operator.index(seed) < 2**64:
         raise ValueError(f"A seed must fit in 64 bits; {seed} does not.")
     traced = mode.recorder if mode.recorder and mode.recorder.is_step else None
     with mode.using(recorder=traced):
-        overwrite(_seed, to_tensor(np.uint64(seed % 2**64).astype(np.int64)))
-        overwrite(_counter, to_tensor(0))
-    _shuffles.clear()
+        key, counter = own_draws.state()
+        overwrite(key, _word(seed))
+        overwrite(counter, to_tensor(0))
+    if key is _seed:
+        _shuffles.clear()
 
 
 def shuffled_order(length: int) -> np.ndarray:
@@ -127,8 +152,9 @@ def randint(
 
 def _draw(shape: Shape, streams: int = 1) -> list[Tensor]:
     """Independent float64 tensors, uniform on [0, 1), for one value of the counter."""
-    key = apply(MIX, apply(MIX, _seed, to_tensor(0)), _counter)
-    overwrite(_counter, _counter + 1)
+    start, counter = own_draws.state()
+    key = apply(MIX, apply(MIX, start, to_tensor(0)), counter)
+    overwrite(counter, counter + 1)
     index = to_tensor(0)
     for axis, dim in enumerate(shape):  # axis by axis, so that a shard computes only its own part
         after = shape[axis + 1 :]

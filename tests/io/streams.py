@@ -1,8 +1,19 @@
-"""Streams and a transform, for tests in one process and in jobs."""
+"""Data sets and a transform, for tests in one process and in jobs."""
 
 import numpy as np
 
 import dpt
+
+
+class Computed(dpt.io.Dataset):
+    def __init__(self, compute, length=20):
+        self.compute, self.length = compute, length
+
+    def __getitem__(self, index):
+        return self.compute(index)
+
+    def __len__(self):
+        return self.length
 
 
 class Numbers(dpt.io.IterableDataset):

@@ -1,26 +1,16 @@
 import itertools
 import random
 import threading
+import warnings
 
 import numpy as np
 import pytest
 
 import dpt
 from dpt.io import DataLoader, prefetch
-from tests.io.streams import Numbers, Seekable, listed
+from tests.io.streams import Computed, Numbers, Seekable, listed
 
 PATIENCE = 60
-
-
-class Computed(dpt.io.Dataset):
-    def __init__(self, compute, length=20):
-        self.compute, self.length = compute, length
-
-    def __getitem__(self, index):
-        return self.compute(index)
-
-    def __len__(self):
-        return self.length
 
 
 def readers():
@@ -109,8 +99,11 @@ def test_global_randomness_gives_the_same_with_threads(draw):
         loader = DataLoader(Computed(lambda index: draw()), batch_size=2, num_workers=threads)
         return [(batch.tolist(), draw()) for batch in loader]
 
-    with pytest.warns(RuntimeWarning, match="does not read ahead"):
+    with warnings.catch_warnings(record=True, action="always") as caught:
         assert run(2) == run(0)
+    # Each thread has dpt's generator to itself, so those draws are no reason to wait.
+    expected = [True] if draw in (random.random, np.random.rand) else []
+    assert ["does not read ahead" in str(x.message) for x in caught] == expected
 
 
 def test_a_data_sets_ops_stay_out_of_the_step_that_is_being_traced():
