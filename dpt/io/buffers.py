@@ -4,7 +4,7 @@ import array
 import copy
 import threading
 from collections import ChainMap, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -26,12 +26,17 @@ def copied(item: Any, to_write: bool = False, _within: tuple[int, ...] = ()) -> 
     kind = type(item)
     if kind is np.ndarray:
         return item.copy()
+    if kind is tuple:  # it is in a cycle only by way of something else
+        return tuple([x if type(x) in _IMMUTABLE else copied(x, to_write, _within) for x in item])
     if kind in _IMMUTABLE or id(item) in _within:
         return item
     within = (*_within, id(item))
+    if kind is dict:
+        return {key: copied(x, to_write, within) for key, x in item.items()}
     if is_sequence(item):
-        parts = [x if type(x) in _IMMUTABLE else copied(x, to_write, within) for x in item]
-        return tuple(parts) if kind is tuple else sequence_like(item, parts)
+        if _IMMUTABLE.issuperset(map(type, item)):  # such as a text's ids
+            return copy.copy(item)
+        return sequence_like(item, [copied(x, to_write, within) for x in item])
     if _is_rebuildable(item):
         return rebuilt(item, {k: copied(x, to_write, within) for k, x in parts_of(item).items()})
     if isinstance(item, np.ndarray | np.void):
@@ -63,6 +68,8 @@ def _array_attributes(item: object) -> dict[str, np.ndarray]:
 
 def _contents(item: Any, _within: tuple[int, ...] = ()) -> Any:
     """Something that compares equal for as long as nothing is written to the item."""
+    if type(item) is np.ndarray:
+        return item.tobytes()
     if type(item) in _IMMUTABLE or _is_on_disk(item) or id(item) in _within:
         return id(item)
     if isinstance(item, Tensor | bytearray | array.array) or is_array(item):
@@ -87,22 +94,25 @@ class RefillGuard:
         self._refills, self._running = False, 0
         self._turn = threading.Condition()
 
-    def call(self, work: Callable[..., tuple[Any, Any]], *arguments: Any) -> Any:
+    def map(self, work: Callable[[int], tuple[Any, Any]], numbers: Sequence[int]) -> list[Any]:
         """`work` returns its result, and the originals that it is a copy of."""
         with self._turn:
             if self._refills:
                 self._turn.wait_for(lambda: not self._running)
-                return work(*arguments)[0]
+                return [work(number)[0] for number in numbers]
             self._running += 1
+        results = []
         try:
-            result, originals = work(*arguments)
+            for number in numbers:
+                result, originals = work(number)
+                self._first = first = self._first or (originals, _contents(originals))
+                if self._refills or _contents(first[0]) != first[1]:
+                    self._refills = True
+                    break
+                results.append(result)
         finally:
             with self._turn:
                 self._running -= 1
                 self._turn.notify_all()
-        if self._first is None:
-            self._first = originals, _contents(originals)
-        elif self._refills or _contents(self._first[0]) != self._first[1]:
-            self._refills = True
-            return self.call(work, *arguments)
-        return result
+        rest = numbers[len(results) :]
+        return results + self.map(work, rest) if rest else results

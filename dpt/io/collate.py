@@ -71,7 +71,7 @@ class Collator:
         first = samples[0]
         if isinstance(first, Mapping) and not _shows_its_entries(first, samples):
             first, *_ = samples = list(map(dict, samples))
-        parts = list(map(parts_of, samples))
+        parts = samples if type(first) is dict else list(map(parts_of, samples))
         if any(each.keys() != parts[0].keys() for each in parts):
             shown = [[key.name if type(key) is Attribute else key for key in x] for x in parts]
             keys = [str(sorted(each, key=repr)) for each in shown]

@@ -133,7 +133,9 @@ class Reader:
             outer = own_draws.seed
             try:
                 if guard:
-                    return [guard.call(seeded, number, seeds_globals) for number in numbers]
+                    return guard.map(
+                        functools.partial(seeded, seeds_globals=seeds_globals), numbers
+                    )
                 return [seeded(number, seeds_globals)[0] for number in numbers]
             finally:
                 own_draws.seed = outer
