@@ -44,11 +44,20 @@ def copied(item: Any, to_write: bool = False, _within: tuple[int, ...] = ()) -> 
     if isinstance(item, _FLAT):
         return copy.copy(item)
     if is_array(item):
-        return copy.deepcopy(item)
+        return _copy_of_foreign(item)
     if (arrays := _array_attributes(item)) and (twin := copy.copy(item)) is not item:
         vars(twin).update(copied(arrays, to_write))
         return twin
     return item
+
+
+def _copy_of_foreign(item: Any) -> Any:
+    if hasattr(type(item), "clone"):  # a deep copy of PyTorch's row would take its whole matrix
+        return item.clone()
+    try:
+        return copy.deepcopy(item)
+    except TypeError:  # it stands for something in an open file, as h5py's do
+        return item
 
 
 def _is_rebuildable(item: object) -> bool:

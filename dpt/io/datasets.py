@@ -15,7 +15,7 @@ from dpt.tensor.tensor import TensorLike
 
 
 class Dataset:
-    """A sample is an array or a number, or a tuple or dict of them."""
+    """A sample is an array or a number, or a tuple, a mapping or a dataclass of them."""
 
     def __getitem__(self, idx: int) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a __getitem__ method.")

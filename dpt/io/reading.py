@@ -206,7 +206,7 @@ def _takes_batches(dataset: object) -> bool:
 
 
 def _seed_of(key: tuple[int, ...]) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest())
+    return int.from_bytes(hashlib.blake2b(repr([*map(int, key)]).encode(), digest_size=8).digest())
 
 
 def _own_array(field: Any, path: str) -> Any:

@@ -4,7 +4,7 @@ import functools
 import operator
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class Executor:
     def run(
         self,
         program: Program | CompiledProgram | None = None,
-        feed: Mapping[Any, Any] | None = None,
+        feed: Any = None,
         fetch_list: Sequence[Tensor | str] | Tensor | str | None = None,
         *,
         scope: Scope | None = None,

@@ -106,3 +106,14 @@ GLOBAL_RNG = random.Random(0)
 def test_a_transforms_own_generator_is_named():
     with pytest.warns(RuntimeWarning, match="draw from GLOBAL_RNG"):
         list(DataLoader(range(2), transform=lambda x, rng: GLOBAL_RNG.random()))
+
+
+def test_an_array_that_cannot_be_copied_is_read_as_it_is():
+    class InAFile:
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(1)
+
+        def __reduce__(self):
+            raise TypeError("cannot be pickled")
+
+    assert listed(DataLoader(Computed(lambda index: InAFile(), 2), batch_size=2)) == [[[1], [1]]]
