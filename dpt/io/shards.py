@@ -21,6 +21,7 @@ from dpt.io.collate import FromFirst
 from dpt.io.reading import Reader
 from dpt.ir.placement import split_evenly
 from dpt.ops.checks import DataError
+from dpt.runtime.debugging.timeline import Kind, span
 from dpt.runtime.feeds import ShardedBatch, full_digest
 from dpt.tensor import dtypes
 from dpt.tensor.tensor import Strength, Tensor
@@ -100,7 +101,8 @@ class _Batch:
     def confirm(self) -> bool:
         """Returns whether the workers' rows differed in type, so that all must be read again."""
         if not self.is_confirmed:
-            layouts = set(connect().gather_counts(Tag.LOADED_ROWS, self._layout))
+            with span(Kind.PEERS, "before the step"):
+                layouts = set(connect().gather_counts(Tag.LOADED_ROWS, self._layout))
             if len(layouts) > 1 or FAILED in layouts:
                 with contextlib.suppress(Exception):  # it is kept
                     self._whole()
