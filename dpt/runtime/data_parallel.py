@@ -34,7 +34,7 @@ class DataParallel:
         functools.update_wrapper(self, function, updated=())
         self._function, self._options, self._is_traced = function, options, trace
         self._traces = TraceCache(getattr(self, "__name__", "A step"))
-        self._usage = Usage()
+        self._usage = Usage(function)
         self._explanation: Callable[[], str] | None = None
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:

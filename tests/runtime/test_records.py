@@ -199,3 +199,27 @@ def test_a_body_may_pop_and_replace_the_arrays_of_each_new_batch():
         assert step(batch).tolist() == ((X + shift).sum(1) / 2 + Y).tolist()
         assert list(batch) == ["x"] and batch.x.tolist() == ((X + shift) / 2).tolist()
     assert len(traces) == 1
+
+
+def test_state_that_the_body_also_has_by_another_name_is_one_object():
+    state = SimpleNamespace(calls=0, table=X)
+
+    @dpt.data_parallel
+    def step(x, given):
+        state.calls += 1
+        return x * given.calls
+
+    assert [step(np.ones(1), state).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_write_by_a_route_that_cannot_be_foreseen_warns():
+    owner = SimpleNamespace(state=SimpleNamespace(calls=0, table=X))
+
+    @dpt.data_parallel
+    def step(x, given):
+        owner.state.calls += 1
+        return x * given.calls
+
+    with pytest.warns(RuntimeWarning, match="kept the old values"):
+        step(np.ones(1), owner.state)
+    assert [step(np.ones(1), owner.state).item() for _ in range(2)] == [2, 3]

@@ -1,10 +1,14 @@
 """Sorts a call's arguments into what is fed at run time and what selects a trace."""
 
+import dis
 import enum
+import functools
+import gc
+import inspect
 import pathlib
 import types
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +46,8 @@ class Identity:
 class Usage:
     """What earlier calls of a function showed about how it uses its arguments."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = inspect.unwrap(function)
         self.read_metadata: set[int] = set()
         """Which of a call's lists of metadata the body reads, by position among them."""
         self.unfed_layouts: set[Hashable] = set()
@@ -54,10 +59,18 @@ class Usage:
     def takes_as_batch(self, record: object) -> bool:
         if id(record) in self._objects:
             return False
-        if not is_batch(record):
+        if self._is_captured(record) or not is_batch(record):
             self.take_as_object(record)  # a large vocabulary is not searched at every call
             return False
         return not (self.unfed_layouts and layout_of(record) in self.unfed_layouts)
+
+    def _is_captured(self, record: object) -> bool:
+        """Whether the body has it under another name too, from which a copy would part."""
+        if not isinstance(function := self._function, types.FunctionType):
+            return False
+        known = [*gc.get_referents(*function.__closure__ or ())]
+        known += map(function.__globals__.get, _global_names(function.__code__))
+        return any(item is record for item in known)
 
     def take_as_object(self, record: object) -> None:
         self._objects[id(record)] = record
@@ -169,6 +182,11 @@ class Arguments:
         if kind is types.FunctionType and not (item.__closure__ or item.__defaults__):
             return item.__code__, id(item.__globals__)  # a defaultdict's lambda is new each time
         return Identity(item)
+
+
+@functools.lru_cache(maxsize=256)
+def _global_names(code: types.CodeType) -> list[str]:
+    return [x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"]
 
 
 def is_fed(item: object) -> bool:

@@ -1,5 +1,6 @@
 """The body works on copies of its arguments. What it changes in a record's copy is a write."""
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpt.runtime.nesting import is_sequence, sequence_like
-from dpt.runtime.records import parts_of, path_to, rebuilt, update
+from dpt.runtime.records import is_sealed, parts_of, path_to, rebuilt, update
 from dpt.runtime.tracing.arguments import (
     Arguments,
     is_container,
@@ -46,6 +47,8 @@ class _Copy(NamedTuple):
     batch: Any
     container: Any
     given: dict[Any, Any]
+    original: dict[Any, Any]
+    """The parts of the caller's container, when the copy was made."""
 
 
 class Copies:
@@ -89,7 +92,7 @@ class Copies:
             is_list = is_sequence(item)
             copy = sequence_like(item, [*parts.values()]) if is_list else rebuilt(item, parts)
         if not isinstance(copy, tuple):
-            self._copies.append(_Copy(position, batch, copy, _parts(copy)))
+            self._copies.append(_Copy(position, batch, copy, _parts(copy), _parts(item)))
         return copy
 
     def _of_metadata(self, sequence: Any) -> Any:
@@ -114,8 +117,16 @@ class Copies:
         trace cannot rebind the tensors of such an object, so a record with those stays a batch.
         """
         writes, state, with_tensors = [], list(overwritten), set()
-        for position, batch, container, given in self._copies:
+        for position, batch, container, given, original in self._copies:
             now, before = _parts(container), _parts(self._arguments.containers[position])
+            if _differ(original, before) and not is_sealed(self._arguments.containers[position]):
+                state.append(batch)
+                warnings.warn(
+                    f"The step changed the {type(batch).__name__} that it was passed by another "
+                    "name, and its argument kept the old values. Use one name for it.",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
             parts = {key: x for key, x in now.items() if key not in given or given[key] is not x}
             if (removed := [key for key in given if key not in now]) or parts:
                 writes.append(Write(position, parts, removed))
@@ -138,6 +149,10 @@ def _parts(container: Any) -> dict[Any, Any]:
     if isinstance(container, list):
         return dict(enumerate(list.__iter__(container)))  # which a watch does not notice
     return dict(enumerate(container)) if isinstance(container, tuple) else parts_of(container)
+
+
+def _differ(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return first.keys() != second.keys() or any(second[key] is not x for key, x in first.items())
 
 
 def _was_python(before: Any, tensor: Tensor) -> bool:
