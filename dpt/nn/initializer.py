@@ -12,6 +12,7 @@ from dpt.ops.creation import full, to_tensor
 from dpt.ops.logic import where
 from dpt.ops.random import randn, uniform
 from dpt.tensor.tensor import Tensor
+from dpt.tensor.views import writes
 
 __all__ = [
     "Assign",
@@ -34,6 +35,7 @@ class Initializer(abc.ABC):
     @abc.abstractmethod
     def _values(self, shape: Sizes, dtype: DType) -> Tensor: ...
 
+    @writes("param", returns_it=False)
     def __call__(self, param: Tensor) -> None:
         """Give an existing parameter new values."""
         param.set_value(self._values(tuple(param.shape), param.dtype))

@@ -10,12 +10,14 @@ from dpt.ops.casting import clone, coerce, detach
 from dpt.ops.creation import full_like, to_tensor
 from dpt.ops.distances import lerp
 from dpt.ops.shapes import reshape_exactly
-from dpt.tensor.dispatch import as_tensor, overwrite
+from dpt.tensor.dispatch import _parent, as_tensor, overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.recorder import Recorder
-from dpt.tensor.tensor import Tensor, TensorLike, method
+from dpt.tensor.tensor import Node, Tensor, TensorLike, method
+from dpt.tensor.views import writes
 
 
+@writes("output")
 def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
     """A copy of `x`: in a new tensor, or in `output`."""
     if output is None:
@@ -31,11 +33,23 @@ def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
     return output
 
 
+def _recorder_for(*operands: TensorLike) -> Recorder[Tensor] | None:
+    """While a static program is being built, loading weights still happens at once."""
+    recorder = mode.recorder
+    is_recorded = any(isinstance(getattr(x, "_data", None), Value) for x in operands)
+    return recorder if recorder and (recorder.is_step or is_recorded) else None
+
+
 @method()
+@writes("x", returns_it=False, recorder_for=_recorder_for)
 def set_value(x: Tensor, value: TensorLike) -> None:
     """Replace the elements, leaving gradients out of it."""
     with mode.using(recorder=_recorder_for(x, value)):
         overwrite(x, _detached_like(x, value))
+
+
+# With no frame of dpt's in between, a lost `z[0].data = value` is warned of as the user's write.
+Tensor.data = vars(Tensor)["data"].setter(set_value)  # type: ignore[method-assign]
 
 
 @method()
@@ -46,13 +60,6 @@ def _detached_like(x: Tensor, value: TensorLike) -> Tensor:
 
 def _is_state(x: Tensor) -> bool:
     return x.persistable or (x.is_leaf and not x.stop_gradient)
-
-
-def _recorder_for(*operands: TensorLike) -> Recorder[Tensor] | None:
-    """While a static program is being built, loading weights still happens at once."""
-    recorder = mode.recorder
-    is_recorded = any(isinstance(getattr(x, "_data", None), Value) for x in operands)
-    return recorder if recorder and (recorder.is_step or is_recorded) else None
 
 
 @method()
@@ -66,9 +73,13 @@ def _fitted(target: Tensor, value: TensorLike) -> Tensor:
     return reshape_exactly(coerce(source, target.dtype), target.dims)
 
 
-def check_in_place(target: Tensor, *operands: TensorLike) -> None:
+def _is_being_trained(x: Tensor) -> bool:
+    return mode.grad_enabled and x.is_leaf and not x.stop_gradient
+
+
+def _check_in_place(target: Tensor, *operands: TensorLike) -> None:
     """A trainable leaf stays a leaf, so the gradient of what is put into it would be lost."""
-    if not mode.grad_enabled or not target.is_leaf or target.stop_gradient:
+    if not _is_being_trained(target):
         return
     if any(isinstance(x, Tensor) and not x.stop_gradient for x in operands):
         raise ValueError(
@@ -77,9 +88,25 @@ def check_in_place(target: Tensor, *operands: TensorLike) -> None:
         )
 
 
+@method()
+def _check_gradient_is_kept(target: Tensor, value: TensorLike) -> None:
+    """For a write to a part. The value may come from the target, as in `p.data[0] -= step`."""
+    if not (isinstance(value, Tensor) and _is_being_trained(target)):
+        return
+    pending, seen = [_parent(value)], set[Node]()
+    while pending:
+        vertex = pending.pop()
+        if isinstance(vertex, Tensor) and vertex is not target:
+            _check_in_place(target, value)
+            return
+        if isinstance(vertex, Node) and vertex not in seen:
+            seen.add(vertex)
+            pending += vertex.parents
+
+
 def _in_place(name: str, function: Callable[..., Tensor], operator: str | None = None) -> None:
     def change(x: Tensor, *arguments: TensorLike, **keywords: TensorLike) -> Tensor:
-        check_in_place(x, *arguments, *keywords.values())
+        _check_in_place(x, *arguments, *keywords.values())
         result = function(x, *arguments, **keywords)
         if is_float(result.dtype) and not is_float(x.dtype):
             raise TypeError(f"{name} gives floats, which a {x.dtype} tensor cannot hold. Cast it.")
@@ -90,8 +117,9 @@ def _in_place(name: str, function: Callable[..., Tensor], operator: str | None =
         being_trained = mode.grad_enabled and not x.stop_gradient
         return change(x, y) if _is_state(x) and not being_trained else function(x, y)
 
-    change.__wrapped__ = function  # type: ignore[attr-defined]
-    setattr(Tensor, name, change)
+    in_place = writes("x")(change)
+    in_place.__wrapped__ = function  # type: ignore[attr-defined]
+    setattr(Tensor, name, in_place)
     if operator:
         setattr(Tensor, operator, augmented)
 

@@ -10,6 +10,7 @@ from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor, constant
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Strength, Tensor, TensorLike, method
+from dpt.tensor.views import view
 
 CAST = elementwise(
     "cast",
@@ -57,11 +58,14 @@ def clone(x: TensorLike) -> Tensor:
 
 
 @method()
+@view(detaches=True)
 def detach(x: TensorLike) -> Tensor:
     """A new tensor with the same elements, through which no gradient flows."""
     x = as_tensor(x)
     detached = Tensor(mode.recorder.value_of(x) if mode.recorder else x._array(), x._strength)
     detached._lengths = x._lengths
+    if mode.recorder:
+        detached._shares_name = True
     return detached
 
 

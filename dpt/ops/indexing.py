@@ -1,7 +1,7 @@
 """`x[index]` and `x[index] = value`, with NumPy's meaning."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from dpt.ir.dims import Dim, broadcast_shapes, product, same_shape
 from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
-from dpt.ops.assignment import assign, check_in_place
+from dpt.ops.assignment import assign, set_value
 from dpt.ops.axes import one_axis
 from dpt.ops.casting import clone, coerce, convert
 from dpt.ops.checks import forbid
@@ -22,6 +22,9 @@ from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import can_read
 from dpt.tensor.tensor import Tensor, TensorLike, method
+from dpt.tensor.views import view, writes
+
+_SEQUENCES = (list, tuple, range)
 
 
 def _row_cuts(table: Typed, index: Typed) -> Iterator[tuple[int | None, int | None, int]]:
@@ -105,7 +108,16 @@ LAST_WRITER = Op(
 )
 
 
+def _is_basic(index: Any) -> bool:
+    """Whether it has no list, array or mask. An integer of shape [] is basic, as in Paddle."""
+    for entry in index if isinstance(index, tuple) else (index,):
+        if isinstance(entry, _SEQUENCES) or getattr(entry, "ndim", None):
+            return False
+    return True
+
+
 @method()
+@view(when=_is_basic)
 def __getitem__(x: Tensor, index: Any) -> Tensor:
     if x._lengths is not None and isinstance(index, int):
         raise TypeError(
@@ -134,8 +146,9 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
 
 
 @method()
+@writes("x", returns_it=False)
 def __setitem__(x: Tensor, index: Any, value: TensorLike) -> None:
-    check_in_place(x, value)
+    x._check_gradient_is_kept(value)
     value = convert(as_tensor(value), x.dtype)
     if getattr(index, "dtype", None) == dtypes.bool_ and value.ndim == 0:
         mask = as_tensor(index)  # this case needs no count of the mask, so it can be traced
@@ -143,8 +156,16 @@ def __setitem__(x: Tensor, index: Any, value: TensorLike) -> None:
         covered = x.dims[: mask.ndim] + (1,) * (x.ndim - mask.ndim)
         assign(where(reshape_exactly(mask, covered), value, x), x)
         return
+    _put(x, operator.itemgetter(index), value)
+
+
+@method()
+def _put(
+    x: Tensor, pick: Callable[[Tensor], Tensor], value: Tensor, is_tracked: bool = True
+) -> None:
+    """Write to the elements that `pick` selects. Unless tracked, gradients flow as before."""
     length = product(x.dims)
-    targets = reshape_exactly(positions(length), x.dims)[index]
+    targets = pick(reshape_exactly(positions(length), x.dims))
     while value.ndim > targets.ndim and value.dims[0] == 1:
         value = reshape_exactly(value, value.dims[1:])
     value = apply(BROADCAST_TO, value, shape=targets.dims)
@@ -152,7 +173,10 @@ def __setitem__(x: Tensor, index: Any, value: TensorLike) -> None:
         return
     writers = reshape_exactly(apply(LAST_WRITER, flatten(targets), length=length), x.dims)
     written = apply(TAKE, flatten(value), writers.clip(0))
-    assign(where(writers >= 0, written, x), x)
+    if is_tracked:
+        assign(where(writers >= 0, written, x), x)
+    else:
+        set_value(x, where(writers >= 0, written, x))
 
 
 @method()

@@ -9,6 +9,7 @@ from dpt.ops.axes import Axes, ShapeLike, as_dims, as_shape, listed, one_axis, s
 from dpt.ops.families import broadcast_cuts
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
+from dpt.tensor.views import view
 
 
 def shape_of(input: TensorLike) -> list[Dim]:
@@ -77,6 +78,7 @@ def reshape_exactly(x: Tensor, shape: Shape) -> Tensor:
 
 
 @method()
+@view()
 @takes_list("shape")
 def reshape(x: TensorLike, shape: ShapeLike) -> Tensor:
     """One size may be -1, for whatever is left. A 0 copies the size that `x` has there."""
@@ -108,6 +110,7 @@ def _quotient(whole: Sequence[Dim], part: Sequence[Dim]) -> Dim:
 
 
 @method()
+@view()
 def flatten(x: TensorLike, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     x = as_tensor(x)
     dims = x.dims or (1,)
@@ -118,6 +121,7 @@ def flatten(x: TensorLike, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
 
 
 @method()
+@view()
 def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
     """Drop those of the given axes that have size 1."""
     x = as_tensor(x)
@@ -127,6 +131,7 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
 
 
 @method()
+@view()
 def unsqueeze(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
     x = as_tensor(x)
     dims = list(x.dims)
@@ -136,6 +141,7 @@ def unsqueeze(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
 
 
 @method()
+@view()
 @takes_list("perm", "[0, 2, 1] to swap the last two of three axes")
 def transpose(x: TensorLike, perm: Sequence[int]) -> Tensor:
     x = as_tensor(x)
@@ -146,6 +152,7 @@ def transpose(x: TensorLike, perm: Sequence[int]) -> Tensor:
 
 
 @method()
+@view()
 def t(input: TensorLike) -> Tensor:
     """The transpose of a matrix. A vector or a number is unchanged."""
     x = as_tensor(input)
@@ -154,6 +161,7 @@ def t(input: TensorLike) -> Tensor:
     return _reversed_axes(x)
 
 
+@view()
 def _reversed_axes(x: Tensor) -> Tensor:
     return transpose(x, range(x.ndim)[::-1])
 

@@ -19,6 +19,7 @@ from dpt.ops.shapes import reshape_exactly, unsqueeze
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import can_read
 from dpt.tensor.tensor import Tensor, TensorLike, method
+from dpt.tensor.views import view
 
 
 def _window(axis: int, start: int, length: int, step: int) -> tuple[slice, ...]:
@@ -222,6 +223,7 @@ def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
 
 
 @method()
+@view()
 def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Into that many equal parts, or parts of those sizes, of which one may be -1."""
     x = as_tensor(x)
@@ -242,11 +244,13 @@ def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0) ->
 
 
 @method()
+@view()
 def chunk(x: TensorLike, chunks: int, axis: int = 0) -> list[Tensor]:
     return split(x, chunks, axis)
 
 
 @method()
+@view()
 def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
     x = as_tensor(input)
     axis = one_axis(axis, x.ndim)

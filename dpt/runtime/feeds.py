@@ -71,6 +71,7 @@ Feed: TypeAlias = np.ndarray | ShardedBatch | Ragged
 
 def feed_of(tensor: Tensor) -> Feed:
     """What a step is given for a tensor's elements."""
+    tensor._note_use()
     source: Any = tensor._data
     if tensor._lengths is not None:
         return Ragged(source.read(), tensor._lengths._data.read())  # type: ignore[union-attr]

@@ -129,6 +129,8 @@ def overwrite(target: Tensor, source: Tensor) -> None:
     """Give `target` the elements of `source`, which has its shape and dtype."""
     target._was_overwritten = True
     if mode.recorder:
+        if target._shares_name:  # or the tensor that it was detached from would change too
+            target._name = target._name or mode.recorder.fresh_name("detached")
         mode.recorder.assign(target, mode.recorder.value_of(source))
     elif isinstance(target._data, Scoped):
         target._data.store(global_scope(), source._array())

@@ -28,6 +28,8 @@ class Variable(Protocol):
     @property
     def name(self) -> str: ...
 
+    def _note_use(self) -> None: ...
+
 
 T = TypeVar("T", bound=Variable)
 
@@ -96,6 +98,7 @@ class Recorder(abc.ABC, Generic[T]):
         return f"{stem}_{len(self.values)}"
 
     def value_of(self, tensor: T) -> Value:
+        tensor._note_use()
         data = tensor._data
         if isinstance(data, Value):
             if data not in self.values:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -21,10 +22,16 @@ from dpt.tensor.recorder import FOREIGN_TENSOR
 from dpt.tensor.registry import register
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.storage import Source, Storage
+from dpt.tensor.unread_writes import UnreadWrite
 
 F = TypeVar("F", bound=Callable[..., Any])
 TensorLike: TypeAlias = Any
 """A Tensor, a NumPy array, a number or a nested list of numbers."""
+
+_NOT_COPIED = (
+    *("_origin", "_grad", "_had_grad", "_shares_name"),
+    *("_links", "_is_in_chain", "_unread", "_unread_in_views"),
+)
 
 
 class Strength(enum.IntEnum):
@@ -49,6 +56,21 @@ class Node:
     """None in eager code."""
 
 
+@dataclass(eq=False, slots=True)
+class Link:
+    """How a view was taken from its parent, which it does not keep alive."""
+
+    parent: weakref.ref[Tensor]
+    was_changed: bool
+    """Whether the parent had been written to by then."""
+    detaches: bool
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    part: int | None
+    """Which of the results it is, if the function gives a list."""
+
+
 class Tensor:
     """An array that takes part in gradients. While a program is recorded it stands for a value."""
 
@@ -68,6 +90,14 @@ class Tensor:
     _was_overwritten = False
     _lengths: Tensor | None = None
     """If its rows are the tokens of a ragged batch, how many each sample has."""
+    _shares_name = False
+    """True if its value was recorded under the name of the tensor that it was detached from."""
+
+    _links: tuple[Link, ...] = ()
+    """For a view, the way to it from its base. See `views.py`, as for the next three."""
+    _is_in_chain = False
+    _unread: UnreadWrite | None = None
+    _unread_in_views: set[UnreadWrite] | None = None
 
     def __init__(self, data: Source | Value | Array, strength: Strength = Strength.TENSOR):
         """Takes `data` over without a copy. Users call `to_tensor`."""
@@ -134,10 +164,6 @@ class Tensor:
         """The tensor itself, as in Paddle. Assigning to it is `set_value`."""
         return self
 
-    @data.setter
-    def data(self, value: TensorLike) -> None:
-        self.set_value(value)
-
     @property
     def grad(self) -> Tensor | None:
         """The whole batch's gradient: None before any backward pass, zeros after `clear_grad`."""
@@ -176,7 +202,21 @@ class Tensor:
     def tolist(self) -> Any:
         return self._read().tolist()
 
+    def _note_use(self) -> None:
+        """Its elements are being read."""
+        if self._unread:
+            self._unread.settle()
+            self._unread = None
+            if self._links and self._links[-1].detaches:
+                self._links = ()  # it has served as a copy
+        if self._links and mode.recorder and not isinstance(self._data, Value):
+            self._links = ()  # a program will go on reading it unseen
+        for write in list(self._unread_in_views or ()):
+            write.warn_of_use()
+
     def _read(self) -> np.ndarray:
+        if self._unread or self._unread_in_views:
+            self._note_use()
         if mode.recorder and (elements := mode.recorder.elements_of(self)) is not None:
             return elements
         if isinstance(self._data, Value):
@@ -185,6 +225,8 @@ class Tensor:
 
     def _array(self, device: Device | None = None) -> Array:
         """The elements on `device`, or else wherever they are. Unlike `_read`, it need not wait."""
+        if self._unread or self._unread_in_views:
+            self._note_use()
         if not mode.recorder and isinstance(data := self._data, Storage | Scoped):
             storage = data if isinstance(data, Storage) else data.storage(global_scope()).gathered()
             return storage.on(device) if device else storage.anywhere()
@@ -239,7 +281,7 @@ class Tensor:
         return self.dims[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
+        return map(self.__getitem__, range(len(self)))  # so that the rows are the caller's views
 
     def __hash__(self) -> int:
         return id(self)
@@ -256,8 +298,7 @@ class Tensor:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is a leaf with the same elements, and has no gradient yet."""
-        dropped = ("_origin", "_grad", "_had_grad")
-        kept = {key: item for key, item in vars(self).items() if key not in dropped}
+        kept = {key: item for key, item in vars(self).items() if key not in _NOT_COPIED}
         if isinstance(self._data, Storage):
             self._data.gathered()  # as when an optimizer is copied
         return {**kept, "_data": self._read()}

@@ -20,7 +20,7 @@ def test_a_result_is_never_its_input(derive):
     y = derive(x)
     y.stop_gradient = True
     y.zero_()
-    assert (x.tolist(), x.stop_gradient, y.tolist()) == ([1, 2], False, [0, 0])
+    assert (y.tolist(), x.tolist(), x.stop_gradient) == ([0, 0], [1, 2], False)
 
 
 def change_in_every_way(x):

@@ -17,6 +17,7 @@ from dpt.tensor.dispatch import overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Strength, Tensor
+from dpt.tensor.views import note_unread_write
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,10 @@ def _argument_effects(tracer: Tracer, stand_ins: list[_StandIn]) -> Iterator[Any
     for position, (_, argument, tensor, fed) in enumerate(stand_ins):
         if isinstance(argument, Tensor):
             if tensor._data is not fed:
+                is_read = any(tensor._data in operation.inputs for operation in tracer.program)
                 yield position, overwrite, _fetched(tracer, tensor)
+                if not is_read:
+                    yield position, note_unread_write, _fetched(tracer, tensor)
             if tensor._grad is not None:
                 yield position, _add_gradient, _fetched(tracer, tensor._grad)
 
