@@ -25,6 +25,7 @@ from dpt.tensor.unread_writes import UnreadWrite
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_PLAIN = {int, type(None)}
 _MOST_LINKS = 32  # or `x = x[1:]` in a loop would remember every turn
 
 
@@ -64,7 +65,7 @@ def view(when: Callable[..., bool] | None = None, detaches: bool = False) -> Cal
                     result = function(*given, **named)
             else:
                 result = function(*given, **named)
-            arguments = _frozen(given[1:])
+            arguments = tuple(map(_frozen, given[1:]))
             keywords = named and {key: _frozen(item) for key, item in named.items() if key != first}
             fields = weakref.ref(x), x._was_overwritten, detaches, function, arguments, keywords
             earlier = x._links[1 - _MOST_LINKS :]
@@ -83,10 +84,13 @@ def view(when: Callable[..., bool] | None = None, detaches: bool = False) -> Cal
 def _frozen(item: Any) -> Any:
     """The argument as it is now: an index may be a counter that moves on before the write."""
     kind = type(item)
+    if kind in _PLAIN:
+        return item
     if kind is tuple or kind is list:
-        return kind([part if type(part) is int else _frozen(part) for part in item])
+        return kind(map(_frozen, item))
     if kind is slice:
-        return slice(*_frozen((item.start, item.stop, item.step)))
+        bounds = item.start, item.stop, item.step
+        return item if _PLAIN.issuperset(map(type, bounds)) else slice(*map(_frozen, bounds))
     if isinstance(item, Tensor):
         return item.detach()
     return item.copy() if kind is np.ndarray else item
