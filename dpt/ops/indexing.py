@@ -24,6 +24,7 @@ from dpt.tensor.mode import can_read
 from dpt.tensor.tensor import Tensor, TensorLike, method
 from dpt.tensor.views import view, writes
 
+_ONE_AXIS = {int, slice}
 _SEQUENCES = (list, tuple, range)
 
 
@@ -187,7 +188,10 @@ def index_select(x: TensorLike, index: TensorLike, axis: int = 0) -> Tensor:
 
 def _entries(x: Tensor, index: Any) -> list[Any]:
     """The index as None, slices, integers and integer tensors: no Ellipsis and no masks."""
-    given = [_entry(entry) for entry in (index if isinstance(index, tuple) else (index,))]
+    parts = index if isinstance(index, tuple) else (index,)
+    if len(parts) <= x.ndim and _ONE_AXIS.issuperset(map(type, parts)):
+        return list(parts)
+    given = [_entry(entry) for entry in parts]
     widths = [
         0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
         for entry in given
