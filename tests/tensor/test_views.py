@@ -120,6 +120,20 @@ def test_a_cache_and_a_table_over_several_calls(decorate):
     assert table.weight.grad.tolist() == [[2, 2], [0, 0], [7, 2]]
 
 
+@every_way
+def test_gradients_flow_through_a_buffer_made_outside(decorate):
+    buffer, w = dpt.zeros([2, 2]), dpt.to_tensor([1.0, 2.0], stop_gradient=False)
+
+    @decorate
+    def body(x):
+        buffer[0][:] = x * w
+        buffer[1][0] = w[1]
+        (buffer * w).sum().backward()  # w0 ** 2 + w1 ** 2 + w0 * w1
+
+    body(np.ones(2))
+    assert (w.grad.tolist(), buffer.tolist()) == ([4, 5], [[1, 2], [2, 0]])
+
+
 def test_a_loop_that_the_interpreter_has_specialized():
     z = dpt.zeros([3])
     kept = z.detach()
@@ -262,6 +276,7 @@ def test_a_view_that_is_passed_to_a_step(decorate):
             assert fill(z[0], True).item() == 1
             assert not seen
             fill(z[0], False)
+            gc.collect()  # tracing may leave the arguments in a cycle
         assert [x.filename for x in seen] == [__file__]
 
 
