@@ -93,6 +93,7 @@ Feed: TypeAlias = np.ndarray | ShardedBatch | Ragged
 
 def feed_of(tensor: Tensor, is_step: bool = True) -> Feed:
     """What a run is given for a tensor's elements. Only a step may ask the other workers."""
+    tensor._note_use()
     source: Any = tensor._data
     if tensor._lengths is not None:
         return Ragged(source.read(), tensor._lengths._data.read())  # type: ignore[union-attr]

@@ -19,6 +19,7 @@ from dpt.tensor.dispatch import overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Strength, Tensor
+from dpt.tensor.views import note_unread_write
 
 
 class _Result:
@@ -76,14 +77,7 @@ class Recording:
 
     def deliver(self, arrays: list[np.ndarray], arguments: Arguments) -> Any:
         """Carry out the body's effects with a run's results, and return what the body returned."""
-
-        def resolve(item: Any, path: str = "") -> Any:
-            if type(item) is _Result:
-                return item.tensor(arrays)
-            if type(item) is _Rows:
-                return RowGradient([(resolve(item.ids), resolve(item.rows))], item.table)
-            return item
-
+        resolve = functools.partial(_resolved, arrays)
         for write, content in self.effects:
             write(content if content is None or content is True else resolve(content))
         for position, change, result in self.argument_effects:
@@ -93,6 +87,12 @@ class Recording:
         if type(self.returned) is _Result:
             return resolve(self.returned)
         return map_leaves(resolve, self.returned, "", _holds_results)
+
+
+def _resolved(arrays: list[np.ndarray], item: Any, path: str = "") -> Any:
+    if type(item) is _Rows:
+        return RowGradient([(item.ids.tensor(arrays), item.rows.tensor(arrays))], item.table)
+    return item.tensor(arrays) if type(item) is _Result else item
 
 
 def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -> Recording:
@@ -148,7 +148,10 @@ def _argument_effects(tracer: Tracer, stand_ins: list[_StandIn]) -> Iterator[Any
         _, argument, tensor, _, batch = stand_in
         if isinstance(argument, Tensor):
             if _is_overwritten(stand_in):
+                is_read = any(tensor._data in operation.inputs for operation in tracer.program)
                 yield position, overwrite, _fetched(tracer, tensor)
+                if not is_read:
+                    yield position, note_unread_write, _fetched(tracer, tensor)
             if tensor._grad is not None:
                 yield position, _add_gradient, _fetched(tracer, tensor._grad)
         elif batch is not None and isinstance(argument, np.ndarray) and _is_overwritten(stand_in):
