@@ -1,5 +1,6 @@
 """A plain dict as a part of a checkpoint."""
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -39,9 +40,31 @@ class DictPart:
                 filled.add(id(target))
                 target.set_value(saved)
                 return target
+            if _is_alike_list(target, saved) and any(x.persistable for _, x in tensors_in(target)):
+                filled.add(id(target))
+                items = [refill(target[i], x, (*path, i)) for i, x in enumerate(saved)]
+                if isinstance(target, list):
+                    target[:] = items
+                return target if all(map(operator.is_, items, target)) else tuple(items)
             return saved
 
         refill(self.contents, saved, ())
+
+
+def tensors_in(item: object, holders: tuple[int, ...] = ()) -> Iterator[tuple[Keys, Tensor]]:
+    """Those in nested dicts, lists and tuples, each with the keys that lead to it."""
+    if isinstance(item, Tensor):
+        yield (), item
+    elif isinstance(item, Mapping | list | tuple) and id(item) not in holders:
+        for key, member in item.items() if isinstance(item, Mapping) else enumerate(item):
+            if not isinstance(member, (int, float, str)):
+                inside = tensors_in(member, (*holders, id(item)))
+                yield from (((key, *keys), x) for keys, x in inside)
+
+
+def _is_alike_list(target: Any, saved: Any) -> bool:
+    kind = list if isinstance(target, list) else tuple
+    return isinstance(target, kind) and isinstance(saved, kind) and len(target) == len(saved)
 
 
 def described(item: object) -> str:

@@ -15,7 +15,8 @@ from dpt.files import save_atomically
 from dpt.tensor import dtypes
 from dpt.tensor.tensor import Tensor
 
-VERSION = 1
+VERSION = 2
+"""The newest format. It changed only what a Checkpointer's file holds, so `save` writes 1."""
 _FIELDS = ("dpt.version", "dpt.structure", "dpt.sha256")
 _LONGEST_STRUCTURE = 40_000_000  # safetensors reads a header of 100 MB, and quoting may double it
 
@@ -29,6 +30,10 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
     The file is replaced only once the new one is whole and on disk.
     """
+    save_as_version(1, obj, path)
+
+
+def save_as_version(version: int, obj: Any, path: str | os.PathLike[str]) -> None:
     import safetensors.numpy
 
     encoder = Encoder()
@@ -38,7 +43,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
             f"Cannot save {path}: its Python values take {len(structure):,} bytes, and the limit "
             f"is {_LONGEST_STRUCTURE:,}. Turn long lists of numbers into arrays."
         )
-    contents = str(VERSION), structure, _checksum(structure, encoder.arrays)
+    contents = str(version), structure, _checksum(structure, encoder.arrays)
 
     def write(draft: Path) -> None:
         try:
@@ -58,9 +63,15 @@ def load(path: str | os.PathLike[str], *, return_numpy: bool = False) -> Any:
     if metadata.keys().isdisjoint(_FIELDS):
         return {name: x if return_numpy else _tensor_if_possible(x) for name, x in arrays.items()}
     version, structure, checksum = (metadata.get(field, "") for field in _FIELDS)
-    if version != str(VERSION) or checksum != _checksum(structure, arrays):
+    if version not in map(str, range(1, VERSION + 1)) or checksum != _checksum(structure, arrays):
         raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum.")
     return decode(json.loads(structure), arrays, return_numpy)
+
+
+def digest(obj: Any) -> str:
+    """Equal for objects that `save` would write alike."""
+    encoder = Encoder()
+    return _checksum(json.dumps(encoder.encode(obj)), encoder.arrays)
 
 
 def _read(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
@@ -92,12 +103,12 @@ def _array(path: Path, file: Any, name: str) -> np.ndarray:
 
 
 def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(structure.encode())
+    hashed = hashlib.sha256(structure.encode())
     for name in sorted(arrays):
         array = arrays[name]
-        digest.update(f"\n{name}\n{array.dtype.name}\n{list(array.shape)}\n".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
+        hashed.update(f"\n{name}\n{array.dtype.name}\n{list(array.shape)}\n".encode())
+        hashed.update(array.reshape(-1).view(np.uint8).data)
+    return hashed.hexdigest()
 
 
 def _tensor_if_possible(array: np.ndarray) -> Tensor | np.ndarray:

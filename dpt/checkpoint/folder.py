@@ -1,40 +1,86 @@
-"""A folder of numbered checkpoints. Only rank 0 uses it."""
+"""A folder of numbered checkpoints. Only rank 0 uses it.
+
+A run is a line of checkpoints, each trained on from the one before, and goes by the number of its
+first. A save deletes only checkpoints that its own state was trained on from.
+"""
 
 import os
 import re
 import shutil
-import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from dpt.checkpoint.file import DamagedFileError, load, save
+from dpt.checkpoint.file import VERSION, DamagedFileError, load, save_as_version
+from dpt.checkpoint.messages import warn
+from dpt.checkpoint.parts import Parts, require_checkpoint
 from dpt.files import UNFINISHED
 
 _NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
 
 
-class Folder:
-    def __init__(self, path: Path, keep: int | None, require_fit: Callable[[Any], None]) -> None:
-        """`require_fit` raises ValueError for the contents of another model's checkpoint."""
-        self._path, self._keep, self._require_fit = path, keep, require_fit
-        self._is_usable: dict[Path, bool] = {}
-        self.is_resumed = False
-        """Until it is, the checkpoints that were there are another run's work, and must stay."""
+class History(NamedTuple):
+    run: int | None
+    """0 for the checkpoints of version 1, and None for one that was given another number."""
+    is_trained: bool
+    epoch: float | None
 
-    def add(self, contents: Any) -> Path:
-        for draft in list(self._path.glob(f"{UNFINISHED}*/checkpoint-*.safetensors")):
-            shutil.rmtree(draft.parent, ignore_errors=True)  # a killed job left it
-        earlier = self._newest_first()
+    def is_ahead_of(self, epoch: float | None) -> bool:
+        return self.epoch is not None and epoch is not None and self.epoch > epoch
+
+
+class Folder:
+    def __init__(self, path: Path, keep: int | None, parts: Parts) -> None:
+        self._path, self._keep, self._parts = path, keep, parts
+        self.aside = path / "set-aside.safetensors"
+        self.head: History | None = None
+        """Of the checkpoint that was last saved or restored."""
+        self._is_own: dict[Path, bool | None] = {}
+        """The files that this run knows of. None until one from before a restore has been read."""
+        self._resumed_from: History | None = None
+
+    def would_go_back(self, contents: Any, has_trained: bool) -> bool:
+        """Whether `contents` would hide the work of another run, with nothing newer to offer."""
+        if (other := self._other_runs_newest()) is None or (has_trained and self.head is None):
+            return False
+        if (history := self._read_history(other, must_fit=False)) is None:
+            return not has_trained
+        if has_trained:
+            return history.is_ahead_of(self._parts.saved_epoch(contents))
+        return history.is_trained
+
+    def set_aside(self, contents: Any) -> Path:
+        self._write(contents, self.aside)
+        warn(
+            f"{self._path} holds later training than this run's, so its state was saved as "
+            f"{self.aside.name}, which no other run restores. To resume, call restore() before "
+            "save(). To start afresh, use another folder."
+        )
+        return self.aside
+
+    def add(self, contents: Any, has_trained: bool) -> Path:
+        """`has_trained` says whether it has since `head`, or at all if there is none."""
+        earlier, head = self._newest_first(), self.head
         number = earlier[0][0] + 1 if earlier else 1
+        epoch, other = self._parts.saved_epoch(contents), self._other_runs_newest()
+        went_back = head is not None and head.is_ahead_of(epoch)
+        run = number if head is None or head.run is None or other or went_back else head.run
+        history = History(min(run, number), has_trained or bool(head and head.is_trained), epoch)
+        record = {"run": history.run, "number": number, "trained": history.is_trained}
         path = self._path / f"checkpoint-{number:06}.safetensors"
-        save(contents, path)
-        self._is_usable[path] = True
+        self._write(contents | {"history": record}, path)
+        if went_back:
+            self._is_own = dict.fromkeys(self._is_own, False)
+        self.head, self._is_own[path] = history, True
         if self._keep is not None:
-            usable = [old for _, old in earlier if self._could_restore(old)]
-            for old in usable[self._keep - 1 :]:
+            for old in [x for _, x in earlier if self._may_delete(x)][self._keep - 1 :]:
                 old.unlink(missing_ok=True)
-                del self._is_usable[old]
+                del self._is_own[old]
+        if other or went_back:
+            reason = "its count of epochs has gone back" if went_back else "it did not resume"
+            warn(
+                f"This save begins a new run in {self._path}, since {reason}. The earlier "
+                "checkpoints stay, but restore() will now take this run's."
+            )
         return path
 
     def newest(self) -> tuple[Path, Any] | None:
@@ -46,11 +92,9 @@ class Folder:
                 contents = load(path)
             except DamagedFileError as error:
                 damage.append(str(error))
-                self._is_usable[path] = False
                 continue
             for reason in damage:
-                message = f"Skipped a checkpoint, and went back to {path.name}. {reason}"
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
+                warn(f"Skipped a checkpoint, and went back to {path.name}. {reason}")
             return path, contents
         if damage:
             raise DamagedFileError(
@@ -59,24 +103,69 @@ class Folder:
             )
         return None
 
+    def resume(self, path: Path, contents: Any) -> None:
+        """Take note that the state is now that of `path`."""
+        self.head = self._resumed_from = head = self._history(path, contents)
+        files = self._newest_first()
+        self._is_own = {x: None if n < _number(path) else False for n, x in files}
+        self._is_own[path] = head.run is not None
+        first = _number(path) if head.run is None else head.run
+        if older := next((x for number, x in files if number < first), None):
+            history = self._read_history(older)
+            if history and history.is_trained:
+                epoch = "" if history.epoch is None else f", at epoch {history.epoch:g}"
+                warn(
+                    f"Restored {path.name}, whose run did not go on from {older.name}{epoch}. To "
+                    f"resume that one, move the later files out of {self._path}; if it is no "
+                    "longer needed, delete it and those before it."
+                )
+
+    def _write(self, contents: Any, path: Path) -> None:
+        for pattern in ("checkpoint-*.safetensors", self.aside.name):
+            for draft in list(self._path.glob(f"{UNFINISHED}*/{pattern}")):
+                shutil.rmtree(draft.parent, ignore_errors=True)  # a killed job left it
+        save_as_version(VERSION, contents, path)
+
     def _newest_first(self) -> list[tuple[int, Path]]:
         paths = self._path.iterdir() if self._path.exists() else ()
-        numbered = ((int(found[1]), x) for x in paths if (found := _NAME.fullmatch(x.name)))
-        return sorted(numbered, reverse=True)
+        return sorted(((_number(x), x) for x in paths if _NAME.fullmatch(x.name)), reverse=True)
 
-    def _could_restore(self, path: Path) -> bool:
-        """Any other file neither counts as a checkpoint that is kept, nor is ours to delete."""
-        if path not in self._is_usable and self.is_resumed:
-            try:
-                self._require_fit(load(path))
-                self._is_usable[path] = True
-            except (OSError, ValueError):
-                self._is_usable[path] = False
-        return self._is_usable.get(path, False)
+    def _other_runs_newest(self) -> Path | None:
+        """The newest checkpoint, if this run has neither written it nor seen it at a restore."""
+        return next((x for _, x in self._newest_first()[:1] if x not in self._is_own), None)
+
+    def _may_delete(self, path: Path) -> bool:
+        """Any other file does not count as a checkpoint that is kept, either."""
+        if self._is_own.get(path, False) is None and (resumed := self._resumed_from):
+            history = self._read_history(path)
+            self._is_own[path] = (
+                history is not None
+                and history.run is not None
+                and history.run == resumed.run
+                and not history.is_ahead_of(resumed.epoch)
+            )
+        return bool(self._is_own.get(path))
+
+    def _read_history(self, path: Path, must_fit: bool = True) -> History | None:
+        try:
+            contents = load(path)
+            (self._parts.require_fit if must_fit else require_checkpoint)(contents)
+        except (OSError, ValueError):
+            return None
+        return self._history(path, contents)
+
+    def _history(self, path: Path, contents: Any) -> History:
+        number = _number(path)
+        record = contents.get("history", {"run": 0, "number": number, "trained": True})
+        run = record["run"] if record["number"] == number else None
+        return History(run, record["trained"], self._parts.saved_epoch(contents))
 
     def _warn_if_unwritable(self) -> None:
         """Now, and not after the hours of work that come before the first save."""
         nearest = next(x for x in (self._path, *self._path.parents) if x.exists())
         if not os.access(nearest, os.W_OK):
-            message = f"{nearest} is not writable, so saving a checkpoint there will fail."
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+            warn(f"{nearest} is not writable, so saving a checkpoint there will fail.")
+
+
+def _number(path: Path) -> int:
+    return int(path.stem.removeprefix("checkpoint-"))

@@ -1,10 +1,13 @@
 """What a checkpoint holds: the state of each part, pending gradients, and the random state."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, MutableMapping
+from types import UnionType
 from typing import Any
 from weakref import WeakSet
 
-from dpt.checkpoint.dicts import DictPart, described
+from dpt.checkpoint.dicts import DictPart, described, tensors_in
+from dpt.checkpoint.names import Names, in_order, updated_by
 from dpt.io.position import set_shuffles
 from dpt.nn.layer import Layer
 from dpt.ops import random
@@ -17,6 +20,7 @@ from dpt.tensor.scope import Scope, Scoped, global_scope
 from dpt.tensor.tensor import Parameter, Tensor
 
 _SECTIONS = {"parts", "gradients", "random"}
+_LATER_SECTIONS = {"deleted", "names", "settings", "history"}
 
 
 class Parts:
@@ -40,19 +44,42 @@ class Parts:
             n: DictPart(x) for n, x in self._parts.items() if not hasattr(x, "set_state_dict")
         }
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def of(self, kind: type | UnionType) -> dict[str, Any]:
+        return {name: part for name, part in self._parts.items() if isinstance(part, kind)}
+
+    def names(self) -> Names:
+        return Names(self._parts)
+
+    def own_state(self, name: str) -> Any:
+        return self._parts[name] if name in self._dicts else self._parts[name].state_dict()
+
+    def saved_epoch(self, state: Mapping[str, Any]) -> float | None:
+        """The script's count of epochs in a checkpoint, if it keeps one as a number."""
+        for saved in map(state["parts"].get, self._dicts):
+            if isinstance(saved, Mapping):
+                with contextlib.suppress(KeyError, TypeError, ValueError):
+                    return float(saved["epoch"])
+        return None
+
     def epochs(self) -> list[str]:
         """The script's counts of epochs; as text, since a tensor could be changed in place."""
         return [repr(x.contents["epoch"]) for x in self._dicts.values() if "epoch" in x.contents]
 
     def state(self) -> dict[str, Any]:
         """Every worker must call this, as sharded state is gathered."""
-        gradients: dict[str, dict[str | int, Any]] = {}
-        for name, key, parameter in self._parameters():
-            if parameter._had_grad:  # once cleared, it still makes an optimizer update with zeros
+        names = self.names()
+        gradients: dict[str, dict[object, Any]] = {}
+        for parameter, (name, key) in names.of.items():
+            # Once cleared, a gradient still makes an optimizer update with zeros.
+            if parameter._had_grad and not isinstance(parameter._data, Scoped):
                 pending = (None, None) if parameter._grad is None else split(parameter._grad)
                 gradients.setdefault(name, {})[key] = pending
         return {
-            "parts": {n: x if n in self._dicts else x.state_dict() for n, x in self._parts.items()},
+            "parts": {name: self.own_state(name) for name in self._parts},
+            "names": names.state(),
             "gradients": gradients,
             "deleted": {name: part.deleted() for name, part in self._dicts.items()},
             "random": {
@@ -65,10 +92,10 @@ class Parts:
 
     def require_fit(self, state: Any) -> None:
         """Layers and programs would take a state that covers only some of their tensors."""
-        if not isinstance(state, dict) or state.keys() - {"deleted"} != _SECTIONS:
-            raise ValueError("It was not written by a Checkpointer.")
+        require_checkpoint(state)
         if state["parts"].keys() != self._parts.keys():
             raise ValueError(f"It has the parts {list(state['parts'])}, not {list(self._parts)}.")
+        optimized = {x for optimizer in self.of(Optimizer).values() for x in updated_by(optimizer)}
         for name, part in self._parts.items():
             saved = state["parts"][name]
             if isinstance(part, Layer | Program):
@@ -79,27 +106,39 @@ class Parts:
                     raise ValueError(f"Its part {name!r} is not a dict.")
                 weights = {key: x for key, x in part.items() if isinstance(x, Parameter)}
                 _require_same_tensors(name, {key: saved.get(key) for key in weights}, weights)
+                nested, there = dict(tensors_in(part)), dict(tensors_in(saved))
+                trained = {keys: x for keys, x in nested.items() if x in optimized}
+                _require_same_tensors(name, {keys: there.get(keys) for keys in trained}, trained)
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        for name, part in self._parts.items():
+    def set_state(self, state: Mapping[str, Any]) -> Names:
+        """Returns the names that the parameters have in `state`."""
+        optimizers = self.of(Optimizer)
+        for name in (name for name in self._parts if name not in optimizers):
             if name in self._dicts:
                 deleted = state.get("deleted", {}).get(name, ())
                 self._dicts[name].restore(state["parts"][name], deleted)
             else:
-                try:
-                    part.set_state_dict(state["parts"][name])
-                except ValueError as error:
-                    raise ValueError(f"The part {name!r} differs. {error}") from error
-        for name, key, parameter in self._parameters():
-            gradients = state["gradients"].get(name, {})
-            ids, rows = gradients.get(key, (None, None))
+                with _naming(name):
+                    self._parts[name].set_state_dict(state["parts"][name])
+        names = self.names()
+        for name, optimizer in optimizers.items():  # last, as their state may follow the weights
+            with _naming(name):
+                optimizer.set_state_dict(in_order(state["parts"][name], names.match(name, state)))
+        gradients = {
+            names.find((name, key)): pending
+            for name, by_key in state["gradients"].items()
+            for key, pending in by_key.items()
+        }
+        for parameter in (x for x in names.of if not isinstance(x._data, Scoped)):
+            ids, rows = gradients.get(parameter, (None, None))
             parameter._grad = rows if ids is None else RowGradient([(ids, rows)], parameter)
-            parameter._had_grad = key in gradients
+            parameter._had_grad = parameter in gradients
         random._seed.set_value(state["random"]["seed"])
         random._counter.set_value(state["random"]["counter"])
         set_shuffles(state["random"]["shuffles"])
         for name, scopes in self._seeded_scopes():
             (scopes.add if name in state["random"]["seeded"] else scopes.discard)(global_scope())
+        return names
 
     def _seeded_scopes(self) -> Iterator[tuple[str, WeakSet[Scope]]]:
         """Where each program's `random_seed` has taken effect. It must not do so a second time."""
@@ -107,19 +146,18 @@ class Parts:
             if isinstance(part, Program):
                 yield name, executor._seeded.setdefault(part, WeakSet())
 
-    def _parameters(self) -> Iterator[tuple[str, str | int, Tensor]]:
-        """Each eager parameter once, with the first part that has it and its key there."""
-        seen: set[Tensor] = set()
-        for name, part in self._parts.items():
-            members: Iterator[tuple[str | int, Tensor]] = iter(())
-            if isinstance(part, Layer):
-                members = part.named_parameters()
-            elif isinstance(part, Optimizer):
-                members = enumerate(part._parameters or ())
-            for key, parameter in members:
-                if parameter not in seen and not isinstance(parameter._data, Scoped):
-                    seen.add(parameter)
-                    yield name, key, parameter
+
+def require_checkpoint(state: object) -> None:
+    if not isinstance(state, dict) or state.keys() - _LATER_SECTIONS != _SECTIONS:
+        raise ValueError("It was not written by a Checkpointer.")
+
+
+@contextlib.contextmanager
+def _naming(part: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"The part {part!r} differs. {error}") from error
 
 
 def _is_optimizer_snapshot(part: Mapping[str, Any]) -> bool:
@@ -129,7 +167,7 @@ def _is_optimizer_snapshot(part: Mapping[str, Any]) -> bool:
     return False
 
 
-def _require_same_tensors(name: str, saved: Any, own: Mapping[str, Tensor]) -> None:
+def _require_same_tensors(name: str, saved: Any, own: Mapping[Any, Tensor]) -> None:
     saved = saved if isinstance(saved, dict) else {}
     for key in {**own, **saved}:
         there, here = described(saved.get(key)), described(own.get(key))

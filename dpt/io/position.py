@@ -64,24 +64,24 @@ class Source(NamedTuple):
 
 class Position:
     def __init__(self) -> None:
-        self.observers: list[Callable[[], None]] = []
-        """Called between iterations: before each batch is handed over, and after the last."""
+        self.observers: list[Callable[[bool], None]] = []
+        """Called before each batch and after the last, with whether the pass is only beginning."""
         self._epochs = 0
         self._restored: Pass | None = None
         self._before_peek: tuple[Pass, Mapping[str, Any]] | None = None
         """The restored pass and its state, until it is asked for a second batch."""
         self._open: list[Pass] = []
         """The passes that are being iterated. The one that moved last comes last."""
-        self._latest: Pass | None = None
 
     def walk(self, source: Callable[[], Source]) -> Iterator[Any]:
         """Each batch that is left. `source` is asked late, since a sampler may be replaced."""
-        current = self._next_pass(source())
+        current, is_first = self._next_pass(source()), True
         try:
             while True:
                 self._turn_to(current)
                 for observe in self.observers:
-                    observe()
+                    observe(is_first)
+                is_first = False
                 if self._restored:
                     self._forget(current)
                     current, self._restored = self._restored, None
@@ -97,11 +97,18 @@ class Position:
         finally:
             self._forget(current)
 
-    def state(self, source: Source, reopen: bool = False) -> dict[str, Any]:
-        """A pass that has ended gives way to the next, unless `reopen`."""
-        ended = self._latest if reopen else None
-        current = self._restored or (self._open[-1] if self._open else ended)
-        current = current or self._next_pass(source)
+    @property
+    def current(self) -> Pass | None:
+        """The pass that gives the next batch, unless that begins a new one."""
+        return self._restored or (self._open[-1] if self._open else None)
+
+    @property
+    def is_nested(self) -> bool:
+        return len(self._open) > 1
+
+    def state(self, source: Source, ended: Pass | None = None) -> dict[str, Any]:
+        """A pass that has ended gives way to the next, unless it is given as `ended`."""
+        current = self.current or ended or self._next_pass(source)
         state = {
             "samples": source.samples,
             "batch_size": source.batch_size,
@@ -137,13 +144,14 @@ class Position:
         self._restored, self._before_peek = saved, (saved, state)
         self._epochs = saved.epoch + bool(saved.batches)
 
-    def undo_peek(self, source: Source) -> None:
-        """Go back, once, if the restored pass was dropped after one batch."""
+    def undo_peek(self, source: Source, once: bool) -> None:
+        """Go back if the restored pass was dropped after one batch."""
         if self._before_peek and not self._restored:
             peeked, state = self._before_peek
             if peeked not in self._open and peeked.batches == state["batches"] + 1:
                 self.restore(source, state)
-                self._before_peek = None
+                if once:
+                    self._before_peek = None
 
     def _next_pass(self, source: Source) -> Pass:
         sampler = source.stateful_sampler
@@ -166,7 +174,6 @@ class Position:
         if current in self._open:
             self._open.remove(current)
         self._open.append(current)
-        self._latest = current
 
     def _forget(self, ended: Pass) -> None:
         self._open.remove(ended)

@@ -19,6 +19,7 @@ from dpt.nn.hooks import Hook, HookRemoveHelper
 from dpt.nn.initializer import Initializer
 from dpt.nn.parameters import ParamAttr, ParamAttrLike, new_parameter
 from dpt.tensor.mode import mode
+from dpt.tensor.registry import register
 from dpt.tensor.state_dicts import set_tensors
 from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
@@ -39,6 +40,15 @@ class Layer:
         self._full_name = unique_name.generate(name_scope or words.lower())
         self._dtype = dtype
         self._buffer_is_saved: dict[str, bool] = {}
+        register(self)  # so that an optimizer finds its parameters' paths
+
+    def __setstate__(self, state: Any) -> None:
+        """As Python would, but a copy is registered too."""
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes or {})
+        for name, member in slots.items():
+            setattr(self, name, member)
+        register(self)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")

@@ -16,6 +16,7 @@ from dpt.runtime.debugging import hooks
 from dpt.static.gradients import append_backward
 from dpt.static.program import Program, default_main_program, in_dynamic_mode, program_guard
 from dpt.tensor.mode import mode, no_grad
+from dpt.tensor.registry import register
 from dpt.tensor.tensor import Tensor
 
 
@@ -34,6 +35,7 @@ class Optimizer(abc.ABC):
         self._parameters = [x for group in self._groups for x in group["params"]] or None
         self._slots: dict[tuple[Tensor, str], Tensor] = {}
         self._name = unique_name.generate(type(self).__name__.lower())
+        register(self)  # so that a Checkpointer notices when it replaces the one that is saved
         if isinstance(rate, LRScheduler):
             self._schedule: LRScheduler | None = rate
             self._rate = rate._rate
@@ -103,7 +105,7 @@ class Optimizer(abc.ABC):
             self._rate.set_value(value if isinstance(value, Tensor) else _rate_of(value))
 
     def state_dict(self) -> dict[str, Any]:
-        """A snapshot of the rate or its schedule, and of each parameter's state, by position.
+        """A snapshot of the rate or its schedule, and of each parameter's state.
 
         With `ReduceStrategy.Reduce` the state is gathered, so every worker must call this.
         """
@@ -114,7 +116,7 @@ class Optimizer(abc.ABC):
         }
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """If the state does not fit, nothing is set."""
+        """Each parameter gets its own state back, in any order. If any misfits, nothing is set."""
         if (kind := state_dict.get("optimizer")) != self._kind():
             raise ValueError(f"The state is of {kind or 'no optimizer'}, not of {self._kind()}.")
         rate = state_dict["learning_rate"]

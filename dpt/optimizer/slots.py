@@ -1,11 +1,13 @@
-"""Takes an optimizer's state out and puts it back. Parameters go by position, never by name."""
+"""Takes an optimizer's state out and puts it back. Each entry returns to its own parameter."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from dpt import unique_name
 from dpt.ir.op import Type
 from dpt.ops.creation import to_tensor
+from dpt.optimizer.matching import identities, saved_positions
 from dpt.tensor.dispatch import as_tensor, new_state
 from dpt.tensor.scope import Scoped
 from dpt.tensor.storage import Storage
@@ -23,13 +25,14 @@ def gather(slots: Slots) -> None:
 
 def saved(slots: Slots, parameters: Iterable[Tensor]) -> list[dict[str, Any]]:
     gather(slots)
+    owned = by_parameter(slots, parameters)
     return [
         {
-            "shape": parameter.shape,
-            "dtype": parameter.dtype.name,
+            **identity,
+            "trainable": parameter.requires_grad,
             "state": {name: Tensor(own[name]._read()) for name in sorted(own)},
         }
-        for parameter, own in _by_parameter(slots, parameters).items()
+        for (parameter, own), identity in zip(owned.items(), identities(list(owned)), strict=True)
     ]
 
 
@@ -37,11 +40,13 @@ def fitted(
     slots: Slots, parameters: Iterable[Tensor], entries: Sequence[Mapping[str, Any]]
 ) -> Slots:
     """The values in what `saved` returned, if they suit these parameters."""
-    owned = _by_parameter(slots, parameters)
+    owned = by_parameter(slots, parameters)
     if len(entries) != len(owned):
         raise ValueError(
             f"The state is for {len(entries)} parameters, but this optimizer has {len(owned)}."
         )
+    if any("name" in entry for entry in entries):  # a Checkpointer's are in order already
+        entries = [entries[i] for i in saved_positions(entries, identities(list(owned)))]
     values = {}
     for position, ((parameter, own), entry) in enumerate(zip(owned.items(), entries, strict=True)):
         label = f"parameter {position} ({parameter.name})"
@@ -59,7 +64,23 @@ def fitted(
             value = values[parameter, name] = to_tensor(as_tensor(given))
             if value.shape not in ([own[name].shape] if name in own else [parameter.shape, []]):
                 raise ValueError(f"The state's {name} of shape {value.shape} does not fit {label}.")
+    _warn_if_frozen_otherwise(owned, entries)
     return values
+
+
+def _warn_if_frozen_otherwise(
+    parameters: Iterable[Tensor], entries: Sequence[Mapping[str, Any]]
+) -> None:
+    for parameter, entry in zip(parameters, entries, strict=True):
+        if entry.get("trainable", parameter.requires_grad) != parameter.requires_grad:
+            then, now = ("trained", "frozen") if entry["trainable"] else ("frozen", "trained")
+            warnings.warn(
+                f"{entry.get('name') or parameter.name!r} was {then} when the optimizer's state "
+                f"was saved, but is {now} here. To go on as before, set stop_gradient as it was.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+            return
 
 
 def replace(slots: Slots, values: Slots) -> None:
@@ -75,7 +96,7 @@ def replace(slots: Slots, values: Slots) -> None:
             slots[parameter, name] = new_state(Tensor, label, kind, value.detach)
 
 
-def _by_parameter(slots: Slots, parameters: Iterable[Tensor]) -> dict[Tensor, dict[str, Tensor]]:
+def by_parameter(slots: Slots, parameters: Iterable[Tensor]) -> dict[Tensor, dict[str, Tensor]]:
     """After the given parameters come those that only `minimize` knew, in order of update."""
     owned: dict[Tensor, dict[str, Tensor]] = {parameter: {} for parameter in parameters}
     for (parameter, name), slot in slots.items():

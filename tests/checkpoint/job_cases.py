@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,10 @@ import pytest
 
 import dpt
 from dpt import distributed
+from dpt.runtime.workers import signals
+from tests.checkpoint.machine import Machine
 from tests.checkpoint.training import Run, sharded, static_losses
+from tests.checkpoint.twins import Trainer, freeze
 
 RANK, SIZE = distributed.get_rank(), distributed.get_world_size()
 LAG = 1 if SIZE > 1 else 0
@@ -109,6 +113,25 @@ def an_untraced_step_carries_a_signal_too(folder, straight):
     assert run.checkpointer.restore() and len(run.progress["losses"]) == 2
 
 
+def a_reordered_model_gets_its_moments_and_stays_unfrozen(folder, straight):
+    def started(order):
+        trainer = Trainer(folder, order, decorate=sharded)
+        freeze(trainer.model.a)
+        trainer.checkpointer.restore()
+        return trainer
+
+    first = started("abc")
+    freeze(first.model.a, False)
+    first.train(3).checkpointer.save()
+    assert first.train(1).weights() == started("bac").train(1).weights()
+
+
+def no_order_of_events_loses_training(folder, straight):
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        Machine(folder, SIZE, dpt.data_parallel).go(25)
+    signals.stop_listening()
+
+
 CASES = [
     resume_from_another_worker_count,
     a_static_program_resumes,
@@ -118,6 +141,8 @@ CASES = [
     a_failed_restore_is_raised_everywhere,
     sigusr1_to_one_rank_saves_sharded_state_and_goes_on,
     an_untraced_step_carries_a_signal_too,
+    a_reordered_model_gets_its_moments_and_stays_unfrozen,
+    no_order_of_events_loses_training,
 ]
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ def counting(folder, saves, keep=3):
     return checkpointer, progress, paths
 
 
+@pytest.mark.filterwarnings("ignore:This save begins|Restored checkpoint")
 def test_only_the_last_are_kept_and_a_killed_saves_draft_is_cleared(tmp_path):
     drafts = [
         tmp_path / ".unfinished-a/checkpoint-000009.safetensors",
@@ -39,7 +40,7 @@ def test_only_the_last_are_kept_and_a_killed_saves_draft_is_cleared(tmp_path):
     assert numbers(tmp_path) == [1, 2, 3, 5]  # a run that did not resume deletes only its own
     checkpointer.restore()
     checkpointer.save()
-    assert numbers(tmp_path) == [6]
+    assert numbers(tmp_path) == [1, 2, 3, 6]  # and so does one that goes on from it
     assert [draft.parent.exists() for draft in drafts] == [False, True]
 
 
@@ -63,12 +64,14 @@ def test_if_all_are_damaged_the_run_does_not_start_afresh(tmp_path):
 
 
 def test_a_newer_or_foreign_checkpoint_is_neither_skipped_nor_pruned(tmp_path):
-    dpt.Checkpointer(tmp_path, model=nn.Linear(1, 1)).save()
-    _, _, paths = counting(tmp_path, 2)
-    safetensors.numpy.save_file({}, paths[1], {"dpt.version": "2"})
+    _, _, paths = counting(tmp_path, 4, keep=None)
+    dpt.Checkpointer(tmp_path / "other", model=nn.Linear(1, 1)).save().replace(paths[0])
+    safetensors.numpy.save_file({}, paths[2], {"dpt.version": "3"})
+    paths[3].rename(tmp_path / "last")
     with pytest.raises(ValueError, match="Upgrade dpt"):
         counting(tmp_path, 0)[0].restore()
-    checkpointer, _, _ = counting(tmp_path, 1, keep=1)
+    (tmp_path / "last").rename(paths[3])
+    checkpointer, _, _ = counting(tmp_path, 0, keep=1)
     checkpointer.restore()
     checkpointer.save()
     assert numbers(tmp_path) == [1, 3, 5]

@@ -120,8 +120,8 @@ def test_no_changed_byte_and_no_cut_goes_unnoticed(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    safetensors.numpy.save_file({}, path, {"dpt.version": "2"})
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade dpt"):
+    safetensors.numpy.save_file({}, path, {"dpt.version": "3"})
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade dpt"):
         dpt.load(path)
 
 

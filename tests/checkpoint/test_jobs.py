@@ -10,6 +10,7 @@ import pytest
 import dpt
 from tests import jobs
 from tests.checkpoint import job_cases
+from tests.checkpoint.machine import Counter, on_disk
 from tests.checkpoint.training import Run
 
 WORKERS = {"shm": 4, "mpi": 3, "cpu_num": 2}
@@ -77,6 +78,27 @@ def test_a_restart_resumes_and_a_schedulers_sigterm_saves(tmp_path, straight, wa
     run = Run(tmp_path, dpt.data_parallel)
     assert run.checkpointer.restore() and len(run.progress["losses"]) == 12
     assert run.train().outcome() == straight
+
+
+@pytest.mark.parametrize(("way", "workers"), [("cpu_num", 1), ("shm", 2)])
+def test_a_sigterm_before_restore_loses_nothing(tmp_path, way, workers):
+    Counter(tmp_path).train(50)
+    program = [Path(__file__).with_name("starting_job.py"), tmp_path]
+    arguments, variables = jobs.command(program, workers, way)
+    env = {**os.environ, "PYTHONPATH": str(jobs.ROOT), **variables}
+    with subprocess.Popen(arguments, env=env, stdout=subprocess.PIPE, text=True) as job:
+        try:
+            assert job.stdout.readline() == "started\n"
+            job.terminate()
+            assert job.wait(60) == 143
+        finally:
+            job.kill()
+    run = Counter(tmp_path)
+    # Launched workers hear of the signal only in their first step, which is after restore().
+    assert run.restore() and run.steps == 150 + (way in jobs.LAUNCHED and workers > 1)
+    assert run.progress["epoch"] == 50
+    run.train(2)
+    assert list(on_disk(tmp_path).values()) == [153, 156]
 
 
 def test_a_short_soak():
