@@ -94,7 +94,7 @@ class Checkpointer:
                 self._at_head = fingerprint(self._parts, self._parts.own_state)
                 self._at_aside = None
                 _from_rank_0(lambda: self._files.resume(path, state))
-            self._settings.restore(state, names, is_resuming)
+            self._settings.restore(state, names, self._at_head.weights, is_resuming)
             return True
 
     def save_if_signalled(self) -> None:
@@ -122,7 +122,9 @@ class Checkpointer:
         assert self._loop
         self._requests = 1 if is_first else self._requests + 1
         if self._requests == 2:
-            self._settings.note_modes()
+            with mode.using(recorder=None):
+                self._settings.note_modes()
+                self._settings.warn_if_undone(is_first_iteration=True)
         if self._loop.note_request(is_first):
             self.save_if_signalled()
 
@@ -134,6 +136,7 @@ class Checkpointer:
             state["parts"][self._loader_name] |= self._loop.state()
         now = fingerprint(self._parts, state["parts"].__getitem__)
         self._warn_of_new_optimizers()
+        self._settings.warn_if_undone(is_first_iteration=False)
         return _from_rank_0(lambda: self._write(state, now, is_signalled))
 
     def _write(self, state: Any, now: Fingerprint, is_signalled: bool) -> Path | None:

@@ -16,6 +16,7 @@ from dpt.checkpoint.names import Name, Names, shown
 from dpt.checkpoint.parts import Parts
 from dpt.distributed import get_rank
 from dpt.nn.layer import Layer
+from dpt.optimizer.matching import checksum
 from dpt.optimizer.optimizer import Optimizer
 from dpt.optimizer.scheduler import LRScheduler
 from dpt.tensor.scope import Scoped
@@ -38,6 +39,9 @@ class Settings:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._modes_in_loop: dict[Name, object] = {}
+        self._restored: dict[Key, object] = {}
+        self._trained: dict[Tensor, int | None] = {}
+        """The checksums of what the restored run was training, until this one has gone on."""
         self.note_start()
 
     def note_start(self) -> None:
@@ -46,6 +50,26 @@ class Settings:
     def note_modes(self) -> None:
         """Call this while training. At a save, the layers may be in the modes of validation."""
         self._modes_in_loop = {name: layer.training for name, layer in self._layers()}
+
+    def warn_if_undone(self, is_first_iteration: bool) -> None:
+        """Set-up code that follows `restore()` may put back what the run started with."""
+        if not (self._restored or self._trained):
+            return
+        names = self._parts.names()
+        undone = [
+            (names.of[x], "stop_gradient")
+            for x, earlier in self._trained.items()
+            if x in names.of and x.stop_gradient and checksum(x) == earlier
+        ]
+        if is_first_iteration:  # any later, a change is more likely the run's next
+            current = self._current(names).items()
+            undone += [k for k, x in current if _differ(self._restored.get(k, x.value), x.value)]
+        self._restored, self._trained = {}, {}
+        if labels := [_label(key) for key in dict.fromkeys(undone)]:
+            warn(
+                f"Since restore(), the script has changed {_listed(labels)}. If that is how it "
+                "sets up a new run, do it before restore(), or the saved run's change is lost."
+            )
 
     def state(self) -> dict[str, Any]:
         values = {key: x.value for key, x in self._current(self._parts.names()).items()}
@@ -59,8 +83,18 @@ class Settings:
         in_loop = [x for x in modes if self._modes_in_loop.get(x) == values[x, _MODE]]
         return {"values": _by_owner(values), "first": _by_owner(first), "in_loop": in_loop}
 
-    def restore(self, state: Mapping[str, Any], names: Names, is_resuming: bool) -> None:
-        """Unless `is_resuming`, the run goes back from later on, and its own settings stand."""
+    def restore(
+        self,
+        state: Mapping[str, Any],
+        names: Names,
+        weights: Mapping[Tensor, int | None],
+        is_resuming: bool,
+    ) -> None:
+        """Unless `is_resuming`, the run goes back from later on, and its own settings stand.
+
+        `weights` has the checksums of the parameters as they were restored.
+        """
+        self._restored, self._trained = {}, {}
         if "settings" not in state:
             _warn_if_frozen_again(names)
             return
@@ -78,14 +112,15 @@ class Settings:
                 if first[root] and not current[root].value:  # the script is evaluating
                     continue
                 setter = setter if key[0] in saved["in_loop"] else None
-            label = f"{key[1]} of {shown(key[0])}"
             if setter and is_resuming and own == first[key] and _is_number(own, value):
                 setter(value)
-                restored.append(f"{label} = {value}")
+                restored.append(f"{_label(key)} = {value}")
+                self._restored[key] = value
             else:
-                kept.append(f"{label} was {value} and is {own}")
+                kept.append(f"{_label(key)} was {value} and is {own}")
         if is_resuming:
             self.note_modes()
+            self._trained = {x: weights.get(x) for x in names.of if x._had_grad and x.requires_grad}
         if restored and get_rank() == 0:
             message = f"dpt: restored what the saved run had changed: {_listed(restored)}"
             print(message, file=sys.stderr, flush=True)
@@ -194,6 +229,10 @@ def _warn_if_frozen_again(names: Names) -> None:
             f"These are frozen here, but the saved run had trained them: {_listed(frozen)}. If it "
             "had unfrozen them, do so again: a checkpoint of version 1 does not say."
         )
+
+
+def _label(key: Key) -> str:
+    return f"{key[1]} of {shown(key[0])}"
 
 
 def _listed(items: list[str]) -> str:

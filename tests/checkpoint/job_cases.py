@@ -3,11 +3,11 @@
 import contextlib
 import ctypes
 import errno
+import io
 import os
 import resource
 import signal
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -127,7 +127,7 @@ def a_reordered_model_gets_its_moments_and_stays_unfrozen(folder, straight):
 
 
 def no_order_of_events_loses_training(folder, straight):
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with contextlib.redirect_stderr(io.StringIO()):  # its warnings, and its reports of signals
         Machine(folder, SIZE, dpt.data_parallel).go(25)
     signals.stop_listening()
 

@@ -1,5 +1,7 @@
 """What a script changes in mid-run comes back, and what is changed in the script stays."""
 
+import contextlib
+
 import pytest
 
 import dpt
@@ -76,7 +78,7 @@ def test_a_change_in_mid_run_outlasts_two_restarts(tmp_path, capsys, unchanged, 
     assert capsys.readouterr().err.count("dpt: restored what the saved run had changed") == 2
 
 
-@pytest.mark.parametrize("name", CHANGES.keys() - {"whole mode"})
+@pytest.mark.parametrize("name", ["unfrozen", "frozen", "mode", "rate factor", "schedule"])
 def test_a_change_to_the_script_stays_and_is_told_once(tmp_path, name):
     def at_epoch_2(run):
         if run.progress["epoch"] == 2:
@@ -101,6 +103,26 @@ def test_the_modes_of_validation_are_not_restored(tmp_path):
     straight = Tuned(tmp_path / "straight").train(4, CHANGES["mode"], validate_and_save)
     Tuned(tmp_path).train(2, CHANGES["mode"], validate_and_save)
     assert Tuned(tmp_path).train(4, save=validate_and_save) == straight
+
+
+def test_set_up_code_after_restore_that_undoes_a_change_is_told(tmp_path):
+    Tuned(tmp_path).train(2, CHANGES["mode"])
+    run = Tuned(tmp_path)
+    run.model.train()
+    with pytest.warns(RuntimeWarning, match="has changed training of model.norm") as said:
+        run.train(4)
+    assert [x.filename for x in said] == [__file__]
+
+
+@pytest.mark.parametrize("batches_before", [0, 2])
+def test_a_layer_that_is_frozen_only_after_restore_is_told(tmp_path, batches_before):
+    Trainer(tmp_path).train(2).checkpointer.save()
+    second = Trainer(tmp_path)
+    second.checkpointer.restore()
+    freeze(second.train(batches_before).model.a)
+    told = pytest.warns(RuntimeWarning, match="has changed stop_gradient of model.a.weight")
+    with contextlib.nullcontext() if batches_before else told:
+        second.train(2).checkpointer.save()
 
 
 def test_a_script_that_evaluates_stays_in_its_mode(tmp_path):
