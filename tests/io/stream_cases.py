@@ -97,7 +97,7 @@ def local_streams_resume(folder):
     def build(kind):
         options = {"transform": noisy, "shuffle_buffer": 4, "num_workers": 1, "local": True}
         loader = DataLoader(kind(STREAMS[RANK]), batch_size=2 * SIZE, **options)
-        return loader, dpt.Checkpointer(folder, loader=loader)
+        return loader, dpt.Checkpointer(f"{folder}/{kind.__name__}-{done}", loader=loader)
 
     for kind, done in itertools.product((Numbers, Seekable), (1, 3)):
         loader, checkpointer = build(kind)
