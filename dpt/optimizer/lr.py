@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -88,6 +89,10 @@ class InverseTimeDecay(LRScheduler):
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
     ) -> None:
+        if gamma < 0:
+            _warn(
+                f"InverseTimeDecay will raise the rate, since gamma is {gamma}. Make it positive."
+            )
         self.gamma = gamma
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -110,6 +115,8 @@ class PolynomialDecay(LRScheduler):
     ) -> None:
         self.decay_steps = _positive("decay_steps", decay_steps)
         self.end_lr, self.power, self.cycle = end_lr, _positive("power", power), cycle
+        if end_lr > learning_rate:
+            _warn(_not_falling("PolynomialDecay", learning_rate, "end_lr", end_lr))
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -130,6 +137,8 @@ class PiecewiseDecay(LRScheduler):
     ) -> None:
         if len(values) <= len(boundaries):
             raise ValueError(f"{len(boundaries)} boundaries need more than {len(values)} values.")
+        if unused := list(values[len(boundaries) : -1]):
+            _warn(f"PiecewiseDecay will skip the values {unused}. Give each of them a boundary.")
         self.boundaries, self.values = _rising("boundaries", boundaries), list(values)
         super().__init__(last_epoch=last_epoch, verbose=verbose)
 
@@ -150,6 +159,8 @@ class CosineAnnealingDecay(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.T_max, self.eta_min = _positive("T_max", T_max), eta_min
+        if eta_min > learning_rate:
+            _warn(_not_falling("CosineAnnealingDecay", learning_rate, "eta_min", eta_min))
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -158,7 +169,10 @@ class CosineAnnealingDecay(LRScheduler):
 
 
 class LinearWarmup(LRScheduler):
-    """Rises from `start_lr` to `end_lr`, then follows `learning_rate`: a number or a schedule."""
+    """Rises from `start_lr` to `end_lr`, then follows `learning_rate`: a number or a schedule.
+
+    With 0 `warmup_steps` it follows `learning_rate` from the start.
+    """
 
     def __init__(
         self,
@@ -171,10 +185,10 @@ class LinearWarmup(LRScheduler):
     ) -> None:
         if isinstance(learning_rate, ReduceOnPlateau):
             raise TypeError("LinearWarmup cannot lead into ReduceOnPlateau, which needs a metric.")
-        if not start_lr < end_lr:
+        if warmup_steps and not start_lr < end_lr:
             raise ValueError(f"A warm-up needs start_lr < end_lr, not {start_lr} and {end_lr}.")
         self.learning_rate, self.start_lr, self.end_lr = learning_rate, start_lr, end_lr
-        self.warmup_steps = _positive("warmup_steps", warmup_steps)
+        self.warmup_steps = _count("warmup_steps", warmup_steps)
         super().__init__(start_lr, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -211,11 +225,12 @@ class NoamDecay(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.d_model = _positive("d_model", d_model)
-        self.warmup_steps = _positive("warmup_steps", warmup_steps)
+        self.warmup_steps = _count("warmup_steps", warmup_steps)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        rising, falling = self.warmup_steps**-1.5 * self.last_epoch, max(self.last_epoch, 1) ** -0.5
+        rising = self.warmup_steps**-1.5 * self.last_epoch if self.warmup_steps else math.inf
+        falling = max(self.last_epoch, 1) ** -0.5
         return self.base_lr * self.d_model**-0.5 * min(rising, falling)
 
 
@@ -265,6 +280,8 @@ class ReduceOnPlateau(LRScheduler):
         self.factor, self.patience = _fraction("factor", factor), patience
         self.threshold, self.cooldown = threshold, cooldown
         self.min_lr, self.epsilon = min_lr, epsilon
+        if min_lr > learning_rate:
+            _warn(_not_falling("ReduceOnPlateau", learning_rate, "min_lr", min_lr))
         self._best = run_time_number("best", math.nan)
         self._cooldown_counter = run_time_number("cooldown_counter", 0)
         self._num_bad_epochs = run_time_number("num_bad_epochs", 0)
@@ -305,9 +322,27 @@ class ReduceOnPlateau(LRScheduler):
         return metric < best - margin if self.mode == "min" else metric > best + margin
 
 
+def _warn(message: str) -> None:
+    """About settings that Paddle accepts too, at the line that made the schedule."""
+    warnings.warn(message, stacklevel=3)
+
+
+def _not_falling(schedule: str, rate: float, name: str, floor: float) -> str:
+    return (
+        f"{schedule} will not lower the rate, since {name}={floor} is above "
+        f"learning_rate={rate}. Pass a smaller {name}, such as 0."
+    )
+
+
 def _positive(name: str, number: float) -> float:
     if not number > 0:
         raise ValueError(f"{name} must be positive, but is {number}.")
+    return number
+
+
+def _count(name: str, number: float) -> float:
+    if not number >= 0:
+        raise ValueError(f"{name} must be at least 0, but is {number}.")
     return number
 
 

@@ -1,6 +1,7 @@
 """The base class of learning rate schedules."""
 
 import abc
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -64,6 +65,12 @@ class LRScheduler(abc.ABC):
         self._set_rate(self.get_lr())
 
     def _set_rate(self, rate: float) -> None:
+        if self.last_lr >= 0 and not rate >= 0:
+            warnings.warn(
+                f"{type(self).__name__} gives the learning rate {rate} at epoch {self.last_epoch}, "
+                "so updates will no longer lower the loss. Keep the schedule at or above 0.",
+                stacklevel=3,
+            )
         self.last_lr = float(rate)
         if self.verbose:
             print(f"Epoch {self.last_epoch}: {type(self).__name__} set learning rate to {rate}.")

@@ -105,6 +105,7 @@ def test_an_untraced_step_can_step_a_schedule():
     ("make", "message"),
     [
         (lambda: lr.StepDecay(1, 0), "step_size must be positive"),
+        (lambda: lr.LinearWarmup(1, -1, 0, 1), "warmup_steps must be at least 0"),
         (lambda: lr.ExponentialDecay(1, 2), "gamma must be"),
         (lambda: lr.MultiStepDecay(1, [3, 2]), "must rise"),
         (lambda: lr.PiecewiseDecay([1], [1]), "need more than 1 values"),
@@ -116,6 +117,36 @@ def test_an_untraced_step_can_step_a_schedule():
 def test_bad_settings(make, message):
     with pytest.raises((ValueError, RuntimeError), match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: lr.PolynomialDecay(2e-5, 100), "end_lr=0.0001 is above learning_rate=2e-05"),
+        (lambda: lr.CosineAnnealingDecay(0.1, 9, 0.2), "eta_min=0.2 is above"),
+        (lambda: lr.ReduceOnPlateau(0.1, min_lr=0.2), "min_lr=0.2 is above"),
+        (lambda: lr.InverseTimeDecay(0.1, -0.01), "will raise the rate"),
+        (lambda: lr.PiecewiseDecay([5], [3, 2, 1]), r"skip the values \[2\]"),
+    ],
+)
+def test_a_decay_that_would_not_do_as_it_says_warns(make, message):
+    with pytest.warns(UserWarning, match=message) as caught:
+        make()
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_rate_that_turns_negative_warns_once():
+    schedule = lr.LambdaDecay(1, lambda epoch: 1 - epoch / 2)
+    with pytest.warns(UserWarning, match="rate -0.5 at epoch 3") as caught:
+        rates(schedule)
+    assert len(caught) == 1
+
+
+def test_a_warm_up_may_have_no_steps():
+    assert rates(lr.LinearWarmup(0.5, 0, 0, 0.1)) == [0.5] * len(METRICS)
+    cosine = SCHEDULES["cosine"]
+    assert_allclose(rates(lr.LinearWarmup(cosine(lr), 0, 0.5, 0.5)), PADDLE["cosine"], rtol=1e-12)
+    assert_allclose(rates(lr.NoamDecay(16, 0))[:5], np.array([1, 1, 2, 3, 4]) ** -0.5 / 4)
 
 
 def test_a_subclass_defines_its_rate_and_its_further_state():
