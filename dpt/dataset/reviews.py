@@ -10,7 +10,7 @@ from dpt.dataset.archives import read_archive
 SPLITS = ("train", "test")
 CLASSES = ("pos", "neg")
 # No leading dot: macOS leaves a "._" twin beside each file that it copies.
-_NAME = re.compile(r"[^./][^/]*\.txt")
+_NAME = re.compile(r"[^./][^/]*\.(?i:txt)")
 _MEMBER = re.compile(rf"(.*/)?((?:train|test)/(?:pos|neg))/({_NAME.pattern})")
 
 
@@ -19,7 +19,7 @@ def read_reviews(source: Path, split: str, kind: str) -> list[bytes]:
     group = f"{split}/{kind}"
     files: Mapping[str, bytes]
     if source.is_dir():
-        found = (file for file in (source / group).glob("*.txt") if _NAME.fullmatch(file.name))
+        found = (file for file in (source / group).glob("*") if _NAME.fullmatch(file.name))
         files = {file.name: file.read_bytes() for file in found if not file.is_dir()}
     else:
         status = source.stat()

@@ -13,7 +13,7 @@ from tests.dataset.review_files import write_archive, write_folder
 JUNK = b"junk " * 9
 FILES = {
     "aclImdb/train/neg/0_1.txt": b"Bad, BAD film.\r\nIt's caf\xe9\r\n",
-    "aclImdb/train/pos/2_9.txt": "good café".encode("utf-16"),
+    "aclImdb/train/pos/2_9.TXT": "good café".encode("utf-16"),
     "aclImdb/train/pos/1_8.txt": "\ufeffGood film, good café!".encode(),
     "aclImdb/test/pos/0_7.txt": b"good fun",
     "aclImdb/test/neg/0_2.txt": b"...",
