@@ -31,6 +31,7 @@ if min(options.steps, options.save_every, options.blocks, options.width) < 1:
 if options.width % HEADS:
     parser.error(f"--width must be a multiple of {HEADS}")
 is_main = dpt.distributed.get_rank() == 0
+sys.stdout.reconfigure(encoding="utf-8")  # the locale's encoding may lack the text's characters
 
 try:
     text = options.data.read_text(options.encoding)
@@ -43,7 +44,8 @@ if len(text) <= CONTEXT:
 alphabet = "".join(sorted(set(text)))
 id_of = {character: i for i, character in enumerate(alphabet)}
 ids = np.fromiter(map(id_of.get, text), np.int32, len(text))
-prompt = options.prompt or text[0]
+# An ASCII locale leaves the other bytes of an argument undecoded.
+prompt = (options.prompt or text[0]).encode(errors="surrogateescape").decode(errors="replace")
 if unknown := set(prompt) - set(alphabet):
     sys.exit(f"error: the prompt has {sorted(unknown)}, which the text does not.")
 

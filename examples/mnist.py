@@ -21,6 +21,7 @@ options = parser.parse_args()
 if options.epochs < 1:
     parser.error("--epochs must be at least 1")
 is_main = dpt.distributed.get_rank() == 0
+sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # for any folder's name
 if is_main and options.tensorboard:
     from tensorboardX import SummaryWriter  # pip install tensorboardX
 

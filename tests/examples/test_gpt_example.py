@@ -48,6 +48,14 @@ def test_two_workers_resume_to_the_same_bits_from_a_file_saved_on_windows(traine
     np.testing.assert_equal(ours, theirs)
 
 
+@pytest.mark.parametrize(("workers", "way"), [(1, "cpu_num"), (2, "shm")])
+def test_it_reads_and_prints_any_character_in_an_ascii_locale(trained, workers, way):
+    program = [EXAMPLE, "--data", trained[0], *SMALL, "--prompt", "zoë"]
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    job = jobs.run(program, workers, way, ascii_only, cwd=trained[0].parent, encoding="utf-8")
+    assert job.stdout.splitlines()[1].startswith("zoë")
+
+
 def test_it_passes_the_check(trained):
     program = ["--check", "--check-steps", 3, EXAMPLE, "--data", trained[0], *SMALL]
     assert "PASSED" in jobs.run(program, 2, cwd=trained[0].parent).stdout

@@ -48,6 +48,13 @@ def test_it_resumes_from_its_checkpoint(alone, tmp_path):
     assert job.stdout.splitlines()[2:] == alone.stdout.splitlines()[2:]
 
 
+def test_it_prints_any_folders_name_where_output_is_ascii(tmp_path):
+    (folder := tmp_path / "données").mkdir()
+    write_folder(folder)
+    program, variables = [EXAMPLE, "--data", folder, "--epochs", 1], {"PYTHONIOENCODING": "ascii"}
+    assert str(folder) in jobs.run(program, 1, "cpu_num", variables, encoding="utf-8").stdout
+
+
 def test_a_terminal_shows_a_progress_bar(tmp_path):
     write_folder(tmp_path, count=130)
     arguments, _ = jobs.command([EXAMPLE, "--data", tmp_path, "--epochs", 2], 2, "shm")
