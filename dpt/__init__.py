@@ -92,6 +92,7 @@ from dpt.ops.logic import (
     not_equal,
     where,
 )
+from dpt.ops.moments import std, var
 from dpt.ops.random import normal, rand, randint, randn, seed, uniform
 from dpt.ops.reductions import (
     all,
@@ -103,9 +104,7 @@ from dpt.ops.reductions import (
     max,
     mean,
     min,
-    std,
     sum,
-    var,
 )
 from dpt.ops.reordering import flip, repeat_interleave, roll
 from dpt.ops.sampling import bernoulli, multinomial, randperm

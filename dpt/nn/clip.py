@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 
 from dpt.ops.arithmetic import add, maximum
-from dpt.ops.casting import convert, widened
+from dpt.ops.casting import as_double, convert
 from dpt.ops.functions import sqrt
 from dpt.ops.row_gradients import mapped, split
 from dpt.tensor.tensor import Tensor
@@ -62,7 +62,7 @@ class ClipGradByGlobalNorm(ClipGradBase):
 
 
 def _within(gradients: list[Tensor], limit: float) -> list[Tensor]:
-    norm = sqrt(functools.reduce(add, [(widened(split(x)[1]) ** 2).sum() for x in gradients]))
+    norm = sqrt(functools.reduce(add, [(as_double(split(x)[1]) ** 2).sum() for x in gradients]))
     factor = limit / maximum(norm, limit)
     return [mapped(lambda rows: rows * convert(factor, rows.dtype), x) for x in gradients]
 

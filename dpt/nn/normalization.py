@@ -1,5 +1,6 @@
 """Normalization over the batch, over groups of channels, and to unit length."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 from dpt.ir.dims import product
@@ -10,9 +11,10 @@ from dpt.nn.phases import while_training
 from dpt.ops.arithmetic import maximum
 from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.creation import size_of
-from dpt.ops.distances import norm
+from dpt.ops.distances import wide_norm
 from dpt.ops.functions import rsqrt
 from dpt.ops.logic import where
+from dpt.ops.moments import center, mean_square, wide_mean
 from dpt.ops.shapes import broadcast_to, reshape_exactly
 from dpt.tensor.dispatch import as_tensor, overwrite
 from dpt.tensor.mode import no_grad
@@ -63,14 +65,14 @@ def batch_norm(
         def unless_too_few(result: Tensor, otherwise: Tensor) -> Tensor:
             return result if is_enough is True else where(is_enough, result, otherwise)
 
-        mean = _mean(wide, axes).flatten()
-        centered = wide - mean.reshape(shape)
-        variance = _mean(centered**2, axes).flatten()
+        centered, mean = center(wide, lambda x: wide_mean(x, axes))
+        variance = mean_square(centered, axes)
         with no_grad():
             for running, now in [(running_mean, mean), (running_var, variance)] if tracked else ():
-                moved = unless_too_few(momentum * running + (1 - momentum) * now, running)
+                moved = momentum * running + (1 - momentum) * now.flatten()
+                moved = unless_too_few(moved, running)
                 overwrite(running, convert(moved, running.dtype))
-        standard = centered * rsqrt(variance + epsilon).reshape(shape)
+        standard = centered * convert(rsqrt(variance + epsilon), wide.dtype)
         return unless_too_few(affine(standard, weight, bias, shape), wide)
 
     if use_global_stats is None and training:
@@ -103,14 +105,14 @@ def group_norm(
     pixels = [a for a in range(1, values.ndim) if a != channel]
     grouped = values.dims[0], num_groups, channels // num_groups
 
-    def group_mean(x: Tensor) -> Tensor:
-        """By way of each channel's, so that the images need not be rearranged."""
-        means = _mean(x, pixels)
+    def by_group(mean_of: Callable[[Tensor, list[int]], Tensor], x: Tensor) -> Tensor:
+        """By way of each channel's mean, so that the images need not be rearranged."""
+        means = mean_of(x, pixels) if pixels else mean_of(x.unsqueeze(2), [2]).squeeze(2)
         shared = reshape_exactly(means, grouped).mean(2, keepdim=True)
         return reshape_exactly(broadcast_to(shared, grouped), means.dims)
 
-    centered = wide - group_mean(wide)
-    standard = centered * rsqrt(group_mean(centered**2) + epsilon)
+    centered, _ = center(wide, lambda x: by_group(wide_mean, x))
+    standard = centered * convert(rsqrt(by_group(mean_square, centered) + epsilon), wide.dtype)
     shape = [channels] + [1] * (values.ndim - 1 - channel)
     return narrowed(affine(standard, weight, bias, shape), values)
 
@@ -121,15 +123,8 @@ def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12
         raise ValueError(f"normalize: p must be positive, but is {p}.")
     values = as_float(x)
     wide = widened(values)
-    return narrowed(wide / maximum(norm(wide, p, axis, keepdim=True), epsilon), values)
-
-
-def _mean(x: Tensor, axes: list[int]) -> Tensor:
-    """An axis at a time, the batch last. One long sum over pixels would lose two digits."""
-    count = size_of(product(x.dims[a] for a in axes))
-    for axis in sorted(axes, key=lambda a: a == 0):
-        x = x.sum(axis, keepdim=True)
-    return x / count
+    factor = 1 / maximum(wide_norm(wide, p, axis), epsilon)
+    return narrowed(wide * convert(factor, wide.dtype), values)
 
 
 def _channel_axis(name: str, x: Tensor, data_format: str) -> int:

@@ -66,7 +66,8 @@ def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     x = as_float(x)
     if approximate:
         wide = widened(x)
-        gate = tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))
+        near = clip(wide, -10.0, 10.0)  # beyond which the gate is 0 or 1, and the cube may overflow
+        gate = tanh(math.sqrt(2 / math.pi) * (near + 0.044715 * near**3))
         return convert(0.5 * wide * (1 + gate), x.dtype)
     with no_grad():
         result = x * _normal_cdf(x)

@@ -75,6 +75,10 @@ def widened(x: Tensor) -> Tensor:
     return convert(x, np.promote_types(x.dtype, dtypes.float32))
 
 
+def as_double(x: Tensor) -> Tensor:
+    return convert(x, dtypes.float64)
+
+
 def convert(x: Tensor, dtype: DType) -> Tensor:
     """An implicit cast, which does not make the type any stronger."""
     return x if x.dtype == dtype else apply(CAST, x, dtype=dtype)

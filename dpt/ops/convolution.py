@@ -17,6 +17,7 @@ from dpt.ir.op import Cut, Draw, DType, GradientRule, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
 from dpt.ops.casting import convert
+from dpt.ops.summation import deep_product, total_type
 from dpt.ops.windows import Pair, Windows, check_images, onnx_channels_first, onnx_channels_last
 from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor
@@ -114,7 +115,7 @@ def _convolve(xp: Any, x: Any, w: Any, groups: int, **attrs: Any) -> Any:
     y = xp.empty((len(x), *windows.counts(x.shape[1:3]), len(w)), x.dtype)
     for rows, patches in _chunks(xp, y, w, groups):
         unfolded = by_group(unfold(x[rows], patches, windows), groups)
-        by_group(y[rows], groups)[...] = xp.matmul(unfolded, filters.swapaxes(1, 2))
+        by_group(y[rows], groups)[...] = deep_product(xp, unfolded, filters.swapaxes(1, 2))
     return y
 
 
@@ -130,11 +131,12 @@ def _to_images(xp: Any, g: Any, w: Any, size: Pair, groups: int, **attrs: Any) -
 def _to_filters(xp: Any, x: Any, g: Any, groups: int, **attrs: Any) -> Any:
     windows = windows_of(**attrs)
     w = xp.zeros((g.shape[3], *windows.window, x.shape[3] // groups), x.dtype)
-    filters = filters_by_group(w, groups)
-    for rows, patches in _chunks(xp, g, w, groups):
+    chunks = list(_chunks(xp, g, w, groups))
+    totals = filters_by_group(w, groups).astype(total_type(w.dtype, len(chunks)), copy=False)
+    for rows, patches in chunks:
         unfolded = by_group(unfold(x[rows], patches, windows), groups)
-        filters += xp.matmul(by_group(g[rows], groups).swapaxes(1, 2), unfolded)
-    return w
+        totals += deep_product(xp, by_group(g[rows], groups).swapaxes(1, 2), unfolded)
+    return totals.astype(w.dtype, copy=False).reshape(w.shape)
 
 
 def bilinear(op: Op, a: Tensor, b: Tensor, dtype: DType, **attrs: Any) -> Tensor:

@@ -3,10 +3,12 @@
 import math
 
 from dpt.ops.arithmetic import maximum, subtract
-from dpt.ops.axes import Axes
-from dpt.ops.casting import as_float, convert, widened
-from dpt.ops.functions import sqrt
-from dpt.ops.logic import where
+from dpt.ops.axes import Axes, some_axes
+from dpt.ops.casting import as_double, as_float, convert, detach
+from dpt.ops.logic import isfinite, where
+from dpt.ops.moments import root, sum_of_squares, wide_sum
+from dpt.ops.reductions import MAX, without_axes
+from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 
@@ -17,20 +19,33 @@ def norm(x: TensorLike, p: float | str = "fro", axis: Axes = None, keepdim: bool
     if isinstance(p, str) or not p > 0:
         raise ValueError(f"norm: p must be positive or 'fro', but is {p!r}.")
     values = as_float(x)
-    wide = widened(values)
+    result = convert(wide_norm(values, p, axis), values.dtype)
+    return result if keepdim else without_axes(result, some_axes(axis, values.ndim))
+
+
+def wide_norm(x: Tensor, p: float, axis: Axes) -> Tensor:
+    """The `p`-norm in float64, with its axes kept."""
+    if p == 2:
+        return root(sum_of_squares(x, axis))
+    if p == 1:
+        return wide_sum(x.abs(), axis)
     if p == math.inf:
-        result = wide.abs().max(axis, keepdim)
-    else:
-        total = ((wide if p == 2 else wide.abs()) ** p).sum(axis, keepdim=keepdim)
-        safe = where(total == 0, 1, total)  # the root has no finite gradient at 0
-        result = where(total == 0, 0, sqrt(safe) if p == 2 else safe ** (1 / p))
-    return convert(result, values.dtype)
+        return as_double(x.abs().max(axis, keepdim=True))
+    sizes = as_double(x).abs()
+    largest = apply(MAX, detach(sizes), axes=some_axes(axis, x.ndim))
+    unit = where((largest > 0) & isfinite(largest), largest, 1)  # in which no power overflows
+    return _power(_power(sizes / unit, p).sum(axis, keepdim=True), 1 / p) * unit
+
+
+def _power(x: Tensor, p: float) -> Tensor:
+    """With a gradient of 0 at 0, where that of a root is not finite."""
+    return where(x == 0, 0, where(x == 0, 1, x) ** p)
 
 
 def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """`eps` is the least that the product of the two lengths counts as."""
     given = as_float(x1)
-    x, y = widened(given), widened(as_float(x2))
+    x, y = as_double(given), as_double(as_float(x2))
     cosine = (x * y).sum(axis) / maximum(norm(x, 2, axis) * norm(y, 2, axis), eps)
     return convert(cosine, given.dtype)
 

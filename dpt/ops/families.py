@@ -78,8 +78,9 @@ def reduction(
     gradient: GradientRule,
     additive: bool = False,
     onnx: Callable[..., Any] | None = None,
+    kernel: Callable[..., Any] | None = None,
 ) -> Op:
-    """NumPy's function `name` over `axes`, which are kept with size 1."""
+    """NumPy's function `name`, or else `kernel`, over `axes`, which are kept with size 1."""
 
     def infer(x: Typed, axes: tuple[int, ...]) -> Type:
         return Type(tuple(1 if a in axes else dim for a, dim in enumerate(x.shape)), x.dtype)
@@ -89,15 +90,15 @@ def reduction(
             if additive or axis not in axes:
                 yield Cut((axis,), PARTIAL if axis in axes else axis)
 
-    def kernel(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
         if x.size == 0:
             return xp.full(infer(x, axes).shape, identity(x.dtype), x.dtype)
-        return getattr(xp, name)(x, axes, keepdims=True)
+        return kernel(xp, x, axes) if kernel else getattr(xp, name)(x, axes, keepdims=True)
 
     return Op(
         name,
         infer,
-        kernel,
+        reduce,
         [gradient],
         cuts,
         Linear.JOINTLY if additive else None,

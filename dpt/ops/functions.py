@@ -40,7 +40,7 @@ def _erf(xp: Any, x: Any) -> Any:
 exp = _function("exp", lambda g, y, x: g * y)
 expm1 = _function(
     "expm1",
-    lambda g, y, x: g * (y + 1),
+    lambda g, y, x: g * exp(x),
     onnx=lambda graph, y, x: graph("Sub", graph("Exp", x), x.dtype.type(1)),
 )
 log = _function("log", lambda g, y, x: g / x, POSITIVE)

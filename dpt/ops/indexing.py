@@ -18,6 +18,7 @@ from dpt.ops.creation import positions, size_of
 from dpt.ops.logic import where
 from dpt.ops.shapes import BROADCAST_TO, flatten, reshape_exactly, transpose, unsqueeze
 from dpt.ops.slicing import select, slice_axis
+from dpt.ops.summation import scatter_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import can_read
@@ -43,12 +44,6 @@ def _scattered(picked: Typed, index: Typed, rows: Dim) -> Type:
     if index.dtype.kind not in "iu" or not same_shape(picked.shape[:axes], index.shape):
         raise ValueError(f"{describe(index)} cannot place the rows of {describe(picked)}")
     return Type((rows, *picked.shape[axes:]), picked.dtype)
-
-
-def _scatter_add(xp: Any, picked: Any, index: Any, rows: int) -> Any:
-    table = xp.zeros((rows, *picked.shape[index.ndim :]), picked.dtype)
-    xp.add.at(table, index, picked)
-    return table
 
 
 def _last_writer(xp: Any, targets: Any, length: int) -> Any:
@@ -86,7 +81,7 @@ TAKE = Op(
 SCATTER_ADD: Op = Op(
     "scatter_add",
     _scattered,
-    _scatter_add,
+    lambda xp, picked, index, rows: scatter_sum(xp, picked, index, rows, index.size),
     [lambda g, table, picked, index, rows: apply(TAKE, g, index)],
     lambda table, picked, index, rows: [
         Cut((p, i), PARTIAL if t is None else t) for t, i, p in _row_cuts(table, index)

@@ -11,6 +11,7 @@ from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
 from dpt.ops.casting import convert, promote, widened
 from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, unsqueeze
+from dpt.ops.summation import deep_product
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import mode
@@ -38,7 +39,7 @@ def _product_cuts(z: Typed, x: Typed, y: Typed) -> Iterator[Cut]:
 MATMUL: Op = Op(
     "matmul",
     _product_type,
-    lambda xp, x, y: xp.matmul(x, y),
+    deep_product,
     [
         lambda g, z, x, y: apply(MATMUL, g, _swapped(y)),
         lambda g, z, x, y: apply(MATMUL, _swapped(x), g),
@@ -59,7 +60,7 @@ def _mixed_gradient(left: Tensor, right: Tensor, half: DType, dtype: DType) -> T
 MIXED_MATMUL: Op = Op(
     "mixed_matmul",
     lambda x, y, sources: Type(_product_type(x, y).shape, np.promote_types(x.dtype, "f4")),
-    lambda xp, x, y, sources: xp.matmul(x, y),
+    lambda xp, x, y, sources: deep_product(xp, x, y),
     [
         lambda g, z, x, y, sources: _mixed_gradient(g, _swapped(y), x.dtype, sources[0]),
         lambda g, z, x, y, sources: _mixed_gradient(_swapped(x), g, x.dtype, sources[1]),

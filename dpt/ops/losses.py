@@ -1,11 +1,14 @@
 """Loss functions. A mean is always over the whole batch."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dpt.ir.dims import Dim, may_equal, product, same_shape, with_dim
 from dpt.ir.kinds import is_float
 from dpt.ir.op import DType
 from dpt.ops.activations import log_softmax
+from dpt.ops.arithmetic import square
 from dpt.ops.axes import one_axis
 from dpt.ops.casting import as_float, as_precise, coerce, convert, promote, widened
 from dpt.ops.checks import forbid
@@ -167,19 +170,23 @@ def _soft_losses(target: Tensor, log_p: Tensor, axis: int) -> Tensor:
 
 
 def mse_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
-    return reduced(_error("mse_loss", input, label) ** 2, reduction)
+    return _error_loss("mse_loss", input, label, reduction, square)
 
 
 def l1_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
-    return reduced(_error("l1_loss", input, label).abs(), reduction)
+    return _error_loss("l1_loss", input, label, reduction, abs)
 
 
 def smooth_l1_loss(
     input: TensorLike, label: TensorLike, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
     """Huber's loss: half the squared error up to `delta`, and a straight line beyond."""
-    size = _error("smooth_l1_loss", input, label).abs()
-    return reduced(where(size <= delta, size**2 / 2, delta * (size - delta / 2)), reduction)
+
+    def huber(error: Tensor) -> Tensor:
+        size = abs(error)
+        return where(size <= delta, size**2 / 2, delta * (size - delta / 2))
+
+    return _error_loss("smooth_l1_loss", input, label, reduction, huber)
 
 
 def one_hot(x: TensorLike, num_classes: int) -> Tensor:
@@ -188,15 +195,21 @@ def one_hot(x: TensorLike, num_classes: int) -> Tensor:
     return coerce(classes == positions(num_classes), dtypes.as_dtype(None))
 
 
-def _error(name: str, input: TensorLike, label: TensorLike) -> Tensor:
+def _error_loss(
+    name: str,
+    input: TensorLike,
+    label: TensorLike,
+    reduction: str,
+    loss_of: Callable[[Tensor], Tensor],
+) -> Tensor:
     x, y = promote(as_precise(input), label, at_least="f")
-    error = x - y
+    error = widened(x) - widened(y)
     if _is_stretched(x, error) and _is_stretched(y, error):
         raise ValueError(
             f"{name}: shapes {x.shape} and {y.shape} would compare every row with every other. "
             "Reshape the label to the input's shape."
         )
-    return error
+    return convert(reduced(loss_of(error), reduction), x.dtype)
 
 
 def _is_stretched(x: Tensor, result: Tensor) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from dpt.ir.dims import Shape, product, same_shape
 from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed
 from dpt.ir.program import describe
+from dpt.ops.summation import total_type
 from dpt.ops.windows import (
     Pair,
     Tap,
@@ -80,17 +81,17 @@ def _passed(xp: Any, x: Any, places: Sequence[Any], tap: Tap, numbers: Any) -> A
 
 
 def _sum(xp: Any, x: Any, *places: Any, **at: Any) -> Any:
-    y = xp.zeros(_pooled(x, **at).shape, x.dtype)
+    y = xp.zeros(_pooled(x, **at).shape, total_type(x.dtype, math.prod(at["window"])))
     for tap, numbers in _numbered_taps(xp, x.shape[1:3], **at):
         y[tap.results] += _passed(xp, x[tap.pixels], places, tap, numbers)
-    return y
+    return y.astype(x.dtype, copy=False)
 
 
 def _spread(xp: Any, g: Any, *places: Any, size: Pair, **at: Any) -> Any:
-    x = xp.zeros((len(g), *size, g.shape[3]), g.dtype)
+    x = xp.zeros((len(g), *size, g.shape[3]), total_type(g.dtype, Windows(**at).most_overlaps))
     for tap, numbers in _numbered_taps(xp, size, **at):
         x[tap.pixels] += _passed(xp, g[tap.results], places, tap, numbers)
-    return x
+    return x.astype(g.dtype, copy=False)
 
 
 def _spread_back(g: Tensor, y: Tensor, x: Tensor, *places: Tensor, **at: Any) -> Tensor:

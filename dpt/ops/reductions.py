@@ -7,16 +7,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dpt.ir.dims import Shape, product, with_dim
-from dpt.ir.kinds import is_float
+from dpt.ir.kinds import is_float, is_half
 from dpt.ir.op import Draw, DType, Linear, Op, Sample, Type
-from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM, maximum
+from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM
 from dpt.ops.axes import Axes, one_axis, some_axes
 from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, widened
 from dpt.ops.creation import size_of
 from dpt.ops.families import cuts_across, reduction
-from dpt.ops.functions import exp, log, sqrt
+from dpt.ops.functions import exp, log
 from dpt.ops.logic import isfinite, where
 from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
+from dpt.ops.summation import total_type, tree_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
@@ -48,7 +49,9 @@ def _position_of(name: str, onnx: str) -> Op:
 
 
 def _running_sum(xp: Any, x: Any, axis: int, reverse: bool) -> Any:
-    return xp.flip(xp.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+    if reverse:
+        return xp.flip(_running_sum(xp, xp.flip(x, axis), axis, False), axis)
+    return x.cumsum(axis, total_type(x.dtype, x.shape[axis])).astype(x.dtype, copy=False)
 
 
 SUM = reduction(
@@ -57,6 +60,7 @@ SUM = reduction(
     lambda dtype: 0,
     lambda g, y, x, axes: broadcast_to(g, x.dims),
     additive=True,
+    kernel=tree_sum,
     onnx=lambda graph, y, x, axes: graph("ReduceSum", x, graph.sizes(axes), noop_with_empty_axes=1),
 )
 MAX = reduction(
@@ -104,25 +108,7 @@ def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike | None = Non
 @method()
 def mean(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
     x = as_float(x)
-    return _summed(x, None, lambda wide: sum(wide, axis, keepdim=keepdim) / _count(x, axis))
-
-
-@method()
-def var(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
-    """The variance of one element is 0, even if `unbiased`."""
-    x = as_float(x)
-
-    def variance(wide: Tensor) -> Tensor:
-        squares = (wide - mean(wide, axis, keepdim=True)) ** 2
-        count = maximum(_count(x, axis) - 1, 1) if unbiased else _count(x, axis)
-        return sum(squares, axis, keepdim=keepdim) / count
-
-    return _summed(x, None, variance)
-
-
-@method()
-def std(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
-    return _summed(as_float(x), None, lambda wide: sqrt(var(wide, axis, unbiased, keepdim)))
+    return _summed(x, None, lambda wide: sum(wide, axis, keepdim=keepdim) / count_along(x, axis))
 
 
 @method()
@@ -167,7 +153,7 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor
     largest = max(detach(x), axis, keepdim=True)
     shift = where(isfinite(largest), largest, 0)
     result = convert(log(sum(exp(widened(x) - shift), axis, keepdim=True)) + shift, x.dtype)
-    return result if keepdim else _dropping(result, some_axes(axis, x.ndim))
+    return result if keepdim else without_axes(result, some_axes(axis, x.ndim))
 
 
 # These would call a tensor's own methods, whose arguments and defaults are not NumPy's.
@@ -194,6 +180,8 @@ def _sum_to(x: Tensor, dims: Shape) -> Tensor:
     """Undo a broadcast from `dims`."""
     added = x.ndim - len(dims)
     axes = tuple(a for a in range(x.ndim) if a < added or dims[a - added] == 1 != x.dims[a])
+    if axes and is_half(x.dtype):  # a GPU's loops, and the workers, would add in half precision
+        return convert(widened(x)._sum_to(dims), x.dtype)
     return reshape_exactly(apply(SUM, x, axes=axes) if axes else x, dims)
 
 
@@ -209,7 +197,7 @@ def _summed(x: TensorLike, dtype: DTypeLike | None, compute: Callable[[Tensor], 
 def _reduce(op: Op, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
     axes = some_axes(axis, x.ndim)
     result = apply(op, x, axes=axes)
-    return result if keepdim else _dropping(result, axes)
+    return result if keepdim else without_axes(result, axes)
 
 
 def _locate(op: Op, x: TensorLike, axis: int | None, keepdim: bool, dtype: DTypeLike) -> Tensor:
@@ -218,14 +206,14 @@ def _locate(op: Op, x: TensorLike, axis: int | None, keepdim: bool, dtype: DType
         found = reshape_exactly(apply(op, flatten(x), axis=0), (1,) * x.ndim)
     else:
         found = apply(op, x, axis=one_axis(axis, x.ndim))
-    return coerce(found if keepdim else _dropping(found, some_axes(axis, x.ndim)), dtype)
+    return coerce(found if keepdim else without_axes(found, some_axes(axis, x.ndim)), dtype)
 
 
-def _dropping(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def without_axes(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return reshape_exactly(x, tuple(dim for a, dim in enumerate(x.dims) if a not in axes))
 
 
-def _count(x: Tensor, axis: Axes) -> Any:
+def count_along(x: Tensor, axis: Axes) -> Any:
     return size_of(product(x.dims[a] for a in some_axes(axis, x.ndim)))
 
 

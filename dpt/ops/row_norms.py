@@ -14,6 +14,7 @@ from dpt.ir.program import describe
 from dpt.ops.casting import convert, widened
 from dpt.ops.composites import composite
 from dpt.ops.functions import rsqrt
+from dpt.ops.moments import center, mean_square, wide_mean
 from dpt.ops.reductions import mean
 from dpt.tensor.dispatch import apply_all
 from dpt.tensor.mode import mode
@@ -22,13 +23,9 @@ from dpt.tensor.tensor import Tensor
 
 def _standardized(x: Tensor, epsilon: float, centered: bool) -> tuple[Tensor, Tensor]:
     """The rows, and the factor that scaled each."""
-    rows = _centered(widened(x), centered)
-    factor = rsqrt(mean(rows * rows, -1, keepdim=True) + epsilon)
+    rows = center(widened(x), lambda y: wide_mean(y, -1))[0] if centered else widened(x)
+    factor = convert(rsqrt(mean_square(rows, -1) + epsilon), rows.dtype)
     return rows * factor, factor
-
-
-def _centered(x: Tensor, centered: bool) -> Tensor:
-    return x - mean(x, -1, keepdim=True) if centered else x
 
 
 def _normalized(x: Tensor, weight: Tensor, bias: Tensor, **attrs: Any) -> list[Tensor]:
@@ -40,7 +37,8 @@ def _gradients(
 ) -> list[Tensor]:
     standard, factor = _standardized(x, epsilon, centered)
     pull = widened(g) * weight
-    rows = (_centered(pull, centered) - standard * mean(pull * standard, -1, keepdim=True)) * factor
+    uneven = pull - mean(pull, -1, keepdim=True) if centered else pull
+    rows = (uneven - standard * mean(pull * standard, -1, keepdim=True)) * factor
     gradients = rows, (g * standard)._sum_to(weight.dims), g._sum_to(weight.dims)
     return [convert(gradient, x.dtype) for gradient in gradients]
 

@@ -1,5 +1,6 @@
 """Picking elements: by index along an axis, by size, or by their side of a diagonal."""
 
+import math
 import operator
 from typing import Any
 
@@ -14,6 +15,7 @@ from dpt.ops.families import cuts_across
 from dpt.ops.indexing import checked_index, index_select
 from dpt.ops.logic import where
 from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
+from dpt.ops.summation import scatter_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
@@ -33,13 +35,11 @@ def _placed(picked: Typed, index: Typed, axis: int, size: Dim) -> Type:
 
 
 def _add_along(xp: Any, picked: Any, index: Any, axis: int, size: int) -> Any:
-    result = xp.zeros(with_dim(picked.shape, axis, size), picked.dtype)
-    places = 0
-    for own, length in enumerate(result.shape):
+    shape, places = (*picked.shape[:axis], size, *picked.shape[axis + 1 :]), 0
+    for own, length in enumerate(shape):
         line = with_dim((1,) * index.ndim, own, length)
         places = places * length + (index if own == axis else xp.arange(length).reshape(line))
-    xp.add.at(result.reshape(-1), places, picked)
-    return result
+    return scatter_sum(xp, picked, places, math.prod(shape), picked.shape[axis]).reshape(shape)
 
 
 def _ranked(x: Typed, k: Dim, axis: int, largest: bool) -> Type:

@@ -14,6 +14,7 @@ from dpt.ops.indexing import onnx_scatter_add
 from dpt.ops.logic import isnan, where
 from dpt.ops.reductions import cumsum
 from dpt.ops.shapes import reshape_exactly
+from dpt.ops.summation import scatter_sum, total_type
 from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor, TensorLike
 
@@ -22,6 +23,8 @@ def _folding(name: str) -> Callable[..., Any]:
     def kernel(xp: Any, tokens: Any, lengths: Any) -> Any:
         pooled = xp.zeros((len(lengths), *tokens.shape[1:]), tokens.dtype)
         starts = (lengths.cumsum() - lengths)[lengths > 0]
+        if name == "add" and len(starts):
+            tokens = tokens.astype(total_type(tokens.dtype, int(lengths.max())), copy=False)
         pooled[lengths > 0] = getattr(xp, name).reduceat(tokens, starts)
         return pooled
 
@@ -54,9 +57,7 @@ def _by_sample(result: Typed, x: Typed, lengths: Typed, **attrs: Any) -> Iterato
 
 
 def _unbag(xp: Any, pooled: Any, ids: Any, lengths: Any, rows: int) -> Any:
-    table = xp.zeros((rows, *pooled.shape[ids.ndim :]), pooled.dtype)
-    xp.add.at(table, ids, _for_each_token(pooled, lengths, len(ids)))
-    return table
+    return scatter_sum(xp, _for_each_token(pooled, lengths, len(ids)), ids, rows, ids.size)
 
 
 def _repeat(x: Tensor, lengths: Tensor, like: Tensor) -> Tensor:

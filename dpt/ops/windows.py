@@ -1,6 +1,7 @@
 """The geometry of a window that slides over images of shape [N, H, W, C]."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -62,6 +63,11 @@ class Windows(NamedTuple):
     @property
     def span(self) -> tuple[int, ...]:
         return tuple((n - 1) * gap + 1 for n, gap in zip(self.window, self.dilation, strict=True))
+
+    @property
+    def most_overlaps(self) -> int:
+        """How many windows can cover one pixel."""
+        return math.prod(-(-n // step) for n, step in zip(self.span, self.stride, strict=True))
 
     def taps(self, size: Pair) -> Iterator[Tap]:
         """In reading order."""
