@@ -40,9 +40,9 @@ def _write(model: Model, path: str | os.PathLike[str], opset_version: int) -> No
         raise ValueError(f"dpt writes ONNX opset {_OPSET} only, not {opset_version}.")
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError("Export to ONNX needs: pip install 'dpt-toolkit[onnx]'.")
-    from dpt.onnx.graph import to_onnx
+    from dpt.onnx.graph import checked_bytes, to_onnx
 
-    content = to_onnx(model, opset_version).SerializeToString()
+    content = checked_bytes(to_onnx(model, opset_version))
 
     def fill(draft: Path) -> None:
         draft.write_bytes(content)

@@ -5,7 +5,7 @@ Graph and returns the result's name. With several results it is given a list, an
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,9 +14,11 @@ from onnx import helper, numpy_helper
 
 import dpt
 from dpt.ir.dims import Dim, Shape, Symbol, is_bound
-from dpt.ir.op import DType
+from dpt.ir.kinds import is_float
+from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Value
 from dpt.ir.structural import CONSTANT, FEED, LOAD, SIZE
+from dpt.ops.summation import total_type
 from dpt.static.models.format import ModelError
 from dpt.static.models.reader import Model
 
@@ -26,6 +28,19 @@ Operand: TypeAlias = Value | str | np.ndarray | np.generic
 _IR_VERSION = 8
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
 _SIZE_FUNCTIONS = {"+": "Add", "-": "Sub", "*": "Mul", "min": "Min", "max": "Max"}
+
+_MOVING = {"cast", "copy", "settle", "reshape", "transpose", "slice", "concat", "take"}
+"""Ops whose forms take every type."""
+_LOGICAL = {"logical_and", "logical_or", "logical_xor", "where", "require"}
+
+
+def _wider_type(op: Op, dtype: DType) -> DType | None:
+    """ONNX and its runtimes have few ops for types of under 32 bits. dpt computes alike."""
+    if dtype.itemsize >= 4 or op.name in _MOVING or (dtype.kind == "b" and op.name in _LOGICAL):
+        return None
+    if dtype == "float16" and isinstance(op.onnx, str):  # one node rounds only once
+        return None
+    return np.dtype("float32" if is_float(dtype) else "int32")
 
 
 class Graph:
@@ -56,19 +71,35 @@ class Graph:
         return self.constants[-1].name
 
     def add(self, operation: Operation) -> None:
-        op, inputs, attrs = operation.op, operation.inputs, operation.attrs
+        op, attrs = operation.op, operation.attrs
         if op is CONSTANT:
             made = [attrs["value"]]
         elif op is SIZE:
             made = [self.size(attrs["dim"])]
-        elif not callable(op.onnx):
-            made = [self(str(op.onnx), *inputs)]
-        elif op.several:
-            made = op.onnx(self, list(operation.outputs), *inputs, **attrs)
         else:
-            made = [op.onnx(self, operation.output, *inputs, **attrs)]
+            made = self._computed(operation)
         for value, result in zip(operation.outputs, made, strict=True):
             self.define(value, self.name_of(result))
+
+    def _computed(self, operation: Operation) -> list[Operand]:
+        """The op's form, between casts to and from the types that it is computed in."""
+        op, attrs = operation.op, operation.attrs
+        wider = {x.dtype: wide for x in operation.inputs if (wide := _wider_type(op, x.dtype))}
+        inputs, outputs = (
+            [x.replace(dtype=wider[x.dtype]) if x.dtype in wider else x for x in values]
+            for values in (operation.inputs, operation.outputs)
+        )
+        for given, x in zip(operation.inputs, inputs, strict=True):
+            if x is not given:
+                self.names[x] = self.cast(given, x.dtype)
+        if not callable(op.onnx):
+            made = [self(str(op.onnx), *inputs)]
+        elif op.several:
+            made = op.onnx(self, outputs, *inputs, **attrs)
+        else:
+            made = [op.onnx(self, outputs[0], *inputs, **attrs)]
+        pairs = zip(made, operation.outputs, strict=True)
+        return [self.cast(name, y.dtype) if y.dtype in wider else name for name, y in pairs]
 
     def define(self, value: Value, name: str) -> None:
         self.names[value] = name
@@ -103,6 +134,14 @@ class Graph:
 
     def full(self, shape: Shape, number: float, dtype: DType | str) -> str:
         return self("Expand", np.array(number, dtype), self.sizes(shape))
+
+    def summed(
+        self, x: Operand, dtype: DType, terms: Dim, form: Callable[[Operand, DType], str]
+    ) -> str:
+        """`form(x, dtype)`, which adds up so many terms: in float64, if float32 would drift."""
+        if (wide := total_type(dtype, terms)) == dtype:
+            return form(x, dtype)
+        return self.cast(form(self.cast(x, wide), wide), dtype)
 
     def require_zero(self, count: Operand) -> Operand:
         """ONNX cannot raise, but a Gather out of bounds is an error."""
@@ -165,6 +204,18 @@ def to_onnx(model: Model, opset: int) -> onnx.ModelProto:
         producer_name="dpt",
         producer_version=dpt.__version__,
     )
+
+
+def checked_bytes(model: onnx.ModelProto) -> bytes:
+    content = model.SerializeToString()
+    try:
+        onnx.checker.check_model(content, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ModelError(
+            f"ONNX cannot express this model: {str(error).strip()} Cast that op's input to another "
+            "type, or run the model with dpt.inference."
+        ) from None
+    return content
 
 
 def _check_exportable(operations: Sequence[Operation], weight_bytes: int) -> None:

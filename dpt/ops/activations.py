@@ -1,10 +1,11 @@
 """Activation functions."""
 
 import math
+from typing import Any
 
 from numpy.typing import DTypeLike
 
-from dpt.ir.op import Op
+from dpt.ir.op import Op, Typed
 from dpt.ops.arithmetic import clip
 from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, widened
 from dpt.ops.families import elementwise
@@ -15,6 +16,12 @@ from dpt.ops.shortcuts import with_gradients
 from dpt.tensor.dispatch import apply
 from dpt.tensor.mode import no_grad
 from dpt.tensor.tensor import Tensor, TensorLike, method
+
+
+def _onnx_sigmoid(graph: Any, y: Typed, x: Typed) -> Any:
+    """ONNX Runtime's Sigmoid has no correct digit below about -17."""
+    return graph("Reciprocal", graph("Add", graph("Exp", graph("Neg", x)), x.dtype.type(1)))
+
 
 # Primitives, because their gradients need only the result, so the input need not be kept.
 RELU = elementwise(
@@ -29,7 +36,7 @@ SIGMOID = elementwise(
     lambda xp, x: 1 / (1 + xp.exp(-x)),
     "1 / (1 + exp(-x))",
     lambda g, y, x: g * y * (1 - y),
-    onnx="Sigmoid",
+    onnx=_onnx_sigmoid,
 )
 
 

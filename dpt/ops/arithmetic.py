@@ -79,20 +79,55 @@ NEGATIVE = elementwise(
     "negative", "negative", "-x", lambda g, y, x: -g, linear=Linear.JOINTLY, onnx="Neg"
 )
 ABS = elementwise("abs", "abs", "x <= 0 ? 0 - x : x", lambda g, y, x: g * x.sign(), onnx="Abs")
-SIGN = elementwise("sign", "sign", "x > 0 ? 1 : x < 0 ? -1 : x", flat, onnx="Sign")
+# As a function its form is computed in float32, where ONNX Runtime's Sign keeps a NaN.
+SIGN = elementwise(
+    "sign", "sign", "x > 0 ? 1 : x < 0 ? -1 : x", flat, onnx=lambda graph, y, x: graph("Sign", x)
+)
+
+
+def _onnx_is_opposed(graph: Any, rest: Any, y: Typed) -> Any:
+    """Whether a remainder has the other sign than its divisor."""
+    zero = y.dtype.type(0)
+    below = graph("And", graph("Less", rest, zero), graph("Greater", y, zero))
+    return graph("Or", below, graph("And", graph("Greater", rest, zero), graph("Less", y, zero)))
+
+
+def _onnx_divisor(graph: Any, y: Typed) -> tuple[Any, Any]:
+    """Where an integer is 0 or -1, which can trap as a divisor; and the integer with 1 there."""
+    is_unsafe = graph("Or", *(graph("Equal", y, y.dtype.type(n)) for n in (0, -1)))
+    return is_unsafe, graph("Where", is_unsafe, y.dtype.type(1), y)
 
 
 def _onnx_remainder(graph: Any, z: Typed, x: Typed, y: Typed) -> Any:
     if not is_float(z.dtype):
-        return graph("Mod", x, y)
+        return graph("Mod", x, _onnx_divisor(graph, y)[1])
     rest = graph("Mod", x, y, fmod=1)  # which has the sign of x, not that of y
-    is_opposed = graph("Less", graph("Mul", rest, graph("Sign", y)), np.zeros((), z.dtype))
-    return graph("Where", is_opposed, graph("Add", rest, y), rest)
+    return graph("Where", _onnx_is_opposed(graph, rest, y), graph("Add", rest, y), rest)
 
 
 def _onnx_floor_divide(graph: Any, z: Typed, x: Typed, y: Typed) -> Any:
-    quotient = graph("Div", graph("Sub", x, _onnx_remainder(graph, z, x, y)), y)
-    return graph("Round", quotient) if is_float(z.dtype) else quotient
+    if is_float(z.dtype):
+        is_special, special = graph("Equal", y, y.dtype.type(0)), graph("Div", x, y)
+        rest = graph("Mod", x, y, fmod=1)
+        toward_zero = graph("Round", graph("Div", graph("Sub", x, rest), y))
+    else:
+        (is_special, divisor), special = _onnx_divisor(graph, y), graph("Mul", x, y)
+        toward_zero = graph("Div", x, divisor)
+        rest = graph("Sub", x, graph("Mul", toward_zero, divisor))
+    down = graph("Sub", toward_zero, graph.cast(_onnx_is_opposed(graph, rest, y), z.dtype))
+    return graph("Where", is_special, special, down)
+
+
+def _onnx_integer_pow(graph: Any, z: Typed, x: Typed, y: Typed) -> Any:
+    """By squaring, since ONNX Runtime's Pow takes integers through float64."""
+    zero, one, two = (graph.name_of(z.dtype.type(n)) for n in range(3))
+    graph.require_zero(graph("ReduceSum", graph.cast(graph("Less", y, zero), "int64"), keepdims=0))
+    power, factor, bits = one, x, y
+    for _ in range(8 * z.dtype.itemsize - 1):
+        is_odd = graph("Equal", graph("Mod", bits, two), one)
+        power = graph("Mul", power, graph("Where", is_odd, factor, one))
+        factor, bits = graph("Mul", factor, factor), graph("Div", bits, two)
+    return power
 
 
 # These have no C form: C rounds integers the other way, and dividing them by zero kills it.
@@ -109,7 +144,7 @@ REMAINDER = elementwise(
     onnx=_onnx_remainder,
 )
 INTEGER_POW = elementwise(
-    "integer_pow", "power", None, domain=[Draw((), 0, 4, int)] * 2, onnx="Pow"
+    "integer_pow", "power", None, domain=[Draw((), 0, 4, int)] * 2, onnx=_onnx_integer_pow
 )
 
 

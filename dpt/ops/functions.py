@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dpt.ir.kinds import is_float
-from dpt.ir.op import Draw, GradientRule
+from dpt.ir.op import Draw, GradientRule, Typed
 from dpt.ops.casting import as_float, as_precise, clone
 from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.tensor.dispatch import apply, as_tensor
@@ -37,19 +37,29 @@ def _erf(xp: Any, x: Any) -> Any:
     return xp.erf(x) if hasattr(xp, "erf") else xp.vectorize(math.erf, otypes=[x.dtype])(x)
 
 
+# ONNX has neither of these two. Near 0, each corrects for the rounding of 1 + x, as Kahan does.
+
+
+def _onnx_expm1(graph: Any, y: Typed, x: Typed) -> Any:
+    one, power = x.dtype.type(1), graph("Exp", x)
+    rough = graph("Sub", power, one)
+    near = graph("Mul", rough, graph("Div", x, graph("Log", power)))
+    near = graph("Where", graph("Equal", power, one), x, near)
+    return graph("Where", graph("Less", graph("Abs", x), one), near, rough)
+
+
+def _onnx_log1p(graph: Any, y: Typed, x: Typed) -> Any:
+    one = x.dtype.type(1)
+    rough = graph("Log", total := graph("Add", x, one))
+    near = graph("Mul", rough, graph("Div", x, graph("Sub", total, one)))
+    near = graph("Where", graph("Equal", total, one), x, near)
+    return graph("Where", graph("Less", x, one), near, rough)
+
+
 exp = _function("exp", lambda g, y, x: g * y)
-expm1 = _function(
-    "expm1",
-    lambda g, y, x: g * exp(x),
-    onnx=lambda graph, y, x: graph("Sub", graph("Exp", x), x.dtype.type(1)),
-)
+expm1 = _function("expm1", lambda g, y, x: g * exp(x), onnx=_onnx_expm1)
 log = _function("log", lambda g, y, x: g / x, POSITIVE)
-log1p = _function(
-    "log1p",
-    lambda g, y, x: g / (1 + x),
-    POSITIVE,
-    onnx=lambda graph, y, x: graph("Log", graph("Add", x, x.dtype.type(1))),
-)
+log1p = _function("log1p", lambda g, y, x: g / (1 + x), POSITIVE, onnx=_onnx_log1p)
 sqrt = _function("sqrt", lambda g, y, x: g * 0.5 / y, POSITIVE)
 sin = _function("sin", lambda g, y, x: g * x.cos())
 cos = _function("cos", lambda g, y, x: -g * x.sin())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dpt.ir.dims import Dim, broadcast_shapes, product, same_shape
-from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed
+from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
 from dpt.ops.assignment import assign, check_in_place
@@ -57,8 +57,17 @@ def onnx_scatter_add(graph: Any, table: Typed, picked: Any, index: Any, count: D
     row = table.shape[1:]
     column = graph.reshape(graph.cast(index, "int64"), (count,) + (1,) * len(row))
     targets = graph("Expand", column, graph.sizes((count, *row)))
-    zeros, rows = graph.full(table.shape, 0, table.dtype), graph.reshape(picked, (count, *row))
-    return graph("ScatterElements", zeros, targets, rows, reduction="add")
+    return onnx_add_along(graph, table, graph.reshape(picked, (count, *row)), targets, 0, count)
+
+
+def onnx_add_along(graph: Any, y: Typed, picked: Any, index: Any, axis: int, count: Dim) -> Any:
+    """Adds `count` elements along `axis` into zeros."""
+
+    def form(terms: Any, dtype: DType) -> Any:
+        zeros = graph.full(y.shape, 0, dtype)
+        return graph("ScatterElements", zeros, index, terms, axis=axis, reduction="add")
+
+    return graph.summed(picked, y.dtype, count, form)
 
 
 def _onnx_last_writer(graph: Any, y: Typed, targets: Typed, length: Dim) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from dpt.ir.dims import Shape, product, same_shape
 from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed
 from dpt.ir.program import describe
-from dpt.ops.summation import total_type
+from dpt.ops.summation import is_long, total_type
 from dpt.ops.windows import (
     Pair,
     Tap,
@@ -112,10 +112,28 @@ def _onnx_largest(graph: Any, results: list[Typed], x: Typed, **at: Any) -> list
 def _onnx_sum(graph: Any, y: Typed, x: Typed, *places: Typed, **at: Any) -> Any:
     if places:
         raise ValueError("The second derivative of max pooling has no ONNX form.")
+    if is_long(math.prod(at["window"])) or y.dtype == dtypes.float64:
+        return graph.cast(_onnx_sum_in_double(graph, y, x, **at), y.dtype)
     geometry = Windows(**at).onnx_attributes()
     means = graph("AveragePool", onnx_channels_first(graph, x), count_include_pad=1, **geometry)
     area = np.array(math.prod(at["window"]), y.dtype)
     return graph("Mul", onnx_channels_last(graph, means), area)
+
+
+def _onnx_sum_in_double(
+    graph: Any, y: Typed, x: Typed, window: Pair, stride: Pair, padding: Any
+) -> Any:
+    """An axis at a time. ONNX Runtime's AveragePool adds in turn, and only in float32."""
+    top, bottom, left, right = padding
+    pads = graph.sizes([0, top, left, 0, 0, bottom, right, 0])
+    total = graph("Pad", graph.cast(x, "float64"), pads)
+    for axis, length, step in zip((1, 2), window, stride, strict=True):
+        starts = graph("Range", *map(graph.size, (0, y.shape[axis] * step, step)))
+        taps = graph("Range", *map(graph.size, (0, length, 1)))
+        pixels = graph("Add", graph("Unsqueeze", starts, graph.sizes([1])), taps)
+        windows = graph("Gather", total, pixels, axis=axis)
+        total = graph("ReduceSum", windows, graph.sizes([axis + 1]), keepdims=0)
+    return total
 
 
 _IMAGES, _RESULTS = Draw((5, 3, 4, 2)), Draw((5, 2, 2, 2))

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from dpt.ir.dims import Shape, product, with_dim
 from dpt.ir.kinds import is_float, is_half
-from dpt.ir.op import Draw, DType, Linear, Op, Sample, Type
+from dpt.ir.op import Draw, DType, Linear, Op, Sample, Type, Typed
 from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM
 from dpt.ops.axes import Axes, one_axis, some_axes
 from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, widened
@@ -33,17 +33,57 @@ def _to_extremes(g: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tens
     return where(x == y, g, 0)
 
 
+def _onnx_sum(graph: Any, y: Typed, x: Typed, axes: tuple[int, ...]) -> Any:
+    def floats(terms: Any, dtype: DType) -> Any:
+        return graph("ReduceSum", terms, graph.sizes(axes), noop_with_empty_axes=1)
+
+    if is_float(x.dtype):
+        return graph.summed(x, x.dtype, product(x.shape[axis] for axis in axes), floats)
+    total, shape = x, x.shape
+    for axis in axes:  # ONNX Runtime's ReduceSum would take integers through float64
+        shape = with_dim(shape, axis, 1)
+        from_zero = graph("Concat", graph.full(shape, 0, x.dtype), total, axis=axis)
+        total = graph.slice(graph("CumSum", from_zero, np.int64(axis)), axis, -1, 2**63 - 1)
+    return total
+
+
+def _onnx_running_sum(graph: Any, y: Typed, x: Typed, axis: int, reverse: bool) -> Any:
+    def form(terms: Any, dtype: DType) -> Any:
+        return graph("CumSum", terms, np.int64(axis), reverse=int(reverse))
+
+    return graph.summed(x, x.dtype, x.shape[axis], form)
+
+
+def _onnx_unless_nan(graph: Any, x: Typed, axes: tuple[int, ...], found: Any, if_nan: Any) -> Any:
+    """ONNX leaves it open whether an extreme passes over a NaN. A sum of sizes does not."""
+    sizes = graph("ReduceSum", graph("Abs", x), graph.sizes(axes))
+    return graph("Where", graph("IsNaN", sizes), if_nan, found)
+
+
 def _onnx_extreme(kind: str) -> Callable[..., Any]:
-    return lambda graph, y, x, axes: graph(kind, x, axes=axes) if axes else x
+    def form(graph: Any, y: Typed, x: Typed, axes: tuple[int, ...]) -> Any:
+        found = graph(kind, x, axes=axes) if axes else x
+        if not (axes and is_float(x.dtype)):
+            return found
+        return _onnx_unless_nan(graph, x, axes, found, x.dtype.type(np.nan))
+
+    return form
 
 
 def _position_of(name: str, onnx: str) -> Op:
+    def form(graph: Any, y: Typed, x: Typed, axis: int) -> Any:
+        found = graph(onnx, x, axis=axis)
+        if not is_float(x.dtype):
+            return found
+        first_nan = graph("ArgMax", graph.cast(graph("IsNaN", x), "int32"), axis=axis)
+        return _onnx_unless_nan(graph, x, (axis,), found, first_nan)
+
     return Op(
         name,
         lambda x, axis: Type(with_dim(x.shape, axis, 1), dtypes.int64),
         lambda xp, x, axis: getattr(xp, name)(x, axis, keepdims=True),
         cuts=cuts_across,
-        onnx=lambda graph, y, x, axis: graph(onnx, x, axis=axis),
+        onnx=form,
         samples=[Sample(Draw((5, 3)), axis=axis) for axis in (0, 1)],
     )
 
@@ -61,7 +101,7 @@ SUM = reduction(
     lambda g, y, x, axes: broadcast_to(g, x.dims),
     additive=True,
     kernel=tree_sum,
-    onnx=lambda graph, y, x, axes: graph("ReduceSum", x, graph.sizes(axes), noop_with_empty_axes=1),
+    onnx=_onnx_sum,
 )
 MAX = reduction(
     "max", MAXIMUM, lambda dtype: _limits(dtype)[0], _to_extremes, onnx=_onnx_extreme("ReduceMax")
@@ -78,9 +118,7 @@ CUMSUM: Op = Op(
     [lambda g, y, x, axis, reverse: apply(CUMSUM, g, axis=axis, reverse=not reverse)],
     cuts_across,
     Linear.JOINTLY,
-    onnx=lambda graph, y, x, axis, reverse: graph(
-        "CumSum", x, np.int64(axis), reverse=int(reverse)
-    ),
+    onnx=_onnx_running_sum,
     samples=[Sample(Draw((5, 3)), axis=axis, reverse=bool(axis)) for axis in (0, 1)],
 )
 

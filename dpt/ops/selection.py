@@ -12,7 +12,7 @@ from dpt.ops.axes import one_axis
 from dpt.ops.casting import detach
 from dpt.ops.creation import positions, zeros_like
 from dpt.ops.families import cuts_across
-from dpt.ops.indexing import checked_index, index_select
+from dpt.ops.indexing import checked_index, index_select, onnx_add_along
 from dpt.ops.logic import where
 from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
 from dpt.ops.summation import scatter_sum
@@ -78,13 +78,8 @@ ADD_ALONG: Op = Op(
     _add_along,
     [lambda g, y, picked, index, axis, size: apply(TAKE_ALONG, g, index, axis=axis)],
     cuts_across,
-    onnx=lambda graph, y, picked, index, axis, size: graph(
-        "ScatterElements",
-        graph.full(y.shape, 0, y.dtype),
-        index,
-        picked,
-        axis=axis,
-        reduction="add",
+    onnx=lambda graph, y, picked, index, axis, size: onnx_add_along(
+        graph, y, picked, index, axis, picked.shape[axis]
     ),
     samples=[Sample(Draw((5, 4)), _INDEX, axis=axis, size=3) for axis in (0, 1)],
 )

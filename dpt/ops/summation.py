@@ -7,7 +7,9 @@ seven digits. A long sum is therefore taken as a tree of short runs, or in float
 import math
 from typing import Any
 
-import numpy as np
+from dpt.ir.dims import Dim
+from dpt.ir.op import DType
+from dpt.tensor import dtypes
 
 # These are mirrored in backends/cpu/include/summation.h.
 LONGEST_PLAIN_SUM = 512
@@ -20,14 +22,19 @@ DEEPEST_PLAIN_PRODUCT = 4096
 _PAIRWISE_IN_NUMPY = 8192  # along the dense axis, and within one of its buffers
 
 
-def total_type(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+def is_long(terms: Dim) -> bool:
+    """A count that is not known yet may be."""
+    return not isinstance(terms, int) or terms > LONGEST_PLAIN_SUM
+
+
+def total_type(dtype: DType, terms: Dim) -> DType:
     """The type for a running total of so many terms."""
-    return np.dtype("float64") if dtype == "float32" and terms > LONGEST_PLAIN_SUM else dtype
+    return dtypes.float64 if dtype == dtypes.float32 and is_long(terms) else dtype
 
 
 def tree_sum(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
     """The sum over `axes`, which are kept with size 1."""
-    if x.dtype.kind == "f" and _terms(x, axes) > LONGEST_PLAIN_SUM:
+    if x.dtype.kind == "f" and is_long(_terms(x, axes)):
         while _terms(x, axes) > RUN:
             x = _shortened(xp, x, max(axes, key=x.shape.__getitem__))
     return xp.sum(x, axes, keepdims=True)

@@ -4,7 +4,6 @@ import sys
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import dpt
@@ -15,26 +14,8 @@ from dpt.nn import functional as F
 from dpt.static import InputSpec
 from dpt.tensor.dispatch import apply_all
 from tests.inference.models import MODELS, Attention, BagOfWords, assert_match, eager_outputs
+from tests.inference.onnx_runs import runner
 from tests.ops.checkers import draw
-
-
-def runner(prefix):
-    model = onnx.load(f"{prefix}.onnx")
-    onnx.checker.check_model(model, full_check=True)
-    assert (model.ir_version, model.opset_import[0].version) == (8, 17)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-
-    def run(inputs):
-        arrays = []
-        for x in inputs:
-            arrays += [np.concatenate(x), np.array([*map(len, x)])] if type(x) is list else [x]
-        return session.run(
-            None, dict(zip([x.name for x in session.get_inputs()], arrays, strict=True))
-        )
-
-    return run
 
 
 def check(forward, arrays, prefix, varying=False):
