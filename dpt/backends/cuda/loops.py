@@ -14,6 +14,7 @@ from dpt.backends.strides import Axis, axes_of, merged
 from dpt.compiler.fuse import MOST_AXES
 from dpt.ir.dims import broadcast_shapes
 from dpt.ir.op import Op
+from dpt.ops.summation import LONGEST_PLAIN_SUM
 from dpt.tensor.device import Array
 
 THREADS = 256
@@ -83,6 +84,7 @@ def fold_jobs(
     lanes = min(_power_of_two(length), THREADS // least_width)
     groups = _ceil(result.size, THREADS // lanes)
     parts = max(1, min(_BUSY_BLOCKS // groups, length // (lanes * _PART_LENGTH)))
+    parts = max(parts, _ceil(length, lanes * LONGEST_PLAIN_SUM))  # each thread adds in turn
 
     partial = cupy.empty((parts, result.size), result.dtype) if parts > 1 else result
     assert reduction.identity is not None

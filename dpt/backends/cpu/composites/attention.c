@@ -2,9 +2,13 @@
 
    One head of one sample is done at a time, and of that a block of queries against all the keys
    that they see. Each query has a lane of its own, so a softmax runs down a column of vectors, and
-   the scores never leave the cache. */
+   the scores never leave the cache.
+
+   Causal attention skips the keys that a block does not see. Zero times infinity is NaN, so a head
+   that turns out to hold a number that is not finite is done again, with nothing skipped. */
 
 #include "../include/elements.h"
+#include "../include/summation.h"
 #include "../include/tiles.h"
 
 enum { BLOCK = TILE_COLUMNS, MOST_OPERANDS = 7, LINES_PER_TILE = 6 };
@@ -20,6 +24,7 @@ typedef struct {
     Heads out; /* for a gradient, that of the result */
     Heads q_gradient, k_gradient, v_gradient;
     float *work;
+    double *totals; /* for the sums of the keys and values, if there are many queries */
 } Attention;
 
 typedef float Lanes[BLOCK];
@@ -31,7 +36,7 @@ typedef struct {
     float scale, *k, *v, *k_sums, *v_sums, *rows;
     Lanes *columns, *weights, *pulls;
     Upcoming next[MOST_OPERANDS]; /* the next head's, fetched one after another */
-    int operands;
+    int operands, skips;
 } Head;
 
 #define EACH_LANE _Pragma("omp simd") for (int i = 0; i < BLOCK; i++)
@@ -89,6 +94,35 @@ static void multiply(Head *h, int64_t count, Matrix a, const float *b, int64_t b
     }
 }
 
+/* The same over all the keys. If they are many, their runs are added in double precision. */
+static void multiply_by_keys(Head *h, int64_t count, Matrix a, Lanes *b, Lanes *c, int64_t keys) {
+    if (keys <= LONGEST_PLAIN_SUM) return multiply(h, count, a, *b, BLOCK, *c, BLOCK, keys, 0);
+    for (int64_t row = 0, rows; row < count; row += rows) {
+        double totals[4 * BLOCK * BLOCK];
+        rows = least(4 * BLOCK, count - row);
+        Accumulator sums = {c[row], totals, rows * BLOCK};
+        for (int64_t key = 0; key < keys; key += LONGEST_PLAIN_SUM) {
+            const int64_t length = least(LONGEST_PLAIN_SUM, keys - key);
+            expect_terms(&sums, length);
+            multiply(h, rows, from(a, row, key), b[key], BLOCK, c[row], BLOCK, length, 0);
+        }
+        finish_sums(&sums);
+    }
+}
+
+/* Sets each lane of `total` to the sum of a term over the keys j. */
+#define SUM_OVER_KEYS(total, term)                                                         \
+    do {                                                                                   \
+        double wide[BLOCK] = {0};                                                          \
+        for (int64_t j = 0; j < keys;) {                                                   \
+            Lanes run = {0};                                                               \
+            for (const int64_t end = least(j + 2 * RUN, keys); j < end; j++)               \
+                EACH_LANE run[i] += term;                                                  \
+            EACH_LANE wide[i] += run[i];                                                   \
+        }                                                                                  \
+        EACH_LANE total[i] = wide[i];                                                      \
+    } while (0)
+
 /* Each of `count` rows of x becomes a lane. */
 static void to_lanes(Lanes *to, Matrix x, int64_t count, int64_t length) {
     if (count < BLOCK) memset(to, 0, length * sizeof(Lanes));
@@ -114,9 +148,10 @@ INLINE float weight(float x) {
     return fraction * (x < -87 ? 0 : power_of_two(k));
 }
 
-/* The weights of `count` queries from `first` on. Returns how many keys they see. */
+/* The weights of `count` queries from `first` on. Returns how many keys are not skipped. */
 static int64_t weigh(const Attention *job, Head *h, int64_t first, int64_t count) {
-    const int64_t keys = job->is_causal ? least(job->keys, first + count) : job->keys;
+    const int skips = h->skips && first + count < job->queries;
+    const int64_t keys = skips ? least(job->keys, first + count) : job->keys;
     Lanes *restrict w = h->weights, top, total;
     const int is_biased = !is_all(h->bias, 0);
     if (is_biased) to_lanes(h->pulls, from(h->bias, first, 0), count, keys);
@@ -127,9 +162,9 @@ static int64_t weigh(const Attention *job, Head *h, int64_t first, int64_t count
     for (int j = 1; job->is_causal && j < keys - first; j++)
         EACH_LANE w[first + j][i] = i < j ? -__builtin_inff() : w[first + j][i];
 
-    EACH_LANE top[i] = -__FLT_MAX__, total[i] = 0; /* finite, for a query that sees no key */
+    EACH_LANE top[i] = -__FLT_MAX__; /* finite, for a query that sees no key */
     for (int64_t j = 0; j < keys; j++) EACH_LANE top[i] = w[j][i] > top[i] ? w[j][i] : top[i];
-    for (int64_t j = 0; j < keys; j++) EACH_LANE total[i] += w[j][i] = weight(w[j][i] - top[i]);
+    SUM_OVER_KEYS(total, w[j][i] = weight(w[j][i] - top[i]));
     EACH_LANE total[i] = 1 / (total[i] == 0 ? 1 : total[i]);
     for (int64_t j = 0; j < keys; j++) EACH_LANE w[j][i] *= total[i];
     return keys;
@@ -151,12 +186,16 @@ void dpt_attention(const Attention *job) {
         const int64_t sample = n / job->heads, head = n % job->heads;
         Head h = open_head(job, sample, head);
         const Matrix out = matrix_of(job->out, sample, head), v = {h.v, 1, h.v_stride};
-        for (int64_t first = 0; first < job->queries; first += BLOCK) {
-            const int64_t count = least(BLOCK, job->queries - first);
-            const int64_t keys = weigh(job, &h, first, count);
-            drop(h.weights, &h, first, count, keys);
-            multiply(&h, job->value_width, v, *h.weights, BLOCK, *h.columns, BLOCK, keys, 0);
-            from_lanes(from(out, first, 0), h.columns, count, job->value_width);
+        for (h.skips = job->is_causal;; h.skips = 0) {
+            for (int64_t first = 0; first < job->queries; first += BLOCK) {
+                const int64_t count = least(BLOCK, job->queries - first);
+                const int64_t keys = weigh(job, &h, first, count);
+                drop(h.weights, &h, first, count, keys);
+                multiply_by_keys(&h, job->value_width, v, h.weights, h.columns, keys);
+                from_lanes(from(out, first, 0), h.columns, count, job->value_width);
+            }
+            /* The last query has met every value. */
+            if (!h.skips || is_finite(from(out, job->queries - 1, 0).data, job->value_width)) break;
         }
     }
 }
@@ -174,19 +213,18 @@ static void add_to_keys(float *sums, Head *h, Lanes *weights, Matrix x, int64_t 
 static void pull_block(const Attention *job, Head *h, Matrix g, Matrix q_gradient,
                        int64_t first) {
     const int64_t count = least(BLOCK, job->queries - first), keys = weigh(job, h, first, count);
-    Lanes *w = h->weights, *pulls = h->pulls, mean = {0};
+    Lanes *w = h->weights, *pulls = h->pulls, mean;
     to_lanes(h->columns, from(g, first, 0), count, job->value_width);
     multiply(h, keys, (Matrix){h->v, h->v_stride, 1}, *h->columns, BLOCK, *pulls, BLOCK,
              job->value_width, 0);
     drop(pulls, h, first, count, keys);
-    for (int64_t j = 0; j < keys; j++) EACH_LANE mean[i] += w[j][i] * pulls[j][i];
+    SUM_OVER_KEYS(mean, w[j][i] * pulls[j][i]);
     const float factor = h->scale;
     for (int64_t j = 0; j < keys; j++)
         EACH_LANE pulls[j][i] = (pulls[j][i] - mean[i]) * w[j][i] * factor;
     drop(w, h, first, count, keys);
 
-    multiply(h, job->width, (Matrix){h->k, 1, h->k_stride}, *pulls, BLOCK, *h->columns, BLOCK,
-             keys, 0);
+    multiply_by_keys(h, job->width, (Matrix){h->k, 1, h->k_stride}, pulls, h->columns, keys);
     from_lanes(from(q_gradient, first, 0), h->columns, count, job->width);
     add_to_keys(h->k_sums, h, pulls, from(h->q, first, 0), count, keys, job->width);
     add_to_keys(h->v_sums, h, w, from(g, first, 0), count, keys, job->value_width);
@@ -196,10 +234,19 @@ void dpt_attention_gradient(const Attention *job) {
     for (int64_t n = 0; n < job->samples * job->heads; n++) {
         const int64_t sample = n / job->heads, head = n % job->heads;
         Head h = open_head(job, sample, head);
-        memset(h.k_sums, 0, job->keys * (h.k_stride + h.v_stride) * sizeof(float));
-        for (int64_t first = 0; first < job->queries; first += BLOCK)
-            pull_block(job, &h, matrix_of(job->out, sample, head),
-                       matrix_of(job->q_gradient, sample, head), first);
+        const Matrix q = matrix_of(job->q_gradient, sample, head);
+        for (h.skips = job->is_causal;; h.skips = 0) {
+            Accumulator sums = {h.k_sums, job->totals, job->keys * (h.k_stride + h.v_stride)};
+            memset(sums.sums, 0, sums.size * sizeof(float));
+            for (int64_t first = 0; first < job->queries; first += BLOCK) {
+                expect_terms(&sums, BLOCK);
+                pull_block(job, &h, matrix_of(job->out, sample, head), q, first);
+            }
+            finish_sums(&sums);
+            /* The last query has met every key and value, and the first key every query. */
+            const float *last = from(q, job->queries - 1, 0).data;
+            if (!h.skips || (is_finite(last, job->width) && is_finite(h.k_sums, job->width))) break;
+        }
         const Matrix k = matrix_of(job->k_gradient, sample, head);
         const Matrix v = matrix_of(job->v_gradient, sample, head);
         copy_block((float *)k.data, k.row_stride, (Matrix){h.k_sums, h.k_stride, 1}, job->keys,

@@ -17,6 +17,7 @@ from dpt.ir.op import Op
 from dpt.ir.program import Program
 from dpt.ops.attention import ATTENTION, ATTENTION_GRADIENT
 from dpt.ops.row_norms import ROW_NORM, ROW_NORM_GRADIENT
+from dpt.ops.summation import is_long
 
 _ATTENDING = KernelFile("composites/attention.c", (CONTRACTING,))
 _NORMALIZING = KernelFile("composites/row_norms.c", (CONTRACTING,))
@@ -35,6 +36,7 @@ class _Attention(ctypes.Structure):
         *integers(*_SIZES),
         *[(name, _Heads) for name in _OPERANDS],
         ("work", ctypes.POINTER(ctypes.c_float)),
+        ("totals", ctypes.POINTER(ctypes.c_double)),
     )
 
 
@@ -43,6 +45,7 @@ class _RowNorm(ctypes.Structure):
         *integers("rows", "width", "is_centered"),
         ("epsilon", ctypes.c_double),
         *[(name, c_void_p) for name in _ARRAYS],
+        ("totals", ctypes.POINTER(ctypes.c_double)),
     )
 
 
@@ -61,6 +64,8 @@ def _attention_call(function: str, *arrays: np.ndarray, causal: bool) -> NativeC
     job = _Attention(
         samples, heads, queries, keys, width, value_width, causal, *operands, work=work
     )
+    if job.q_gradient.data and is_long(queries):
+        job.totals = (ctypes.c_double * (keys * padded))()
     return NativeCall(_ATTENDING.address(function), job)
 
 
@@ -81,6 +86,8 @@ def _row_norm_call(
     *rows, width = arrays[0].shape
     addresses = {name: x.ctypes.data for name, x in zip(names.split(), arrays, strict=True)}
     job = _RowNorm(math.prod(rows), width, centered, epsilon, **addresses)
+    if job.g and is_long(job.rows):
+        job.totals = (ctypes.c_double * (2 * width))()
     return NativeCall(_NORMALIZING.address(function), job)
 
 

@@ -15,6 +15,7 @@ from dpt.backends.scratch import ScratchPool
 from dpt.ir.op import Op
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
+from dpt.ops.summation import is_long
 from dpt.ops.windows import Windows
 from dpt.tensor.device import ALIGNMENT, HOST
 
@@ -85,7 +86,10 @@ def _convolution_call(
 def _pooling_call(
     op: Op, x: np.ndarray, y: np.ndarray, argmax: np.ndarray | None = None, **attrs: Any
 ) -> NativeCall | None:
-    job = _job(x, y, windows_of(**attrs, dilation=(1, 1)), argmax=argmax)
+    windows = windows_of(**attrs, dilation=(1, 1))
+    if op is WINDOW_SPREAD and is_long(windows.most_overlaps):
+        return None
+    job = _job(x, y, windows, argmax=argmax)
     return None if job is None else NativeCall(_POOLING.address(f"dpt_{op}"), job)
 
 

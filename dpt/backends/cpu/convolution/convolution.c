@@ -75,6 +75,7 @@ static void plain_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
     float *totals = take(arena, job->groups * width * filter); /* [panel, filter, PANEL] */
     float *panel = take(arena, MOST_DEPTH * PANEL);
     int32_t *rows = take(arena, filter);
+    Accumulator sums = take_accumulator(arena, totals, job->groups * width * filter);
     if (!job->scratch) return;
     set_up_padded(job, image);
     fill_multiples(rows, filter, PANEL);
@@ -82,7 +83,8 @@ static void plain_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
     for (int64_t n = 0; n < job->images; n++) {
         if (is_done[n]) continue;
         read_image(job, image, n);
-        for (int64_t top = 0; top < windows; top += MOST_DEPTH)
+        for (int64_t top = 0; top < windows; top += MOST_DEPTH) {
+            expect_terms(&sums, 1);
             for (int64_t group = 0; group < job->groups; group++)
                 for (int64_t o = 0; o < outputs; o += PANEL) {
                     const int64_t depth = least(MOST_DEPTH, windows - top);
@@ -93,7 +95,9 @@ static void plain_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
                     const Target c = {totals + (group * width + o) * filter, rows, PANEL, 1};
                     multiply(a, filter, depth, panel, c);
                 }
+        }
     }
+    finish_sums(&sums);
     for (int64_t output = 0; output < job->outputs; output++) {
         const int64_t slot = output / outputs * width + output % outputs, lane = slot % PANEL;
         for (int64_t k = 0; k < filter; k++)

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "../include/summation.h"
 #include "../include/tiles.h"
 
 typedef struct {

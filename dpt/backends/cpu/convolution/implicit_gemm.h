@@ -14,6 +14,10 @@ static void *take(Arena *arena, int64_t words) {
     return part;
 }
 
+static Accumulator take_accumulator(Arena *arena, float *sums, int64_t size) {
+    return (Accumulator){sums, take(arena, 2 * size), size};
+}
+
 static void fill_multiples(int32_t *table, int64_t count, int64_t step) {
     for (int64_t i = 0; i < count; i++) table[i] = i * step;
 }

@@ -79,6 +79,10 @@ INLINE void visit(const Kind kind, const int vectors, const int64_t lanes, const
 INLINE void slide(const Kind kind, const Job *given) {
     const Job own = *given, *job = &own; /* which no store can change */
     const int64_t channels = job->channels, line = job->across.size * channels;
+    const int64_t weights = filter_size(job) * channels;
+    Accumulator sums = {(float *)job->scratch};
+    if (kind == TO_FILTERS)
+        sums.totals = (double *)(sums.sums + round_up(weights, 2)), sums.size = weights;
     for (int64_t n = 0, at = 0; n < job->images; n++) {
         float *x = image_of(job, n);
         for (int64_t row = 0, cleared = 0; row < job->down.count; row++) {
@@ -90,6 +94,7 @@ INLINE void slide(const Kind kind, const Job *given) {
             }
             for (int64_t column = 0; column < job->across.count; column++, at += channels) {
                 const Cover columns = cover(job->across, column);
+                if (kind == TO_FILTERS) expect_terms(&sums, 1);
                 int64_t c = 0;
 #define VISIT(vectors, lanes) visit(kind, vectors, lanes, job, rows, columns, x + c, c, at + c)
                 for (; c + MOST_VECTORS * LANES <= channels; c += MOST_VECTORS * LANES)
@@ -99,16 +104,68 @@ INLINE void slide(const Kind kind, const Job *given) {
             }
         }
     }
+    finish_sums(&sums);
+}
+
+/* The sums of windows that are too large to add up in single precision. */
+static void sum_in_double(const Job *job) {
+    enum { STRIP = MOST_VECTORS * LANES };
+    const int64_t channels = job->channels;
+    for (int64_t at = 0; at < job->images * window_count(job); at++) {
+        const int64_t window = at % window_count(job);
+        const Cover rows = cover(job->down, window / job->across.count);
+        const Cover columns = cover(job->across, window % job->across.count);
+        for (int64_t c = 0; c < channels; c += STRIP) {
+            const float *x = image_of(job, at / window_count(job)) + c;
+            const int count = least(STRIP, channels - c);
+            double totals[STRIP] = {0};
+            for (int64_t v = rows.start; v < rows.stop; v++)
+                for (int64_t u = columns.start; u < columns.stop; u++)
+                    _Pragma("omp simd") for (int k = 0; k < count; k++)
+                        totals[k] += x[(v * job->across.size + u) * channels + k];
+            for (int k = 0; k < count; k++) job->y[at * channels + c + k] = totals[k];
+        }
+    }
+}
+
+/* `slide` skips the padding, but zero times infinity is NaN. This adds those products: to the
+   results, or to the gradient of the filters. */
+static void multiply_padding(const Job *job, int to_filters) {
+    const Axis down = job->down, across = job->across;
+    for (int64_t at = 0; at < job->images * window_count(job); at++)
+        for (int64_t tap = 0; tap < filter_size(job); tap++) {
+            const int64_t row = at / across.count % down.count, column = at % across.count;
+            const int64_t v = row * down.stride + tap / across.window * down.dilation - down.before;
+            const int64_t u =
+                column * across.stride + tap % across.window * across.dilation - across.before;
+            if (v >= 0 && v < down.size && u >= 0 && u < across.size) continue;
+            float *y = job->y + at * job->channels;
+            float *w = (float *)job->scratch + tap * job->channels;
+            float *to = to_filters ? w : y, *from = to_filters ? y : w;
+            for (int64_t c = 0; c < job->channels; c++) to[c] += 0 * from[c];
+        }
+}
+
+static int has_window_of_padding(Axis axis) {
+    for (int64_t window = 0; window < axis.count; window++)
+        if (cover(axis, window).start >= cover(axis, window).stop) return 1;
+    return 0;
 }
 
 OP(window_max, 0) { slide(LARGEST, job); }
 
-OP(window_sum, 0) { slide(SUM, job); }
+OP(window_sum, 0) {
+    if (job->down.window * job->across.window > LONGEST_PLAIN_SUM) sum_in_double(job);
+    else slide(SUM, job);
+}
 
 OP(window_spread, 0) { job->argmax ? slide(ROUTE, job) : slide(SPREAD, job); }
 
-/* The scratch memory holds the filters, with their channels last. */
-int64_t dpt_scratch(const Job *job) { return filter_size(job) * job->channels * sizeof(float); }
+/* The scratch memory holds the filters, with their channels last, and then totals for their
+   gradient. */
+int64_t dpt_scratch(const Job *job) {
+    return round_up(filter_size(job) * job->channels, 2) * (sizeof(float) + sizeof(double));
+}
 
 static void transpose(void *to, const void *from, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i++)
@@ -119,6 +176,7 @@ static void transpose(void *to, const void *from, int64_t rows, int64_t columns)
 OP(convolution, 0) {
     transpose(job->scratch, job->w, job->channels, filter_size(job));
     slide(WEIGH, job);
+    if (!is_finite(job->w, filter_size(job) * job->channels)) multiply_padding(job, 0);
 }
 
 OP(convolution_to_images, 0) {
@@ -127,7 +185,12 @@ OP(convolution_to_images, 0) {
 }
 
 OP(convolution_to_filters, 1) {
-    memset(job->scratch, 0, dpt_scratch(job));
+    const int64_t weights = filter_size(job) * job->channels;
+    memset(job->scratch, 0, weights * sizeof(float));
     slide(TO_FILTERS, job);
+    /* A gradient that is not finite has shown by now, unless its window met no pixel. */
+    if (!is_finite((float *)job->scratch, weights) || has_window_of_padding(job->down) ||
+        has_window_of_padding(job->across))
+        multiply_padding(job, 1);
     transpose(job->w, job->scratch, filter_size(job), job->channels);
 }

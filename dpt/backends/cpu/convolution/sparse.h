@@ -41,15 +41,6 @@ static Sparse take_sparse(const Job *job, Arena *arena) {
     return s;
 }
 
-static int is_finite(const float *x, int64_t count) {
-    uint32_t largest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const uint32_t exponent = ((const uint32_t *)x)[i] & 0x7F800000;
-        largest = exponent > largest ? exponent : largest;
-    }
-    return largest != 0x7F800000;
-}
-
 /* Returns whether they are few enough. */
 static int find_nonzeros(const Job *job, Sparse s, const float *g) {
     const int64_t windows = window_count(job), outputs = job->outputs;
@@ -121,6 +112,7 @@ static void sparse_to_images(const Job *job, Arena *arena, int32_t *is_done) {
 static void sparse_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
     const Sparse s = take_sparse(job, arena);
     const int64_t windows = window_count(job), filter = filter_size(job), outputs = job->outputs;
+    Accumulator sums = take_accumulator(arena, job->w, outputs * filter);
     if (!job->scratch) return;
     set_up_padded(job, s.image);
     for (int64_t n = 0; n < job->images; n++) {
@@ -136,6 +128,9 @@ static void sparse_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
                 s.terms[output * s.band + s.counts[output]++] =
                     (Term){g[window * outputs + output], s.image.windows[window]};
             }
+            int32_t most = 0;
+            for (int64_t o = 0; o < outputs; o++) most = s.counts[o] > most ? s.counts[o] : most;
+            expect_terms(&sums, most);
             for (int64_t k = 0, piece; k < filter; k += piece) {
                 piece = piece_of(s.run - k % s.run);
                 const float *tap = s.image.data + s.image.taps[k];
@@ -145,4 +140,5 @@ static void sparse_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
             }
         }
     }
+    finish_sums(&sums);
 }

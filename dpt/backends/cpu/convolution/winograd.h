@@ -20,6 +20,7 @@ typedef struct {
     float *zeros, *spare; /* stand in for what lies outside an image */
     float *corners[SQUARES][4];
     int32_t *ones, *panel_rows, *starts; /* the multiples of 1, PANEL and `stride` */
+    Accumulator *gradient;               /* of `filters`, where they stand for theirs */
 } Batch;
 
 static Batch take_batch(const Job *job, Arena *arena) {
@@ -138,6 +139,7 @@ static void write_results(const Job *job, const Batch *batch) {
 }
 
 static void add_to_filters(const Job *job, const Batch *batch) {
+    expect_terms(batch->gradient, 1);
     for (int64_t output = 0; output < job->outputs; output += PANEL) {
         for (int64_t square = 0; square < batch->count; square++)
             for (int lane = 0; lane < PANEL; lane += LANES) {
@@ -193,10 +195,13 @@ static void winograd_to_images(const Job *job, Arena *arena, int32_t *is_done) {
 
 static void winograd_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
     Batch batch = take_batch(job, arena);
-    if (!job->scratch) return;
     const int64_t channels = job->channels;
-    memset(batch.filters, 0, POINTS * channels * job->outputs * sizeof(float));
+    Accumulator sums = take_accumulator(arena, batch.filters, POINTS * channels * job->outputs);
+    if (!job->scratch) return;
+    memset(batch.filters, 0, sums.size * sizeof(float));
+    batch.gradient = &sums;
     over_squares(job, &batch, is_done, batch.zeros, add_to_filters);
+    finish_sums(&sums);
     for (int64_t output = 0; output < job->outputs; output += LANES)
         for (int64_t c = 0; c < channels; c++) {
             Vector x[POINTS];

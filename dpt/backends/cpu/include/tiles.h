@@ -35,6 +35,15 @@ INLINE Matrix from(Matrix x, int64_t row, int64_t column) {
 
 INLINE Matrix transposed(Matrix x) { return (Matrix){x.data, x.column_stride, x.row_stride}; }
 
+static inline int is_finite(const float *x, int64_t count) {
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint32_t exponent = ((const uint32_t *)x)[i] & 0x7F800000;
+        largest = exponent > largest ? exponent : largest;
+    }
+    return largest != 0x7F800000;
+}
+
 #ifdef __AVX__
 /* GCC has this, as _mm256_loadu2_m128, only from version 10 on. */
 INLINE __m256 load_halves(const float *high, const float *low) {

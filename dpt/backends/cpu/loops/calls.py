@@ -33,7 +33,7 @@ class _Loop(ctypes.Structure):
     _fields_ = (
         ("body", c_void_p),
         ("fold", c_void_p),
-        *integers("identity", "reduced_count", "flushes_denormals", "axes"),
+        *integers("identity", "reduced_count", "adds_floats", "flushes_denormals", "axes"),
         ("shape", c_int64 * MOST_AXES),
         *integers("inputs", "outputs"),
         ("operands", POINTER(_Operand)),
@@ -132,6 +132,7 @@ def _template(
         body=kernel_address(source.body),
         fold=kernel_address(source.fold),
         identity=int.from_bytes(np.array(identity, layouts[-1].dtype).tobytes(), "little"),
+        adds_floats=bool(source.fold) and identity == 0 and layouts[-1].dtype.kind == "f",
         flushes_denormals=flushes_denormals,
         axes=len(shape),
         shape=shape,

@@ -4,10 +4,13 @@
    over workers are all dealt with here, a tile at a time, so no size ever needs a new kernel. */
 
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #ifdef __SSE__
 #include <xmmintrin.h>
 #endif
+
+#include "../include/summation.h"
 
 enum { MOST_AXES = 8, TILE = 1024, TILE_BYTES = TILE * 8 + 64 };
 
@@ -29,7 +32,7 @@ typedef struct {
 typedef struct {
     Body *body; /* null for a plain copy */
     Fold *fold; /* if set, the last output is a reduction */
-    int64_t identity, reduced_count;
+    int64_t identity, reduced_count, adds_floats;
     int64_t flushes_denormals;
     int64_t axes, shape[MOST_AXES]; /* at least two axes, none empty */
     int64_t inputs, outputs;
@@ -144,6 +147,68 @@ static void run_plane(const Loop *loop, char **origins) {
     }
 }
 
+static void run_planes(const Loop *loop, char **starts) {
+    const int64_t count = loop->inputs + loop->outputs;
+    if (loop->axes == 2) return run_plane(loop, starts);
+    int64_t planes = 1;
+    for (int64_t axis = 0; axis < loop->axes - 2; axis++) planes *= loop->shape[axis];
+    for (int64_t plane = 0; plane < planes; plane++) {
+        char *origins[count];
+        for (int64_t k = 0; k < count; k++) origins[k] = starts[k];
+        for (int64_t axis = loop->axes - 3, rest = plane; axis >= 0; axis--) {
+            for (int64_t k = 0; k < count; k++)
+                origins[k] += rest % loop->shape[axis] * loop->operands[k].strides[axis];
+            rest /= loop->shape[axis];
+        }
+        run_plane(loop, origins);
+    }
+}
+
+/* How often a reduction adds to each of its results. A tile's part of a row counts once. */
+static int64_t additions(const Loop *loop) {
+    const Operand *reduced = &loop->operands[loop->inputs + loop->outputs - 1];
+    const int64_t last = loop->axes - 1;
+    int64_t product = reduced->strides[last] ? 1 : (loop->shape[last] + TILE - 1) / TILE;
+    for (int64_t axis = 0; axis < last; axis++)
+        if (!reduced->strides[axis]) product *= loop->shape[axis];
+    return product;
+}
+
+/* Halves the outermost axis of a sum until it is a short run. A second half goes to `spare`. */
+static void sum_pairwise(Loop *loop, char **starts, char *spare) {
+    const int64_t count = loop->inputs + loop->outputs;
+    const Operand *reduced = &loop->operands[count - 1];
+    if (additions(loop) <= (reduced->itemsize == 4 ? RUN : LONGEST_PLAIN_SUM))
+        return run_planes(loop, starts);
+    int64_t axis = 0;
+    while (reduced->strides[axis] || loop->shape[axis] == 1) axis++;
+    const int64_t size = loop->shape[axis], bytes = loop->reduced_count * reduced->itemsize;
+    const int64_t middle = loop->shape[axis] = size - size / 2;
+    sum_pairwise(loop, starts, spare);
+
+    char *later[count];
+    for (int64_t k = 0; k < count; k++)
+        later[k] = starts[k] + middle * loop->operands[k].strides[axis];
+    later[count - 1] = memset(spare, 0, bytes);
+    loop->shape[axis] = size - middle;
+    sum_pairwise(loop, later, spare + bytes);
+    loop->fold(1, loop->reduced_count, spare, starts[count - 1], 0, reduced->itemsize);
+    loop->shape[axis] = size;
+}
+
+/* Returns whether the sum was long, and is done. */
+static int run_long_sum(const Loop *loop, char **starts) {
+    const int64_t terms = additions(loop);
+    if (terms <= LONGEST_PLAIN_SUM) return 0;
+    const int64_t itemsize = loop->operands[loop->inputs + loop->outputs - 1].itemsize;
+    char *spare = malloc(halvings(terms) * loop->reduced_count * itemsize);
+    if (!spare) return 0;
+    Loop part = *loop;
+    sum_pairwise(&part, starts, spare);
+    free(spare);
+    return 1;
+}
+
 void dpt_loop(const Loop *loop) {
     const int64_t count = loop->inputs + loop->outputs;
     if (loop->fold) {
@@ -155,18 +220,9 @@ void dpt_loop(const Loop *loop) {
     unsigned control = _mm_getcsr();
     if (loop->flushes_denormals) _mm_setcsr(control | _MM_FLUSH_ZERO_ON);
 #endif
-    int64_t planes = 1;
-    for (int64_t axis = 0; axis < loop->axes - 2; axis++) planes *= loop->shape[axis];
-    for (int64_t plane = 0; plane < planes; plane++) {
-        char *origins[count];
-        for (int64_t k = 0; k < count; k++) origins[k] = loop->operands[k].data;
-        for (int64_t axis = loop->axes - 3, rest = plane; axis >= 0; axis--) {
-            for (int64_t k = 0; k < count; k++)
-                origins[k] += rest % loop->shape[axis] * loop->operands[k].strides[axis];
-            rest /= loop->shape[axis];
-        }
-        run_plane(loop, origins);
-    }
+    char *starts[count];
+    for (int64_t k = 0; k < count; k++) starts[k] = loop->operands[k].data;
+    if (!(loop->adds_floats && run_long_sum(loop, starts))) run_planes(loop, starts);
 #ifdef __SSE__
     if (loop->flushes_denormals) _mm_setcsr(control);
 #endif

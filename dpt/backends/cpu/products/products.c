@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "../include/summation.h"
 #include "../include/tiles.h"
 
 typedef struct {
@@ -199,10 +200,43 @@ enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
                int64_t, T, void *, int64_t))p->gemm)(ROW_MAJOR, ORIENTATION(p->a),               \
         ORIENTATION(p->b), p->m, p->n, p->k, 1, STORED(p->a), STORED(p->b), 0, p->c, p->n)
 
-void dpt_product(const Product *p) {
+static void plain_product(const Product *p) {
 #ifdef HAS_OWN_PRODUCTS
     if (!p->is_double && (small_product(p) || sparse_product(p) || narrow_product(p))) return;
 #endif
     if (p->is_double) GEMM(double);
     else GEMM(float);
+}
+
+/* Products with a long inner axis, such as a weight's gradient over many rows. Its halves are
+   multiplied apart, a second half into `spare`. Results that stay in the cache are cheap to add. */
+
+enum { CACHED_RESULTS = 64 * 1024 };
+
+#define ADD_SPARE(T) \
+    _Pragma("omp simd") for (int64_t i = 0; i < size; i++) ((T *)p.c)[i] += ((T *)spare)[i]
+
+static void pairwise_product(Product p, char *spare) {
+    const int64_t size = p.m * p.n, itemsize = p.is_double ? 8 : 4;
+    const int is_cheap = size <= CACHED_RESULTS && p.blas_threads && p.blas_threads() == 1;
+    if (p.k <= (is_cheap ? LONGEST_PLAIN_SUM : DEEPEST_PLAIN_PRODUCT)) return plain_product(&p);
+    Product later = p;
+    later.k = p.k / 2, later.c = spare, p.k -= later.k;
+    later.a.data = (const char *)p.a.data + p.k * p.a.column_stride * itemsize;
+    later.b.data = (const char *)p.b.data + p.k * p.b.row_stride * itemsize;
+    pairwise_product(p, spare);
+    pairwise_product(later, spare + size * itemsize);
+    if (p.is_double) {
+        ADD_SPARE(double);
+    } else {
+        ADD_SPARE(float);
+    }
+}
+
+void dpt_product(const Product *p) {
+    if (p->k <= DEEPEST_PLAIN_PRODUCT) return plain_product(p);
+    char *spare = malloc(halvings(p->k / LONGEST_PLAIN_SUM) * p->m * p->n * (p->is_double ? 8 : 4));
+    if (!spare) return plain_product(p);
+    pairwise_product(*p, spare);
+    free(spare);
 }

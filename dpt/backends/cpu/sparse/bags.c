@@ -1,16 +1,18 @@
 /* Sums of a table's rows by sample, and the reverse. Bags is mirrored in bags.py.
-   Each sum is taken in the order of the tokens, whichever way it is made.
+   A short sum is taken in the order of the tokens, whichever way it is made; a long one pairwise.
    No id and no length, whatever its value, can lead outside the arrays. */
 
 #include <stdint.h>
 #include <string.h>
 
+#include "../include/summation.h"
+
 typedef struct {
-    int64_t is_double, is_reverse;
+    int64_t is_double, is_reverse, is_worth_inverting;
     int64_t samples, tokens, table_rows, row_bytes;
     const int64_t *ids, *lengths;
     char *table, *pooled;
-    int64_t *spare; /* scratch for table_rows + tokens numbers, if the bags are worth inverting */
+    int64_t *spare; /* table_rows + tokens numbers, if the bags may have to be inverted */
 } Bags;
 
 enum { LOOKAHEAD = 40, CACHE_LINE = 64, VECTOR_BYTES = 32, VECTORS = 8 };
@@ -38,19 +40,22 @@ INLINE int64_t end_of(const Bags *bags, int64_t sample, int64_t first_token) {
             if ((uint64_t)(row = bags.ids[token]) < (uint64_t)bags.table_rows)
 
 #define ADD(T)                                                                              \
-    _Pragma("omp simd") for (uint64_t i = 0; i < bags.row_bytes / sizeof(T); i++)           \
+    _Pragma("omp simd") for (uint64_t i = 0; i < bytes / sizeof(T); i++)                    \
         ((T *)to)[i] += ((const T *)from)[i];
 
-static void add_in_memory(const Bags bags) {
-    if (bags.is_reverse) memset(bags.table, 0, bags.table_rows * bags.row_bytes);
+INLINE void add(int64_t is_double, char *to, const char *from, int64_t bytes) {
+    if (is_double) ADD(double)
+    else ADD(float)
+}
+
+static void add_in_memory(const Bags bags, int into_table) {
+    if (into_table) memset(bags.table, 0, bags.table_rows * bags.row_bytes);
     else memset(bags.pooled, 0, bags.samples * bags.row_bytes);
     FOR_EACH_USE(bags) {
         if (token + LOOKAHEAD < bags.tokens)
             prefetch(bags.table + bags.ids[token + LOOKAHEAD] * bags.row_bytes, bags.row_bytes);
         char *own = bags.table + row * bags.row_bytes, *sum = bags.pooled + sample * bags.row_bytes;
-        char *to = bags.is_reverse ? own : sum, *from = bags.is_reverse ? sum : own;
-        if (bags.is_double) ADD(double)
-        else ADD(float)
+        add(bags.is_double, into_table ? own : sum, into_table ? sum : own, bags.row_bytes);
     }
 }
 
@@ -69,25 +74,57 @@ INLINE void add_strip(const int is_double, const int looks_ahead, const Bags *ba
     UNROLLED for (int v = 0; v < VECTORS; v++) ((Singles *)target)[v] = sums[v];
 }
 
+/* A strip of one sample's sum, or all of it if the rows are narrower. */
+static void add_pairwise(const Bags *bags, int64_t token, int64_t end, const char *column,
+                         char *target) {
+    const int64_t bytes = bags->row_bytes < STRIP_BYTES ? bags->row_bytes : STRIP_BYTES;
+    if (end - token > 2 * RUN) {
+        _Alignas(VECTOR_BYTES) char later[STRIP_BYTES];
+        const int64_t middle = (token + end) / 2;
+        add_pairwise(bags, token, middle, column, target);
+        add_pairwise(bags, middle, end, column, later);
+        add(bags->is_double, target, later, bytes);
+    } else if (bytes < STRIP_BYTES) {
+        for (memset(target, 0, bytes); token < end; token++)
+            if ((uint64_t)bags->ids[token] < (uint64_t)bags->table_rows)
+                add(bags->is_double, target, column + bags->ids[token] * bytes, bytes);
+    } else if (bags->is_double) add_strip(1, 1, bags, token, end, column, target);
+    else if (bags->is_reverse) add_strip(0, 0, bags, token, end, column, target);
+    else add_strip(0, 1, bags, token, end, column, target);
+}
+
 /* For wide rows, a strip at a time. The last strip may overlap the one before it. */
-INLINE void add_in_registers(const int is_double, const int looks_ahead, const Bags bags) {
+INLINE void add_in_registers(const int is_double, const int looks_ahead, const Bags *given) {
+    const Bags bags = *given; /* which no store can change */
     const int64_t last = bags.row_bytes - STRIP_BYTES;
     for (int64_t sample = 0, token = 0, end; sample < bags.samples; sample++, token = end) {
         end = end_of(&bags, sample, token);
+        const int is_long = end - token > LONGEST_PLAIN_SUM;
         for (int64_t next = 0; next < bags.row_bytes; next += STRIP_BYTES) {
             const int64_t start = next < last ? next : last;
-            add_strip(is_double, looks_ahead, &bags, token, end, bags.table + start,
-                      bags.pooled + sample * bags.row_bytes + start);
+            char *target = bags.pooled + sample * bags.row_bytes + start;
+            if (is_long) add_pairwise(given, token, end, bags.table + start, target);
+            else add_strip(is_double, looks_ahead, &bags, token, end, bags.table + start, target);
         }
     }
 }
 
+/* Into the start of `spare`. */
+static void count_uses(const Bags bags) {
+    memset(bags.spare, 0, bags.table_rows * sizeof *bags.spare);
+    FOR_EACH_USE(bags) bags.spare[row]++;
+}
+
+static int has_long_row(const Bags bags) {
+    int found = 0;
+    for (int64_t i = 0; i < bags.table_rows; i++) found |= bags.spare[i] > LONGEST_PLAIN_SUM;
+    return found;
+}
+
 /* Each row of the table is the bag of the samples that use it. Listing those first lets a row be
-   written once, and not once for each of its tokens. */
+   written once, and not once for each of its tokens. Their uses must have been counted. */
 static Bags inverted(const Bags bags) {
     int64_t *marks = bags.spare, *users = bags.spare + bags.table_rows, total = 0;
-    memset(marks, 0, bags.table_rows * sizeof *marks);
-    FOR_EACH_USE(bags) marks[row]++;
     for (int64_t row = 0; row < bags.table_rows; row++) {
         const int64_t uses = marks[row];
         marks[row] = total;
@@ -95,15 +132,30 @@ static Bags inverted(const Bags bags) {
     }
     FOR_EACH_USE(bags) users[marks[row]++] = sample;
     for (int64_t row = bags.table_rows - 1; row > 0; row--) marks[row] -= marks[row - 1];
-    return (Bags){.samples = bags.table_rows, .tokens = total, .table_rows = bags.samples,
+    return (Bags){.is_double = bags.is_double, .is_reverse = 1,
+                  .samples = bags.table_rows, .tokens = total, .table_rows = bags.samples,
                   .row_bytes = bags.row_bytes, .ids = users, .lengths = marks,
                   .table = bags.pooled, .pooled = bags.table};
 }
 
+/* Narrow rows have been added in turn. The few long samples are done again. */
+static void redo_long_samples(const Bags bags) {
+    for (int64_t sample = 0, token = 0, end; sample < bags.samples; sample++, token = end)
+        if ((end = end_of(&bags, sample, token)) - token > LONGEST_PLAIN_SUM)
+            add_pairwise(&bags, token, end, bags.table, bags.pooled + sample * bags.row_bytes);
+}
+
 void dpt_bags(const Bags *bags) {
-    if (bags->row_bytes < STRIP_BYTES || (bags->is_reverse && !bags->spare)) add_in_memory(*bags);
-    else if (bags->is_reverse && bags->is_double) add_in_registers(1, 0, inverted(*bags));
-    else if (bags->is_reverse) add_in_registers(0, 0, inverted(*bags));
-    else if (bags->is_double) add_in_registers(1, 1, *bags);
-    else add_in_registers(0, 1, *bags);
+    const int is_wide = bags->row_bytes >= STRIP_BYTES;
+    if (bags->is_reverse) {
+        if (bags->spare) count_uses(*bags);
+        if (!bags->spare || !((is_wide && bags->is_worth_inverting) || has_long_row(*bags)))
+            return add_in_memory(*bags, 1);
+    }
+    const Bags forward = bags->is_reverse ? inverted(*bags) : *bags;
+    if (!is_wide) add_in_memory(forward, 0), redo_long_samples(forward);
+    else if (bags->is_reverse && bags->is_double) add_in_registers(1, 0, &forward);
+    else if (bags->is_reverse) add_in_registers(0, 0, &forward);
+    else if (bags->is_double) add_in_registers(1, 1, &forward);
+    else add_in_registers(0, 1, &forward);
 }

@@ -11,14 +11,16 @@ from dpt.backends.cpu.kernels import KernelFile, NativeCall, integers
 from dpt.ir.op import Op
 from dpt.ops.indexing import SCATTER_ADD
 from dpt.ops.sequences import BAG, UNBAG
+from dpt.ops.summation import is_long
 
 _KERNELS = KernelFile("sparse/bags.c")
-_SIZES = ("is_double", "is_reverse", "samples", "tokens", "table_rows", "row_bytes")
+_FLAGS = ("is_double", "is_reverse", "is_worth_inverting")
+_SIZES = ("samples", "tokens", "table_rows", "row_bytes")
 
 
 class _Bags(ctypes.Structure):
     _fields_ = (
-        *integers(*_SIZES),
+        *integers(*_FLAGS, *_SIZES),
         *[(name, c_void_p) for name in ("ids", "lengths", "table", "pooled", "spare")],
     )
 
@@ -31,10 +33,12 @@ def _bag_call(
     is_dense = all(array.flags.c_contiguous for array in arrays)
     if not is_dense or table.dtype.char not in "fd" or not ids.dtype == lengths.dtype == np.int64:
         return None
-    if is_reverse and len(ids) > max(len(lengths), len(table)):  # both sides' rows are reused
+    is_worth_inverting = len(ids) > max(len(lengths), len(table))  # both sides' rows are reused
+    if is_reverse and (is_worth_inverting or is_long(len(ids))):
         arrays.append(np.empty(len(table) + len(ids), np.int64))
     sizes = len(lengths), len(ids), len(table), math.prod(table.shape[1:]) * table.itemsize
-    bags = _Bags(table.itemsize == 8, is_reverse, *sizes, *(x.ctypes.data for x in arrays))
+    flags = table.itemsize == 8, is_reverse, is_worth_inverting
+    bags = _Bags(*flags, *sizes, *(x.ctypes.data for x in arrays))
     bags.kept_alive = arrays
     return NativeCall(_KERNELS.address("dpt_bags"), bags)
 
