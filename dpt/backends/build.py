@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import functools
 import hashlib
@@ -19,9 +20,16 @@ from dpt.files import write_atomically
 
 T = TypeVar("T")
 
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_IN_MEMORY = "/dev/shm"
+
 
 class BuildError(RuntimeError):
     """A failed build: there is no compiler, or it refused the source."""
+
+
+class NoFolderError(BuildError, OSError):
+    """A build that failed in the cache, and in each folder that can stand in for it."""
 
 
 def build(source: str, flags: Sequence[str]) -> ctypes.CDLL:
@@ -30,13 +38,14 @@ def build(source: str, flags: Sequence[str]) -> ctypes.CDLL:
     file_name = digest(source, command, identity_of(compiler)) + ".so"
 
     def compile_to(output: Path) -> None:
-        run_compiler([*command, "-o", str(output)], source)
+        run_compiler([*command, "-o", str(output)], source, output.parent)
+        seal(output)
 
     def load(cache: Path) -> ctypes.CDLL:
         library = cache / file_name
-        if not library.exists():
+        if not is_intact(library):
             with locked(library):
-                if not library.exists():
+                if not is_intact(library):
                     write_atomically(library, compile_to)
         return ctypes.CDLL(str(library))
 
@@ -50,13 +59,38 @@ def find_compiler(command: Sequence[str], language: str) -> list[str]:
     return [compiler, *options]
 
 
-def run_compiler(command: Sequence[str], source: str = "") -> subprocess.CompletedProcess[str]:
+def run_compiler(
+    command: Sequence[str], source: str, folder: Path
+) -> subprocess.CompletedProcess[str]:
+    """Its temporary files go into `folder`, so that a build needs room on one disk only."""
+    variables = {**os.environ, "TMPDIR": str(folder), "LC_ALL": "C"}
     run = subprocess.run(
-        command, input=source, capture_output=True, text=True, errors="replace", check=False
+        command,
+        input=source,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=variables,
+        check=False,
     )
-    if run.returncode:
-        raise BuildError(f"{command[0]} failed with status {run.returncode}:\n{run.stderr}")
-    return run
+    if not run.returncode:
+        return run
+    for code in _OUT_OF_SPACE:
+        if os.strerror(code) in run.stderr:
+            raise OSError(code, os.strerror(code), str(folder))
+    raise BuildError(f"{command[0]} failed with status {run.returncode}:\n{run.stderr}")
+
+
+def seal(library: Path) -> None:
+    """Append its checksum, which the loader ignores."""
+    content = library.read_bytes()
+    library.write_bytes(content + hashlib.sha256(content).digest())
+
+
+def is_intact(library: Path) -> bool:
+    """Whether it exists as it was sealed. Loading a truncated library would kill the process."""
+    content, size = library.read_bytes() if library.exists() else b"", hashlib.sha256().digest_size
+    return hashlib.sha256(content[:-size]).digest() == content[-size:]
 
 
 def identity_of(compiler: Sequence[str]) -> tuple[int, str]:
@@ -69,11 +103,25 @@ def digest(*parts: object) -> str:
 
 
 def in_cache(load: Callable[[Path], T]) -> T:
+    """A cache that is read-only or full should cost time, not the job, so it has stand-ins."""
     try:
         return load(settings.cache_folder() / "kernels")
-    except OSError:  # a read-only home folder should cost time, not the job
-        with tempfile.TemporaryDirectory() as folder:
-            return load(Path(folder))
+    except OSError as error:
+        return in_temporary_folder(load, error)
+
+
+def in_temporary_folder(load: Callable[[Path], T], *earlier_failures: OSError) -> T:
+    failures = list(earlier_failures)
+    for parent in (None, _IN_MEMORY):  # the usual one often shares the cache's disk
+        try:
+            with tempfile.TemporaryDirectory(dir=parent) as folder:
+                return load(Path(folder))
+        except OSError as error:
+            failures.append(error)
+    raise NoFolderError(
+        "No folder could hold and load a compiled library. Free some space, or name another folder "
+        "in DPT_CACHE_DIR. The attempts:\n" + "\n".join(map(str, failures))
+    )
 
 
 @contextlib.contextmanager

@@ -80,27 +80,29 @@ class _Recipe:
         return library
 
     def _build(self, listing: Path) -> None:
-        files = self._files_read()
+        files = self._files_read(listing.parent)
         library = self._library_for(files, listing.parent)
         with contextlib.suppress(_EditedError):
-            if not library.exists():
+            if not build.is_intact(library):
                 write_atomically(library, functools.partial(self._compile, library, files))
             write_atomically(listing, functools.partial(_write_json, files))
 
     def _cached(self, listing: Path) -> Path | None:
-        if not listing.exists():
+        try:
+            files = json.loads(listing.read_text())
+        except (FileNotFoundError, ValueError):  # or damaged
             return None
-        library = self._library_for(json.loads(listing.read_text()), listing.parent)
-        return library if library.exists() else None
+        library = self._library_for(files, listing.parent)
+        return library if build.is_intact(library) else None
 
     def _library_for(self, files: Sequence[str], cache: Path) -> Path:
         return cache / f"{build.digest(self._identity, files, *map(_checksum, files))}.so"
 
-    def _files_read(self) -> list[str]:
+    def _files_read(self, cache: Path) -> list[str]:
         """With the places where a new header would be found before one that is in use."""
         files = set()
         for source in self._sources:
-            rule = self._run(_is_cuda(source), "-M", "-MT", "library", source)
+            rule = self._run(_is_cuda(source), cache, "-M", "-MT", "library", source)
             for word in re.findall(r"(?:\\[ #]|\S)+", rule.partition(":")[2].replace("\\\n", " ")):
                 files.add(Path(re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)).absolute())
         names = {x.relative_to(y) for x in files for y in self._folders if x.is_relative_to(y)}
@@ -115,17 +117,18 @@ class _Recipe:
         for position, source in enumerate(self._sources):
             if has_cuda and not _is_cuda(source):  # nvcc links, as it knows CUDA's libraries
                 parts[position] = draft.with_name(f"{position}.o")
-                self._run(False, "-c", source, "-o", parts[position])
+                self._run(False, draft.parent, "-c", source, "-o", parts[position])
         undefined = "-Xlinker=--no-undefined" if has_cuda else "-Wl,--no-undefined"
-        self._run(has_cuda, "-shared", undefined, *parts, "-o", draft)
+        self._run(has_cuda, draft.parent, "-shared", undefined, *parts, "-o", draft)
         if self._library_for(files, library.parent) != library:
             raise _EditedError
+        build.seal(draft)
 
-    def _run(self, is_cuda: bool, *arguments: File) -> str:
+    def _run(self, is_cuda: bool, folder: Path, *arguments: File) -> str:
         compiler, flags = self._compilers[is_cuda]
         command = [*compiler, *map(str, arguments), *flags]  # libraries must follow their users
         self._say(shlex.join(command))
-        run = build.run_compiler(command)
+        run = build.run_compiler(command, "", folder)
         if run.stderr:
             self._say(run.stderr.rstrip())
         return run.stdout

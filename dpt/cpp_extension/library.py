@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-import tempfile
+import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.backends.build import in_temporary_folder
 from dpt.backends.cpu.kernels import NativeCall, address_of
 from dpt.backends.cpu.lowering import NATIVE
 from dpt.compiler.fuse import MOST_AXES
@@ -20,6 +21,9 @@ from dpt.cpp_extension.step_call import step_call, zeroing
 from dpt.ir.op import REGISTRY, Type
 from dpt.ops.checks import NOTE_BYTES, DataError
 from dpt.tensor import dtypes
+
+_ELF_64 = b"\x7fELF\x02"
+_ELF_HEADER = struct.Struct("=40xQ10xHH2x")  # the section headers' offset, size and count
 
 _opened_paths: set[Path] = set()
 
@@ -43,6 +47,8 @@ def module_of(name: str, file: Path) -> ModuleType:
 
 @functools.cache
 def _open(file: Path, content: bytes) -> dict[str, Definition]:
+    if _is_truncated(content):
+        raise ValueError(f"{file} is truncated, at {len(content):,} bytes. Build or copy it again.")
     library = _dlopen(file, content)
     if not hasattr(library, "dpt_abi_version"):
         raise ValueError(f"{file} has no ops: none of its sources includes <dpt/extension.h>.")
@@ -65,16 +71,26 @@ def _open(file: Path, content: bytes) -> dict[str, Definition]:
     return definitions
 
 
+def _is_truncated(content: bytes) -> bool:
+    """Loading such a library would kill the process. An ELF file ends with its section headers."""
+    if not content.startswith(_ELF_64) or len(content) < _ELF_HEADER.size:
+        return False  # the loader refuses it, and says why
+    offset, size, count = _ELF_HEADER.unpack_from(content)
+    return len(content) < offset + size * count
+
+
 def _dlopen(file: Path, content: bytes) -> ctypes.CDLL:
     """In place if that gives this very content: the loader remembers what it found at a path."""
     if file not in _opened_paths and file.is_file() and file.read_bytes() == content:
         library = ctypes.CDLL(str(file))
         _opened_paths.add(file)
         return library
-    with tempfile.NamedTemporaryFile(suffix=".so") as copy:
-        copy.write(content)
-        copy.flush()
-        return ctypes.CDLL(copy.name)
+
+    def load_copy(folder: Path) -> ctypes.CDLL:
+        (folder / file.name).write_bytes(content)
+        return ctypes.CDLL(str(folder / file.name))
+
+    return in_temporary_folder(load_copy)
 
 
 def _reopened(origin: tuple[Path, bytes], name: str) -> Definition:

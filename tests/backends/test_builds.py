@@ -1,5 +1,10 @@
 """When the compiler runs, and what happens without one."""
 
+import os
+import shutil
+import subprocess
+import sys
+
 import pytest
 
 from tests import jobs
@@ -58,3 +63,40 @@ def test_an_unusable_cache_folder_costs_only_time(script):
     job = jobs.run([script, 8], env={"DPT_CACHE_DIR": str(script)})
     assert job.stdout == jobs.run([script, 8]).stdout
     assert not job.stderr
+
+
+def test_damaged_libraries_are_built_again(script, tmp_path):
+    env = {"DPT_CACHE_DIR": str(tmp_path / "cache")}
+    expected = jobs.run([script, 8], 1, "cpu_num", env).stdout
+    libraries = {file: file.read_bytes() for file in tmp_path.glob("cache/kernels/*.so")}
+    assert len(libraries) >= 3
+    for number, (file, content) in enumerate(libraries.items()):
+        damaged = [content[:5000], b"", content[:5000].ljust(len(content), b"\0")]
+        file.write_bytes(damaged[number % 3])
+    job = jobs.run([script, 8], 1, "cpu_num", env)
+    assert (job.stdout, job.stderr) == (expected, "")
+    assert {file: file.read_bytes() for file in libraries} == libraries
+
+
+FILLING = """
+import contextlib, os, pathlib
+import dpt
+
+assert dpt.data_parallel(lambda x: x * 2)(dpt.ones([3])).tolist() == [2, 2, 2]
+filler = pathlib.Path(os.environ["TMPDIR"], "filler")
+with contextlib.suppress(OSError):
+    filler.write_bytes(bytes(2**20))
+os.truncate(filler, filler.stat().st_size - 4096)  # so that it is the compiler that runs out
+assert dpt.data_parallel(lambda x: x - 3)(dpt.ones([3])).tolist() == [-2, -2, -2]
+"""
+
+
+def test_a_disk_that_fills_midway_costs_only_time(tmp_path):
+    """It holds both the cache and the temporary folder."""
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=1m tmpfs "$0" && "$@"']
+    if not shutil.which("unshare") or subprocess.run([*mounted, tmp_path, "true"]).returncode:
+        pytest.skip("this user may not mount a tmpfs in a namespace")
+    env = {**os.environ, "DPT_CACHE_DIR": str(tmp_path), "TMPDIR": str(tmp_path)}
+    command = [*mounted, tmp_path, sys.executable, "-c", FILLING]
+    job = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert (job.returncode, job.stderr) == (0, "")

@@ -138,6 +138,21 @@ def test_a_header_that_is_saved_during_the_build_does_not_poison_the_cache(proje
     assert project.number() == 1
 
 
+def test_a_damaged_cache_is_built_again(project, tmp_path):
+    (project.folder / "job.py").write_text(LOAD)
+    jobs.run(["job.py"], 1, "cpu_num", cwd=project.folder)
+    for pattern, builds in [("*.so", 2), ("*.json", 2)]:
+        (file,) = tmp_path.glob(f"the cache/kernels/{pattern}")
+        os.truncate(file, file.stat().st_size // 3)
+        jobs.run(["job.py"], 1, "cpu_num", cwd=project.folder)
+        assert project.builds == builds
+
+    (library,) = tmp_path.glob("the cache/kernels/*.so")
+    os.truncate(library, library.stat().st_size // 3)
+    with pytest.raises(ValueError, match="is truncated"):
+        load_library(library)
+
+
 def test_an_unusable_cache_costs_only_time(project, monkeypatch, capsys):
     monkeypatch.setenv("DPT_CACHE_DIR", str(project.source))
     assert project.number(verbose=True) == 1
