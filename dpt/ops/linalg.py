@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
 from dpt.ops.casting import convert, promote, widened
 from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, unsqueeze
-from dpt.ops.summation import deep_product
+from dpt.ops.summation import deep_product, total_type
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor, TensorLike, method
+
+_DEEPER_THAN_A_LAYER = 2**15  # whose products are too costly to export in float64
 
 
 def _product_type(x: Typed, y: Typed) -> Type:
@@ -36,6 +39,14 @@ def _product_cuts(z: Typed, x: Typed, y: Typed) -> Iterator[Cut]:
     yield Cut((columns, rows), PARTIAL)
 
 
+def _onnx_product(graph: Any, z: Typed, x: Typed, y: Typed) -> Any:
+    depth = x.shape[-1]
+    is_deep = isinstance(depth, int) and depth > _DEEPER_THAN_A_LAYER
+    dtype = total_type(z.dtype, depth) if is_deep else z.dtype
+    total = graph("MatMul", *(m if m.dtype == dtype else graph.cast(m, dtype) for m in (x, y)))
+    return total if dtype == z.dtype else graph.cast(total, z.dtype)
+
+
 MATMUL: Op = Op(
     "matmul",
     _product_type,
@@ -46,7 +57,7 @@ MATMUL: Op = Op(
     ],
     _product_cuts,
     Linear.IN_EACH,
-    onnx="MatMul",
+    onnx=_onnx_product,
     samples=[Sample(Draw((5, 4)), Draw((4, 3))), Sample(Draw((2, 5, 4)), Draw((2, 4, 3)))],
 )
 
@@ -66,7 +77,7 @@ MIXED_MATMUL: Op = Op(
         lambda g, z, x, y, sources: _mixed_gradient(_swapped(x), g, x.dtype, sources[1]),
     ],
     lambda z, x, y, sources: _product_cuts(z, x, y),
-    onnx=lambda graph, z, x, y, sources: graph("MatMul", *(graph.cast(m, z.dtype) for m in (x, y))),
+    onnx=lambda graph, z, x, y, sources: _onnx_product(graph, z, x, y),
     samples=[Sample(Draw((5, 4)), Draw((4, 3)), sources=(dtypes.float64, dtypes.float64))],
 )
 PRODUCTS = (MATMUL, MIXED_MATMUL)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from dpt.backends.cpu.kernels import make
 from dpt.backends.cpu.sparse import bags, distinct
@@ -40,6 +40,24 @@ def test_sums_follow_the_order_of_the_tokens_and_skip_bad_ids(rows, width, dtype
         reverse = bags.NATIVE[UNBAG]
         found = run(reverse, pooled, ids, given, shape=table.shape, dtype=dtype, rows=rows)
         assert_array_equal(found, gradient)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("rows", "width"), [(3, 3), (3, 100), (30_000, 3), (30_000, 64)])
+def test_long_sums_do_not_drift(rows, width, dtype):
+    lengths = np.array([2, 20_000, 0, 513, 9])
+    ids = RANDOM.integers(0, 3, lengths.sum())
+    ids[700] = rows
+    samples = np.repeat(np.arange(5), lengths)
+    uses = np.zeros((5, rows + 1), np.longdouble)
+    np.add.at(uses, (samples, ids), 1)
+    table, pooled = (RANDOM.uniform(1, 2, (n, width)).astype(dtype) for n in (rows, 5))
+    limit = 40 * np.finfo(dtype).eps
+    found = run(bags.NATIVE[BAG], table, ids, lengths, shape=pooled.shape, dtype=dtype)
+    assert_allclose(found, uses[:, :3] @ table[:3], limit)
+    found = run(bags.NATIVE[UNBAG], pooled, ids, lengths, shape=table.shape, dtype=dtype, rows=rows)
+    assert_allclose(found[:3], uses[:, :3].T @ pooled, limit)
+    assert not found[3:].any()
 
 
 def test_the_bags_of_an_empty_table_are_zero():

@@ -1,5 +1,7 @@
 """The kernels for float32, against their definitions run eagerly in float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -40,7 +42,15 @@ def check(function, inputs, count=3, tolerance=1e-5):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
     ("queries", "keys", "width", "value_width"),
-    [(32, 32, 32, 32), (37, 21, 19, 9), (17, 50, 8, 40), (1, 1, 1, 1), (3, 0, 2, 2), (0, 3, 2, 2)],
+    [
+        (32, 32, 32, 32),
+        (37, 21, 19, 9),
+        (17, 50, 8, 40),
+        (1, 1, 1, 1),
+        (3, 0, 2, 2),
+        (0, 3, 2, 2),
+        (530, 520, 2, 67),
+    ],
 )
 def test_attention(queries, keys, width, value_width, causal):
     q, k = normal(2, queries, 3, width), normal(2, keys, 3, width)[::-1]
@@ -73,6 +83,22 @@ def test_a_nan_is_not_hidden():
     q[0, 2, 0, 1] = np.nan
     y = dpt.data_parallel(F.scaled_dot_product_attention)(q, x, x).numpy()
     assert np.isnan(y).all((0, 2, 3)).tolist() == [False, False, True, False]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(40, 40), (20, 40), (40, 20)])
+def test_causal_attention_shows_each_nan_that_eager_code_does(queries, keys):
+    def run(q, k, v, g):
+        for x in (q, k, v):
+            x.stop_gradient = False
+        y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return y, *dpt.grad(y, [q, k, v], g)
+
+    step = dpt.data_parallel(run)
+    for operand, row, number in itertools.product(range(4), (0, 17, -1), (np.nan, np.inf)):
+        arrays = [normal(1, n, 2, 3) for n in (queries, keys, keys, queries)]
+        arrays[operand][0, row, 1, 2] = number
+        for found, truth in zip(step(*arrays), run(*map(dpt.to_tensor, arrays)), strict=True):
+            assert_allclose(found.numpy(), truth.numpy(), 1e-4, 1e-5)
 
 
 def test_sizes_that_a_run_finds_are_compared_before_c_sees_them():

@@ -103,6 +103,22 @@ def test_skipping_zeros_hides_no_nan():
     assert np.isnan(check(TO_FILTERS, x, g, window=(3, 3), **attrs)[0]).any()
 
 
+@pytest.mark.parametrize("padding", [1, 4])
+@pytest.mark.parametrize("number", [np.nan, np.inf])
+def test_skipping_the_padding_hides_no_nan(number, padding):
+    rng = np.random.default_rng(3)
+    x, w, g, attrs = operands(rng, (5, 6), 9, 9, (3, 3), groups=9, padding=(padding,) * 4)
+    w[3, 0, 1] = g[1, 0, 0, 8] = number
+    assert np.isnan(check(CONVOLUTION, x, w, **attrs)[0][:, 0, :, 3]).all()
+    assert np.isnan(check(TO_FILTERS, x, g, window=(3, 3), **attrs)[0][8, 0]).all()
+    check(TO_IMAGES, g, w, size=(5, 6), **attrs)
+
+
+def test_sums_of_large_windows():
+    x = np.random.default_rng(5).random((2, 40, 50, 43), "f4")
+    check(WINDOW_SUM, x, window=(30, 20), stride=(7, 11), padding=(3, 0, 19, 5))
+
+
 @pytest.mark.parametrize("channels", [1, 8, 43])
 def test_pooling_of_any_geometry(channels):
     rng = np.random.default_rng(channels)

@@ -6,6 +6,7 @@ import pytest
 import dpt
 
 SHAPES = [(3, 1, 1), (2, 700, 3), (2, 3, 1024), (2, 3, 2051), (3, 33, 40), (0, 2, 2)]
+SHAPES += [(515, 2, 3), (3, 1031, 2), (1, 1, 530_001), (300, 2, 1025)]  # whose sums are halved
 
 
 def views_and_reductions(x, fold):
@@ -20,8 +21,8 @@ def views_and_reductions(x, fold):
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
 def test_strides_and_sums(dtype):
-    step = dpt.data_parallel(lambda x: views_and_reductions(x, dpt.sum))
     for shape in SHAPES:
+        step = dpt.data_parallel(lambda x: views_and_reductions(x, dpt.sum))
         x = np.random.default_rng(0).integers(-5, 5, shape).astype(dtype)
         for found, expected in zip(step(x), views_and_reductions(x, np.sum), strict=True):
             np.testing.assert_array_equal(found.numpy(), expected, strict=True)

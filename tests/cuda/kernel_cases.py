@@ -8,8 +8,10 @@ import dpt
 from dpt.ir.op import REGISTRY
 from dpt.ir.structural import CONSTANT
 from dpt.nn import functional as F
+from dpt.ops.indexing import SCATTER_ADD
+from dpt.ops.sequences import POOL
 from dpt.tensor.device import HOST, device_of
-from dpt.tensor.dispatch import apply_all
+from dpt.tensor.dispatch import apply, apply_all
 from dpt.tensor.mode import mode
 from tests.ops.checkers import draw
 
@@ -82,6 +84,31 @@ def test_reductions_of_every_layout(dtype):
         expected = [f(view, axis) for view in views for axis in axes for f in (np.sum, np.max)]
         for found, truth in zip(reduce(x), expected, strict=True):
             assert_array_equal(found, truth, str(shape))
+
+
+def test_long_sums_do_not_drift(monkeypatch):
+    """As on a card that a reduction's many results fill, so that nothing else would cut it."""
+    monkeypatch.setattr("dpt.backends.cuda.loops._BUSY_BLOCKS", 1)
+    rows, tenth = 20_000, np.float32(0.1)
+
+    def sums(x, ids, lengths):
+        tables = [apply(SCATTER_ADD, x, ids, rows=n)[1] for n in (2, rows + 1)]
+        return x.sum(0), x.cumsum(0)[-1], apply(POOL, x, lengths)[0], *tables
+
+    arrays = np.full((rows, 32), tenth), np.ones(rows, "int64"), np.array([rows])
+    for run in (sums, dpt.data_parallel(sums)):
+        for found in run(*map(dpt.to_tensor, arrays)):
+            assert_allclose(found.numpy(), rows * float(tenth), 5e-6)
+
+
+def test_a_gradient_in_half_precision_is_summed_in_single():
+    @dpt.data_parallel
+    def step(x, bias):
+        bias.stop_gradient = False
+        return dpt.grad(x + bias, bias, x)[0]
+
+    found = step(dpt.ones([4096, 32], "bfloat16"), dpt.ones([32], "bfloat16"))
+    assert found.astype("float32").tolist() == [4096] * 32
 
 
 def test_empty_arrays():

@@ -58,6 +58,7 @@ def test_half_precision_does_not_overflow_on_the_way():
         (dpt.logsumexp(x - 1), np.log(count)),
         (F.cross_entropy(x[None], [0]), np.log(count)),
         (dpt.std(np.float16([-1000, 1000]), unbiased=False), 1000),
+        (F.mse_loss(x[:4] * dpt.to_tensor([300, 0, 0, 0]), x[:4] * 0), 22500),
         (F.hardswish(x[0] * 60000), 60000),
     ]:
         assert (result.dtype, result.item()) == ("float16", np.float16(expected))

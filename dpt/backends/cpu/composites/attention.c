@@ -110,18 +110,12 @@ static void multiply_by_keys(Head *h, int64_t count, Matrix a, Lanes *b, Lanes *
     }
 }
 
-/* Sets each lane of `total` to the sum of a term over the keys j. */
-#define SUM_OVER_KEYS(total, term)                                                         \
-    do {                                                                                   \
-        double wide[BLOCK] = {0};                                                          \
-        for (int64_t j = 0; j < keys;) {                                                   \
-            Lanes run = {0};                                                               \
-            for (const int64_t end = least(j + 2 * RUN, keys); j < end; j++)               \
-                EACH_LANE run[i] += term;                                                  \
-            EACH_LANE wide[i] += run[i];                                                   \
-        }                                                                                  \
-        EACH_LANE total[i] = wide[i];                                                      \
-    } while (0)
+/* Each lane's sum over many keys of x, or of x times y. */
+INLINE void sum_in_double(Lanes total, Lanes *x, Lanes *y, int64_t keys) {
+    double wide[BLOCK] = {0};
+    for (int64_t j = 0; j < keys; j++) EACH_LANE wide[i] += y ? x[j][i] * y[j][i] : x[j][i];
+    EACH_LANE total[i] = wide[i];
+}
 
 /* Each of `count` rows of x becomes a lane. */
 static void to_lanes(Lanes *to, Matrix x, int64_t count, int64_t length) {
@@ -162,9 +156,10 @@ static int64_t weigh(const Attention *job, Head *h, int64_t first, int64_t count
     for (int j = 1; job->is_causal && j < keys - first; j++)
         EACH_LANE w[first + j][i] = i < j ? -__builtin_inff() : w[first + j][i];
 
-    EACH_LANE top[i] = -__FLT_MAX__; /* finite, for a query that sees no key */
+    EACH_LANE top[i] = -__FLT_MAX__, total[i] = 0; /* finite, for a query that sees no key */
     for (int64_t j = 0; j < keys; j++) EACH_LANE top[i] = w[j][i] > top[i] ? w[j][i] : top[i];
-    SUM_OVER_KEYS(total, w[j][i] = weight(w[j][i] - top[i]));
+    for (int64_t j = 0; j < keys; j++) EACH_LANE total[i] += w[j][i] = weight(w[j][i] - top[i]);
+    if (keys > LONGEST_PLAIN_SUM) sum_in_double(total, w, 0, keys);
     EACH_LANE total[i] = 1 / (total[i] == 0 ? 1 : total[i]);
     for (int64_t j = 0; j < keys; j++) EACH_LANE w[j][i] *= total[i];
     return keys;
@@ -213,12 +208,13 @@ static void add_to_keys(float *sums, Head *h, Lanes *weights, Matrix x, int64_t 
 static void pull_block(const Attention *job, Head *h, Matrix g, Matrix q_gradient,
                        int64_t first) {
     const int64_t count = least(BLOCK, job->queries - first), keys = weigh(job, h, first, count);
-    Lanes *w = h->weights, *pulls = h->pulls, mean;
+    Lanes *w = h->weights, *pulls = h->pulls, mean = {0};
     to_lanes(h->columns, from(g, first, 0), count, job->value_width);
     multiply(h, keys, (Matrix){h->v, h->v_stride, 1}, *h->columns, BLOCK, *pulls, BLOCK,
              job->value_width, 0);
     drop(pulls, h, first, count, keys);
-    SUM_OVER_KEYS(mean, w[j][i] * pulls[j][i]);
+    if (keys > LONGEST_PLAIN_SUM) sum_in_double(mean, w, pulls, keys);
+    else for (int64_t j = 0; j < keys; j++) EACH_LANE mean[i] += w[j][i] * pulls[j][i];
     const float factor = h->scale;
     for (int64_t j = 0; j < keys; j++)
         EACH_LANE pulls[j][i] = (pulls[j][i] - mean[i]) * w[j][i] * factor;

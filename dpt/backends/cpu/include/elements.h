@@ -74,12 +74,20 @@ INLINE float erf_single(float x) {
 #define pow(x, y) BUILTIN(pow, x, x, y)
 
 /* Defines a Fold (see driver.c) that combines two elements x and y by an expression. Along a row it
-   keeps RUNS results, which lets it vectorise while the order of operations stays fixed. */
+   keeps RUNS results, which lets it vectorise while the order of operations stays fixed. Down
+   columns it takes four rows at a time, in their order. */
 #define RUNS 16
 #define DEFINE_FOLD(name, T, expression)                                                        \
     INLINE T name##_pair(T x, T y) { return expression; }                                       \
     void name(int64_t rows, int64_t columns, const T *tile, char *target, int64_t row_stride,   \
               int64_t column_stride) {                                                          \
+        for (; column_stride && !row_stride && rows >= 4; rows -= 4, tile += 4 * columns)       \
+            _Pragma("omp simd") for (int64_t i = 0; i < columns; i++) {                         \
+                T result = name##_pair(((T *)target)[i], tile[i]);                              \
+                result = name##_pair(result, tile[columns + i]);                                \
+                result = name##_pair(result, tile[2 * columns + i]);                            \
+                ((T *)target)[i] = name##_pair(result, tile[3 * columns + i]);                  \
+            }                                                                                   \
         for (int64_t row = 0; row < rows; row++, tile += columns, target += row_stride) {       \
             T *restrict out = (T *)target;                                                      \
             if (column_stride) {                                                                \

@@ -2,6 +2,7 @@
    and explained by, ops/summation.py. */
 
 #include <stdint.h>
+#include <stdlib.h>
 
 enum { LONGEST_PLAIN_SUM = 512, RUN = 64, DEEPEST_PLAIN_PRODUCT = 4096 };
 
@@ -36,5 +37,8 @@ static inline void finish_sums(const Accumulator *a) {
     _Pragma("omp simd") for (int64_t i = 0; i < a->size; i++) a->sums[i] += a->totals[i];
 }
 
-/* How many partial results a pairwise sum of so many terms holds at once, besides its own. */
-static inline int64_t halvings(int64_t terms) { return 64 - __builtin_clzll(terms); }
+/* Memory, to be freed, for the partial results that a pairwise sum holds at once: one for each time
+   that its terms can be halved. Without it, the caller takes the sum in turn. */
+static inline char *allocate_partials(int64_t terms, int64_t bytes_each) {
+    return aligned_alloc(64, ((64 - __builtin_clzll(terms)) * bytes_each + 63) / 64 * 64);
+}

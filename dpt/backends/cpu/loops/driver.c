@@ -201,7 +201,7 @@ static int run_long_sum(const Loop *loop, char **starts) {
     const int64_t terms = additions(loop);
     if (terms <= LONGEST_PLAIN_SUM) return 0;
     const int64_t itemsize = loop->operands[loop->inputs + loop->outputs - 1].itemsize;
-    char *spare = malloc(halvings(terms) * loop->reduced_count * itemsize);
+    char *spare = allocate_partials(terms, loop->reduced_count * itemsize);
     if (!spare) return 0;
     Loop part = *loop;
     sum_pairwise(&part, starts, spare);

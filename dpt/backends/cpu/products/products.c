@@ -235,7 +235,8 @@ static void pairwise_product(Product p, char *spare) {
 
 void dpt_product(const Product *p) {
     if (p->k <= DEEPEST_PLAIN_PRODUCT) return plain_product(p);
-    char *spare = malloc(halvings(p->k / LONGEST_PLAIN_SUM) * p->m * p->n * (p->is_double ? 8 : 4));
+    const int64_t bytes = p->m * p->n * (p->is_double ? 8 : 4);
+    char *spare = allocate_partials(p->k / LONGEST_PLAIN_SUM, bytes);
     if (!spare) return plain_product(p);
     pairwise_product(*p, spare);
     free(spare);

@@ -19,6 +19,7 @@ enum { LOOKAHEAD = 40, CACHE_LINE = 64, VECTOR_BYTES = 32, VECTORS = 8 };
 enum { STRIP_BYTES = VECTORS * VECTOR_BYTES };
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 8")
 
 typedef float Singles __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
@@ -74,11 +75,36 @@ INLINE void add_strip(const int is_double, const int looks_ahead, const Bags *ba
     UNROLLED for (int v = 0; v < VECTORS; v++) ((Singles *)target)[v] = sums[v];
 }
 
+/* The short samples of wide rows, a strip at a time. The last strip may overlap the one before.
+   Returns how many samples come up to the last long one. */
+INLINE int64_t add_in_registers(const int is_double, const int looks_ahead, const Bags bags) {
+    const int64_t last = bags.row_bytes - STRIP_BYTES;
+    int64_t unfinished = 0;
+    for (int64_t sample = 0, token = 0, end; sample < bags.samples; sample++, token = end) {
+        if ((end = end_of(&bags, sample, token)) - token > LONGEST_PLAIN_SUM) {
+            unfinished = sample + 1;
+            continue;
+        }
+        for (int64_t next = 0; next < bags.row_bytes; next += STRIP_BYTES) {
+            const int64_t start = next < last ? next : last;
+            add_strip(is_double, looks_ahead, &bags, token, end, bags.table + start,
+                      bags.pooled + sample * bags.row_bytes + start);
+        }
+    }
+    return unfinished;
+}
+
+OUTLINED int64_t add_short_samples(const Bags *bags) {
+    if (bags->is_reverse && bags->is_double) return add_in_registers(1, 0, *bags);
+    if (bags->is_reverse) return add_in_registers(0, 0, *bags);
+    return bags->is_double ? add_in_registers(1, 1, *bags) : add_in_registers(0, 1, *bags);
+}
+
 /* A strip of one sample's sum, or all of it if the rows are narrower. */
 static void add_pairwise(const Bags *bags, int64_t token, int64_t end, const char *column,
                          char *target) {
     const int64_t bytes = bags->row_bytes < STRIP_BYTES ? bags->row_bytes : STRIP_BYTES;
-    if (end - token > 2 * RUN) {
+    if (end - token > LONGEST_PLAIN_SUM / 2) {
         _Alignas(VECTOR_BYTES) char later[STRIP_BYTES];
         const int64_t middle = (token + end) / 2;
         add_pairwise(bags, token, middle, column, target);
@@ -93,24 +119,20 @@ static void add_pairwise(const Bags *bags, int64_t token, int64_t end, const cha
     else add_strip(0, 1, bags, token, end, column, target);
 }
 
-/* For wide rows, a strip at a time. The last strip may overlap the one before it. */
-INLINE void add_in_registers(const int is_double, const int looks_ahead, const Bags *given) {
-    const Bags bags = *given; /* which no store can change */
-    const int64_t last = bags.row_bytes - STRIP_BYTES;
+OUTLINED void add_long_samples(const Bags bags) {
+    const int64_t last = bags.row_bytes < STRIP_BYTES ? 0 : bags.row_bytes - STRIP_BYTES;
     for (int64_t sample = 0, token = 0, end; sample < bags.samples; sample++, token = end) {
-        end = end_of(&bags, sample, token);
-        const int is_long = end - token > LONGEST_PLAIN_SUM;
+        if ((end = end_of(&bags, sample, token)) - token <= LONGEST_PLAIN_SUM) continue;
         for (int64_t next = 0; next < bags.row_bytes; next += STRIP_BYTES) {
             const int64_t start = next < last ? next : last;
-            char *target = bags.pooled + sample * bags.row_bytes + start;
-            if (is_long) add_pairwise(given, token, end, bags.table + start, target);
-            else add_strip(is_double, looks_ahead, &bags, token, end, bags.table + start, target);
+            add_pairwise(&bags, token, end, bags.table + start,
+                         bags.pooled + sample * bags.row_bytes + start);
         }
     }
 }
 
 /* Into the start of `spare`. */
-static void count_uses(const Bags bags) {
+OUTLINED void count_uses(const Bags bags) {
     memset(bags.spare, 0, bags.table_rows * sizeof *bags.spare);
     FOR_EACH_USE(bags) bags.spare[row]++;
 }
@@ -123,7 +145,7 @@ static int has_long_row(const Bags bags) {
 
 /* Each row of the table is the bag of the samples that use it. Listing those first lets a row be
    written once, and not once for each of its tokens. Their uses must have been counted. */
-static Bags inverted(const Bags bags) {
+OUTLINED Bags inverted(const Bags bags) {
     int64_t *marks = bags.spare, *users = bags.spare + bags.table_rows, total = 0;
     for (int64_t row = 0; row < bags.table_rows; row++) {
         const int64_t uses = marks[row];
@@ -138,13 +160,6 @@ static Bags inverted(const Bags bags) {
                   .table = bags.pooled, .pooled = bags.table};
 }
 
-/* Narrow rows have been added in turn. The few long samples are done again. */
-static void redo_long_samples(const Bags bags) {
-    for (int64_t sample = 0, token = 0, end; sample < bags.samples; sample++, token = end)
-        if ((end = end_of(&bags, sample, token)) - token > LONGEST_PLAIN_SUM)
-            add_pairwise(&bags, token, end, bags.table, bags.pooled + sample * bags.row_bytes);
-}
-
 void dpt_bags(const Bags *bags) {
     const int is_wide = bags->row_bytes >= STRIP_BYTES;
     if (bags->is_reverse) {
@@ -152,10 +167,8 @@ void dpt_bags(const Bags *bags) {
         if (!bags->spare || !((is_wide && bags->is_worth_inverting) || has_long_row(*bags)))
             return add_in_memory(*bags, 1);
     }
-    const Bags forward = bags->is_reverse ? inverted(*bags) : *bags;
-    if (!is_wide) add_in_memory(forward, 0), redo_long_samples(forward);
-    else if (bags->is_reverse && bags->is_double) add_in_registers(1, 0, &forward);
-    else if (bags->is_reverse) add_in_registers(0, 0, &forward);
-    else if (bags->is_double) add_in_registers(1, 1, &forward);
-    else add_in_registers(0, 1, &forward);
+    Bags forward = bags->is_reverse ? inverted(*bags) : *bags;
+    if (is_wide) forward.samples = add_short_samples(&forward);
+    else add_in_memory(forward, 0);
+    add_long_samples(forward);
 }
