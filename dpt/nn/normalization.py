@@ -9,7 +9,7 @@ from dpt.nn.initializer import Constant
 from dpt.nn.parameters import ParamAttr, ParamAttrLike
 from dpt.nn.phases import while_training
 from dpt.ops.arithmetic import maximum
-from dpt.ops.casting import as_float, convert, detach, widened
+from dpt.ops.casting import as_float, convert, detach, settle, widened
 from dpt.ops.creation import size_of
 from dpt.ops.distances import wide_norm
 from dpt.ops.functions import rsqrt
@@ -69,7 +69,7 @@ def batch_norm(
         variance = mean_square(centered, axes)
         with no_grad():
             for running, now in [(running_mean, mean), (running_var, variance)] if tracked else ():
-                moved = momentum * running + (1 - momentum) * now.flatten()
+                moved = momentum * running + (1 - momentum) * settle(now).flatten()
                 moved = unless_too_few(moved, running)
                 overwrite(running, convert(moved, running.dtype))
         standard = centered * convert(rsqrt(variance + epsilon), wide.dtype)
