@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dpt.ir.dims import Dim, broadcast_shapes, product, same_shape
-from dpt.ir.op import Cut, Draw, Op, Sample, Type, Typed
+from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
 from dpt.ops.assignment import assign, set_value
@@ -18,6 +18,7 @@ from dpt.ops.creation import positions, size_of
 from dpt.ops.logic import where
 from dpt.ops.shapes import BROADCAST_TO, flatten, reshape_exactly, transpose, unsqueeze
 from dpt.ops.slicing import select, slice_axis
+from dpt.ops.summation import scatter_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import can_read
@@ -49,12 +50,6 @@ def _scattered(picked: Typed, index: Typed, rows: Dim) -> Type:
     return Type((rows, *picked.shape[axes:]), picked.dtype)
 
 
-def _scatter_add(xp: Any, picked: Any, index: Any, rows: int) -> Any:
-    table = xp.zeros((rows, *picked.shape[index.ndim :]), picked.dtype)
-    xp.add.at(table, index, picked)
-    return table
-
-
 def _last_writer(xp: Any, targets: Any, length: int) -> Any:
     writers = xp.zeros(length, "uint64")  # CuPy has no such maximum for int64
     xp.maximum.at(writers, targets, xp.arange(1, len(targets) + 1, dtype="uint64"))
@@ -66,8 +61,17 @@ def onnx_scatter_add(graph: Any, table: Typed, picked: Any, index: Any, count: D
     row = table.shape[1:]
     column = graph.reshape(graph.cast(index, "int64"), (count,) + (1,) * len(row))
     targets = graph("Expand", column, graph.sizes((count, *row)))
-    zeros, rows = graph.full(table.shape, 0, table.dtype), graph.reshape(picked, (count, *row))
-    return graph("ScatterElements", zeros, targets, rows, reduction="add")
+    return onnx_add_along(graph, table, graph.reshape(picked, (count, *row)), targets, 0, count)
+
+
+def onnx_add_along(graph: Any, y: Typed, picked: Any, index: Any, axis: int, count: Dim) -> Any:
+    """Adds `count` elements along `axis` into zeros."""
+
+    def form(terms: Any, dtype: DType) -> Any:
+        zeros = graph.full(y.shape, 0, dtype)
+        return graph("ScatterElements", zeros, index, terms, axis=axis, reduction="add")
+
+    return graph.summed(picked, y.dtype, count, form)
 
 
 def _onnx_last_writer(graph: Any, y: Typed, targets: Typed, length: Dim) -> Any:
@@ -90,7 +94,7 @@ TAKE = Op(
 SCATTER_ADD: Op = Op(
     "scatter_add",
     _scattered,
-    _scatter_add,
+    lambda xp, picked, index, rows: scatter_sum(xp, picked, index, rows, index.size),
     [lambda g, table, picked, index, rows: apply(TAKE, g, index)],
     lambda table, picked, index, rows: [
         Cut((p, i), PARTIAL if t is None else t) for t, i, p in _row_cuts(table, index)

@@ -7,16 +7,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dpt.ir.dims import Shape, product, with_dim
-from dpt.ir.kinds import is_float
-from dpt.ir.op import Draw, DType, Linear, Op, Sample, Type
-from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM, maximum
+from dpt.ir.kinds import is_float, is_half
+from dpt.ir.op import Draw, DType, Linear, Op, Sample, Type, Typed
+from dpt.ops.arithmetic import ADD, MAXIMUM, MINIMUM
 from dpt.ops.axes import Axes, one_axis, some_axes
 from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, widened
 from dpt.ops.creation import size_of
 from dpt.ops.families import cuts_across, reduction
-from dpt.ops.functions import exp, log, sqrt
+from dpt.ops.functions import exp, log
 from dpt.ops.logic import isfinite, where
 from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
+from dpt.ops.summation import total_type, tree_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
@@ -32,23 +33,65 @@ def _to_extremes(g: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tens
     return where(x == y, g, 0)
 
 
+def _onnx_sum(graph: Any, y: Typed, x: Typed, axes: tuple[int, ...]) -> Any:
+    def floats(terms: Any, dtype: DType) -> Any:
+        return graph("ReduceSum", terms, graph.sizes(axes), noop_with_empty_axes=1)
+
+    if is_float(x.dtype):
+        return graph.summed(x, x.dtype, product(x.shape[axis] for axis in axes), floats)
+    total, shape = x, x.shape
+    for axis in axes:  # ONNX Runtime's ReduceSum would take integers through float64
+        shape = with_dim(shape, axis, 1)
+        from_zero = graph("Concat", graph.full(shape, 0, x.dtype), total, axis=axis)
+        total = graph.slice(graph("CumSum", from_zero, np.int64(axis)), axis, -1, 2**63 - 1)
+    return total
+
+
+def _onnx_running_sum(graph: Any, y: Typed, x: Typed, axis: int, reverse: bool) -> Any:
+    def form(terms: Any, dtype: DType) -> Any:
+        return graph("CumSum", terms, np.int64(axis), reverse=int(reverse))
+
+    return graph.summed(x, x.dtype, x.shape[axis], form)
+
+
+def _onnx_unless_nan(graph: Any, x: Typed, axes: tuple[int, ...], found: Any, if_nan: Any) -> Any:
+    """ONNX leaves it open whether an extreme passes over a NaN. A sum of sizes does not."""
+    sizes = graph("ReduceSum", graph("Abs", x), graph.sizes(axes))
+    return graph("Where", graph("IsNaN", sizes), if_nan, found)
+
+
 def _onnx_extreme(kind: str) -> Callable[..., Any]:
-    return lambda graph, y, x, axes: graph(kind, x, axes=axes) if axes else x
+    def form(graph: Any, y: Typed, x: Typed, axes: tuple[int, ...]) -> Any:
+        found = graph(kind, x, axes=axes) if axes else x
+        if not (axes and is_float(x.dtype)):
+            return found
+        return _onnx_unless_nan(graph, x, axes, found, x.dtype.type(np.nan))
+
+    return form
 
 
 def _position_of(name: str, onnx: str) -> Op:
+    def form(graph: Any, y: Typed, x: Typed, axis: int) -> Any:
+        found = graph(onnx, x, axis=axis)
+        if not is_float(x.dtype):
+            return found
+        first_nan = graph("ArgMax", graph.cast(graph("IsNaN", x), "int32"), axis=axis)
+        return _onnx_unless_nan(graph, x, (axis,), found, first_nan)
+
     return Op(
         name,
         lambda x, axis: Type(with_dim(x.shape, axis, 1), dtypes.int64),
         lambda xp, x, axis: getattr(xp, name)(x, axis, keepdims=True),
         cuts=cuts_across,
-        onnx=lambda graph, y, x, axis: graph(onnx, x, axis=axis),
+        onnx=form,
         samples=[Sample(Draw((5, 3)), axis=axis) for axis in (0, 1)],
     )
 
 
 def _running_sum(xp: Any, x: Any, axis: int, reverse: bool) -> Any:
-    return xp.flip(xp.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+    if reverse:
+        return xp.flip(_running_sum(xp, xp.flip(x, axis), axis, False), axis)
+    return x.cumsum(axis, total_type(x.dtype, x.shape[axis])).astype(x.dtype, copy=False)
 
 
 SUM = reduction(
@@ -57,7 +100,8 @@ SUM = reduction(
     lambda dtype: 0,
     lambda g, y, x, axes: broadcast_to(g, x.dims),
     additive=True,
-    onnx=lambda graph, y, x, axes: graph("ReduceSum", x, graph.sizes(axes), noop_with_empty_axes=1),
+    kernel=tree_sum,
+    onnx=_onnx_sum,
 )
 MAX = reduction(
     "max", MAXIMUM, lambda dtype: _limits(dtype)[0], _to_extremes, onnx=_onnx_extreme("ReduceMax")
@@ -74,9 +118,7 @@ CUMSUM: Op = Op(
     [lambda g, y, x, axis, reverse: apply(CUMSUM, g, axis=axis, reverse=not reverse)],
     cuts_across,
     Linear.JOINTLY,
-    onnx=lambda graph, y, x, axis, reverse: graph(
-        "CumSum", x, np.int64(axis), reverse=int(reverse)
-    ),
+    onnx=_onnx_running_sum,
     samples=[Sample(Draw((5, 3)), axis=axis, reverse=bool(axis)) for axis in (0, 1)],
 )
 
@@ -104,25 +146,7 @@ def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike | None = Non
 @method()
 def mean(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
     x = as_float(x)
-    return _summed(x, None, lambda wide: sum(wide, axis, keepdim=keepdim) / _count(x, axis))
-
-
-@method()
-def var(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
-    """The variance of one element is 0, even if `unbiased`."""
-    x = as_float(x)
-
-    def variance(wide: Tensor) -> Tensor:
-        squares = (wide - mean(wide, axis, keepdim=True)) ** 2
-        count = maximum(_count(x, axis) - 1, 1) if unbiased else _count(x, axis)
-        return sum(squares, axis, keepdim=keepdim) / count
-
-    return _summed(x, None, variance)
-
-
-@method()
-def std(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
-    return _summed(as_float(x), None, lambda wide: sqrt(var(wide, axis, unbiased, keepdim)))
+    return _summed(x, None, lambda wide: sum(wide, axis, keepdim=keepdim) / count_along(x, axis))
 
 
 @method()
@@ -167,7 +191,7 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor
     largest = max(detach(x), axis, keepdim=True)
     shift = where(isfinite(largest), largest, 0)
     result = convert(log(sum(exp(widened(x) - shift), axis, keepdim=True)) + shift, x.dtype)
-    return result if keepdim else _dropping(result, some_axes(axis, x.ndim))
+    return result if keepdim else without_axes(result, some_axes(axis, x.ndim))
 
 
 # These would call a tensor's own methods, whose arguments and defaults are not NumPy's.
@@ -194,6 +218,8 @@ def _sum_to(x: Tensor, dims: Shape) -> Tensor:
     """Undo a broadcast from `dims`."""
     added = x.ndim - len(dims)
     axes = tuple(a for a in range(x.ndim) if a < added or dims[a - added] == 1 != x.dims[a])
+    if axes and is_half(x.dtype):  # a GPU's loops, and the workers, would add in half precision
+        return convert(widened(x)._sum_to(dims), x.dtype)
     return reshape_exactly(apply(SUM, x, axes=axes) if axes else x, dims)
 
 
@@ -209,7 +235,7 @@ def _summed(x: TensorLike, dtype: DTypeLike | None, compute: Callable[[Tensor], 
 def _reduce(op: Op, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
     axes = some_axes(axis, x.ndim)
     result = apply(op, x, axes=axes)
-    return result if keepdim else _dropping(result, axes)
+    return result if keepdim else without_axes(result, axes)
 
 
 def _locate(op: Op, x: TensorLike, axis: int | None, keepdim: bool, dtype: DTypeLike) -> Tensor:
@@ -218,14 +244,14 @@ def _locate(op: Op, x: TensorLike, axis: int | None, keepdim: bool, dtype: DType
         found = reshape_exactly(apply(op, flatten(x), axis=0), (1,) * x.ndim)
     else:
         found = apply(op, x, axis=one_axis(axis, x.ndim))
-    return coerce(found if keepdim else _dropping(found, some_axes(axis, x.ndim)), dtype)
+    return coerce(found if keepdim else without_axes(found, some_axes(axis, x.ndim)), dtype)
 
 
-def _dropping(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def without_axes(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return reshape_exactly(x, tuple(dim for a, dim in enumerate(x.dims) if a not in axes))
 
 
-def _count(x: Tensor, axis: Axes) -> Any:
+def count_along(x: Tensor, axis: Axes) -> Any:
     return size_of(product(x.dims[a] for a in some_axes(axis, x.ndim)))
 
 
