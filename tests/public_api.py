@@ -52,11 +52,15 @@ class Entry:
     section: str
     name: str
     signature: str = ""
-    summary: str = ""
+    docstring: str = ""
     owner: str = ""
     """For a member, the name of its class."""
     is_inherited: bool = False
     """A public base class has it, with the same arguments."""
+
+    @property
+    def summary(self):
+        return " ".join(self.docstring.split("\n\n")[0].split())
 
 
 class Text(str):
@@ -79,14 +83,14 @@ def signature_of(function, skipped=0):
     return str(inspect.Signature(parameters[skipped:]))
 
 
-def summary_of(thing):
-    text = " ".join((thing.__doc__ or "").split("\n\n")[0].split())
+def docstring_of(thing):
+    text = inspect.cleandoc(thing.__doc__ or "")
     is_generated = inspect.isclass(thing) and text.startswith(f"{thing.__name__}(")
     return "" if is_generated else text
 
 
 def members_of(kind):
-    """Those that the project defines, operators included, each with its signature and summary."""
+    """Those that the project defines, operators included, each with its signature and docstring."""
     found = {}
     for owner in reversed(kind.__mro__):
         if owner.__module__.split(".")[0] in ("dpt", "collectives"):
@@ -100,9 +104,9 @@ def members_of(kind):
                 described[name] = "", ""
         elif inspect.isfunction(function):
             skipped = not isinstance(member, staticmethod)
-            described[name] = signature_of(function, skipped), summary_of(function)
+            described[name] = signature_of(function, skipped), docstring_of(function)
         else:
-            described[name] = "", summary_of(member) if isinstance(member, property) else ""
+            described[name] = "", docstring_of(member) if isinstance(member, property) else ""
     return described
 
 
@@ -111,15 +115,15 @@ def class_entries(section, name, kind, public):
     is_ours = inspect.isfunction(constructor) and not constructor.__module__.startswith("unittest")
     is_called = kind not in (*RETURNED_CLASSES, dpt.optimizer.Optimizer)
     arguments = signature_of(kind) if is_ours and is_called else ""
-    yield Entry(section, name, arguments, summary_of(kind))
+    yield Entry(section, name, arguments, docstring_of(kind))
     bases = [base for base in kind.__mro__[1:] if base in public]
     for base in bases:
         is_indirect = base is not bases[0]
         yield Entry(section, f"{name} extends {public[base]}", "", "", name, is_indirect)
     inherited = members_of(bases[0]) if bases else {}
-    for key, (signature, summary) in members_of(kind).items():
+    for key, (signature, docstring) in members_of(kind).items():
         is_inherited = key in inherited and inherited[key][0] == signature
-        yield Entry(section, f"{name}.{key}", signature, summary, name, is_inherited)
+        yield Entry(section, f"{name}.{key}", signature, docstring, name, is_inherited)
 
 
 def exports_of(module):
@@ -141,7 +145,7 @@ def entries():
         if inspect.isclass(thing):
             yield from class_entries(section, name, thing, public)
         elif callable(thing):
-            yield Entry(section, name, signature_of(thing), summary_of(thing))
+            yield Entry(section, name, signature_of(thing), docstring_of(thing))
         else:
             yield Entry(section, name)
     for kind in RETURNED_CLASSES:
