@@ -22,6 +22,8 @@ from dpt.tensor.tensor import Tensor, TensorLike
 class TranslatedLayer(Layer):
     """What `jit.load` returns. It is frozen, since a file does not say what gradients skip."""
 
+    _is_castable = False
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         self._recorder = model.program._recorder

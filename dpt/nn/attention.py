@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from dpt.ir.dims import Shape
+from dpt.ir.dims import Shape, same_shape, with_dim
 from dpt.ir.kinds import is_float, is_half
 from dpt.nn.dense import Linear
 from dpt.nn.dropout import dropout
@@ -20,7 +20,7 @@ from dpt.ops.attention import (
 from dpt.ops.casting import convert, promote, widened
 from dpt.ops.creation import ones, zeros
 from dpt.ops.logic import where
-from dpt.ops.shapes import flatten, reshape_exactly, transpose
+from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose
 from dpt.ops.slicing import concat
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
@@ -61,14 +61,66 @@ def _attend(
 ) -> list[Tensor]:
     """The result, and the weights if they are needed."""
     q, k, v = promote(query, key, value, at_least="f")
+    group = _group_size(q, k, v)
     try:
-        scores = score_shape(q.dims, k.dims, v.dims)
+        scores = score_shape(q.dims, _with_heads(k, group), _with_heads(v, group))
     except ValueError as error:
         raise ValueError(f"attention: {error}") from None
     dtype, single = dtypes.float32 if is_half(q.dtype) else q.dtype, (1, 1, 1, 1)
     bias = zeros(single, dtype) if mask is None else convert(_bias(mask, scores), dtype)
     drops = training and (isinstance(p, Tensor) or p != 0)
     factors = dropout(ones(scores if drops else single, dtype), p, training=training)
+    if group == 1:
+        return _weighted(q, k, v, bias, factors, is_causal, need_weights)
+    if q.dims[1] != 1 or is_causal or need_weights:
+        k, v = _repeated(k, group), _repeated(v, group)
+        return _weighted(q, k, v, bias, factors, is_causal, need_weights)
+    # In decoding, a group's heads stand as the queries of one head, so the cache is not copied.
+    q, bias, factors = (_heads_as_queries(x, group) for x in (transpose(q, _SWAP), bias, factors))
+    (result,) = _weighted(transpose(q, _SWAP), k, v, bias, factors, False, False)
+    return [reshape_exactly(transpose(result, _SWAP), (scores[0], 1, scores[1], v.dims[3]))]
+
+
+def _group_size(q: Tensor, k: Tensor, v: Tensor) -> int:
+    """How many of the query's heads share one of the key's. 1 if the shapes allow no groups."""
+    if not q.ndim == k.ndim == v.ndim == 4:
+        return 1
+    heads, shared = q.dims[2], k.dims[2]
+    if not (isinstance(heads, int) and isinstance(shared, int) and heads > shared > 0):
+        return 1
+    fits = same_shape((q.dims[0], q.dims[3]), (k.dims[0], k.dims[3]))
+    return (
+        heads // shared
+        if fits and same_shape(k.dims[:3], v.dims[:3]) and heads % shared == 0
+        else 1
+    )
+
+
+def _with_heads(x: Tensor, group: int) -> Shape:
+    return x.dims if group == 1 else with_dim(x.dims, 2, x.dims[2] * group)
+
+
+def _repeated(x: Tensor, group: int) -> Tensor:
+    *leading, width = x.dims
+    copies = broadcast_to(reshape_exactly(x, (*leading, 1, width)), (*leading, group, width))
+    return reshape_exactly(copies, _with_heads(x, group))
+
+
+def _heads_as_queries(x: Tensor, group: int) -> Tensor:
+    """From [batch, heads, 1, n] to [batch, heads / group, group, n], unless it broadcasts."""
+    samples, heads, _, last = x.dims
+    return x if heads == 1 else reshape_exactly(x, (samples, heads // group, group, last))
+
+
+def _weighted(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor,
+    factors: Tensor,
+    is_causal: bool,
+    need_weights: bool,
+) -> list[Tensor]:
     # The one op has no products in 16 bits, and does not show its weights.
     if not (need_weights or is_half(q.dtype) or mode.precision):
         result = apply(ATTENTION, q, k, v, bias, factors, causal=bool(is_causal))
@@ -119,19 +171,27 @@ class MultiHeadAttention(Layer):
         need_weights: bool = False,
         weight_attr: ParamAttrLike = None,
         bias_attr: ParamAttrLike = None,
+        num_kv_heads: int | None = None,
     ) -> None:
         if min(embed_dim, num_heads) < 1 or embed_dim % num_heads:
             raise ValueError(
                 f"embed_dim must be a positive multiple of num_heads, but they are {embed_dim} "
                 f"and {num_heads}."
             )
+        self.num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
+        if self.num_kv_heads < 1 or num_heads % self.num_kv_heads:
+            raise ValueError(
+                f"num_heads must be a multiple of num_kv_heads, but they are {num_heads} and "
+                f"{num_kv_heads}."
+            )
         super().__init__()
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
         self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
         self.dropout, self.need_weights = dropout, need_weights
-        sizes = embed_dim, self.kdim, self.vdim, embed_dim
+        square, shared = (embed_dim, embed_dim), self.num_kv_heads * self.head_dim
+        sizes = square, (self.kdim, shared), (self.vdim, shared), square
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
-            Linear(size, embed_dim, weight, bias)
+            Linear(*size, weight, bias)
             for size, weight, bias in zip(
                 sizes, one_each(weight_attr, 4), one_each(bias_attr, 4), strict=True
             )
@@ -146,7 +206,7 @@ class MultiHeadAttention(Layer):
         cache: Cache | StaticCache | None = None,
     ) -> Any:
         """The result; or a tuple of it, the weights if `need_weights`, and the cache if given."""
-        q = self._heads(self.q_proj, query)
+        q = self._heads(self.q_proj, query, self.num_heads)
         if isinstance(cache, self.StaticCache):
             k, v = cache
         else:
@@ -163,7 +223,8 @@ class MultiHeadAttention(Layer):
 
     def compute_kv(self, key: TensorLike, value: TensorLike) -> tuple[Tensor, Tensor]:
         """Projected, and laid out as in a cache."""
-        k, v = self._heads(self.k_proj, key), self._heads(self.v_proj, value)
+        k = self._heads(self.k_proj, key, self.num_kv_heads)
+        v = self._heads(self.v_proj, value, self.num_kv_heads)
         return transpose(k, _SWAP), transpose(v, _SWAP)
 
     def gen_cache(
@@ -174,15 +235,15 @@ class MultiHeadAttention(Layer):
             return self.StaticCache(*self.compute_kv(key, key if value is None else value))
         if value is not None:
             return self.Cache(as_tensor(key), as_tensor(value))
-        shape = as_tensor(key).dims[0], self.num_heads, 0, self.head_dim
+        shape = as_tensor(key).dims[0], self.num_kv_heads, 0, self.head_dim
         return self.Cache(*(zeros(shape, self.k_proj.weight.dtype) for _ in "kv"))
 
-    def _heads(self, projection: Linear, sequences: TensorLike) -> Tensor:
+    def _heads(self, projection: Linear, sequences: TensorLike, count: int) -> Tensor:
         x = as_tensor(sequences)
         if x.ndim != 3:
             expected = f"[batch, length, {projection.weight.shape[0]}]"
             raise ValueError(f"MultiHeadAttention takes inputs of shape {expected}, not {x.shape}.")
-        return reshape_exactly(projection(x), (*x.dims[:2], self.num_heads, self.head_dim))
+        return reshape_exactly(projection(x), (*x.dims[:2], count, self.head_dim))
 
     def extra_repr(self) -> str:
         return f"embed_dim={self.embed_dim}, num_heads={self.num_heads}, dropout={self.dropout}"

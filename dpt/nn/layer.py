@@ -15,9 +15,12 @@ from numpy.typing import DTypeLike
 from dpt import unique_name
 from dpt.ir.program import Value
 from dpt.nn.buffers import as_buffer
+from dpt.nn.conversion import cast_state, require_device
 from dpt.nn.hooks import Hook, HookRemoveHelper
 from dpt.nn.initializer import Initializer
 from dpt.nn.parameters import ParamAttr, ParamAttrLike, new_parameter
+from dpt.places import Place
+from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
 from dpt.tensor.registry import register
 from dpt.tensor.state_dicts import set_tensors
@@ -32,6 +35,7 @@ class Layer:
     """Its attributes that are parameters or layers are its parameters and sublayers."""
 
     training = True
+    _is_castable = True
     _pre_hooks: tuple[Hook, ...] = ()
     _post_hooks: tuple[Hook, ...] = ()
 
@@ -198,6 +202,35 @@ class Layer:
         """Returns the missing and the unexpected keys. If any shape is wrong, nothing is set."""
         return set_tensors(self.state_dict(), state_dict, "layer")
 
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Cast the float parameters and buffers, with their gradients, in place.
+
+        Optimizers and steps that hold them go on working. Integer and boolean buffers stay.
+
+        Args:
+            dtype: A float type, which parameters that are created later get too.
+
+        Example:
+            >>> nn.Linear(2, 3).astype("float64").weight.dtype
+            dtype('float64')
+        """
+        for layer in self.sublayers(include_self=True):
+            if not layer._is_castable:
+                raise TypeError(f"A {type(layer).__name__} keeps the types that it was saved with.")
+        cast_state((x for _, x in self._tensors(_is_state)), dtype)
+        return self.apply(lambda layer: setattr(layer, "_dtype", dtypes.as_dtype(dtype)))
+
+    def to(self, device: Place | str | None = None, dtype: DTypeLike | None = None) -> Self:
+        """Cast the layer as `astype` does, and check that it can be used on a device.
+
+        Args:
+            device: The CPU, or the device that `dpt.set_device` or the launcher chose. Layers run
+                on that one, and their weights go there when they are first needed.
+            dtype: A float type, or None to keep the types.
+        """
+        require_device(device)
+        return self if dtype is None else self.astype(dtype)
+
     def train(self) -> Self:
         return self.apply(lambda layer: setattr(layer, "training", True))
 
@@ -251,6 +284,10 @@ def _is_parameter(layer: Layer, name: str) -> bool:
 
 def _is_buffer(layer: Layer, name: str) -> bool:
     return name in layer._buffer_is_saved
+
+
+def _is_state(layer: Layer, name: str) -> bool:
+    return _is_parameter(layer, name) or _is_buffer(layer, name)
 
 
 def _is_saved(layer: Layer, name: str) -> bool:

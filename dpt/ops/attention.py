@@ -34,8 +34,8 @@ def score_shape(q: Shape, k: Shape, v: Shape) -> Shape:
     ):
         raise ValueError(
             f"a query of shape {list(q)}, a key of {list(k)} and a value of {list(v)} do not fit. "
-            "They must be [batch, length, heads, width], where key and value have one length, and "
-            "query and key one width."
+            "They must be [batch, length, heads, width], where key and value have one length, "
+            "query and key one width, and the key's number of heads divides the query's."
         )
     return q[0], q[2], q[1], k[1]
 

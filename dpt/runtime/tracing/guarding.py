@@ -1,6 +1,7 @@
 """Decides what a trace's guards check, from what its body read and changed."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from dpt.runtime.tracing.recording import Recording
 from dpt.runtime.tracing.tracer import TraceError, Tracer, has_sparse_gradient
 from dpt.tensor.foreign import as_array
 from dpt.tensor.tensor import Tensor
+
+_STORAGE = operator.attrgetter("_data")
 
 
 def guards_of(
@@ -33,6 +36,8 @@ def guards_of(
         _guard_field(guards, tensor, field, content)
     for item in tracer.foreign_constants:
         guards.watch(f"a captured {type(item).__name__}", functools.partial(_summary, item))
+    weights = [x for x in tracer.state.values() if x.persistable and x._role is None]
+    guards.watch("a layer's dtype", lambda: tuple(map(_STORAGE, weights)))  # a cast replaces them
     return guards
 
 
