@@ -27,6 +27,13 @@ class Communicator(abc.ABC):
     """A group of workers. All of them must make the same calls in the same order.
 
     Arrays are NumPy's or CuPy's. Every rank receives the same bits from a reduction.
+
+    Attributes:
+        backend: The name of what carries the data, such as "shm", "mpi" or "nccl".
+        rank: This worker's number, from 0.
+        size: The number of workers.
+        local_rank: This worker's number among those of its host.
+        local_size: The number of workers on its host.
     """
 
     backend: str
@@ -36,6 +43,7 @@ class Communicator(abc.ABC):
     local_size: int
 
     def barrier(self) -> None:
+        """Wait until every worker has called this."""
         self._agree("barrier()")
 
     def all_reduce(self, array: Array | list[Array], op: str = "sum") -> None:

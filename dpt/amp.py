@@ -31,9 +31,18 @@ _Pairs = list[tuple[Tensor, Tensor]]
 
 @contextlib.contextmanager
 def auto_cast(enable: bool = True, *, dtype: DTypeLike = "float16") -> Iterator[None]:
-    """In this block, matrix products take and give `dtype`, and add up in float32.
+    """A block of mixed precision: matrix products take and give `dtype`, and add up in float32.
 
     Sums, softmax, losses, powers, exp and log give float32. Other ops follow their inputs.
+
+    Args:
+        enable: False, to turn it off within another such block.
+        dtype: "float16", which needs a `GradScaler`, or "bfloat16".
+
+    Example:
+        >>> with dpt.amp.auto_cast(dtype="bfloat16"):
+        ...     print(nn.Linear(4, 2)(dpt.ones([8, 4])).dtype)
+        bfloat16
     """
     half = dtypes.parse_dtype(dtype)
     if not is_half(half):
@@ -45,8 +54,26 @@ def auto_cast(enable: bool = True, *, dtype: DTypeLike = "float16") -> Iterator[
 class GradScaler:
     """Multiplies the loss, so that small gradients survive float16, and skips steps that overflow.
 
-    It decides on the whole batch's gradients, so all workers skip together. It may be used inside
-    a step, where nothing waits for its decision.
+    It decides on the whole batch's gradients, so all workers skip together. It may be used inside a
+    step, where nothing waits for its decision.
+
+    Args:
+        enable: False, to leave the loss and the steps as they are.
+        init_loss_scaling: The first scale.
+        incr_ratio: The factor by which the scale grows.
+        decr_ratio: The factor by which it shrinks.
+        incr_every_n_steps: It grows after so many finite steps in a row.
+        decr_every_n_nan_or_inf: It shrinks after so many overflows in a row.
+        use_dynamic_loss_scaling: False, to keep the first scale.
+
+    Example:
+        >>> model, scaler = nn.Linear(4, 2), dpt.amp.GradScaler(init_loss_scaling=1024)
+        >>> optimizer = dpt.optimizer.SGD(0.1, model.parameters())
+        >>> with dpt.amp.auto_cast():
+        ...     loss = model(dpt.ones([8, 4])).mean()
+        >>> scaler.scale(loss).backward()
+        >>> scaler.step(optimizer)
+        >>> scaler.update()
     """
 
     def __init__(
@@ -79,6 +106,7 @@ class GradScaler:
         """For the optimizers whose gradients are unscaled but not yet used."""
 
     def scale(self, var: TensorLike) -> Tensor:
+        """The loss times the scale, on which to call `backward`."""
         loss = as_float(var)
         return widened(loss) * self._state["scale"] if self._is_enabled else loss
 
@@ -128,9 +156,11 @@ class GradScaler:
         return None, pairs
 
     def state_dict(self) -> dict[str, Any]:
+        """The scale and its counters, for a checkpoint."""
         return {name: tensor.item() for name, tensor in self._state.items()}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
         if state_dict.keys() != self._state.keys():
             raise ValueError(f"A GradScaler's state has {list(self._state)}, not {[*state_dict]}.")
         for name, tensor in self._state.items():

@@ -16,10 +16,18 @@ __all__ = ["TranslatedLayer", "load", "save"]
 def save(
     layer: Layer, path: str | os.PathLike[str], input_spec: Sequence[Any] | None = None
 ) -> None:
-    """Write what `layer.eval()` computes, as `static.save_inference_model` does for a program.
+    """Write what `layer.eval()` computes, as a model that runs without the layer's code.
 
-    `input_spec` has an entry for each argument of `forward`: an InputSpec, an example whose shape
-    is then fixed, or a Python value to pass as it is.
+    Args:
+        layer: The model.
+        path: The prefix of the files' paths.
+        input_spec: An entry for each argument of `forward`: an `InputSpec`, an example whose shape
+            is then fixed, or a Python value to pass as it is.
+
+    Example:
+        >>> dpt.jit.save(nn.Linear(4, 2), "model", [dpt.static.InputSpec([-1, 4])])
+        >>> dpt.jit.load("model")(dpt.ones([8, 4])).shape
+        [8, 2]
     """
     files.save(saved_layer(layer, input_spec), files.Paths.of(path))
 

@@ -10,7 +10,7 @@ from dpt.tensor.mode import current_device
 
 @dataclass(frozen=True)
 class CustomPlace:
-    """A device that another package provides."""
+    """A device that another package provides: its `device_type`, and its number `device_id`."""
 
     device_type: str
     device_id: int = 0
@@ -24,6 +24,8 @@ class CustomPlace:
 
 @dataclass(frozen=True)
 class CPUPlace:
+    """The host's processor and memory, as a place to run on."""
+
     def __str__(self) -> str:
         return "cpu"
 
@@ -32,7 +34,7 @@ class CPUPlace:
 
 @dataclass(frozen=True)
 class CUDAPlace:
-    """A GPU by its number among those that CUDA_VISIBLE_DEVICES leaves, or this worker's."""
+    """The GPU `device_id` among those that CUDA_VISIBLE_DEVICES leaves, or this worker's own."""
 
     device_id: int | None = None
 
@@ -74,4 +76,5 @@ def set_device(device: Place | str) -> Place:
 
 
 def get_device() -> str:
+    """The name of the device that ops run on, such as "cpu" or "gpu:0"."""
     return current_device().name

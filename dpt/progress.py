@@ -19,9 +19,15 @@ _COUNTER = "{desc}: batch {n_fmt} [{elapsed}{postfix}]"
 
 
 class Progress(Generic[T]):
-    """Iterates over `batches`, and reports on rank 0's standard error.
+    """Iterates over `batches`, and reports how far it has come on rank 0's standard error.
 
-    A terminal gets a bar. A file gets a plain line every ten seconds, and one at the end.
+    A terminal gets a bar. A file gets a plain line every ten seconds, and one at the end. Each
+    begins with `title`.
+
+    Example:
+        >>> batches = dpt.Progress(range(3), "epoch 1")
+        >>> for batch in batches:
+        ...     batches.note(loss=0.5)
     """
 
     def __init__(self, batches: Iterable[T], title: str = "") -> None:

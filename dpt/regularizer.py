@@ -10,6 +10,8 @@ __all__ = ["L1Decay", "L2Decay"]
 
 @dataclass
 class L2Decay:
+    """A weight decay that adds `coeff * parameter` to the parameter's gradient."""
+
     coeff: float = 0.0
 
     def __call__(self, parameter: Tensor) -> Tensor:
@@ -18,6 +20,8 @@ class L2Decay:
 
 @dataclass
 class L1Decay:
+    """A weight decay that adds `coeff * sign(parameter)` to the parameter's gradient."""
+
     coeff: float = 0.0
 
     def __call__(self, parameter: Tensor) -> Tensor:

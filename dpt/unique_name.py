@@ -11,6 +11,7 @@ _prefix = ""
 
 
 def generate(key: str) -> str:
+    """A name that no earlier call gave: `key`, an underscore and a count."""
     _counts[key] += 1
     return f"{_prefix}{key}_{_counts[key] - 1}"
 

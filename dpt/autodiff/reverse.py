@@ -79,7 +79,18 @@ def backpropagate(
 
 @method()
 def backward(x: Tensor, grad_tensor: TensorLike | None = None, retain_graph: bool = False) -> None:
-    """Add the gradient of `x`, or of its sum, to the `grad` of each leaf that it depends on."""
+    """Add the gradient of `x`, or of its sum, to the `grad` of each leaf that it depends on.
+
+    Args:
+        grad_tensor: A weight for each element of `x`, in its shape. By default, ones.
+        retain_graph: Whether to keep what another backward pass would need.
+
+    Example:
+        >>> w = dpt.to_tensor([1.0, 2.0], stop_gradient=False)
+        >>> (w * w).sum().backward()
+        >>> w.grad.tolist()
+        [2.0, 4.0]
+    """
     if x.stop_gradient:
         raise RuntimeError(
             "This tensor has no gradient: it depends on nothing trainable, was computed under "
@@ -104,7 +115,21 @@ def grad(
     *,
     allow_unused: bool = False,
 ) -> list[Tensor | None]:
-    """The gradient of the outputs' sum for each input. No tensor's `grad` changes."""
+    """The gradient of the outputs' sum for each input, as a list. No tensor's `grad` changes.
+
+    Args:
+        outputs: A tensor or a list of them.
+        inputs: A tensor or a list of them, on which the outputs depend.
+        grad_outputs: Weights for each output's elements, in its shape. By default, ones.
+        retain_graph: Whether to keep what another pass would need. By default, as `create_graph`.
+        create_graph: Whether the gradients can be differentiated in their turn.
+        allow_unused: Whether an input that no output depends on gives None, and not an error.
+
+    Example:
+        >>> x = dpt.to_tensor(3.0, stop_gradient=False)
+        >>> dpt.grad(x * x, x)[0].item()
+        6.0
+    """
     outputs, inputs = _listed(outputs), _listed(inputs)
     seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
     if not all(isinstance(x, Tensor) for x in (*outputs, *inputs)):

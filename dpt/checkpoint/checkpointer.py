@@ -32,11 +32,24 @@ T = TypeVar("T")
 
 
 class Checkpointer:
-    """Keeps the last `keep` checkpoints of the parts, and of dpt's random state, in `folder`.
+    """Saves a training run's state in a folder, and resumes from it at any worker count.
 
-    A part is anything with `state_dict` and `set_state_dict`, or a dict. The first DataLoader among
-    them is the training loop's: on SIGTERM or SIGUSR1, a checkpoint is saved between its batches.
     Every worker must make the same calls. Only rank 0 touches the folder.
+
+    Args:
+        folder: Where the checkpoints are kept.
+        keep: How many of the latest to keep, or None for all.
+        **parts: What to save beside dpt's random state: anything with `state_dict` and
+            `set_state_dict`, or a dict. The first DataLoader among them is the training loop's: on
+            SIGTERM or SIGUSR1, a checkpoint is saved between its batches.
+
+    Example:
+        >>> progress = {"epoch": 3}
+        >>> checkpointer = dpt.Checkpointer("run", model=nn.Linear(4, 2), progress=progress)
+        >>> path = checkpointer.save()
+        >>> progress["epoch"] = 4
+        >>> checkpointer.restore(), progress
+        (True, {'epoch': 3})
     """
 
     def __init__(self, folder: str | os.PathLike[str], keep: int | None = 3, **parts: Any) -> None:
@@ -68,7 +81,10 @@ class Checkpointer:
             return None if files.is_dry_run else self._save(is_signalled=False)
 
     def restore(self) -> bool:
-        """Go back to the last whole checkpoint, if there is one. On an error, nothing changes."""
+        """Go back to the last whole checkpoint, and return whether there is one.
+
+        On an error, nothing changes.
+        """
         with _outside_steps("restore"):
             if files.is_dry_run:  # a check's runs must start alike, and have steps left to take
                 return False

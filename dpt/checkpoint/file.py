@@ -28,7 +28,13 @@ class DamagedFileError(ValueError):
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
     """Write tensors, arrays, numbers, strings and None, nested in dicts, lists and tuples.
 
-    The file is replaced only once the new one is whole and on disk.
+    The file is in the safetensors format. It replaces an old one only once it is whole and on disk.
+
+    Example:
+        >>> model = nn.Linear(4, 2)
+        >>> dpt.save(model.state_dict(), "model.safetensors")
+        >>> list(dpt.load("model.safetensors"))
+        ['weight', 'bias']
     """
     save_as_version(1, obj, path)
 

@@ -39,7 +39,16 @@ def load(
     extra_cuda_cflags: str | Iterable[str] | None = None,
     verbose: bool = False,
 ) -> ModuleType:
-    """A module with a function for each op that the sources declare."""
+    """Compile custom ops, and return a module with a function for each that the sources declare.
+
+    Args:
+        name: The module's name.
+        sources: Paths of C++ and CUDA files.
+        extra_include_paths: Folders to search for headers.
+        extra_cxx_cflags: More flags for the C++ compiler.
+        extra_cuda_cflags: More flags for nvcc.
+        verbose: Whether to show the build's output.
+    """
     folders = _paths(extra_include_paths)
     for folder in folders:
         if not folder.is_dir():

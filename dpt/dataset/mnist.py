@@ -46,10 +46,16 @@ class _Images(Dataset):
 
 
 def train(path: str | os.PathLike[str] | None = None, download: bool = False) -> Dataset:
-    """Float32 images of shape (1, 28, 28) in [0, 1], with int64 labels.
+    """MNIST's training digits: float32 images of [1, 28, 28] from 0 to 1, with int64 labels.
 
-    `path` is a folder of IDX files, gzipped or not. `download` fetches those that it lacks from
-    the full set, into dpt's cache if there is no `path`.
+    By default this is the sample that comes with dpt. `path` is a folder of IDX files, gzipped or
+    not. `download` fetches those that it lacks from the full set, into dpt's cache if there is no
+    `path`.
+
+    Example:
+        >>> image, label = dpt.dataset.mnist.train()[0]
+        >>> image.shape
+        (1, 28, 28)
     """
     return _load("train", path, download)
 

@@ -9,11 +9,13 @@ T = TypeVar("T")
 
 
 def get_rank() -> int:
+    """This worker's number, from 0. It is 0 without a launcher, and with CPU_NUM."""
     member = environment.membership()
     return member.rank if member else 0
 
 
 def get_world_size() -> int:
+    """How many workers run the script. It is 1 without a launcher, and with CPU_NUM."""
     member = environment.membership()
     return member.size if member else 1
 

@@ -35,10 +35,14 @@ _MOST_PLANS = 256
 
 
 class Config:
+    """Says which saved model a predictor runs, and where.
+
+    Give the prefix that the model was saved under, or the paths of its program and its weights.
+    """
+
     def __init__(
         self, path_prefix: str | os.PathLike[str], params_file: str | os.PathLike[str] | None = None
     ) -> None:
-        """The prefix that the model was saved under, or the paths of its program and weights."""
         if params_file is None:
             self._paths = files.Paths.of(path_prefix)
         else:
@@ -47,9 +51,11 @@ class Config:
         self._place: Place = CPUPlace()
 
     def prog_file(self) -> str:
+        """The path of the model's program."""
         return str(self._paths.program)
 
     def params_file(self) -> str:
+        """The path of its weights."""
         return str(self._paths.weights)
 
     def enable_use_gpu(self, *, device_id: int | None = None) -> None:
@@ -57,7 +63,7 @@ class Config:
         self._place = CUDAPlace(device_id)
 
     def set_cpu_math_library_num_threads(self, cpu_math_library_num_threads: int) -> None:
-        """For matrix products. 0 leaves them as the process has them."""
+        """Use so many threads for matrix products. 0 leaves them as the process has them."""
         self._threads = cpu_math_library_num_threads
 
     def set_memory_limit(self, nbytes: int) -> None:
@@ -75,6 +81,15 @@ class _Held(threading.local):
 
 
 class Predictor:
+    """Runs a saved model on NumPy arrays. It compiles once for each set of input shapes.
+
+    Example:
+        >>> dpt.jit.save(nn.Linear(4, 2), "model", [dpt.static.InputSpec([-1, 4])])
+        >>> predictor = dpt.inference.create_predictor(dpt.inference.Config("model"))
+        >>> predictor.run([np.ones((8, 4), "float32")])[0].shape
+        (8, 2)
+    """
+
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"A predictor is made from a Config, not {type(config).__name__}.")
@@ -98,21 +113,25 @@ class Predictor:
         self._held = _Held()
 
     def get_input_names(self) -> list[str]:
+        """The names of the model's inputs, in order."""
         return list(self._names)
 
     def get_output_names(self) -> list[str]:
+        """The names of its outputs, in order."""
         return list(self._outputs)
 
     def get_input_handle(self, name: str) -> InputHandle:
+        """The handle through which to set that input before `run()`."""
         declared = _named("input", name, self._recorder.feeds)
         return InputHandle(name, declared, self._held, name in self._recorder.ragged)
 
     def get_output_handle(self, name: str) -> OutputHandle:
+        """The handle through which to read that output after `run()`."""
         declared = self._recorder.value_of(_named("output", name, self._outputs))
         return OutputHandle(name, declared, self._held)
 
     def clone(self) -> Predictor:
-        """One with handles of its own, which shares the weights and the plans."""
+        """A predictor for another thread, which shares the weights but has handles of its own."""
         twin = copy.copy(self)
         twin._held = _Held()
         return twin
@@ -189,6 +208,7 @@ class Predictor:
 
 
 def create_predictor(config: Config) -> Predictor:
+    """A `Predictor` for the model that `config` names."""
     return Predictor(config)
 
 
@@ -197,6 +217,7 @@ class _Handle:
         self._name, self._declared, self._held = name, declared, held
 
     def type(self) -> DType:
+        """The type of its elements."""
         return self._declared.dtype
 
     def _declared_shape(self) -> list[int]:
@@ -204,12 +225,14 @@ class _Handle:
 
 
 class InputHandle(_Handle):
+    """One input of a predictor, which holds its value for the next `run()`."""
+
     def __init__(self, name: str, declared: Value, held: _Held, is_ragged: bool) -> None:
         super().__init__(name, declared, held)
         self._is_ragged = is_ragged
 
     def shape(self) -> list[int]:
-        """With -1 for a size that has not been given yet."""
+        """The input's sizes, with -1 for one that has not been given yet."""
         return list(self._held.shapes.get(self._name, self._declared_shape()))
 
     def reshape(self, shape: Sequence[int]) -> None:
@@ -223,7 +246,7 @@ class InputHandle(_Handle):
         self._held.shapes[self._name] = sizes
 
     def copy_from_cpu(self, data: Any) -> None:
-        """An array, or for a ragged input a list of arrays, one for each sample."""
+        """Set the input to an array, or a ragged one to a list of arrays, one for each sample."""
         if self._is_ragged:
             self._held.inputs[self._name] = [np.array(sample) for sample in data]
             return
@@ -234,12 +257,15 @@ class InputHandle(_Handle):
 
 
 class OutputHandle(_Handle):
+    """One output of a predictor, which holds its value from the latest `run()`."""
+
     def shape(self) -> list[int]:
-        """That of the latest run; before one, with -1 for each size that varies."""
+        """The output's sizes in the latest run; before one, with -1 for each that varies."""
         array = self._held.outputs.get(self._name)
         return self._declared_shape() if array is None else list(array.shape)
 
     def copy_to_cpu(self) -> np.ndarray:
+        """A copy of the output, as a NumPy array."""
         if self._name not in self._held.outputs:
             raise RuntimeError(f"{self._name!r} has no value yet. Call run() in this thread first.")
         return self._held.outputs[self._name].copy()

@@ -15,7 +15,20 @@ from dpt.tensor.tensor import TensorLike
 
 
 class Dataset:
-    """A sample is an array or a number, or a tuple, a mapping or a dataclass of them."""
+    """The base class of data sets that are read by index. Define `__getitem__` and `__len__`.
+
+    A sample is an array or a number, or a tuple, a mapping or a dataclass of them.
+
+    Example:
+        >>> class Squares(dpt.io.Dataset):
+        ...     def __len__(self):
+        ...         return 3
+        ...
+        ...     def __getitem__(self, index):
+        ...         return index, index**2
+        >>> list(Squares())
+        [(0, 0), (1, 1), (2, 4)]
+    """
 
     def __getitem__(self, idx: int) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a __getitem__ method.")
@@ -38,7 +51,14 @@ class IterableDataset:
 
 
 class TensorDataset(Dataset):
-    """Sample i is row i of each of the arrays, memory maps, pandas frames or series."""
+    """A data set whose sample i is row i of each of a list of arrays.
+
+    They may be tensors, memory maps, pandas frames or series too.
+
+    Example:
+        >>> len(dpt.io.TensorDataset([np.ones((10, 4)), np.arange(10)]))
+        10
+    """
 
     def __init__(self, tensors: Sequence[TensorLike]) -> None:
         if not isinstance(tensors, list | tuple):
@@ -94,6 +114,8 @@ def by_position(dataset: Any) -> Any:
 
 
 class Subset(Dataset):
+    """The samples of `dataset` at `indices`, in that order."""
+
     def __init__(self, dataset: Dataset, indices: Sequence[int]) -> None:
         self.dataset, self.indices = by_position(dataset), by_position(indices)
 
@@ -105,7 +127,7 @@ class Subset(Dataset):
 
 
 class ConcatDataset(Dataset):
-    """The samples of each data set in turn."""
+    """The samples of each of a list of data sets, in turn."""
 
     def __init__(self, datasets: Iterable[Dataset]) -> None:
         is_one = isinstance(datasets, Dataset | IterableDataset) or is_array(datasets)
@@ -130,7 +152,15 @@ class ConcatDataset(Dataset):
 
 
 def random_split(dataset: Dataset, lengths: Sequence[float]) -> list[Subset]:
-    """Parts of those sizes or fractions, the same on every worker. `dpt.seed` decides them."""
+    """A list of random `Subset`s of `dataset`, whose sizes or fractions are `lengths`.
+
+    They are the same on every worker, and `dpt.seed` decides them.
+
+    Example:
+        >>> train, test = dpt.io.random_split(range(10), [0.8, 0.2])
+        >>> len(train), len(test)
+        (8, 2)
+    """
     if np.ndim(lengths) != 1:
         raise TypeError(f"lengths must list each part, as in [0.8, 0.2], not be {lengths!r}.")
     ends, total = np.cumsum(lengths), len(dataset)

@@ -25,12 +25,26 @@ _TRANSFORMING, _SHUFFLING = 1, 2
 
 
 class DataLoader:
-    """Yields whole batches. With `shuffle` the order is new each epoch; `dpt.seed` decides it.
+    """Iterates over a data set in whole batches, which a step shares out among the workers.
 
-    `batch_sampler` yields the indices of each whole batch, `transform(sample, rng)` changes each
-    sample, and `collate_fn` makes a batch from the list of them all. `num_workers` threads each
-    read `prefetch_factor` batches ahead. A stream is shuffled `shuffle_buffer` samples at a time,
-    and with `local` each worker has a stream of its own.
+    Args:
+        dataset: Anything with `__getitem__` and `__len__`, or an `IterableDataset`.
+        batch_sampler: Yields the indices of each whole batch, in place of the next three arguments.
+        batch_size: The number of samples in a batch, over all workers.
+        shuffle: Whether the order is new each epoch. `dpt.seed` decides it.
+        drop_last: Whether to leave out a last batch that is smaller.
+        collate_fn: Makes a batch from the list of all its samples. By default, each field is
+            stacked.
+        num_workers: How many threads read ahead.
+        prefetch_factor: How many batches each of them reads ahead.
+        transform: `transform(sample, rng)` changes each sample, with a NumPy generator of its own.
+        shuffle_buffer: For a stream, how many samples to shuffle at a time.
+        local: Whether each worker has a stream of its own.
+
+    Example:
+        >>> rows = dpt.io.TensorDataset([np.ones((10, 4)), np.arange(10)])
+        >>> [x.shape for x, label in dpt.io.DataLoader(rows, batch_size=6, shuffle=True)]
+        [[6, 4], [4, 4]]
     """
 
     def __init__(
@@ -93,6 +107,7 @@ class DataLoader:
 
     @property
     def batch_size(self) -> int | None:
+        """The number of samples in a whole batch, or None if the batch sampler does not say."""
         return self._batch_size if self._stream else getattr(self.batch_sampler, "batch_size", None)
 
     def __iter__(self) -> Iterator[Any]:

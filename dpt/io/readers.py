@@ -42,6 +42,7 @@ class DataFeeder:
         self._inputs = [block.var(x) if isinstance(x, str) else x for x in feed_list]
 
     def feed(self, iterable: Iterable[Any]) -> dict[str, np.ndarray | list[np.ndarray]]:
+        """The feed for one batch: a dict with the samples' fields under the inputs' names."""
         samples = [self._in_order(x) if is_record(x) else x for x in iterable]
         for sample in samples:
             if len(sample) != len(self._inputs):

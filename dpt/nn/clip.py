@@ -26,7 +26,10 @@ class ClipGradBase(abc.ABC):
 
 
 class ClipGradByValue(ClipGradBase):
-    """Keeps each element between `min`, by default -`max`, and `max`."""
+    """Clipping for an optimizer's `grad_clip` that limits each element of each gradient.
+
+    The range is from `min`, by default `-max`, to `max`.
+    """
 
     def __init__(self, max: float, min: float | None = None) -> None:
         self.max, self.min = float(max), float(-max if min is None else min)
@@ -42,7 +45,7 @@ class ClipGradByValue(ClipGradBase):
 
 
 class ClipGradByNorm(ClipGradBase):
-    """Scales each gradient down to an L2 norm of at most `clip_norm`."""
+    """Clipping that scales each gradient down to an L2 norm of at most `clip_norm`."""
 
     def __init__(self, clip_norm: float) -> None:
         self.clip_norm = _positive(clip_norm)
@@ -52,7 +55,14 @@ class ClipGradByNorm(ClipGradBase):
 
 
 class ClipGradByGlobalNorm(ClipGradBase):
-    """Scales all gradients by one factor, to a joint L2 norm of at most `clip_norm`."""
+    """Clipping that scales all gradients by one factor, to a joint L2 norm of at most `clip_norm`.
+
+    Each of an optimizer's parameter groups is clipped on its own.
+
+    Example:
+        >>> model, clip = nn.Linear(4, 2), nn.ClipGradByGlobalNorm(1.0)
+        >>> optimizer = dpt.optimizer.AdamW(parameters=model.parameters(), grad_clip=clip)
+    """
 
     def __init__(self, clip_norm: float) -> None:
         self.clip_norm = _positive(clip_norm)

@@ -18,7 +18,15 @@ class _Container(Layer):
 
 
 class Sequential(_Container):
-    """Calls layers in order. Each is given alone, or as a (name, layer) pair."""
+    """Layers that are called in order, each on the result of the one before.
+
+    Each is given alone, or as a (name, layer) pair. They can be indexed, counted and iterated over.
+
+    Example:
+        >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+        >>> model(dpt.ones([5, 4])).shape
+        [5, 2]
+    """
 
     def __init__(self, *layers: Layer | tuple[str, Layer]) -> None:
         super().__init__()
@@ -44,7 +52,13 @@ class Sequential(_Container):
 
 
 class LayerList(_Container):
-    """A list whose layers count as sublayers, as those of a plain list do not."""
+    """A list whose layers count as sublayers, as those of a plain list do not.
+
+    Example:
+        >>> blocks = nn.LayerList([nn.Linear(4, 4) for _ in range(3)])
+        >>> len(blocks), len(blocks.parameters())
+        (3, 6)
+    """
 
     def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
         super().__init__()
@@ -62,14 +76,17 @@ class LayerList(_Container):
         self._refill(layers)
 
     def append(self, sublayer: Layer) -> Self:
+        """Add a layer at the end, and return the list."""
         return self.extend([sublayer])
 
     def extend(self, sublayers: Iterable[Layer]) -> Self:
+        """Add several layers at the end, and return the list."""
         for position, sublayer in enumerate(list(sublayers), len(self)):
             self.add_sublayer(str(position), sublayer)
         return self
 
     def insert(self, index: int, sublayer: Layer) -> None:
+        """Put a layer before the one at `index`. Those after it get new numbers in `state_dict`."""
         layers = list(self)
         layers.insert(index, sublayer)
         self._refill(layers)
@@ -81,7 +98,13 @@ class LayerList(_Container):
 
 
 class LayerDict(Layer):
-    """A dict whose layers count as sublayers."""
+    """A dict whose layers count as sublayers, as those of a plain dict do not.
+
+    Example:
+        >>> heads = nn.LayerDict({"digit": nn.Linear(4, 10)})
+        >>> list(heads.state_dict())
+        ['digit.weight', 'digit.bias']
+    """
 
     # Keys such as "train" or "items" must not hide methods, so each is stored under another name.
     _PREFIX = "layer "
@@ -111,30 +134,42 @@ class LayerDict(Layer):
         return len(self.keys())
 
     def keys(self) -> list[str]:
+        """The names, in the order in which they were added."""
         return [key for key, _ in self.named_children()]
 
     def values(self) -> list[Layer]:
+        """The layers, in order."""
         return list(self.children())
 
     def items(self) -> list[tuple[str, Layer]]:
+        """The (name, layer) pairs, in order."""
         return list(self.named_children())
 
     def pop(self, key: str) -> Layer:
+        """Remove the layer of that name, and return it."""
         sublayer = self[key]
         delattr(self, self._PREFIX + key)
         return sublayer
 
     def clear(self) -> None:
+        """Remove all layers."""
         for key in self.keys():
             self.pop(key)
 
     def update(self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]]) -> None:
+        """Add or replace layers, from a mapping or from (name, layer) pairs."""
         for key, sublayer in dict(sublayers).items():
             self[key] = sublayer
 
 
 class ParameterList(Layer):
-    """A list whose parameters count as the layer's own."""
+    """A list whose parameters count as the layer's own, as those of a plain list do not.
+
+    Example:
+        >>> scales = nn.ParameterList([dpt.create_parameter([4], "float32")])
+        >>> scales[0].shape
+        [4]
+    """
 
     def __init__(self, parameters: Iterable[Parameter] | None = None) -> None:
         super().__init__()
@@ -154,5 +189,6 @@ class ParameterList(Layer):
         self.add_parameter(str(range(len(self))[index]), parameter)
 
     def append(self, parameter: Parameter) -> Self:
+        """Add a parameter at the end, and return the list."""
         self.add_parameter(str(len(self)), parameter)
         return self

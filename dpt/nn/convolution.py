@@ -28,7 +28,17 @@ def conv1d(
     groups: int = 1,
     data_format: str = "NCL",
 ) -> Tensor:
-    """`weight` is [outputs, channels / groups, length], in either format."""
+    """Convolution along one axis. The other arguments are those of `conv2d`.
+
+    Args:
+        x: [batch, channels, length].
+        weight: [outputs, channels / groups, kernel size], in either format.
+        data_format: "NCL" or "NLC".
+
+    Example:
+        >>> F.conv1d(dpt.to_tensor([[[1.0, 2.0, 4.0]]]), dpt.ones([1, 1, 2])).tolist()
+        [[[3.0, 6.0]]]
+    """
     layout = Layout("conv1d", 1, data_format)
     return _convolve(layout, x, weight, bias, stride, padding, dilation, groups)
 
@@ -43,7 +53,22 @@ def conv2d(
     groups: int = 1,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """`weight` is [outputs, channels / groups, height, width], in either format."""
+    """Convolution over the height and width of images.
+
+    Args:
+        x: [batch, channels, height, width].
+        weight: [outputs, channels / groups, kernel height, kernel width], in either format.
+        bias: [outputs].
+        stride: The distance between windows: one number, or one for each axis.
+        padding: One number, one for each axis, one for each side, "SAME" or "VALID".
+        dilation: The distance between a window's elements.
+        groups: How many groups the channels form. Each output sees only its own group.
+        data_format: "NCHW" or "NHWC".
+
+    Example:
+        >>> F.conv2d(dpt.ones([8, 3, 32, 32]), dpt.ones([16, 3, 3, 3]), stride=2, padding=1).shape
+        [8, 16, 16, 16]
+    """
     layout = Layout("conv2d", 2, data_format)
     return _convolve(layout, x, weight, bias, stride, padding, dilation, groups)
 
@@ -155,12 +180,45 @@ class _Conv(Layer):
 
 
 class Conv1D(_Conv):
-    """See `functional.conv1d`. The format is "NCL" by default."""
+    """A convolution over inputs of shape [batch, in_channels, length].
+
+    Its arguments are those of `Conv2D`, and `data_format` is "NCL", the default, or "NLC".
+
+    Attributes:
+        weight: [out_channels, in_channels / groups, kernel_size].
+        bias: [out_channels], or None.
+
+    Example:
+        >>> nn.Conv1D(3, 16, 5)(dpt.ones([8, 3, 100])).shape
+        [8, 16, 96]
+    """
 
     _axes, _format = 1, "NCL"
 
 
 class Conv2D(_Conv):
-    """See `functional.conv2d`. The format is "NCHW" by default."""
+    """A convolution over images of shape [batch, in_channels, height, width].
+
+    Args:
+        in_channels: The input's number of channels.
+        out_channels: The result's.
+        kernel_size: The window's size: one number, or its height and width.
+        stride: The distance between windows: one number, or one for each axis.
+        padding: One number, one for each axis, one for each side, "SAME" or "VALID".
+        dilation: The distance between a window's elements.
+        groups: How many groups the channels form. Each output sees only its own group.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+        weight_attr: A `ParamAttr` or an initializer for the weight.
+        bias_attr: The same for the bias, or False for none.
+        data_format: "NCHW", the default, or "NHWC".
+
+    Attributes:
+        weight: [out_channels, in_channels / groups, kernel height, kernel width].
+        bias: [out_channels], or None.
+
+    Example:
+        >>> nn.Conv2D(3, 16, 3, padding=1)(dpt.ones([8, 3, 32, 32])).shape
+        [8, 16, 32, 32]
+    """
 
     _axes, _format = 2, "NCHW"

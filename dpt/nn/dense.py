@@ -8,7 +8,24 @@ from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
 class Linear(Layer):
-    """x @ weight + bias. With `bias_attr=False` there is no bias."""
+    """A fully connected layer: `input @ weight + bias`.
+
+    Args:
+        in_features: The size of the input's last axis.
+        out_features: The size of the result's last axis. Other axes stay as they are.
+        weight_attr: A `ParamAttr` or an initializer for the weight.
+        bias_attr: The same for the bias, or False for none.
+
+    Attributes:
+        weight: [in_features, out_features], which is the transpose of PyTorch's. It starts as
+            `XavierUniform` draws it.
+        bias: [out_features], starting at 0; or None.
+
+    Example:
+        >>> layer = nn.Linear(4, 2)
+        >>> layer.weight.shape, layer(dpt.ones([8, 4])).shape
+        ([4, 2], [8, 2])
+    """
 
     weight: Parameter
     bias: Parameter | None
@@ -35,6 +52,13 @@ class Linear(Layer):
 
 
 class Flatten(Layer):
+    """Merges the axes from `start_axis` to `stop_axis`: by default, all but the batch's.
+
+    Example:
+        >>> nn.Flatten()(dpt.ones([8, 3, 4])).shape
+        [8, 12]
+    """
+
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
         super().__init__()
         self.start_axis, self.stop_axis = start_axis, stop_axis
@@ -44,5 +68,12 @@ class Flatten(Layer):
 
 
 class Identity(Layer):
+    """Returns its input. It takes the place of a layer that is left out.
+
+    Example:
+        >>> nn.Identity()(dpt.ones([2])).tolist()
+        [1.0, 1.0]
+    """
+
     def forward(self, input: TensorLike) -> TensorLike:
         return input

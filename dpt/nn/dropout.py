@@ -28,10 +28,19 @@ def dropout(
     training: bool = True,
     mode: str = "upscale_in_train",
 ) -> Tensor:
-    """Zero each element with probability `p`. With `axis`, the mask varies only along those axes.
+    """`x` with each element zeroed at random. The mask is the same at any worker count.
 
-    "upscale_in_train" divides the rest by 1 - p; "downscale_in_infer" multiplies by 1 - p when
-    not `training`.
+    Args:
+        x: Of any shape.
+        p: The chance that an element is zeroed: a number or a tensor.
+        axis: The axes along which the mask varies. By default, all.
+        training: If False, nothing is zeroed.
+        mode: "upscale_in_train" divides what is kept by 1 - p. "downscale_in_infer" multiplies by 1
+            - p when not `training`.
+
+    Example:
+        >>> sorted(set(F.dropout(dpt.ones([100]), 0.5).tolist()))
+        [0.0, 2.0]
     """
     p = as_tensor(p) if isinstance(p, np.ndarray) else p
     _check(p, mode)
@@ -79,7 +88,14 @@ def _check(p: float | Tensor, mode: str) -> None:
 
 
 class Dropout(Layer):
-    """See `functional.dropout`."""
+    """Zeroes elements at random with the chance `p`, until `eval()` is called.
+
+    Its arguments are those of `functional.dropout`.
+
+    Example:
+        >>> nn.Dropout(0.5).eval()(dpt.ones([3])).tolist()
+        [1.0, 1.0, 1.0]
+    """
 
     def __init__(
         self,

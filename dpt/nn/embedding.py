@@ -10,7 +10,22 @@ from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
 class Embedding(Layer):
-    """`padding_idx` gives zeros. With `sparse`, the gradient consists of the rows used."""
+    """A table of vectors, which turns integer ids of shape [...] into [..., embedding_dim].
+
+    Args:
+        num_embeddings: The number of rows. Ids go from 0 to one less.
+        embedding_dim: The size of each row.
+        padding_idx: An id that gives zeros, and whose row gets no gradient.
+        sparse: Whether the gradient consists of the rows used, which suits a large table.
+        weight_attr: A `ParamAttr` or an initializer for the weight.
+
+    Attributes:
+        weight: [num_embeddings, embedding_dim].
+
+    Example:
+        >>> nn.Embedding(1000, 16)(dpt.to_tensor([[4, 9, 0]])).shape
+        [1, 3, 16]
+    """
 
     weight: Parameter
 

@@ -19,6 +19,7 @@ class HookRemoveHelper:
         self._keep(*getattr(layer, attribute), self._entry)
 
     def remove(self) -> None:
+        """Take the hook off. A second call does nothing."""
         self._keep(*(x for x in getattr(self._layer, self._attribute) if x is not self._entry))
 
     def _keep(self, *hooks: Hook) -> None:

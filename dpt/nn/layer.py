@@ -32,7 +32,29 @@ _FREEZING = {"stop_gradient": True, "trainable": False, "requires_grad": False}
 
 
 class Layer:
-    """Its attributes that are parameters or layers are its parameters and sublayers."""
+    """The base class of models and their parts.
+
+    A subclass calls `super().__init__()`, assigns its parameters and sublayers to attributes, and
+    defines `forward`.
+
+    Args:
+        name_scope: The stem of the layer's `full_name`. By default, its class's name.
+        dtype: The type of the parameters that `create_parameter` makes.
+
+    Attributes:
+        training: Whether it is in training mode. See `train` and `eval`.
+
+    Example:
+        >>> class Residual(nn.Layer):
+        ...     def __init__(self, width):
+        ...         super().__init__()
+        ...         self.linear = nn.Linear(width, width)
+        ...
+        ...     def forward(self, x):
+        ...         return x + F.relu(self.linear(x))
+        >>> Residual(4)(dpt.ones([8, 4])).shape
+        [8, 4]
+    """
 
     training = True
     _is_castable = True
@@ -55,6 +77,7 @@ class Layer:
         register(self)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
+        """What the layer computes. Call the layer itself, so that its hooks run too."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
@@ -100,6 +123,7 @@ class Layer:
             )
 
     def full_name(self) -> str:
+        """A name that no other layer has, such as "linear_0". Its parameters' names begin so."""
         return self._full_name
 
     def create_parameter(
@@ -110,15 +134,20 @@ class Layer:
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
     ) -> Parameter:
-        """A new parameter. It belongs to the layer once it is assigned to an attribute."""
+        """A new parameter. It belongs to the layer once it is assigned to an attribute.
+
+        Its arguments are those of `dpt.create_parameter`, and `dtype` is the layer's by default.
+        """
         stem = f"{self._full_name}.{'b' if is_bias else 'w'}"
         dtype = self._dtype if dtype is None else dtype
         return new_parameter(stem, shape, dtype, ParamAttr._of(attr), is_bias, default_initializer)
 
     def add_parameter(self, name: str, parameter: Parameter) -> Parameter:
+        """Assign a parameter to the attribute `name`, and return the parameter."""
         return self._add(name, parameter, Parameter)
 
     def add_sublayer(self, name: str, sublayer: Layer) -> Layer:
+        """Assign a layer to the attribute `name`, and return that layer."""
         return self._add(name, sublayer, Layer)
 
     def register_buffer(self, name: str, tensor: Tensor, persistable: bool = True) -> None:
@@ -135,27 +164,32 @@ class Layer:
         return member
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
+        """Iterate over the direct sublayers, as (name, layer) pairs."""
         return ((name, x) for name, x in vars(self).items() if isinstance(x, Layer))
 
     def children(self) -> Iterator[Layer]:
+        """Iterate over the direct sublayers."""
         return (child for _, child in self.named_children())
 
     def named_sublayers(
         self, prefix: str = "", include_self: bool = False
     ) -> Iterator[tuple[str, Layer]]:
+        """Iterate over the sublayers at any depth, as (path, layer) pairs, each once."""
         layers = _once_each(self._walk(prefix, ()))
         return (pair for pair in layers if include_self or pair[1] is not self)
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
+        """A list of the sublayers at any depth, each once."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """A parameter that is shared appears once, under its first name."""
+        """Iterate over (path, parameter) pairs. A shared one appears once, under its first path."""
         return _once_each(self._tensors(_is_parameter, prefix, include_sublayers))
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        """A list of the parameters, frozen ones included, each once."""
         found = [parameter for _, parameter in self.named_parameters("", include_sublayers)]
         if include_sublayers and (path := self._path_that_hides(set(found))):
             warnings.warn(
@@ -175,9 +209,11 @@ class Layer:
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """Iterate over (path, buffer) pairs. See `register_buffer`."""
         return _once_each(self._tensors(_is_buffer, prefix, include_sublayers))
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        """A list of the buffers, each once."""
         return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
 
     def _walk(self, path: str, ancestors: tuple[Layer, ...]) -> Iterator[tuple[str, Layer]]:
@@ -199,7 +235,10 @@ class Layer:
         return OrderedDict(self._tensors(_is_saved))
 
     def set_state_dict(self, state_dict: Mapping[str, TensorLike]) -> tuple[list[str], list[str]]:
-        """Returns the missing and the unexpected keys. If any shape is wrong, nothing is set."""
+        """Copy values into the parameters and buffers, by path.
+
+        Returns the missing and the unexpected keys. If any shape is wrong, nothing is set.
+        """
         return set_tensors(self.state_dict(), state_dict, "layer")
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -232,9 +271,11 @@ class Layer:
         return self if dtype is None else self.astype(dtype)
 
     def train(self) -> Self:
+        """Put it and its sublayers in training mode, which is how they start. Returns it."""
         return self.apply(lambda layer: setattr(layer, "training", True))
 
     def eval(self) -> Self:
+        """Put it and its sublayers in inference mode, for dropout and batch norm. Returns it."""
         return self.apply(lambda layer: setattr(layer, "training", False))
 
     def apply(self, fn: Callable[[Layer], object]) -> Self:
@@ -252,10 +293,12 @@ class Layer:
         return self
 
     def clear_gradients(self) -> None:
+        """Clear the gradient of each parameter."""
         for parameter in self.parameters():
             parameter.clear_grad()
 
     def extra_repr(self) -> str:
+        """The text that `print` shows in brackets after the class's name. Subclasses give it."""
         return ""
 
     @reprlib.recursive_repr()

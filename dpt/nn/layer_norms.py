@@ -19,7 +19,19 @@ def layer_norm(
     bias: TensorLike | None = None,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    """Standardize over the last axes, whose sizes are `normalized_shape`."""
+    """`x` standardized to mean 0 and variance 1 over its last axes, then scaled and shifted.
+
+    Args:
+        x: [..., *normalized_shape].
+        normalized_shape: The sizes of those axes, or of the last one.
+        weight: A factor for each of their elements.
+        bias: A term for each of them.
+        epsilon: Added to the variance.
+
+    Example:
+        >>> F.layer_norm(dpt.to_tensor([[10.0, 20.0]]), 2).numpy().round(3)
+        array([[-1.,  1.]], dtype=float32)
+    """
     return _normalized("layer_norm", x, normalized_shape, weight, bias, epsilon)
 
 
@@ -29,7 +41,10 @@ def rms_norm(
     weight: TensorLike | None = None,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    """Divide by the root of the mean square over the last axes, of sizes `normalized_shape`."""
+    """`x` divided by the root of its mean square over the last axes, then scaled.
+
+    Its arguments are those of `layer_norm`.
+    """
     return _normalized("rms_norm", x, normalized_shape, weight, None, epsilon)
 
 
@@ -79,14 +94,40 @@ class _OverLastAxes(Affine):
 
 
 class LayerNorm(_OverLastAxes):
-    """See `functional.layer_norm`. The weight and the bias are kept flat."""
+    """Standardizes the last axes of its input, then scales and shifts each element.
+
+    Args:
+        normalized_shape: The sizes of those axes, or of the last one.
+        epsilon: Added to the variance.
+        weight_attr: A `ParamAttr` or an initializer for the weight, or False for none.
+        bias_attr: The same for the bias.
+
+    Attributes:
+        weight: A flat vector with an entry for each normalized element, starting at 1.
+        bias: The same, starting at 0.
+
+    Example:
+        >>> nn.LayerNorm(16)(dpt.ones([8, 5, 16])).shape
+        [8, 5, 16]
+    """
 
     def forward(self, input: TensorLike) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.epsilon)
 
 
 class RMSNorm(_OverLastAxes):
-    """See `functional.rms_norm`. It has no bias."""
+    """Divides the last axes of its input by their root mean square, then scales each element.
+
+    Its arguments are those of `LayerNorm`.
+
+    Attributes:
+        weight: As in `LayerNorm`.
+        bias: None.
+
+    Example:
+        >>> nn.RMSNorm(2)(dpt.to_tensor([[3.0, -3.0]])).numpy().round(3)
+        array([[ 1., -1.]], dtype=float32)
+    """
 
     def __init__(
         self,

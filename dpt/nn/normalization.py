@@ -35,11 +35,28 @@ def batch_norm(
     data_format: str = "NCHW",
     use_global_stats: bool | None = None,
 ) -> Tensor:
-    """Standardize each channel: by the whole batch's statistics if `training`, else by the running.
+    """`x` with each channel standardized, then scaled and shifted.
 
-    Training moves the running statistics by 1 - `momentum` toward the batch's mean and biased
-    variance. `use_global_stats` overrides the choice. A batch with one value a channel has no
-    statistics, and passes through unchanged.
+    A batch with one value a channel has no statistics, and passes through unchanged.
+
+    Args:
+        x: [batch, channels, ...].
+        running_mean: [channels]. Training moves it by 1 - `momentum` toward the batch's mean.
+        running_var: The same for the biased variance.
+        weight: [channels].
+        bias: [channels].
+        training: Whether to use the whole batch's statistics, and not the running ones.
+        momentum: The share of the running statistics that stays: 1 minus PyTorch's.
+        epsilon: Added to the variance.
+        data_format: Where the channels are, as in "NCHW" or "NHWC".
+        use_global_stats: True or False, to use the running statistics or not in any mode.
+
+    Example:
+        >>> mean, variance = dpt.zeros([1]), dpt.ones([1])
+        >>> x = dpt.to_tensor([[8.0], [12.0]])
+        >>> F.batch_norm(x, mean, variance, training=True).numpy().round(3)
+        array([[-1.],
+               [ 1.]], dtype=float32)
     """
     values = as_float(x)
     wide, channel = widened(values), _channel_axis("batch_norm", values, data_format)
@@ -92,7 +109,16 @@ def group_norm(
     bias: TensorLike | None = None,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """Standardize each sample's groups of neighbouring channels, then scale each channel."""
+    """`x` with each sample's groups of neighbouring channels standardized.
+
+    Args:
+        x: [batch, channels, ...].
+        num_groups: How many groups there are. It must divide the channels.
+        epsilon: Added to the variance.
+        weight: A factor for each channel.
+        bias: A term for each channel.
+        data_format: Where the channels are, as in "NCHW" or "NHWC".
+    """
     values = as_float(x)
     wide, channel = widened(values), _channel_axis("group_norm", values, data_format)
     if values.ndim < 2 or num_groups < 1 or values.shape[channel] % num_groups:
@@ -118,7 +144,12 @@ def group_norm(
 
 
 def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> Tensor:
-    """`x` over its `p`-norm along `axis`, or over `epsilon` if that is larger."""
+    """`x` divided by its `p`-norm along `axis`, or by `epsilon` if that is larger.
+
+    Example:
+        >>> F.normalize(dpt.to_tensor([[3.0, 4.0]])).numpy().round(3)
+        array([[0.6, 0.8]], dtype=float32)
+    """
     if not p > 0:
         raise ValueError(f"normalize: p must be positive, but is {p}.")
     values = as_float(x)
@@ -182,19 +213,58 @@ class _BatchNorm(Affine):
 
 
 class BatchNorm1D(_BatchNorm):
-    """For inputs of shape [N, C] or [N, C, L]. See `functional.batch_norm`."""
+    """Batch normalization of inputs of shape [batch, channels] or [batch, channels, length].
+
+    It is otherwise like `BatchNorm2D`, with its `weight` and `bias`. `data_format` is "NCL", "NC"
+    or "NLC".
+
+    Example:
+        >>> nn.BatchNorm1D(1)(dpt.to_tensor([[8.0], [12.0]])).numpy().round(3)
+        array([[-1.],
+               [ 1.]], dtype=float32)
+    """
 
     _formats = ("NCL", "NC", "NLC")
 
 
 class BatchNorm2D(_BatchNorm):
-    """For inputs of shape [N, C, H, W]. See `functional.batch_norm`."""
+    """Batch normalization of images of shape [batch, channels, height, width].
+
+    It trains with the statistics of the whole batch, on any number of workers. After `eval()` it
+    uses their running averages, the untrained parameters `_mean` and `_variance`. The other
+    arguments are those of `functional.batch_norm`.
+
+    Args:
+        num_features: The number of channels.
+        weight_attr: A `ParamAttr` or an initializer for the weight, or False for none.
+        bias_attr: The same for the bias.
+        data_format: "NCHW", the default, or "NHWC".
+
+    Attributes:
+        weight: [num_features], starting at 1.
+        bias: [num_features], starting at 0.
+
+    Example:
+        >>> nn.BatchNorm2D(3)(dpt.ones([8, 3, 4, 4])).shape
+        [8, 3, 4, 4]
+    """
 
     _formats = ("NCHW", "NHWC")
 
 
 class GroupNorm(Affine):
-    """See `functional.group_norm`."""
+    """Standardizes each sample's groups of channels, in inputs of [batch, num_channels, ...].
+
+    `weight_attr` and `bias_attr` are as in `LayerNorm`, and the rest as in `functional.group_norm`.
+
+    Attributes:
+        weight: [num_channels], starting at 1.
+        bias: [num_channels], starting at 0.
+
+    Example:
+        >>> nn.GroupNorm(2, 6)(dpt.ones([8, 6, 4, 4])).shape
+        [8, 6, 4, 4]
+    """
 
     def __init__(
         self,

@@ -21,10 +21,19 @@ def pad(
     value: float = 0.0,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """`pad` is left, right, top, bottom, front and back, as far as the format has them.
+    """`x` with a border added, or cropped where a width is negative.
 
-    In the mode "constant" it may instead hold two numbers for every axis, from the first axis on.
-    A negative number crops.
+    Args:
+        x: [batch, channels, ...], or of any shape with two widths for every axis.
+        pad: The widths at the left, right, top, bottom, front and back, as far as the format has
+            them. In the mode "constant" it may hold two for every axis, from the first axis on.
+        mode: "constant", "reflect", "replicate" or "circular".
+        value: The constant.
+        data_format: "NCL", "NLC", "NCHW", "NHWC", "NCDHW" or "NDHWC".
+
+    Example:
+        >>> F.pad(dpt.to_tensor([[[1, 2, 3]]]), [2, 0], "reflect", data_format="NCL").tolist()
+        [[[3, 2, 1, 2, 3]]]
     """
     x, sides, data_format = as_tensor(x), [*map(operator.index, listed(pad))], data_format.upper()
     if mode not in _MODES:

@@ -22,16 +22,28 @@ from dpt.tensor.tensor import Parameter, Tensor
 
 @dataclass
 class ParamAttr:
+    """Settings for one parameter, which a layer takes as `weight_attr` or `bias_attr`.
+
+    Args:
+        name: Its name. Within one static program, those of the same name are the same parameter.
+        initializer: What gives its first values, in place of the layer's own choice.
+        learning_rate: A factor on the optimizer's rate.
+        regularizer: Takes the place of the optimizer's weight decay.
+        trainable: False, to freeze it.
+        need_clip: If False, the optimizer's `grad_clip` neither counts nor changes its gradient.
+
+    Example:
+        >>> ones = dpt.ParamAttr(initializer=nn.initializer.Constant(1.0), learning_rate=0.1)
+        >>> nn.Linear(1, 2, weight_attr=ones).weight.tolist()
+        [[1.0, 1.0]]
+    """
+
     name: str | None = None
-    """Within one static program, parameters of the same name are the same parameter."""
     initializer: Initializer | None = None
     learning_rate: float = 1.0
-    """A factor on the optimizer's rate."""
     regularizer: Callable[[Tensor], Tensor] | None = None
-    """Takes the place of the optimizer's weight decay."""
     trainable: bool = True
     need_clip: bool = field(default=True, kw_only=True)
-    """If False, the optimizer's `grad_clip` neither counts nor changes its gradient."""
 
     @staticmethod
     def _of(attr: ParamAttrLike) -> ParamAttr:
@@ -58,6 +70,20 @@ def create_parameter(
     is_bias: bool = False,
     default_initializer: Initializer | None = None,
 ) -> Parameter:
+    """A new trainable tensor that belongs to no layer yet.
+
+    Args:
+        shape: A list of sizes.
+        dtype: A float type.
+        name: Its name, unless `attr` is given.
+        attr: A `ParamAttr` or an initializer.
+        is_bias: Whether it starts at 0 by default, and not as `XavierUniform` draws it.
+        default_initializer: What gives its first values if `attr` does not.
+
+    Example:
+        >>> dpt.create_parameter([2], "float32", is_bias=True).tolist()
+        [0.0, 0.0]
+    """
     settings = ParamAttr._of(name if attr is None else attr)
     return new_parameter("parameter", shape, dtype, settings, is_bias, default_initializer)
 

@@ -31,7 +31,7 @@ def max_pool1d(
     return_mask: bool = False,
     ceil_mode: bool = False,
 ) -> Largest:
-    """Of equal elements the first gets the gradient. The stride is the window's by default."""
+    """Max pooling over windows of `x`, [batch, channels, length]. See `max_pool2d`."""
     layout = Layout("max_pool1d", 1, "NCL")
     images, windows = _windowed(layout, x, kernel_size, stride, padding, ceil_mode)
     return _with_mask(layout, _largest(images, windows), return_mask)
@@ -46,7 +46,23 @@ def max_pool2d(
     ceil_mode: bool = False,
     data_format: str = "NCHW",
 ) -> Largest:
-    """Of equal elements the first gets the gradient. The stride is the window's by default."""
+    """Max pooling over 2-D windows.
+
+    Of equal elements in a window, the first gets the gradient.
+
+    Args:
+        x: [batch, channels, height, width].
+        kernel_size: The window's size: one number, or one for each axis.
+        stride: The distance between windows. By default, `kernel_size`.
+        padding: One number, one for each axis, one for each side, "SAME" or "VALID".
+        return_mask: Whether to also return each maximum's position in its flattened channel.
+        ceil_mode: Whether a last window may reach past the end.
+        data_format: "NCHW" or "NHWC".
+
+    Example:
+        >>> F.max_pool2d(dpt.to_tensor([[[[1.0, 4.0], [3.0, 2.0]]]]), 2).tolist()
+        [[[[4.0]]]]
+    """
     layout = Layout("max_pool2d", 2, data_format)
     images, windows = _windowed(layout, x, kernel_size, stride, padding, ceil_mode)
     return _with_mask(layout, _largest(images, windows), return_mask)
@@ -60,7 +76,7 @@ def avg_pool1d(
     exclusive: bool = True,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """If `exclusive`, padding does not count in a mean."""
+    """Average pooling over windows of `x`, [batch, channels, length]. See `avg_pool2d`."""
     layout = Layout("avg_pool1d", 1, "NCL")
     images, windows = _windowed(layout, x, kernel_size, stride, padding, ceil_mode)
     return layout.from_images(_means(images, windows, exclusive))
@@ -76,9 +92,21 @@ def avg_pool2d(
     divisor_override: float | None = None,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """If `exclusive`, padding does not count in a mean.
+    """Average pooling over 2-D windows.
 
-    With `divisor_override`, each mean is multiplied by the window's area and divided by that.
+    Args:
+        x: [batch, channels, height, width].
+        kernel_size: The window's size: one number, or one for each axis.
+        stride: The distance between windows. By default, `kernel_size`.
+        padding: One number, one for each axis, one for each side, "SAME" or "VALID".
+        ceil_mode: Whether a last window may reach past the end.
+        exclusive: Whether padding is left out of a mean's count.
+        divisor_override: Each mean is multiplied by the window's area and divided by this.
+        data_format: "NCHW" or "NHWC".
+
+    Example:
+        >>> F.avg_pool2d(dpt.to_tensor([[[[1.0, 4.0], [3.0, 2.0]]]]), 2).tolist()
+        [[[[2.5]]]]
     """
     if divisor_override is not None and not divisor_override > 0:
         raise ValueError(f"avg_pool2d: divisor_override must be positive, not {divisor_override}.")
@@ -91,26 +119,47 @@ def avg_pool2d(
 
 
 def adaptive_max_pool1d(x: TensorLike, output_size: int, return_mask: bool = False) -> Largest:
-    """See `adaptive_avg_pool2d` for the windows."""
+    """Max pooling of `x`, [batch, channels, length], to the length `output_size`.
+
+    The windows are those of `adaptive_avg_pool2d`, and `return_mask` is as in `max_pool2d`.
+    """
     return _adaptive_max(Layout("adaptive_max_pool1d", 1, "NCL"), x, output_size, return_mask)
 
 
 def adaptive_max_pool2d(
     x: TensorLike, output_size: OutputSize, return_mask: bool = False
 ) -> Largest:
-    """See `adaptive_avg_pool2d` for the windows."""
+    """Max pooling of `x`, [batch, channels, height, width], to `output_size`.
+
+    The windows are those of `adaptive_avg_pool2d`, and `return_mask` is as in `max_pool2d`.
+    """
     return _adaptive_max(Layout("adaptive_max_pool2d", 2, "NCHW"), x, output_size, return_mask)
 
 
 def adaptive_avg_pool1d(x: TensorLike, output_size: int) -> Tensor:
-    """See `adaptive_avg_pool2d`."""
+    """Average pooling of `x`, [batch, channels, length], to the length `output_size`.
+
+    The windows are those of `adaptive_avg_pool2d`.
+    """
     return _adaptive_mean(Layout("adaptive_avg_pool1d", 1, "NCL"), x, output_size)
 
 
 def adaptive_avg_pool2d(
     x: TensorLike, output_size: OutputSize, data_format: str = "NCHW"
 ) -> Tensor:
-    """Window i of n spans floor(i * size / n) to ceil((i + 1) * size / n). None keeps a size."""
+    """Average pooling to a given height and width, whatever the input's are.
+
+    Window i of n spans floor(i * size / n) to ceil((i + 1) * size / n).
+
+    Args:
+        x: [batch, channels, height, width].
+        output_size: One number, or a height and a width. None keeps a size.
+        data_format: "NCHW" or "NHWC".
+
+    Example:
+        >>> F.adaptive_avg_pool2d(dpt.ones([8, 3, 7, 9]), [2, None]).shape
+        [8, 3, 2, 9]
+    """
     return _adaptive_mean(Layout("adaptive_avg_pool2d", 2, data_format), x, output_size)
 
 

@@ -24,7 +24,11 @@ def export(
     input_spec: Sequence[Any] | None = None,
     opset_version: int = _OPSET,
 ) -> None:
-    """Write what `layer.eval()` computes to `path` + ".onnx". See `jit.save` for `input_spec`."""
+    """Write what `layer.eval()` computes to `path` + ".onnx". See `jit.save` for `input_spec`.
+
+    Example:
+        >>> dpt.onnx.export(nn.Linear(4, 2), "model", [dpt.static.InputSpec([-1, 4])])
+    """
     _write(read_model(saved_layer(layer, input_spec), math.inf), path, opset_version)
 
 

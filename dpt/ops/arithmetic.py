@@ -165,36 +165,48 @@ def _is_number(x: TensorLike) -> bool:
 
 @method("__add__", reflected="__radd__")
 def add(x: TensorLike, y: TensorLike) -> Tensor:
+    """`x + y`. As in all arithmetic, shapes broadcast as in NumPy, and either may be a number.
+
+    Example:
+        >>> dpt.add(dpt.to_tensor([[1], [2]]), dpt.to_tensor([10, 20])).tolist()
+        [[11, 21], [12, 22]]
+    """
     return _combine(ADD, x, y, at_least="i")
 
 
 @method("__sub__", reflected="__rsub__")
 def subtract(x: TensorLike, y: TensorLike) -> Tensor:
+    """`x - y`, element by element."""
     return _combine(SUBTRACT, x, y, at_least="i")
 
 
 @method("__mul__", reflected="__rmul__")
 def multiply(x: TensorLike, y: TensorLike) -> Tensor:
+    """`x * y`, element by element."""
     return _combine(MULTIPLY, x, y, at_least="b")
 
 
 @method("__truediv__", reflected="__rtruediv__")
 def divide(x: TensorLike, y: TensorLike) -> Tensor:
+    """`x / y`, element by element. Integers give floats."""
     return _combine(DIVIDE, x, y, at_least="f")
 
 
 @method("__floordiv__", reflected="__rfloordiv__")
 def floor_divide(x: TensorLike, y: TensorLike) -> Tensor:
+    """`x // y`: the quotient, rounded down as in Python."""
     return apply(FLOOR_DIVIDE, *promote(x, y, at_least="i"))
 
 
 @method("__mod__", "mod", reflected="__rmod__")
 def remainder(x: TensorLike, y: TensorLike) -> Tensor:
+    """`x % y`, which has the sign of `y` as in Python."""
     return apply(REMAINDER, *promote(x, y, at_least="i"))
 
 
 @method("__pow__", reflected="__rpow__")
 def pow(x: TensorLike, y: TensorLike) -> Tensor:
+    """`x ** y`, element by element."""
     base, exponent = promote(x if _is_number(x) else as_precise(x), y, at_least="i")
     if isinstance(y, int | float) and y in (1, 2, 3):  # products vectorise; pow does not
         return clone(base) if y == 1 else base * base if y == 2 else base * base * base
@@ -203,42 +215,49 @@ def pow(x: TensorLike, y: TensorLike) -> Tensor:
 
 @method()
 def maximum(x: TensorLike, y: TensorLike) -> Tensor:
+    """The larger of `x` and `y` at each element, or NaN. A tie's gradient goes to `y`."""
     return apply(MAXIMUM, *promote(x, y))
 
 
 @method()
 def minimum(x: TensorLike, y: TensorLike) -> Tensor:
+    """The smaller of `x` and `y` at each element, or NaN. A tie's gradient goes to `y`."""
     return apply(MINIMUM, *promote(x, y))
 
 
 @method("__neg__")
 def neg(x: TensorLike) -> Tensor:
+    """`-x`, element by element."""
     return apply(NEGATIVE, *promote(x, at_least="i"))
 
 
 @method("__abs__")
 def abs(x: TensorLike) -> Tensor:
+    """The absolute value of each element."""
     return apply(ABS, *promote(x, at_least="i"))
 
 
 @method()
 def sign(x: TensorLike) -> Tensor:
+    """-1, 0 or 1, by the sign of each element."""
     return apply(SIGN, *promote(x, at_least="i"))
 
 
 @method()
 def square(x: TensorLike) -> Tensor:
+    """`x * x`, element by element."""
     return pow(x, 2)
 
 
 @method()
 def reciprocal(x: TensorLike) -> Tensor:
+    """`1 / x`, element by element."""
     return divide(1, x)
 
 
 @method()
 def scale(x: TensorLike, scale: TensorLike = 1.0, bias: TensorLike = 0.0) -> Tensor:
-    """Integers stay integers unless `scale` or `bias` has a fraction."""
+    """`x * scale + bias`. Integers stay integers unless `scale` or `bias` has a fraction."""
     (x,) = promote(x, at_least="i")
     if not is_float(x.dtype):
         scale, bias = (
@@ -249,7 +268,14 @@ def scale(x: TensorLike, scale: TensorLike = 1.0, bias: TensorLike = 0.0) -> Ten
 
 @method()
 def clip(x: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
-    """The gradient passes only where `x` is strictly between the bounds."""
+    """`x`, limited to the range from `min` to `max`. Either may be left out, or be a tensor.
+
+    The gradient passes only where `x` is strictly between the bounds.
+
+    Example:
+        >>> dpt.clip(dpt.to_tensor([-2.0, 0.5, 3.0]), 0, 1).tolist()
+        [0.0, 0.5, 1.0]
+    """
     if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
         raise ValueError(f"clip needs min <= max, but got min={min} and max={max}.")
     raised = clone(x) if min is None else maximum(x, min)

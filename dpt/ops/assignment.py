@@ -43,7 +43,7 @@ def _recorder_for(*operands: TensorLike) -> Recorder[Tensor] | None:
 @method()
 @writes("x", returns_it=False, recorder_for=_recorder_for)
 def set_value(x: Tensor, value: TensorLike) -> None:
-    """Replace the elements, leaving gradients out of it."""
+    """Replace the elements with `value`, of the same shape. Gradients are left out of it."""
     with mode.using(recorder=_recorder_for(x, value)):
         overwrite(x, _detached_like(x, value))
 
@@ -104,7 +104,9 @@ def _check_gradient_is_kept(target: Tensor, value: TensorLike) -> None:
             pending += vertex.parents
 
 
-def _in_place(name: str, function: Callable[..., Tensor], operator: str | None = None) -> None:
+def _in_place(
+    name: str, function: Callable[..., Tensor], operator: str | None = None, meaning: str = ""
+) -> None:
     def change(x: Tensor, *arguments: TensorLike, **keywords: TensorLike) -> Tensor:
         _check_in_place(x, *arguments, *keywords.values())
         result = function(x, *arguments, **keywords)
@@ -119,6 +121,8 @@ def _in_place(name: str, function: Callable[..., Tensor], operator: str | None =
 
     in_place = writes("x")(change)
     in_place.__wrapped__ = function  # type: ignore[attr-defined]
+    meaning = meaning or f"the result of `{function.__name__}`"
+    in_place.__doc__ = f"Set the tensor to {meaning}, and return it."
     setattr(Tensor, name, in_place)
     if operator:
         setattr(Tensor, operator, augmented)
@@ -130,5 +134,5 @@ _in_place("multiply_", multiply, "__imul__")
 _in_place("divide_", divide, "__itruediv__")
 _in_place("scale_", scale)
 _in_place("lerp_", lerp)
-_in_place("fill_", lambda x, value: full_like(x, value))
-_in_place("zero_", lambda x: full_like(x, 0))
+_in_place("fill_", lambda x, value: full_like(x, value), meaning="`value` at every element")
+_in_place("zero_", lambda x: full_like(x, 0), meaning="zeros")

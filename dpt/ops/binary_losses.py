@@ -32,7 +32,20 @@ _OF_PROBABILITIES = Op(
 def binary_cross_entropy(
     input: TensorLike, label: TensorLike, weight: TensorLike | None = None, reduction: str = "mean"
 ) -> Tensor:
-    """The loss of probabilities, at most 100 each. `weight` broadcasts to their shape."""
+    """The cross-entropy of yes-or-no predictions, from probabilities.
+
+    Each element's loss is at most 100.
+
+    Args:
+        input: The probability of yes, from 0 to 1, in any shape.
+        label: From 0 to 1, in the same shape.
+        weight: A factor on each loss, which broadcasts to that shape.
+        reduction: "mean", "sum" or "none".
+
+    Example:
+        >>> print(f"{F.binary_cross_entropy(dpt.to_tensor([0.5]), dpt.to_tensor([1.0])):.3f}")
+        0.693
+    """
     given, p, y = paired("binary_cross_entropy", input, label)
     message = (
         "binary_cross_entropy: the input {} is not from 0 to 1. For scores, use "
@@ -53,7 +66,19 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: TensorLike | None = None,
 ) -> Tensor:
-    """The loss of `sigmoid(logit)`. `pos_weight` scales the term for yes, and `weight` both."""
+    """`binary_cross_entropy` of `sigmoid(logit)`, accurate for scores of any size.
+
+    Args:
+        logit: The score for yes, in any shape.
+        label: From 0 to 1, in the same shape.
+        weight: A factor on each loss, which broadcasts to that shape.
+        reduction: "mean", "sum" or "none".
+        pos_weight: A factor on the term for yes alone, which broadcasts likewise.
+
+    Example:
+        >>> print(f"{F.binary_cross_entropy_with_logits(dpt.zeros([4]), dpt.ones([4])):.3f}")
+        0.693
+    """
     given, x, y = paired("binary_cross_entropy_with_logits", logit, label)
     losses = (y - 1) * log_sigmoid(-x) - _weighted(y, pos_weight) * log_sigmoid(x)
     return convert(reduced(_weighted(losses, weight), reduction), given.dtype)

@@ -36,7 +36,12 @@ _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 @method("astype")
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
-    """A new tensor, even if `x` has that type already."""
+    """`x` converted to `dtype`, such as "float32". It is a new tensor even if the type is the same.
+
+    Example:
+        >>> dpt.to_tensor([1.7, -1.7]).astype("int64").tolist()
+        [1, -1]
+    """
     result = coerce(x, dtype)
     return clone(x) if result is x else result
 

@@ -16,7 +16,10 @@ from dpt.tensor.tensor import Tensor, TensorLike, method
 def isclose(
     x: TensorLike, y: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Where `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
+    """Whether `abs(x - y) <= atol + rtol * abs(y)`, at each element.
+
+    An infinity is close only to itself, and a NaN only to a NaN, if `equal_nan`.
+    """
     x, y = (
         widened(z) if is_float(z.dtype) else convert(z, dtypes.float64)
         for z in map(detach, promote(x, y))
@@ -29,12 +32,13 @@ def isclose(
 def allclose(
     x: TensorLike, y: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
+    """Whether `isclose` holds at all elements, as a boolean tensor."""
     return all(isclose(x, y, rtol, atol, equal_nan))
 
 
 @method()
 def equal_all(x: TensorLike, y: TensorLike) -> Tensor:
-    """Whether the shapes and all elements are equal."""
+    """Whether the shapes and all elements are equal, as a boolean tensor."""
     x, y = as_tensor(x), as_tensor(y)
     if not same_shape(x.dims, y.dims):
         return to_tensor(False)

@@ -28,7 +28,19 @@ IOTA = Op(
 
 
 def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool = True) -> Tensor:
-    """A tensor with a copy of `data`. Python floats take the default dtype; arrays keep theirs."""
+    """A tensor with a copy of `data`.
+
+    Args:
+        data: A number, nested lists, an array or a tensor.
+        dtype: By default an array keeps its type, Python floats take that of `get_default_dtype`,
+            and Python integers take int64.
+        stop_gradient: False, to have `backward` compute its gradient.
+
+    Example:
+        >>> x = dpt.to_tensor([[1.0, 2.0, 3.0]])
+        >>> x.shape, x.dtype.name
+        ([1, 3], 'float32')
+    """
     if is_foreign(data) or (is_ragged(data) and len({sample.shape for sample in data}) > 1):
         data = as_tensor(data)
     if isinstance(data, Tensor):
@@ -43,6 +55,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool 
 
 
 def is_tensor(x: Any) -> bool:
+    """Whether `x` is a `Tensor`."""
     return isinstance(x, Tensor)
 
 
@@ -64,21 +77,35 @@ def positions(dim: Dim, trailing_axes: int = 0) -> Tensor:
 
 @takes_list("shape", then_numbers=1)
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor of `shape` whose elements are all `fill_value`, by default as floats.
+
+    Example:
+        >>> dpt.full([2], 7, "int64").tolist()
+        [7, 7]
+    """
     fill = to_tensor(fill_value, dtypes.as_dtype(dtype))
     return broadcast_to(reshape_exactly(fill, ()), as_shape(shape))
 
 
 @takes_list("shape")
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor of `shape` that is filled with 0, by default as floats.
+
+    Example:
+        >>> dpt.zeros([1, 2]).tolist()
+        [[0.0, 0.0]]
+    """
     return full(shape, 0, dtype)
 
 
 @takes_list("shape")
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor of `shape` that is filled with 1, by default as floats."""
     return full(shape, 1, dtype)
 
 
 def full_like(x: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """`fill_value` in the shape of `x`, and by default in its type."""
     x = as_tensor(x)
     result = full(x.dims, fill_value, x.dtype if dtype is None else dtype)
     if dtype is None:
@@ -87,6 +114,7 @@ def full_like(x: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = N
 
 
 def zeros_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Zeros in the shape of `x`, and by default in its type."""
     return full_like(x, 0, dtype)
 
 
@@ -96,12 +124,21 @@ def _zeros_like(x: Tensor) -> Tensor:
 
 
 def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Ones in the shape of `x`, and by default in its type."""
     return full_like(x, 1, dtype)
 
 
 def arange(
     start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None
 ) -> Tensor:
+    """The numbers from `start` up to, but not including, `end`, at intervals of `step`.
+
+    One argument is the end. The type is int64 if all are integers, and else the default float.
+
+    Example:
+        >>> dpt.arange(3).tolist(), dpt.arange(0, 1, 0.5).tolist()
+        ([0, 1, 2], [0.0, 0.5])
+    """
     if end is None:
         start, end = 0, start
     start, end, step = (
@@ -118,10 +155,12 @@ def arange(
 
 
 def linspace(start: float, stop: float, num: int, dtype: DTypeLike | None = None) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, both included."""
     return to_tensor(np.linspace(start, stop, num), dtypes.as_dtype(dtype))
 
 
 def eye(num_rows: int, num_columns: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere. By default it is square."""
     rows, columns = as_shape([num_rows, num_rows if num_columns is None else num_columns])
     return coerce(unsqueeze(positions(rows), 1) == positions(columns), dtypes.as_dtype(dtype))
 

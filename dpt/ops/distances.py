@@ -14,7 +14,18 @@ from dpt.tensor.tensor import Tensor, TensorLike, method
 
 @method()
 def norm(x: TensorLike, p: float | str = "fro", axis: Axes = None, keepdim: bool = False) -> Tensor:
-    """The `p`-norm of the elements along `axis`, or of all. "fro" is 2."""
+    """The `p`-norm of the elements along `axis`, or of all.
+
+    Args:
+        x: Of any shape.
+        p: A positive number, `float("inf")`, or "fro" for 2.
+        axis: An axis or a list of them. By default, all.
+        keepdim: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> dpt.norm(dpt.to_tensor([[3.0, 4.0], [0.0, 1.0]]), axis=1).tolist()
+        [5.0, 1.0]
+    """
     p = 2 if p == "fro" else p
     if isinstance(p, str) or not p > 0:
         raise ValueError(f"norm: p must be positive or 'fro', but is {p!r}.")
@@ -43,7 +54,11 @@ def _power(x: Tensor, p: float) -> Tensor:
 
 
 def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float = 1e-8) -> Tensor:
-    """`eps` is the least that the product of the two lengths counts as."""
+    """The cosine of the angle between the vectors of `x1` and `x2` that lie along `axis`.
+
+    The shapes broadcast, and the result lacks that axis. `eps` is the least that the product of the
+    two lengths counts as.
+    """
     given = as_float(x1)
     x, y = as_double(given), as_double(as_float(x2))
     cosine = (x * y).sum(axis) / maximum(norm(x, 2, axis) * norm(y, 2, axis), eps)

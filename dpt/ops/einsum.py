@@ -36,7 +36,13 @@ class _Factor(NamedTuple):
 
 
 def einsum(equation: str, *operands: TensorLike) -> Tensor:
-    """As NumPy's, such as `einsum("bqd,bkd->bqk", queries, keys)`. Sizes of 1 broadcast."""
+    """Sums of products over the axes that `equation` names, as in NumPy. Sizes of 1 broadcast.
+
+    Example:
+        >>> queries, keys = dpt.ones([2, 5, 8]), dpt.ones([2, 7, 8])
+        >>> dpt.einsum("bqd,bkd->bqk", queries, keys).shape
+        [2, 5, 7]
+    """
     if not isinstance(equation, str) or not operands:
         raise TypeError('einsum takes an equation and then tensors: einsum("ij,jk->ik", x, y).')
     tensors = promote(*operands, at_least="i")

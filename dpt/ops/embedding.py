@@ -116,9 +116,19 @@ def put_rows(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
 def embedding(
     x: TensorLike, weight: TensorLike, padding_idx: int | None = None, sparse: bool = False
 ) -> Tensor:
-    """The row of `weight` for each id in `x`, and zeros for `padding_idx`.
+    """The row of `weight` for each id in `x`.
 
-    With `sparse`, the gradient consists of the rows used, and optimizers update only those.
+    Args:
+        x: Integer ids from 0 to rows - 1, in any shape. The result has one more axis, of size
+            width.
+        weight: The table, [rows, width].
+        padding_idx: An id that gives zeros, and whose row gets no gradient.
+        sparse: Whether the gradient consists of the rows used, so that optimizers can update only
+            those.
+
+    Example:
+        >>> F.embedding(dpt.to_tensor([1, 0]), dpt.eye(2)).tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
     """
     ids, table = as_tensor(x), as_tensor(weight)
     if ids.dtype.kind not in "iu" and ids.size:

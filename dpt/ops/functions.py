@@ -16,6 +16,7 @@ _PRECISE = ("exp", "expm1", "log", "log1p")
 
 def _function(
     name: str,
+    meaning: str,
     gradient: GradientRule,
     domain: Draw = ANY,
     kernel: Callable[..., Any] | None = None,
@@ -30,6 +31,7 @@ def _function(
         return apply(op, as_float(as_precise(x) if name in _PRECISE else x))
 
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{meaning}, element by element."
     return method()(function)
 
 
@@ -56,27 +58,41 @@ def _onnx_log1p(graph: Any, y: Typed, x: Typed) -> Any:
     return graph("Where", graph("Less", x, one), near, rough)
 
 
-exp = _function("exp", lambda g, y, x: g * y)
-expm1 = _function("expm1", lambda g, y, x: g * exp(x), onnx=_onnx_expm1)
-log = _function("log", lambda g, y, x: g / x, POSITIVE)
-log1p = _function("log1p", lambda g, y, x: g / (1 + x), POSITIVE, onnx=_onnx_log1p)
-sqrt = _function("sqrt", lambda g, y, x: g * 0.5 / y, POSITIVE)
-sin = _function("sin", lambda g, y, x: g * x.cos())
-cos = _function("cos", lambda g, y, x: -g * x.sin())
-tanh = _function("tanh", lambda g, y, x: g * (1 - y * y))
-erf = _function("erf", lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), kernel=_erf)
-floor = _function("floor", flat)
-ceil = _function("ceil", flat)
+exp = _function("exp", "The exponential of `x`", lambda g, y, x: g * y)
+expm1 = _function(
+    "expm1", "`exp(x) - 1`, accurate near 0", lambda g, y, x: g * exp(x), onnx=_onnx_expm1
+)
+log = _function("log", "The natural logarithm of `x`", lambda g, y, x: g / x, POSITIVE)
+log1p = _function(
+    "log1p",
+    "`log(1 + x)`, accurate near 0",
+    lambda g, y, x: g / (1 + x),
+    POSITIVE,
+    onnx=_onnx_log1p,
+)
+sqrt = _function("sqrt", "The square root of `x`", lambda g, y, x: g * 0.5 / y, POSITIVE)
+sin = _function("sin", "The sine of `x`, in radians", lambda g, y, x: g * x.cos())
+cos = _function("cos", "The cosine of `x`, in radians", lambda g, y, x: -g * x.sin())
+tanh = _function("tanh", "The hyperbolic tangent of `x`", lambda g, y, x: g * (1 - y * y))
+erf = _function(
+    "erf",
+    "Gauss's error function of `x`",
+    lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x),
+    kernel=_erf,
+)
+floor = _function("floor", "`x` rounded down", flat)
+ceil = _function("ceil", "`x` rounded up", flat)
 
 
 @method()
 def rsqrt(x: TensorLike) -> Tensor:
+    """`1 / sqrt(x)`, element by element."""
     return 1 / sqrt(x)
 
 
 @method()
 def round(x: TensorLike) -> Tensor:
-    """To the nearest whole number. Halves go away from zero."""
+    """Each element rounded to the nearest whole number. Halves go away from zero."""
     x = as_tensor(x)
     if not is_float(x.dtype):
         return clone(x)

@@ -186,6 +186,12 @@ def _put(
 
 @method()
 def index_select(x: TensorLike, index: TensorLike, axis: int = 0) -> Tensor:
+    """The entries of `x` along `axis` that the vector `index` names, in its order.
+
+    Example:
+        >>> dpt.index_select(dpt.to_tensor([[1, 2, 3]]), dpt.to_tensor([2, 0]), axis=1).tolist()
+        [[3, 1]]
+    """
     x = as_tensor(x)
     return _pick(x, {one_axis(axis, x.ndim): as_tensor(index)}, adjacent=True)
 

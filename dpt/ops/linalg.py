@@ -94,7 +94,20 @@ def _product(x: Tensor, y: Tensor, half: DType | None) -> Tensor:
 def matmul(
     x: TensorLike, y: TensorLike, transpose_x: bool = False, transpose_y: bool = False
 ) -> Tensor:
-    """As NumPy's: leading axes broadcast, and a vector is a row or a column as needed."""
+    """The matrix product `x @ y`.
+
+    As in NumPy, leading axes broadcast, and a vector is a row or a column as needed.
+
+    Args:
+        x: [..., m, k].
+        y: [..., k, n]. The result is [..., m, n].
+        transpose_x: Whether to swap the last two axes of `x` first.
+        transpose_y: The same for `y`.
+
+    Example:
+        >>> dpt.matmul(dpt.ones([8, 2, 3]), dpt.ones([3, 5])).shape
+        [8, 2, 5]
+    """
     x, y, half = factors_of(x, y)
     x = _swapped(x) if transpose_x and x.ndim > 1 else x
     y = _swapped(y) if transpose_y and y.ndim > 1 else y
@@ -104,12 +117,13 @@ def matmul(
 
 @method()
 def mm(input: TensorLike, mat2: TensorLike) -> Tensor:
+    """The matrix product of `input`, [m, k], and `mat2`, [k, n]. See `matmul`."""
     return matmul(input, mat2)
 
 
 @method()
 def bmm(x: TensorLike, y: TensorLike) -> Tensor:
-    """The products of two batches of matrices. Unlike `matmul`, it does not broadcast."""
+    """The products of two batches of matrices, [b, m, k] and [b, k, n], with no broadcasting."""
     x, y = as_tensor(x), as_tensor(y)
     if (x.ndim, y.ndim) != (3, 3) or not may_equal(x.dims[0], y.dims[0]):
         raise ValueError(f"bmm takes shapes [b, m, k] and [b, k, n], not {x.shape} and {y.shape}.")
@@ -131,11 +145,22 @@ def dot(x: TensorLike, y: TensorLike) -> Tensor:
 
 @method()
 def outer(x: TensorLike, y: TensorLike) -> Tensor:
-    """Of the flattened tensors."""
+    """The matrix of all products `x[i] * y[j]`, with both tensors flattened first."""
     return unsqueeze(flatten(x), 1) * flatten(y)
 
 
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
+    """An affine map of the last axis: `x @ weight + bias`.
+
+    Args:
+        x: [..., in_features]. The result is [..., out_features].
+        weight: [in_features, out_features], which is the transpose of PyTorch's.
+        bias: [out_features].
+
+    Example:
+        >>> F.linear(dpt.ones([1, 3]), dpt.ones([3, 2]), dpt.to_tensor([0.0, 1.0])).tolist()
+        [[3.0, 4.0]]
+    """
     x, weight, half = factors_of(x, weight)
     z = _broadcast_product(x, weight, half)
     z = z if bias is None else z + bias

@@ -25,6 +25,7 @@ def _comparison(name: str, kernel: str, operator: str, special: str, onnx: Any) 
 
     setattr(Tensor, special, on_numbers)
     compare.__name__ = compare.__qualname__ = name
+    compare.__doc__ = f"Whether `x {operator} y`, element by element. The shapes broadcast."
     return method()(compare)
 
 
@@ -40,6 +41,7 @@ def _connective(name: str, operator: str, special: str) -> Binary:
     for side in ("", "r"):
         setattr(Tensor, f"__{side}{special}__", on_masks)
     connect.__name__ = connect.__qualname__ = name
+    connect.__doc__ = f"`x {operator} y` for masks. A number counts as true unless it is 0."
     return method()(connect)
 
 
@@ -91,13 +93,19 @@ def where(condition: TensorLike, x: TensorLike, y: TensorLike) -> Tensor:
 
 @method()
 def masked_fill(x: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
-    """`x`, with `value` where the mask holds. It keeps its type."""
+    """`x` with `value` where the boolean `mask` holds. The shapes broadcast, and the type stays.
+
+    Example:
+        >>> dpt.ones([2]).masked_fill(dpt.to_tensor([True, False]), -9).tolist()
+        [-9.0, 1.0]
+    """
     x = as_tensor(x)
     return where(mask, convert(as_tensor(value), x.dtype), x)
 
 
 @method()
 def logical_not(x: TensorLike) -> Tensor:
+    """Whether each element is 0 or False: `~x` for a mask."""
     return logical_xor(x, True)
 
 
@@ -108,16 +116,19 @@ def __invert__(x: Tensor) -> Tensor:
 
 @method()
 def isnan(x: TensorLike) -> Tensor:
+    """Whether each element is NaN."""
     return not_equal(x, x)
 
 
 @method()
 def isinf(x: TensorLike) -> Tensor:
+    """Whether each element is infinite, of either sign."""
     return equal(x, float("inf")) | equal(x, float("-inf"))
 
 
 @method()
 def isfinite(x: TensorLike) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
     return less_than(x, float("inf")) & greater_than(x, float("-inf"))
 
 

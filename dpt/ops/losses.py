@@ -33,12 +33,26 @@ def cross_entropy(
     use_softmax: bool = True,
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The loss of class scores, or with `use_softmax=False` of class probabilities.
+    """The cross-entropy of class scores against labels.
 
-    `label` has the shape of `input`, with the class axis left out or of size 1; with `soft_label`
-    it holds a distribution over the classes. `weight` has one entry per class. A mean divides by
-    the total weight of the labels that are not `ignore_index`, and is 0 if there are none.
-    `label_smoothing` spreads that share of each label evenly over the classes.
+    A mean divides by the total weight of the labels that are not ignored, and is 0 if there are
+    none.
+
+    Args:
+        input: Scores, [..., classes].
+        label: Integer classes, in the shape of `input` with the class axis left out or of size 1.
+        weight: A factor for each class, [classes].
+        ignore_index: A label that adds no loss, as for padding.
+        reduction: "mean", "sum" or "none".
+        soft_label: Whether `label` holds a distribution over the classes, in the shape of `input`.
+        axis: The axis of the classes.
+        use_softmax: False if `input` holds probabilities already.
+        label_smoothing: The share of each label that is spread evenly over the classes.
+
+    Example:
+        >>> scores, labels = dpt.zeros([2, 10]), dpt.to_tensor([3, 7])
+        >>> print(f"{F.cross_entropy(scores, labels):.3f}")
+        2.303
     """
     _check_reduction(reduction)
     given, label = as_float(as_precise(input)), as_tensor(label)
@@ -57,7 +71,11 @@ def nll_loss(
     ignore_index: int = -100,
     reduction: str = "mean",
 ) -> Tensor:
-    """`cross_entropy` for log-probabilities, with the classes along axis 1."""
+    """The negative log-likelihood: `cross_entropy` for log-probabilities.
+
+    `input` is [rows, classes, ...] and `label` is [rows, ...]. The other arguments are those of
+    `cross_entropy`.
+    """
     _check_reduction(reduction)
     given = as_float(as_precise(input))
     if given.ndim < 2:
@@ -124,9 +142,13 @@ def _class_loss(
 
 
 def kl_div(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
-    """`label * (log(label) - input)`, for log-probabilities `input` and probabilities `label`.
+    """The Kullback-Leibler divergence: `label * (log(label) - input)`.
 
-    "mean" divides by the number of elements; "batchmean" by that of rows, as the definition does.
+    Args:
+        input: Log-probabilities.
+        label: Probabilities, in the same shape.
+        reduction: "mean" divides by the number of elements, and "batchmean" by that of rows, as the
+            definition does. Or "sum" or "none".
     """
     _check_reduction(reduction, "batchmean")
     given, log_q, p = paired("kl_div", input, label)
@@ -170,17 +192,29 @@ def _soft_losses(target: Tensor, log_p: Tensor, axis: int) -> Tensor:
 
 
 def mse_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
+    """The squared error between `input` and `label`, which have one shape.
+
+    `reduction` is "mean", "sum" or "none".
+
+    Example:
+        >>> F.mse_loss(dpt.to_tensor([1.0, 4.0]), dpt.to_tensor([1.0, 2.0])).item()
+        2.0
+    """
     return _error_loss("mse_loss", input, label, reduction, square)
 
 
 def l1_loss(input: TensorLike, label: TensorLike, reduction: str = "mean") -> Tensor:
+    """The absolute error between `input` and `label`. Its arguments are those of `mse_loss`."""
     return _error_loss("l1_loss", input, label, reduction, abs)
 
 
 def smooth_l1_loss(
     input: TensorLike, label: TensorLike, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
-    """Huber's loss: half the squared error up to `delta`, and a straight line beyond."""
+    """Huber's loss: half the squared error up to `delta`, and a straight line beyond.
+
+    The other arguments are those of `mse_loss`.
+    """
 
     def huber(error: Tensor) -> Tensor:
         size = abs(error)
@@ -190,6 +224,12 @@ def smooth_l1_loss(
 
 
 def one_hot(x: TensorLike, num_classes: int) -> Tensor:
+    """For each integer in `x`, a vector of `num_classes` floats with a 1 at that position.
+
+    Example:
+        >>> F.one_hot(dpt.to_tensor([2]), 3).tolist()
+        [[0.0, 0.0, 1.0]]
+    """
     classes = unsqueeze(_integers(as_tensor(x)), -1)
     _check_labels(classes, True, num_classes, dtypes.as_dtype(None))
     return coerce(classes == positions(num_classes), dtypes.as_dtype(None))

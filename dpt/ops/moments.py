@@ -63,14 +63,28 @@ def root(x: Tensor) -> Tensor:
 
 @method()
 def var(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
-    """The variance of one element is 0, even if `unbiased`."""
+    """The variance of the elements along `axis`, or of all.
+
+    Args:
+        x: Of any shape.
+        axis: An axis or a list of them. By default, all.
+        unbiased: Whether to divide by n - 1 and not n. One element gives 0 either way.
+        keepdim: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> dpt.var(dpt.to_tensor([1.0, 2.0, 3.0])).item()
+        1.0
+    """
     x = as_float(as_precise(x))
     return convert(_variance(x, axis, unbiased, keepdim), x.dtype)
 
 
 @method()
 def std(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
-    """The standard deviation. Where all elements are equal, its gradient is 0."""
+    """The standard deviation: the root of `var`, whose arguments it takes.
+
+    Where all elements are equal, its gradient is 0.
+    """
     x = as_float(as_precise(x))
     return convert(root(_variance(x, axis, unbiased, keepdim)), x.dtype)
 

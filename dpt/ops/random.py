@@ -76,7 +76,17 @@ def _word(number: int) -> Tensor:
 
 
 def seed(seed: int) -> None:
-    """Restart all randomness: initial weights, random ops and shuffling. The default seed is 0."""
+    """Restart all of dpt's randomness: initial weights, random ops and shuffling.
+
+    Give every worker the same seed. Without a call, it is 0.
+
+    Example:
+        >>> dpt.seed(7)
+        >>> first = dpt.rand([3]).tolist()
+        >>> dpt.seed(7)
+        >>> dpt.rand([3]).tolist() == first
+        True
+    """
     if not -(2**63) <= operator.index(seed) < 2**64:
         raise ValueError(f"A seed must fit in 64 bits; {seed} does not.")
     traced = mode.recorder if mode.recorder and mode.recorder.is_step else None
@@ -102,7 +112,7 @@ def shuffled_order(length: int) -> np.ndarray:
 
 @takes_list("shape")
 def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
-    """Uniform on [0, 1)."""
+    """A tensor of `shape` with random floats, uniform from 0 up to but not including 1."""
     float_type = _float_type(dtype)
     (unit,) = _draw(as_shape(shape))
     steps = 2 / epsilon(float_type)  # round down, so that 1 never comes out
@@ -113,13 +123,14 @@ def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
 def uniform(
     shape: ShapeLike, dtype: DTypeLike | None = None, min: float = -1.0, max: float = 1.0
 ) -> Tensor:
+    """A tensor of `shape` with random floats, uniform from `min` to `max`."""
     unit = rand(shape, dtype)
     return convert(widened(unit) * (max - min) + min, unit.dtype)
 
 
 @takes_list("shape")
 def randn(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
-    """Standard normal, by the Box-Muller transform."""
+    """A tensor of `shape` with random floats from the standard normal distribution."""
     float_type = _float_type(dtype)
     radius, angle = _draw(as_shape(shape), streams=2)
     return coerce(sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * angle), float_type)
@@ -127,7 +138,7 @@ def randn(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
 
 @takes_list("shape")
 def normal(mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: ShapeLike | None = None) -> Tensor:
-    """With no shape, that of `mean` and `std`."""
+    """Random floats from a normal distribution. With no `shape`, it is that of `mean` and `std`."""
     return randn((as_tensor(mean) + std).dims if shape is None else shape) * std + mean
 
 
@@ -135,7 +146,10 @@ def normal(mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: ShapeLike | Non
 def randint(
     low: int = 0, high: int | None = None, shape: ShapeLike = (1,), dtype: DTypeLike | None = None
 ) -> Tensor:
-    """Integers from `low` up to, but not including, `high`."""
+    """A tensor of `shape` with random integers from `low` up to, but not including, `high`.
+
+    Without `high`, they are from 0 up to `low`.
+    """
     if isinstance(high, list | tuple):
         raise TypeError(f"randint takes its shape third. Write randint(0, {low}, {list(high)}).")
     low, high = map(operator.index, (0, low) if high is None else (low, high))

@@ -127,13 +127,29 @@ CUMSUM: Op = Op(
 def sum(
     x: TensorLike, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
 ) -> Tensor:
-    """Booleans and integers are summed as int64 unless `dtype` says otherwise."""
+    """The sum of the elements along `axis`, or of all.
+
+    Args:
+        x: Of any shape.
+        axis: An axis or a list of them. By default, all.
+        dtype: The result's type. By default booleans and integers give int64.
+        keepdim: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> dpt.sum(dpt.to_tensor([[1, 2], [3, 4]]), axis=1).tolist()
+        [3, 7]
+    """
     return _summed(x, dtype, lambda wide: _reduce(SUM, wide, axis, keepdim))
 
 
 @method()
 def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
-    """With no axis, of the flattened tensor."""
+    """The running sums along `axis`; with no axis, of the flattened tensor.
+
+    Example:
+        >>> dpt.cumsum(dpt.to_tensor([1, 2, 3])).tolist()
+        [1, 3, 6]
+    """
     x = as_tensor(x)
     line = flatten(x) if axis is None or not x.ndim else x
     along = one_axis(axis or 0, line.ndim)
@@ -145,18 +161,42 @@ def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike | None = Non
 
 @method()
 def mean(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    """The mean of the elements along `axis`, or of all. In a step, that is over the whole batch.
+
+    Args:
+        x: Of any shape.
+        axis: An axis or a list of them. By default, all.
+        keepdim: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> dpt.mean(dpt.to_tensor([[1.0, 2.0], [3.0, 4.0]]), axis=0, keepdim=True).tolist()
+        [[2.0, 3.0]]
+    """
     x = as_float(x)
     return _summed(x, None, lambda wide: sum(wide, axis, keepdim=keepdim) / count_along(x, axis))
 
 
 @method()
 def max(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    """Every element that ties for the largest gets the whole gradient."""
+    """The largest element along `axis`, or of all. For its position, use `argmax`.
+
+    Every element that ties for the largest gets the whole gradient.
+
+    Args:
+        x: Of any shape.
+        axis: An axis or a list of them. By default, all.
+        keepdim: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> dpt.max(dpt.to_tensor([[1, 5], [3, 2]]), axis=1).tolist()
+        [5, 3]
+    """
     return _reduce(MAX, _not_empty("max", x, axis), axis, keepdim)
 
 
 @method()
 def min(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    """The smallest element along `axis`, or of all. It is otherwise like `max`."""
     return _reduce(MIN, _not_empty("min", x, axis), axis, keepdim)
 
 
@@ -164,7 +204,14 @@ def min(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
 def argmax(
     x: TensorLike, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64"
 ) -> Tensor:
-    """The first position of the largest element; with no axis, in the flattened tensor."""
+    """The first position of the largest element along `axis`, or in the flattened tensor.
+
+    With `keepdim` the axis stays, with size 1. `dtype` is the integer type of the result.
+
+    Example:
+        >>> dpt.argmax(dpt.to_tensor([[1, 5], [3, 3]]), axis=1).tolist()
+        [1, 0]
+    """
     return _locate(ARGMAX, x, axis, keepdim, dtype)
 
 
@@ -172,21 +219,25 @@ def argmax(
 def argmin(
     x: TensorLike, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64"
 ) -> Tensor:
+    """The first position of the smallest element. Its arguments are those of `argmax`."""
     return _locate(ARGMIN, x, axis, keepdim, dtype)
 
 
 @method()
 def any(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    """Whether any element along `axis`, or any at all, is true or not 0."""
     return sum(as_tensor(x) != 0, axis, keepdim=keepdim) > 0
 
 
 @method()
 def all(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    """Whether every element along `axis`, or every one, is true or not 0."""
     return sum(as_tensor(x) == 0, axis, keepdim=keepdim) == 0
 
 
 @method()
 def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along `axis` or over all elements, without overflow."""
     x = as_float(as_precise(x))
     largest = max(detach(x), axis, keepdim=True)
     shift = where(isfinite(largest), largest, 0)

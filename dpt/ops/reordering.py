@@ -13,6 +13,7 @@ from dpt.tensor.tensor import Tensor, TensorLike, method
 
 @method()
 def flip(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
+    """`x` in reverse order along an axis, or along each of a list."""
     x = as_tensor(x)
     axes = some_axes(axis, x.ndim) if x.ndim and listed(axis) else ()
     for own in axes:
@@ -22,7 +23,14 @@ def flip(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
 
 @method()
 def roll(x: TensorLike, shifts: int | Sequence[int], axis: Axes = None) -> Tensor:
-    """Entries move up by `shifts` and wrap round; with no axis, in the flattened tensor."""
+    """`x` with its entries moved up by `shifts`, wrapping round at the end.
+
+    Give one shift for each axis. With no axis, the flattened tensor is rolled.
+
+    Example:
+        >>> dpt.roll(dpt.to_tensor([1, 2, 3]), 1).tolist()
+        [3, 1, 2]
+    """
     x = as_tensor(x)
     result, axes = (flatten(x), [0]) if axis is None else (x, listed(axis))
     if not axes or len(as_dims(shifts)) != len(axes):
@@ -44,7 +52,12 @@ def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
 
 @method()
 def repeat_interleave(x: TensorLike, repeats: int, axis: int | None = None) -> Tensor:
-    """Each entry that many times in a row; with no axis, of the flattened tensor."""
+    """Each entry along `axis`, `repeats` times in a row; with no axis, of the flattened tensor.
+
+    Example:
+        >>> dpt.repeat_interleave(dpt.to_tensor([1, 2]), 2).tolist()
+        [1, 1, 2, 2]
+    """
     x, (count,) = flatten(x) if axis is None else as_tensor(x), as_shape([repeats])
     axis = one_axis(axis or 0, x.ndim)
     spaced = unsqueeze(x, axis + 1)

@@ -32,7 +32,7 @@ def randperm(n: int, dtype: DTypeLike = "int64") -> Tensor:
 
 @method()
 def bernoulli(x: TensorLike) -> Tensor:
-    """1 with the chance that `x` gives, and otherwise 0."""
+    """For each element, a random 1 with the chance that `x` gives, and otherwise 0."""
     x = detach(as_float(x))
     forbid(~((x >= 0) & (x <= 1)), x, "bernoulli: the chance {} is not from 0 to 1.", x.dtype)
     return convert(rand(x.dims, dtypes.float64) < x, x.dtype)
@@ -40,7 +40,17 @@ def bernoulli(x: TensorLike) -> Tensor:
 
 @method()
 def multinomial(x: TensorLike, num_samples: int = 1, replacement: bool = False) -> Tensor:
-    """Positions in a vector of weights, or in each row of a matrix. They need not add up to 1."""
+    """Random positions, drawn in proportion to weights.
+
+    Args:
+        x: Weights, [categories] or [rows, categories]. They need not add up to 1.
+        num_samples: How many to draw, which is the size of the result's last axis.
+        replacement: Whether a position may be drawn again.
+
+    Example:
+        >>> dpt.multinomial(dpt.to_tensor([0.0, 2.0, 0.0]), 2, replacement=True).tolist()
+        [1, 1]
+    """
     x, count = detach(as_float(x)), operator.index(num_samples)
     if x.ndim not in (1, 2) or x.dims[-1] == 0 or count < 1:
         raise ValueError(

@@ -96,7 +96,15 @@ TOP_POSITIONS = Op(
 
 @method()
 def gather(x: TensorLike, index: TensorLike, axis: int | None = None) -> Tensor:
-    """The entries along `axis` that a vector or a column names. One index drops the axis."""
+    """The entries of `x` along `axis`, by default the first, that `index` names.
+
+    `index` is a vector or a column, or one number, which drops the axis. PyTorch's `gather` is
+    `take_along_axis`.
+
+    Example:
+        >>> dpt.gather(dpt.to_tensor([[1, 2], [3, 4]]), dpt.to_tensor([1])).tolist()
+        [[3, 4]]
+    """
     x, index = as_tensor(x), as_tensor(index)
     if index.dims[1:] not in ((), (1,)):
         raise ValueError(
@@ -108,7 +116,15 @@ def gather(x: TensorLike, index: TensorLike, axis: int | None = None) -> Tensor:
 
 @method()
 def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int) -> Tensor:
-    """As NumPy's: the two have equally many axes, and broadcast on all but `axis`."""
+    """The elements of `arr` at `indices` along `axis`, with other indices for each row.
+
+    As in NumPy, the two have equally many axes, and broadcast on all but `axis`.
+
+    Example:
+        >>> x = dpt.to_tensor([[1, 2], [3, 4]])
+        >>> dpt.take_along_axis(x, dpt.to_tensor([[1], [0]]), axis=1).tolist()
+        [[2], [3]]
+    """
     x, index = as_tensor(arr), as_tensor(indices)
     axis = one_axis(axis, x.ndim)
     misfit = ValueError(
@@ -130,16 +146,28 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int) -> Tensor:
 def topk(
     x: TensorLike, k: int, axis: int | None = None, largest: bool = True, sorted: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest elements along an axis, by default the last, and their positions.
+    """The `k` largest elements along an axis, and their positions.
 
-    They come in order even if they need not be `sorted`. Ties keep their order; NaN is the largest.
+    Ties keep their order, and NaN counts as the largest.
+
+    Args:
+        x: Of any shape. Both results have the same, but `k` along the axis.
+        k: How many to take.
+        axis: By default, the last.
+        largest: False, for the smallest.
+        sorted: Whether they must come in order. They always do.
+
+    Example:
+        >>> values, positions = dpt.topk(dpt.to_tensor([3, 9, 5]), 2)
+        >>> values.tolist(), positions.tolist()
+        ([9, 5], [1, 2])
     """
     return _in_order(x, operator.index(k), -1 if axis is None else axis, largest)
 
 
 @method()
 def sort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
-    """NaN is the largest."""
+    """The elements in order along `axis`. NaN counts as the largest."""
     return _in_order(x, None, axis, descending)[0]
 
 
@@ -162,14 +190,21 @@ def _in_order(x: TensorLike, k: int | None, axis: int, largest: bool) -> tuple[T
 
 @method()
 def tril(x: TensorLike, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros above a diagonal: 0 is the main one, and 1 the next one up."""
+    """The lower triangle of each matrix in the last two axes, with zeros above.
+
+    `diagonal` is the last one kept: 0 is the main one, and 1 the next one up.
+
+    Example:
+        >>> dpt.tril(dpt.ones([2, 2])).tolist()
+        [[1.0, 0.0], [1.0, 1.0]]
+    """
     x = as_tensor(x)
     return where(_diagonals("tril", x) <= operator.index(diagonal), x, zeros_like(x))
 
 
 @method()
 def triu(x: TensorLike, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros below a diagonal."""
+    """The upper triangle of each matrix, with zeros below. `diagonal` counts as in `tril`."""
     x = as_tensor(x)
     return where(_diagonals("triu", x) >= operator.index(diagonal), x, zeros_like(x))
 

@@ -127,10 +127,18 @@ _POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
 
 
 def sequence_pool(input: TensorLike, pool_type: str, *, pad_value: float = 0.0) -> Tensor:
-    """One row for each sample of a ragged batch, made from its tokens; `pad_value` if it has none.
+    """One row for each sample of a ragged batch, made from the sample's tokens.
 
-    `pool_type` is "sum", "average", "sqrt" (the sum over the root of the length), "max", "first"
-    or "last".
+    Args:
+        input: The tokens, [tokens, ...]. The result is [samples, ...].
+        pool_type: "sum", "average", "sqrt" (the sum over the root of the length), "max", "first" or
+            "last".
+        pad_value: What a sample with no tokens gives.
+
+    Example:
+        >>> ids = dpt.to_tensor([np.array([0, 1, 1]), np.array([0])])
+        >>> F.sequence_pool(F.embedding(ids, dpt.eye(2)), "sum").tolist()
+        [[1.0, 2.0], [1.0, 0.0]]
     """
     given, kind = as_float(input), pool_type.lower()
     tokens = widened(given)

@@ -13,7 +13,10 @@ from dpt.tensor.views import view
 
 
 def shape_of(input: TensorLike) -> list[Dim]:
-    """Like `input.shape`, but a size that a feed decides is a stand-in that ops accept, not -1."""
+    """The sizes of `input`, as a list that ops accept.
+
+    Unlike in `input.shape`, a size that a feed decides is a stand-in for that size, and not -1.
+    """
     return list(as_tensor(input).dims)
 
 
@@ -81,7 +84,14 @@ def reshape_exactly(x: Tensor, shape: Shape) -> Tensor:
 @view()
 @takes_list("shape")
 def reshape(x: TensorLike, shape: ShapeLike) -> Tensor:
-    """One size may be -1, for whatever is left. A 0 copies the size that `x` has there."""
+    """The elements of `x`, in the same order, in another shape.
+
+    One size may be -1, for whatever is left. A 0 copies the size that `x` has there.
+
+    Example:
+        >>> dpt.reshape(dpt.ones([8, 3, 4]), [0, -1]).shape
+        [8, 12]
+    """
     x, asked = as_tensor(x), as_dims(shape)
     if asked.count(-1) > 1:
         raise ValueError(f"reshape: {list(asked)} has more than one -1; write 0 to keep a size.")
@@ -112,6 +122,12 @@ def _quotient(whole: Sequence[Dim], part: Sequence[Dim]) -> Dim:
 @method()
 @view()
 def flatten(x: TensorLike, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
+    """`x` with the axes from `start_axis` to `stop_axis`, both included, merged into one.
+
+    Example:
+        >>> dpt.flatten(dpt.ones([8, 3, 4]), 1).shape
+        [8, 12]
+    """
     x = as_tensor(x)
     dims = x.dims or (1,)
     start, stop = one_axis(start_axis, len(dims)), one_axis(stop_axis, len(dims)) + 1
@@ -123,7 +139,7 @@ def flatten(x: TensorLike, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
 @method()
 @view()
 def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
-    """Drop those of the given axes that have size 1."""
+    """`x` without those of the given axes that have size 1; by default, without all such axes."""
     x = as_tensor(x)
     axes = some_axes(axis, x.ndim)
     kept = tuple(dim for a, dim in enumerate(x.dims) if dim != 1 or a not in axes)
@@ -133,6 +149,12 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
 @method()
 @view()
 def unsqueeze(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
+    """`x` with a new axis of size 1 at the position `axis`, or at each of a list in turn.
+
+    Example:
+        >>> dpt.unsqueeze(dpt.ones([8, 3]), 1).shape
+        [8, 1, 3]
+    """
     x = as_tensor(x)
     dims = list(x.dims)
     for position in listed(axis):
@@ -144,6 +166,12 @@ def unsqueeze(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
 @view()
 @takes_list("perm", "[0, 2, 1] to swap the last two of three axes")
 def transpose(x: TensorLike, perm: Sequence[int]) -> Tensor:
+    """`x` with its axes in another order: axis i of the result is axis `perm[i]` of `x`.
+
+    Example:
+        >>> dpt.transpose(dpt.ones([8, 3, 4]), [0, 2, 1]).shape
+        [8, 4, 3]
+    """
     x = as_tensor(x)
     order = tuple(one_axis(axis, x.ndim) for axis in perm)
     if sorted(order) != list(range(x.ndim)):
@@ -166,13 +194,20 @@ def _reversed_axes(x: Tensor) -> Tensor:
     return transpose(x, range(x.ndim)[::-1])
 
 
-Tensor.T = property(_reversed_axes)  # type: ignore[attr-defined]
+Tensor.T = property(_reversed_axes, doc="The tensor with its axes reversed.")  # type: ignore[attr-defined]
 
 
 @method("expand")
 @takes_list("shape")
 def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
-    """A size of -1 keeps the one that `x` has."""
+    """`x` repeated along new leading axes and axes of size 1, until it has `shape`.
+
+    A size of -1 keeps the one that `x` has.
+
+    Example:
+        >>> dpt.ones([3, 1]).expand([2, -1, 4]).shape
+        [2, 3, 4]
+    """
     x, dims = as_tensor(x), as_dims(shape)
     own = (-1,) * (len(dims) - x.ndim) + x.dims
     dims = tuple(own[axis] if dim == -1 else dim for axis, dim in enumerate(dims))
@@ -181,4 +216,5 @@ def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
 
 @method()
 def expand_as(x: TensorLike, y: TensorLike) -> Tensor:
+    """`x` broadcast to the shape of `y`."""
     return broadcast_to(x, as_tensor(y).dims)

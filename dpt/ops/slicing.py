@@ -181,6 +181,12 @@ def select(x: Tensor, axis: int, index: int) -> Tensor:
 
 
 def concat(x: Sequence[TensorLike], axis: int | Tensor = 0) -> Tensor:
+    """A list of tensors joined along `axis`. Their other sizes must be equal.
+
+    Example:
+        >>> dpt.concat([dpt.ones([2, 3]), dpt.ones([2, 1])], axis=1).shape
+        [2, 4]
+    """
     if not len(x):
         raise ValueError("concat needs at least one tensor.")
     parts = promote(*x)
@@ -216,6 +222,12 @@ def _find_joined_shape(parts: Sequence[Tensor], axis: Tensor, number: Tensor) ->
 
 
 def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    """A list of tensors of one shape, joined along a new axis at the position `axis`.
+
+    Example:
+        >>> dpt.stack([dpt.ones([5, 3]), dpt.ones([5, 3])], axis=1).shape
+        [5, 2, 3]
+    """
     shapes = [part.dims if isinstance(part, Tensor) else np.shape(part) for part in x]
     if not shapes or not all(same_shape(shape, shapes[0]) for shape in shapes):
         raise ValueError(f"stack needs tensors of one shape, but got {[list(s) for s in shapes]}.")
@@ -225,7 +237,15 @@ def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
 @method()
 @view()
 def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Into that many equal parts, or parts of those sizes, of which one may be -1."""
+    """A list of consecutive parts of `x` along `axis`.
+
+    `num_or_sections` is the number of equal parts, or a list of their sizes, of which one may be
+    -1. In PyTorch one number is a size.
+
+    Example:
+        >>> [part.shape for part in dpt.split(dpt.ones([2, 6]), [1, -1], axis=1)]
+        [[2, 1], [2, 5]]
+    """
     x = as_tensor(x)
     axis = one_axis(axis, x.ndim)
     size = x.dims[axis]
@@ -246,12 +266,14 @@ def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0) ->
 @method()
 @view()
 def chunk(x: TensorLike, chunks: int, axis: int = 0) -> list[Tensor]:
+    """A list of `chunks` equal parts of `x` along `axis`, whose size they must divide."""
     return split(x, chunks, axis)
 
 
 @method()
 @view()
 def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
+    """A list of the entries along `axis`, each without that axis."""
     x = as_tensor(input)
     axis = one_axis(axis, x.ndim)
     if not isinstance(x.dims[axis], int):

@@ -96,10 +96,22 @@ SVD = Op(
 
 
 def svd(x: TensorLike, full_matrices: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    """U, S and VH with `x = U @ diag(S) @ VH`, for each matrix in the last two axes.
+    """The singular value decomposition of each matrix in the last two axes.
 
     S falls, and the largest element of each column of U is positive. A matrix that is not finite
     gives NaN.
+
+    Args:
+        x: [..., m, n].
+        full_matrices: Whether U and VH are square.
+
+    Returns:
+        U [..., m, k], S [..., k] and VH [..., k, n], with k = min(m, n) and `x = U @ diag(S) @ VH`.
+
+    Example:
+        >>> u, s, vh = dpt.linalg.svd(dpt.to_tensor([[1.0, 0.0], [0.0, 2.0]]))
+        >>> s.tolist()
+        [2.0, 1.0]
     """
     x = as_float(x)
     u, s, vh = (

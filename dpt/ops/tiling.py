@@ -97,7 +97,14 @@ TILE = Op(
 @method()
 @takes_list("repeat_times")
 def tile(x: TensorLike, repeat_times: Any) -> Tensor:
-    """As NumPy's. The repeats may be a tensor, or a list that mixes numbers and tensors."""
+    """The whole of `x`, repeated along each axis as often as `repeat_times` says, as in NumPy.
+
+    The repeats may be a tensor, or a list that mixes numbers and tensors.
+
+    Example:
+        >>> dpt.tile(dpt.to_tensor([1, 2]), [2]).tolist()
+        [1, 2, 1, 2]
+    """
     x, (repeats, counts, attribute) = as_tensor(x), _read(repeat_times)
     if can_read() or not any(isinstance(n, Tensor) for n in repeats):
         return _tile_by_views(x, [_plain(n) for n in repeats])

@@ -10,6 +10,19 @@ from dpt.tensor.tensor import Tensor
 
 
 class Adagrad(Optimizer):
+    """Divides each element's rate by the root of the sum of its squared gradients so far.
+
+    See `Optimizer` for the other arguments.
+
+    Args:
+        epsilon: Added to that root.
+        initial_accumulator_value: Where the sum starts.
+
+    Example:
+        >>> table = nn.Embedding(1000, 8, sparse=True)
+        >>> optimizer = dpt.optimizer.Adagrad(0.1, parameters=table.parameters())
+    """
+
     def __init__(
         self,
         learning_rate: float | LRScheduler,

@@ -52,11 +52,35 @@ class _TwoMoments(Optimizer):
 
 
 class Adam(_TwoMoments):
-    """With `lazy_mode`, rows that a sparse gradient lacks keep their weights and moments."""
+    """Moves each element by the running mean of its gradient, over the root of its mean square.
+
+    See `Optimizer` for the other arguments.
+
+    Args:
+        beta1: The share of the running mean that each step keeps.
+        beta2: The same for the mean square.
+        epsilon: Added to the root.
+        lazy_mode: Whether rows that a sparse gradient lacks keep their weights and moments.
+
+    Example:
+        >>> optimizer = dpt.optimizer.Adam(1e-3, parameters=nn.Linear(4, 2).parameters())
+    """
 
 
 class AdamW(_TwoMoments):
-    """`apply_decay_param_fun` is given a parameter's `name`, and says whether it decays."""
+    """`Adam` with a weight decay that shrinks the weights directly, apart from the gradient.
+
+    Args:
+        weight_decay: Each step takes away this share of a weight, times the learning rate.
+        apply_decay_param_fun: Is given a parameter's `name`, and says whether it decays.
+
+    Example:
+        >>> model = nn.Linear(4, 2)
+        >>> matrices = {p.name for p in model.parameters() if p.ndim > 1}
+        >>> optimizer = dpt.optimizer.AdamW(
+        ...     parameters=model.parameters(), apply_decay_param_fun=lambda name: name in matrices
+        ... )
+    """
 
     def __init__(
         self,

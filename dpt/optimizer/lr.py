@@ -64,6 +64,8 @@ class MultiStepDecay(LRScheduler):
 
 
 class ExponentialDecay(LRScheduler):
+    """Multiplies the rate by `gamma` every epoch."""
+
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
     ) -> None:
@@ -75,6 +77,8 @@ class ExponentialDecay(LRScheduler):
 
 
 class NaturalExpDecay(LRScheduler):
+    """The rate times `exp(-gamma * epoch)`."""
+
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
     ) -> None:
@@ -86,6 +90,8 @@ class NaturalExpDecay(LRScheduler):
 
 
 class InverseTimeDecay(LRScheduler):
+    """The rate divided by `1 + gamma * epoch`."""
+
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
     ) -> None:
@@ -101,7 +107,10 @@ class InverseTimeDecay(LRScheduler):
 
 
 class PolynomialDecay(LRScheduler):
-    """Falls to `end_lr` at `decay_steps`; with `cycle`, again at each multiple of them."""
+    """Falls to `end_lr` at `decay_steps`, by that `power` of the share of them that is left.
+
+    With `cycle`, it rises and falls again toward each multiple of `decay_steps`.
+    """
 
     def __init__(
         self,
@@ -172,6 +181,13 @@ class LinearWarmup(LRScheduler):
     """Rises from `start_lr` to `end_lr`, then follows `learning_rate`: a number or a schedule.
 
     With 0 `warmup_steps` it follows `learning_rate` from the start.
+
+    Example:
+        >>> decay = dpt.optimizer.lr.CosineAnnealingDecay(1.0, T_max=100)
+        >>> schedule = dpt.optimizer.lr.LinearWarmup(decay, 4, start_lr=0, end_lr=1.0)
+        >>> schedule.step()
+        >>> schedule()
+        0.25
     """
 
     def __init__(
@@ -252,7 +268,16 @@ class LambdaDecay(LRScheduler):
 
 
 class ReduceOnPlateau(LRScheduler):
-    """Multiplies the rate by `factor` once a metric has stalled for more than `patience` epochs."""
+    """Multiplies the rate by `factor` once a metric has stalled for more than `patience` epochs.
+
+    Args:
+        mode: "min" if a lower metric is better, else "max".
+        threshold: The least gain that counts.
+        threshold_mode: "rel" if that is a share of the best metric, or "abs".
+        cooldown: How many epochs are ignored after a reduction.
+        min_lr: The rate goes no lower.
+        epsilon: A smaller reduction is left out.
+    """
 
     keys = ("cooldown_counter", "best", "num_bad_epochs", "last_epoch", "last_lr")
     cooldown_counter = kept_in("_cooldown_counter")
@@ -289,6 +314,7 @@ class ReduceOnPlateau(LRScheduler):
 
     @property
     def best(self) -> float | None:
+        """The best metric so far, or None."""
         return None if math.isnan(self._best.item()) else self._best.item()
 
     @best.setter
@@ -299,6 +325,7 @@ class ReduceOnPlateau(LRScheduler):
         return self.last_lr
 
     def step(self, metrics: TensorLike, epoch: int | None = None) -> None:  # type: ignore[override]
+        """End an epoch whose metric was `metrics`, a number or a tensor of one."""
         require_untraced()
         metric = float(metrics.item() if hasattr(metrics, "item") else metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch

@@ -21,6 +21,17 @@ from dpt.tensor.tensor import Tensor
 
 
 class Optimizer(abc.ABC):
+    """The base class of optimizers. They all take these arguments.
+
+    Args:
+        learning_rate: A number, or a schedule of `dpt.optimizer.lr`.
+        parameters: What to train, as from `model.parameters()`; or a list of dicts, each with
+            "params" and the options that differ for them. A static program needs none.
+        weight_decay: A regularizer, whose result is added to each gradient. A number is an
+            `L2Decay`.
+        grad_clip: A clipping such as `nn.ClipGradByGlobalNorm`, which comes before the decay.
+    """
+
     _checks: ClassVar[Checks] = {}
     """For the subclass's options that are not simply numbers of at least 0."""
 
@@ -91,14 +102,19 @@ class Optimizer(abc.ABC):
         return None, pairs
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
-        """With `set_to_zero=False`, a parameter is left alone until it next gets a gradient."""
+        """Reset the parameters' gradients, which otherwise add up.
+
+        With `set_to_zero=False`, a parameter is left alone until it next gets a gradient.
+        """
         for parameter in self._parameters or ():
             parameter.clear_grad(set_to_zero)
 
     def get_lr(self) -> float:
+        """The current learning rate."""
         return float(self._rate)
 
     def set_lr(self, value: float | Tensor) -> None:
+        """Change the learning rate, unless it follows a schedule. No step is traced again."""
         if self._schedule:
             raise RuntimeError("This optimizer's rate follows a schedule; call scheduler.step().")
         with mode.using(recorder=mode.recorder if in_dynamic_mode() else None):
@@ -116,7 +132,7 @@ class Optimizer(abc.ABC):
         }
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Each parameter gets its own state back, in any order. If any misfits, nothing is set."""
+        """Restore what `state_dict` returned. If any parameter's state misfits, nothing is set."""
         if (kind := state_dict.get("optimizer")) != self._kind():
             raise ValueError(f"The state is of {kind or 'no optimizer'}, not of {self._kind()}.")
         rate = state_dict["learning_rate"]

@@ -12,6 +12,20 @@ from dpt.tensor.tensor import Tensor
 
 
 class RMSProp(Optimizer):
+    """Divides each element's rate by the root of a running mean of its squared gradients.
+
+    See `Optimizer` for the other arguments.
+
+    Args:
+        rho: The share of the running mean that each step keeps.
+        epsilon: Added to the mean, under the root.
+        momentum: The share of the previous change that is added to each.
+        centered: Whether to use the gradients' variance in place of their mean square.
+
+    Example:
+        >>> optimizer = dpt.optimizer.RMSProp(0.01, parameters=nn.Linear(4, 2).parameters())
+    """
+
     _checks: ClassVar = {"rho": below_one, "centered": flag}
 
     def __init__(

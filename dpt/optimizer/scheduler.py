@@ -35,13 +35,34 @@ def require_untraced() -> None:
 
 
 class LRScheduler(abc.ABC):
-    """A subclass defines `get_lr` from `base_lr` and `last_epoch`."""
+    """The base class of learning-rate schedules, which an optimizer takes as its rate.
+
+    An epoch is one call of `step`, whether that comes after each batch or after each pass. Calling
+    the schedule gives the current rate. A subclass defines `get_lr`.
+
+    Args:
+        learning_rate: The rate at the start.
+        last_epoch: The epoch before the first.
+        verbose: Whether to print each new rate.
+
+    Attributes:
+        base_lr: The rate at the start.
+        last_epoch: The current epoch.
+        last_lr: The current rate.
+        keys: The attributes that `state_dict` holds.
+
+    Example:
+        >>> schedule = dpt.optimizer.lr.StepDecay(1.0, step_size=1, gamma=0.5)
+        >>> optimizer = dpt.optimizer.SGD(schedule, nn.Linear(4, 2).parameters())
+        >>> schedule.step()
+        >>> optimizer.get_lr()
+        0.5
+    """
 
     base_lr: float
     last_lr = kept_in("_rate")
     last_epoch = kept_in("_epoch")
     keys: Sequence[str] = ("last_epoch", "last_lr")
-    """The attributes that `state_dict` holds."""
 
     def __init__(
         self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
@@ -79,10 +100,12 @@ class LRScheduler(abc.ABC):
         """A subclass with more state sets `self.keys` here."""
 
     def state_dict(self) -> dict[str, Any]:
+        """The schedule's position, for a checkpoint."""
         self.state_keys()
         return {key: getattr(self, key) for key in self.keys}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go back to the position that `state_dict` returned."""
         self._require_fit(state_dict)
         for key in self.keys:
             setattr(self, key, state_dict[key])

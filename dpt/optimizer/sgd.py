@@ -11,6 +11,17 @@ from dpt.tensor.tensor import Tensor
 
 
 class SGD(Optimizer):
+    """Gradient descent: `weight -= learning_rate * gradient`. See `Optimizer` for the arguments.
+
+    Example:
+        >>> w = dpt.to_tensor([4.0], stop_gradient=False)
+        >>> optimizer = dpt.optimizer.SGD(0.25, parameters=[w])
+        >>> (w * w).sum().backward()
+        >>> optimizer.step()
+        >>> w.tolist()
+        [2.0]
+    """
+
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,
@@ -28,6 +39,18 @@ class SGD(Optimizer):
 
 
 class Momentum(Optimizer):
+    """Gradient descent along a velocity: `velocity = momentum * velocity + gradient`.
+
+    See `Optimizer` for the other arguments.
+
+    Args:
+        momentum: The share of the velocity that each step keeps.
+        use_nesterov: Whether to move by `gradient + momentum * velocity`, which looks ahead.
+
+    Example:
+        >>> optimizer = dpt.optimizer.Momentum(0.1, 0.9, nn.Linear(4, 2).parameters())
+    """
+
     _checks: ClassVar = {"use_nesterov": flag}
 
     def __init__(

@@ -153,8 +153,21 @@ def data_parallel(
     """Run `function` as one step, with its batch shared out among the workers.
 
     It is written for the whole batch, and gives the same result with or without this decorator.
-    With `trace=False` its Python runs at every call, and may depend on data. With `micro_batches`,
-    each worker goes through its rows in that many parts, which takes less memory.
+
+    Args:
+        function: Takes the batch as arrays or tensors, whose first axis holds the samples.
+        trace: If False, its Python runs at every call, and may depend on data.
+        micro_batches: Each worker goes through its rows in that many parts, which takes less
+            memory.
+        build_strategy: A `static.BuildStrategy`, for how gradients are summed.
+        exec_strategy: A `static.ExecutionStrategy`, for threads.
+
+    Example:
+        >>> @dpt.data_parallel
+        ... def mean_square(x):
+        ...     return (x * x).mean()
+        >>> mean_square(np.array([1.0, 3.0])).item()
+        5.0
     """
     options = Options.of(build_strategy, exec_strategy, micro_batches)
     if not trace and options != Options.of():

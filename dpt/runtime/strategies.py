@@ -17,6 +17,8 @@ _BUCKET_MB, _BUCKET_MB_BETWEEN_HOSTS = 25, 1
 
 
 class ReduceStrategy(enum.Enum):
+    """Where the optimizer's state is kept and the update is computed."""
+
     AllReduce = 0
     """Every worker keeps and updates all of the optimizer's state."""
     Reduce = 1
@@ -25,6 +27,11 @@ class ReduceStrategy(enum.Enum):
 
 @dataclass(slots=True, kw_only=True)
 class BuildStrategy:
+    """Options for how a step is compiled, for `data_parallel` or a `CompiledProgram`.
+
+    `reduce_strategy` is a member of `BuildStrategy.ReduceStrategy`.
+    """
+
     reduce_strategy: ReduceStrategy = ReduceStrategy.AllReduce
     memory_optimize: bool = True
     """Reuse a buffer once its value is no longer needed."""
@@ -41,6 +48,8 @@ class BuildStrategy:
 
 @dataclass(slots=True, kw_only=True)
 class ExecutionStrategy:
+    """Options for how a step is run, for `data_parallel` or a `CompiledProgram`."""
+
     num_threads: int = 0
     """For each worker's matrix products. 0 is the worker's share of the cores."""
     use_compiled_plan: bool = True

@@ -23,6 +23,8 @@ from dpt.tensor.scope import global_scope
 
 
 class CompiledProgram:
+    """A program that `Executor.run` runs as a compiled step, on all workers."""
+
     def __init__(self, program: Program, build_strategy: BuildStrategy | None = None) -> None:
         if not isinstance(program, Program):
             raise TypeError(f"CompiledProgram takes a Program, not {type(program).__name__}.")
@@ -93,5 +95,5 @@ def _require_startable(places: Sequence[Place]) -> None:
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
-    """So many places, or as many as CPU_NUM says."""
+    """A list of `device_count` CPU places, or of as many as CPU_NUM says."""
     return [CPUPlace()] * (cores.cpu_num() or 1 if device_count is None else device_count)

@@ -27,6 +27,18 @@ _seeded: weakref.WeakKeyDictionary[Program, weakref.WeakSet[Scope]] = weakref.We
 
 
 class Executor:
+    """Runs static programs on `place`, or by default on the current device.
+
+    Example:
+        >>> dpt.enable_static()
+        >>> main, startup = dpt.static.Program(), dpt.static.Program()
+        >>> with dpt.static.program_guard(main, startup):
+        ...     total = dpt.static.data("x", [-1, 2]).sum()
+        >>> dpt.static.Executor().run(main, {"x": np.ones((3, 2), "float32")}, [total])
+        [array(6., dtype=float32)]
+        >>> dpt.disable_static()
+    """
+
     def __init__(self, place: Place | str | None = None) -> None:
         self.place, self._device = place_of(place), device_at(place)
         if self._device is HOST and current_device() is not HOST:

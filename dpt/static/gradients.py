@@ -13,7 +13,11 @@ def append_backward(
     parameter_list: Sequence[Tensor | str] | None = None,
     no_grad_set: Collection[Tensor | str] | None = None,
 ) -> list[tuple[Tensor, Tensor]]:
-    """The (parameter, gradient) pairs of all trainable parameters, or of those listed."""
+    """Add the ops that differentiate `loss` to the program.
+
+    Returns the (parameter, gradient) pairs of all trainable parameters, or of those in
+    `parameter_list`. No gradient passes through the variables in `no_grad_set`.
+    """
     recorder = static_recorder("append_backward")
     recorder.value_of(loss)
     if loss.stop_gradient:

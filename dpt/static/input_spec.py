@@ -13,7 +13,10 @@ from dpt.tensor.tensor import Tensor
 
 
 class InputSpec:
-    """A size of -1 or None varies. With `lod_level=1` the input is ragged, as in `static.data`."""
+    """The shape, type and name of one input of a model that is saved or exported.
+
+    A size of -1 or None varies. With `lod_level=1` the input is ragged, as in `static.data`.
+    """
 
     def __init__(
         self,
@@ -28,12 +31,14 @@ class InputSpec:
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> InputSpec:
+        """The spec of inputs with that tensor's shape and type."""
         if tensor._lengths is not None:
             return cls([-1, *tensor.shape[1:]], tensor.dtype, name, lod_level=1)
         return cls(tensor.shape, tensor.dtype, name)
 
     @classmethod
     def from_numpy(cls, ndarray: np.ndarray, name: str | None = None) -> InputSpec:
+        """The spec of inputs with that array's shape and type."""
         return cls(ndarray.shape, ndarray.dtype, name)
 
     def __repr__(self) -> str:

@@ -34,10 +34,11 @@ class Operator:
 
     @property
     def type(self) -> str:
+        """The op's name, such as "add"."""
         return self._operation.type
 
     def all_attrs(self) -> dict[str, Any]:
-        """An attribute that was given as a tensor is that variable, or a list that holds it."""
+        """Its attributes by name. One that was given as a tensor is that variable, or holds it."""
         return {key: _with_variables(item) for key, item in self._operation.all_attrs().items()}
 
     def __repr__(self) -> str:
@@ -58,12 +59,15 @@ class Block:
 
     @property
     def ops(self) -> list[Operator]:
+        """The operations, in order."""
         return [Operator(operation) for operation in self._recorder.program]
 
     def has_var(self, name: str) -> bool:
+        """Whether there is a variable of that name."""
         return name in self._recorder.latest
 
     def var(self, name: str) -> Tensor:
+        """The variable of that name."""
         if not self.has_var(name):
             raise ValueError(f"The program has no variable named {name!r}.")
         if name in self._recorder.state:
@@ -75,11 +79,12 @@ class Block:
         return variable
 
     def all_parameters(self) -> list[Parameter]:
+        """The parameters that the operations use."""
         return [x for x in self._recorder.state.values() if isinstance(x, Parameter)]
 
 
 class Program:
-    """The ops that were called while it was the default main program."""
+    """A static program: the ops that were called while it was the default main program."""
 
     random_seed = 0
     """If not 0, the seed of the program's random ops: see `Executor.run`."""
@@ -88,17 +93,21 @@ class Program:
         self._recorder: StaticRecorder = StaticRecorder(lambda: _startup._recorder)
 
     def block(self, index: int) -> Block:
+        """The view of its operations and variables. `index` is always 0."""
         if index != 0:
             raise IndexError("A program has one block, number 0.")
         return Block(self._recorder)
 
     def global_block(self) -> Block:
+        """The same as `block(0)`."""
         return self.block(0)
 
     def all_parameters(self) -> list[Parameter]:
+        """The parameters that it uses."""
         return self.block(0).all_parameters()
 
     def list_vars(self) -> list[Tensor]:
+        """All its named variables."""
         return [self.block(0).var(name) for name in self._recorder.latest]
 
     def clone(self, for_test: bool = False) -> Program:
@@ -128,7 +137,10 @@ class Program:
     def set_state_dict(
         self, state_dict: Mapping[str, TensorLike], scope: Scope | None = None
     ) -> tuple[list[str], list[str]]:
-        """Returns the missing and the unexpected keys. If any shape is wrong, nothing is set."""
+        """Copy values into its parameters and other state, by name.
+
+        Returns the missing and the unexpected keys. If any shape is wrong, nothing is set.
+        """
         with scope_guard(scope or global_scope()):
             return set_tensors(self._lasting(), state_dict, "program")
 
@@ -146,6 +158,7 @@ _startup: Program = Program()
 
 
 def default_main_program() -> Program:
+    """The program that ops are added to in static mode."""
     return _main
 
 
@@ -160,10 +173,12 @@ def enable_static() -> None:
 
 
 def disable_static() -> None:
+    """From now on, ops run as they are called, which is how dpt starts."""
     mode.recorder = None
 
 
 def in_dynamic_mode() -> bool:
+    """Whether ops run as they are called, and are not added to a static program."""
     return not isinstance(mode.recorder, StaticRecorder)
 
 

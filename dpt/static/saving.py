@@ -41,9 +41,10 @@ def save_inference_model(
 def load_inference_model(
     path_prefix: str | os.PathLike[str], executor: Executor, *, memory_limit: int | None = None
 ) -> list[Any]:
-    """The program, the names of its feeds, and its fetches. No scope is changed.
+    """Read a saved model: its program, the names of its feeds, and its fetches.
 
-    A run is refused if its values, weights aside, would need over `memory_limit` bytes at once.
+    No scope is changed. A run is refused if its values, weights aside, would need over
+    `memory_limit` bytes at once.
     """
     from dpt.static.models import files, format
 

@@ -51,4 +51,5 @@ def set_default_dtype(d: DTypeLike) -> None:
 
 
 def get_default_dtype() -> str:
+    """The name of the type of new parameters and of Python floats. At first it is "float32"."""
     return _default.name

@@ -60,7 +60,13 @@ class _GradientBlock(contextlib.ContextDecorator):
 
 
 class no_grad(_GradientBlock):
-    """A block, or as `@no_grad()` a function, whose ops are left out of gradients."""
+    """A block, or as `@no_grad()` a function, whose ops are left out of gradients.
+
+    Example:
+        >>> with dpt.no_grad():
+        ...     print(nn.Linear(4, 2)(dpt.ones([8, 4])).stop_gradient)
+        True
+    """
 
     _enabled = False
 
@@ -96,6 +102,7 @@ class set_grad_enabled:
 
 
 def is_grad_enabled() -> bool:
+    """Whether this thread's ops take part in gradients, as they do outside `no_grad`."""
     return mode.grad_enabled
 
 

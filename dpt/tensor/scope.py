@@ -14,17 +14,18 @@ from dpt.tensor.storage import Storage
 
 
 class ScopeVariable:
-    """A view of one entry of a scope."""
+    """A view of one entry of a scope. `np.array` gives its values."""
 
     def __init__(self, name: str, storage: Storage) -> None:
         self._name = name
         self._storage = storage
 
     def get_tensor(self) -> "ScopeVariable":
+        """The view itself, for programs that are written as for Paddle."""
         return self
 
     def set(self, array: ArrayLike, place: object = None) -> None:
-        """With a `place`, the values are copied to it now, and not when they are first needed."""
+        """Replace the values. With a `place`, they are copied to it now, and not when needed."""
         values = np.array(array, self._storage.dtype)
         if values.shape != self._storage.shape:
             raise ValueError(
@@ -37,10 +38,13 @@ class ScopeVariable:
 
 
 class Scope:
+    """The values of static programs' parameters and other state, by name."""
+
     def __init__(self) -> None:
         self._storages: dict[str, Storage] = {}
 
     def find_var(self, name: str) -> ScopeVariable | None:
+        """The entry of that name, or None."""
         return ScopeVariable(name, self._storages[name]) if name in self._storages else None
 
 
@@ -48,11 +52,13 @@ _current = Scope()
 
 
 def global_scope() -> Scope:
+    """The scope that programs use unless they are given another."""
     return _current
 
 
 @contextlib.contextmanager
 def scope_guard(scope: Scope) -> Iterator[None]:
+    """Make `scope` the global scope inside the block."""
     global _current
     outer, _current = _current, scope
     try:

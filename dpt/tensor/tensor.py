@@ -75,7 +75,18 @@ class Link:
 
 
 class Tensor:
-    """An array that takes part in gradients. While a program is recorded it stands for a value."""
+    """An array that takes part in gradients. Make one with `to_tensor`.
+
+    It has NumPy's operators and indexing. Most of dpt's functions are its methods too, so
+    `x.sum(1)` is `dpt.sum(x, 1)`, and a method whose name ends in an underscore changes the tensor.
+    While a step is traced or a program is built, a tensor has a shape and a type but no elements
+    yet.
+
+    Example:
+        >>> x = dpt.to_tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> (x[:, 0] * 2 + x.sum(1)).tolist()
+        [5.0, 13.0]
+    """
 
     __array_priority__ = 100  # so that `array * tensor` is a tensor
 
@@ -117,22 +128,27 @@ class Tensor:
 
     @property
     def shape(self) -> list[int]:
+        """The sizes as a list: in a step, the whole batch's. One that is not known yet is -1."""
         return [_shown(dim) for dim in self.dims]
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a NumPy type."""
         return self._data.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.dims)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return _shown(product(self.dims))
 
     @property
     def name(self) -> str:
+        """Its name, by which a static program's variables are fetched."""
         return self._name or self._default_name
 
     @functools.cached_property
@@ -141,10 +157,12 @@ class Tensor:
 
     @property
     def is_leaf(self) -> bool:
+        """Whether gradients end here, since it was not computed from anything trainable."""
         return self._origin is None
 
     @property
     def stop_gradient(self) -> bool:
+        """Whether gradients stop short of this tensor. Set it to True to freeze a parameter."""
         return self._get("_stop_gradient")
 
     @stop_gradient.setter
@@ -180,6 +198,7 @@ class Tensor:
         self._set("_had_grad", gradient is not None)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Reset `grad` to zeros, or with `set_to_zero=False` to None."""
         self._set("_grad", None)
         if not set_to_zero:
             self._set("_had_grad", False)
@@ -187,6 +206,7 @@ class Tensor:
     clear_gradient = clear_grad
 
     def dim(self) -> int:
+        """The number of axes."""
         return self.ndim
 
     def cpu(self) -> Tensor:
@@ -194,15 +214,17 @@ class Tensor:
         return self
 
     def numpy(self) -> np.ndarray:
-        """A copy of the elements."""
+        """A copy of the elements, as a NumPy array."""
         return np.array(self._read(), order="C")
 
     def item(self) -> Any:
+        """Its one element, as a Python number."""
         if self.size != 1 and (not isinstance(self._data, Value) or can_read()):
             raise ValueError(f"A tensor of shape {self.shape} is not one number; reduce it first.")
         return self._read().item()
 
     def tolist(self) -> Any:
+        """The elements, as nested Python lists."""
         return self._read().tolist()
 
     def _note_use(self) -> None:
@@ -330,7 +352,13 @@ class Tensor:
 
 
 class Parameter(Tensor):
-    """A tensor that optimizers train."""
+    """A tensor that optimizers train. `ParamAttr` sets its attributes.
+
+    Attributes:
+        need_clip: Whether an optimizer's `grad_clip` applies to it.
+        optimize_attr: Holds the factor on its rate, under "learning_rate".
+        regularizer: Its own weight decay, or None.
+    """
 
     persistable = True
     _stop_gradient = False

@@ -36,8 +36,11 @@ def check_output(
 ) -> None:
     """Raise AssertionError unless `function(*inputs, **attrs)` is right in every way to run it.
 
-    `reference` is a function of NumPy arrays with the same arguments, or the expected results.
-    With none, they are those of an eager run on the CPU.
+    `reference` is a function of NumPy arrays with the same arguments, or the expected results. With
+    none, they are those of an eager run on the CPU. The manual's page on testing ops has the rest.
+
+    Example:
+        >>> dpt.testing.check_output(dpt.tanh, [np.array([0.5, 2.0])], np.tanh, modes=["eager"])
     """
     case, ways = Case(inputs, attrs), ways_of(modes, places)
     body, tolerance = body_of(case, function), Tolerance(rtol, atol, _TOLERANCES)

@@ -17,7 +17,18 @@ from dpt.testing.outputs import check_output
 
 
 class OpTest(unittest.TestCase):
-    """Set the attributes in the class or in `setUp`, and call the checks from test methods."""
+    """A test case that checks an op's results and gradients, in the style of Paddle's.
+
+    Set the attributes in the class or in `setUp`, and call the checks from test methods.
+
+    Attributes:
+        python_api: The function to check.
+        inputs: Its array arguments, by name.
+        attrs: Its other keyword arguments.
+        dtypes: As in `check_output`.
+        places: As in `check_output`.
+        modes: As in `check_output`.
+    """
 
     python_api: Callable[..., Any] | None = None
     op_type: str = ""
@@ -33,11 +44,13 @@ class OpTest(unittest.TestCase):
     modes: Sequence[str] = USUAL_MODES
 
     def check_output(self, atol: Limit = None, rtol: Limit = None) -> None:
+        """Fail unless the results are the expected ones, on each of `places`."""
         self.check_output_with_place(self.places, atol, rtol)
 
     def check_output_with_place(
         self, place: Places, atol: Limit = None, rtol: Limit = None
     ) -> None:
+        """`check_output` on one place."""
         expected = self._unbound(self.reference) or self.outputs
         if not expected:
             raise ValueError(f"Set outputs or reference in {type(self).__name__}.setUp.")
@@ -50,7 +63,10 @@ class OpTest(unittest.TestCase):
         output_names: str | Sequence[str] | None = None,
         **limits: Any,
     ) -> None:
-        """`limits` are the keyword arguments of `check_grad_with_place`."""
+        """Fail unless the gradients agree with finite differences, on each of `places`.
+
+        `limits` are the keyword arguments of `check_grad_with_place`.
+        """
         self.check_grad_with_place(self.places, inputs_to_check, output_names, **limits)
 
     def check_grad_with_place(
@@ -63,6 +79,7 @@ class OpTest(unittest.TestCase):
         max_relative_error: Limit = None,
         atol: Limit = None,
     ) -> None:
+        """`check_grad` on one place, for the inputs and outputs that are named, or for all."""
         reference = self._unbound(self.reference)
         check_grad(
             self._picking(self._function(), output_names),
