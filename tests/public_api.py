@@ -5,9 +5,15 @@ Annotations are left out, since their text varies with the versions of Python an
 
 import ast
 import enum
+import functools
 import inspect
+import itertools
+import re
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 import collectives.gpus
 import dpt
@@ -89,13 +95,26 @@ def docstring_of(thing):
     return "" if is_generated else text
 
 
+@functools.cache
+def attribute_docstrings(kind):
+    """The strings that follow attributes in the body of a class, which Python does not keep."""
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(kind))).body
+    return {
+        re.split("[ :]", ast.unparse(before))[0]: inspect.cleandoc(ast.literal_eval(after.value))
+        for before, after in itertools.pairwise(definition.body)
+        if isinstance(before, ast.Assign | ast.AnnAssign) and isinstance(after, ast.Expr)
+        if isinstance(after.value, ast.Constant)
+    }
+
+
 def members_of(kind):
     """Those that the project defines, operators included, each with its signature and docstring."""
-    found = {}
+    found, attributes = {}, {}
     for owner in reversed(kind.__mro__):
         if owner.__module__.split(".")[0] in ("dpt", "collectives"):
             own = dict.fromkeys(inspect.get_annotations(owner)) | dict(vars(owner))
             found |= {x: own[x] for x in own if f"{owner.__name__}.{x}" not in NOT_PROMISED}
+            attributes |= attribute_docstrings(owner)
     described = {}
     for name, member in sorted(found.items()):
         function = getattr(member, "__func__", member)
@@ -106,7 +125,8 @@ def members_of(kind):
             skipped = not isinstance(member, staticmethod)
             described[name] = signature_of(function, skipped), docstring_of(function)
         else:
-            described[name] = "", docstring_of(member) if isinstance(member, property) else ""
+            has_own = isinstance(member, property) or inspect.isclass(member)
+            described[name] = "", attributes.get(name, docstring_of(member) if has_own else "")
     return described
 
 
@@ -147,7 +167,8 @@ def entries():
         elif callable(thing):
             yield Entry(section, name, signature_of(thing), docstring_of(thing))
         else:
-            yield Entry(section, name)
+            is_type = isinstance(thing, np.dtype)
+            yield Entry(section, name, "", f"The element type {thing}." if is_type else "")
     for kind in RETURNED_CLASSES:
         if kind not in public:
             yield from class_entries(RETURNED, kind.__name__, kind, public)

@@ -15,8 +15,10 @@ def broken_now():
 
 
 def test_the_reference_is_up_to_date():
-    is_current = generate_api.PAGE.read_text() == generate_api.page(ENTRIES)
-    assert is_current, f"docs/api.md is out of date. {REMEDY}."
+    pages = generate_api.pages(ENTRIES)
+    assert set(generate_api.FOLDER.iterdir()) < set(pages)
+    stale = [path.name for path, text in pages.items() if path.read_text("utf-8") != text]
+    assert not stale, f"The reference is out of date. {REMEDY}."
 
 
 def test_no_promised_name_or_signature_is_broken():
