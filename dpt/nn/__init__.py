@@ -1,15 +1,39 @@
 """Layers."""
 
 from dpt.nn import functional, initializer
+from dpt.nn.activation_layers import (
+    CELU,
+    GLU,
+    Hardshrink,
+    Maxout,
+    Softmax2D,
+    Softshrink,
+    Tanhshrink,
+    ThresholdedReLU,
+)
 from dpt.nn.attention import MultiHeadAttention
+from dpt.nn.bilinear import Bilinear
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerDict, LayerList, ParameterList, Sequential
 from dpt.nn.convolution import Conv1D, Conv2D
-from dpt.nn.dense import Flatten, Identity, Linear
+from dpt.nn.dense import Flatten, Identity, Linear, Unflatten
+from dpt.nn.distance_layers import CosineSimilarity, PairwiseDistance
 from dpt.nn.dropout import Dropout
 from dpt.nn.embedding import Embedding
 from dpt.nn.layer import Layer
 from dpt.nn.layer_norms import LayerNorm, RMSNorm
+from dpt.nn.loss_layers import (
+    CosineEmbeddingLoss,
+    GaussianNLLLoss,
+    HingeEmbeddingLoss,
+    MarginRankingLoss,
+    MultiLabelSoftMarginLoss,
+    MultiMarginLoss,
+    PoissonNLLLoss,
+    SoftMarginLoss,
+    TripletMarginLoss,
+    TripletMarginWithDistanceLoss,
+)
 from dpt.nn.normalization import BatchNorm1D, BatchNorm2D, GroupNorm
 from dpt.nn.pooling_layers import (
     AdaptiveAvgPool1D,
@@ -51,10 +75,13 @@ from dpt.nn.stateless import (
     Tanh,
 )
 from dpt.nn.transformer import TransformerEncoder, TransformerEncoderLayer
+from dpt.nn.transformer_decoder import Transformer, TransformerDecoder, TransformerDecoderLayer
 
 __all__ = [
+    "CELU",
     "ELU",
     "GELU",
+    "GLU",
     "SELU",
     "AdaptiveAvgPool1D",
     "AdaptiveAvgPool2D",
@@ -66,19 +93,25 @@ __all__ = [
     "BCEWithLogitsLoss",
     "BatchNorm1D",
     "BatchNorm2D",
+    "Bilinear",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
     "ClipGradByValue",
     "Conv1D",
     "Conv2D",
+    "CosineEmbeddingLoss",
+    "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
     "Flatten",
+    "GaussianNLLLoss",
     "GroupNorm",
+    "Hardshrink",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
+    "HingeEmbeddingLoss",
     "Identity",
     "KLDivLoss",
     "L1Loss",
@@ -91,12 +124,18 @@ __all__ = [
     "LogSigmoid",
     "LogSoftmax",
     "MSELoss",
+    "MarginRankingLoss",
     "MaxPool1D",
     "MaxPool2D",
+    "Maxout",
     "Mish",
     "MultiHeadAttention",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
     "NLLLoss",
+    "PairwiseDistance",
     "ParameterList",
+    "PoissonNLLLoss",
     "RMSNorm",
     "ReLU",
     "ReLU6",
@@ -104,13 +143,24 @@ __all__ = [
     "Sigmoid",
     "Silu",
     "SmoothL1Loss",
+    "SoftMarginLoss",
     "Softmax",
+    "Softmax2D",
     "Softplus",
+    "Softshrink",
     "Softsign",
     "Swish",
     "Tanh",
+    "Tanhshrink",
+    "ThresholdedReLU",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
+    "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
+    "Unflatten",
     "functional",
     "initializer",
 ]

@@ -40,11 +40,26 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     training: bool = True,
 ) -> Tensor:
-    """softmax(query keyᵀ / √width + mask) value, all of shape [batch, length, heads, width].
+    """Attention: `softmax(query @ key.T / sqrt(width) + mask) @ value`, for each head.
 
-    The mask broadcasts to [batch, heads, queries, keys]. Floats are added to the scores; booleans
-    and integers hide the keys for which they are 0. With `is_causal`, query i sees keys 0 to i. A
-    query that sees no key gives zeros.
+    Args:
+        query: `[batch, queries, heads, width]`.
+        key: `[batch, keys, key heads, width]`. With fewer heads than the query, each serves that
+            many neighbouring heads of it.
+        value: `[batch, keys, key heads, value width]`.
+        attn_mask: Broadcasts to `[batch, heads, queries, keys]`. Floats are added to the scores;
+            booleans and integers hide the keys for which they are 0.
+        dropout_p: The share of the attention weights to drop.
+        is_causal: Whether query i sees only keys 0 to i.
+        training: Whether dropout applies.
+
+    Returns:
+        `[batch, queries, heads, value width]`. A query that sees no key gives zeros.
+
+    Example:
+        >>> query, key = dpt.randn([2, 5, 4, 8]), dpt.randn([2, 5, 2, 8])
+        >>> F.scaled_dot_product_attention(query, key, key, is_causal=True).shape
+        [2, 5, 4, 8]
     """
     return _attend(query, key, value, attn_mask, dropout_p, is_causal, training, False)[0]
 
@@ -147,6 +162,21 @@ class MultiHeadAttention(Layer):
 
     Masks are as in `scaled_dot_product_attention`, but as in Paddle a hidden key's score falls by
     1e9, so a query that is to see no key sees them all.
+
+    Args:
+        embed_dim: The number of features of the query and the output.
+        num_heads: The number of heads, which divides `embed_dim`.
+        dropout: The share of the attention weights to drop.
+        kdim: The number of features of the key; by default `embed_dim`.
+        vdim: That of the value.
+        need_weights: Whether a call also gives the weights, `[batch, heads, queries, keys]`.
+        weight_attr: For the four projections.
+        bias_attr: For their biases. False leaves them out.
+        num_kv_heads: How many heads the keys and values have, if fewer than `num_heads`.
+
+    Example:
+        >>> nn.MultiHeadAttention(8, 4, num_kv_heads=2)(dpt.randn([3, 5, 8])).shape
+        [3, 5, 8]
     """
 
     class Cache(NamedTuple):

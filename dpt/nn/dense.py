@@ -1,9 +1,13 @@
 """The layers of a dense network."""
 
+from collections.abc import Sequence
+
 from dpt.nn.layer import Layer
 from dpt.nn.parameters import ParamAttrLike
+from dpt.ops.axes import one_axis
 from dpt.ops.linalg import linear
-from dpt.ops.shapes import flatten
+from dpt.ops.shapes import flatten, reshape
+from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
@@ -65,6 +69,31 @@ class Flatten(Layer):
 
     def forward(self, input: TensorLike) -> Tensor:
         return flatten(input, self.start_axis, self.stop_axis)
+
+
+class Unflatten(Layer):
+    """A layer that splits one axis into several.
+
+    Args:
+        axis: The axis to split.
+        shape: The sizes that take its place. One may be -1, for whatever is left.
+
+    Example:
+        >>> nn.Unflatten(1, [2, -1])(dpt.ones([4, 6])).shape
+        [4, 2, 3]
+    """
+
+    def __init__(self, axis: int, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.axis, self.shape = axis, list(shape)
+
+    def forward(self, input: TensorLike) -> Tensor:
+        x = as_tensor(input)
+        axis = one_axis(self.axis, x.ndim)
+        return reshape(x, [*x.dims[:axis], *self.shape, *x.dims[axis + 1 :]])
+
+    def extra_repr(self) -> str:
+        return f"axis={self.axis}, shape={self.shape}"
 
 
 class Identity(Layer):

@@ -1,6 +1,6 @@
 """A transformer's encoder. With a causal mask it is also the body of a GPT."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from dpt.nn import functional
@@ -21,8 +21,22 @@ Cache = MultiHeadAttention.Cache
 class TransformerEncoderLayer(Layer):
     """Self-attention and then two linear layers, each with a residual and a layer norm.
 
-    `activation` names a function of `nn.functional`. An attr may be a pair: for the attention, and
-    for the linear layers.
+    Args:
+        d_model: The number of features of the input and the output.
+        nhead: The number of heads, which divides `d_model`.
+        dim_feedforward: The width between the two linear layers.
+        dropout: The share that is dropped before each residual is added.
+        activation: The name of a function of `nn.functional`.
+        attn_dropout: For the attention weights; by default `dropout`.
+        act_dropout: For the activation's output; by default `dropout`.
+        normalize_before: Whether each norm comes before its block, and not after the residual.
+        weight_attr: One for all, or a pair: for the attention, and for the linear layers.
+        bias_attr: Likewise. False leaves those biases out.
+        layer_norm_eps: The norms' epsilon.
+
+    Example:
+        >>> nn.TransformerEncoderLayer(8, 2, 16)(dpt.randn([4, 5, 8])).shape
+        [4, 5, 8]
     """
 
     def __init__(
@@ -37,13 +51,10 @@ class TransformerEncoderLayer(Layer):
         normalize_before: bool = False,
         weight_attr: ParamAttrLike | Sequence[ParamAttrLike] = None,
         bias_attr: ParamAttrLike | Sequence[ParamAttrLike] = None,
+        layer_norm_eps: float = 1e-5,
     ) -> None:
-        config = {name: x for name, x in locals().items() if name not in ("self", "__class__")}
-        if activation not in functional.__all__:
-            raise ValueError(
-                f"activation must name a function of nn.functional, such as 'relu' or 'gelu', "
-                f"not {activation!r}."
-            )
+        config = config_of(locals())
+        self.activation = activation_named(activation)
         super().__init__()
         self._config, self.normalize_before = config, normalize_before
         weights, biases = one_each(weight_attr, 2), one_each(bias_attr, 2)
@@ -58,9 +69,8 @@ class TransformerEncoderLayer(Layer):
         self.linear1 = Linear(d_model, dim_feedforward, *inner)
         self.dropout = Dropout(dropout if act_dropout is None else act_dropout)
         self.linear2 = Linear(dim_feedforward, d_model, *outer)
-        self.norm1, self.norm2 = LayerNorm(d_model), LayerNorm(d_model)
+        self.norm1, self.norm2 = (LayerNorm(d_model, layer_norm_eps) for _ in range(2))
         self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
-        self.activation = getattr(functional, activation)
 
     def forward(
         self, src: TensorLike, src_mask: TensorLike | None = None, cache: Cache | None = None
@@ -78,24 +88,30 @@ class TransformerEncoderLayer(Layer):
         return x if cache is None else (x, cache)
 
     def gen_cache(self, src: TensorLike) -> Any:
+        """An empty cache for a batch of the size of `src`."""
         return self.self_attn.gen_cache(src)
 
 
 class TransformerEncoder(Layer):
-    """`encoder_layer`, then more layers built like it with weights of their own, then `norm`."""
+    """A stack of encoder layers.
+
+    Args:
+        encoder_layer: The first layer. The others are built like it, with weights of their own.
+        num_layers: How many there are in all.
+        norm: A layer to apply to the last one's output.
+
+    Example:
+        >>> encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16), 2)
+        >>> encoder(dpt.randn([4, 5, 8]), dpt.tril(dpt.ones([5, 5], "bool"))).shape
+        [4, 5, 8]
+    """
 
     def __init__(
         self, encoder_layer: TransformerEncoderLayer, num_layers: int, norm: Layer | None = None
     ) -> None:
-        if num_layers < 1:
-            raise ValueError(f"num_layers must be at least 1, not {num_layers}.")
         super().__init__()
-        config, layers = encoder_layer._config, [encoder_layer]
-        attrs = {name: config[name] for name in ("weight_attr", "bias_attr")}
-        for number in range(1, num_layers):
-            own = {name: renamed(attr, f"layer{number}") for name, attr in attrs.items()}
-            layers.append(type(encoder_layer)(**config | own))
-        self.layers, self.num_layers, self.norm = LayerList(layers), num_layers, norm
+        self.layers = stacked(encoder_layer, num_layers)
+        self.num_layers, self.norm = num_layers, norm
 
     def forward(
         self,
@@ -115,4 +131,34 @@ class TransformerEncoder(Layer):
         return x if cache is None else (x, caches)
 
     def gen_cache(self, src: TensorLike) -> list[Cache]:
+        """An empty cache for each layer."""
         return [cast(TransformerEncoderLayer, layer).gen_cache(src) for layer in self.layers]
+
+
+def config_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """What builds a layer like this one. A subclass need not take `layer_norm_eps`."""
+    config = {name: x for name, x in arguments.items() if name not in ("self", "__class__")}
+    if config["layer_norm_eps"] == 1e-5:
+        del config["layer_norm_eps"]
+    return config
+
+
+def activation_named(name: str) -> Callable[..., Any]:
+    if name not in functional.__all__:
+        raise ValueError(
+            f"activation must name a function of nn.functional, such as 'relu' or 'gelu', "
+            f"not {name!r}."
+        )
+    return getattr(functional, name)
+
+
+def stacked(first: Any, count: int) -> LayerList:
+    """`first`, and more layers built like it with weights of their own."""
+    if count < 1:
+        raise ValueError(f"num_layers must be at least 1, not {count}.")
+    config, layers = first._config, [first]
+    attrs = {name: config[name] for name in ("weight_attr", "bias_attr")}
+    for number in range(1, count):
+        own = {name: renamed(attr, f"layer{number}") for name, attr in attrs.items()}
+        layers.append(type(first)(**config | own))
+    return LayerList(layers)

@@ -89,3 +89,11 @@ def forbid(bad: Tensor, values: Tensor, message: str, model_dtype: DType, **attr
     """
     failures = sum(convert(bad, np.promote_types(model_dtype, dtypes.float32)))
     apply(REQUIRE, failures, bad, values, message=message, **attrs)
+
+
+def require_option(is_good: bool | Tensor, option: float | Tensor, message: str) -> None:
+    """For a number that is a tensor when it is a step's argument. It goes in the message's {}."""
+    if isinstance(is_good, Tensor) and isinstance(option, Tensor):
+        forbid(~is_good, option, message, dtypes.as_dtype(None))
+    elif not is_good:
+        raise ValueError(message.format(option))

@@ -1,5 +1,6 @@
 """Loss functions. A mean is always over the whole batch."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -99,7 +100,7 @@ def _class_loss(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     dims, dtype = log_p.dims, log_p.dtype
-    class_weights = None if weight is None else _class_weights(name, weight, log_p, axis)
+    class_weights = None if weight is None else class_weights_of(name, weight, log_p, axis)
     is_smoothed = isinstance(label_smoothing, Tensor) or label_smoothing != 0
 
     # As in Paddle, smoothing takes labels of the input's shape for distributions.
@@ -243,18 +244,22 @@ def _error_loss(
     loss_of: Callable[[Tensor], Tensor],
 ) -> Tensor:
     x, y = promote(as_precise(input), label, at_least="f")
-    error = widened(x) - widened(y)
-    if _is_stretched(x, error) and _is_stretched(y, error):
+    check_crossing(name, x, y)
+    return convert(reduced(loss_of(widened(x) - widened(y)), reduction), x.dtype)
+
+
+def check_crossing(name: str, x: Tensor, y: Tensor) -> None:
+    """Raise if each would be stretched to fit the other, as [N] and [N, 1] would."""
+    if _is_stretched(x, y) and _is_stretched(y, x):
         raise ValueError(
             f"{name}: shapes {x.shape} and {y.shape} would compare every row with every other. "
             "Reshape the label to the input's shape."
         )
-    return convert(reduced(loss_of(error), reduction), x.dtype)
 
 
-def _is_stretched(x: Tensor, result: Tensor) -> bool:
-    own = (1,) * (result.ndim - x.ndim) + x.dims
-    return any(dim == 1 != full for dim, full in zip(own, result.dims, strict=True))
+def _is_stretched(x: Tensor, other: Tensor) -> bool:
+    pairs = itertools.zip_longest(x.dims[::-1], other.dims[::-1], fillvalue=1)
+    return any(dim == 1 != full for dim, full in pairs)
 
 
 def paired(name: str, input: TensorLike, label: TensorLike) -> tuple[Tensor, Tensor, Tensor]:
@@ -287,6 +292,12 @@ def _check_label_shape(name: str, label: Tensor, x: Tensor, expected: tuple[Dim,
         )
 
 
+def classes_of(label: Tensor, count: Dim, dtype: DType) -> Tensor:
+    """The labels as int64, checked to be among `count` classes. `dtype` is the model's."""
+    _check_labels(classes := _integers(label), True, count, dtype)
+    return classes
+
+
 def _integers(label: Tensor) -> Tensor:
     if is_float(label.dtype):
         raise TypeError(
@@ -305,7 +316,7 @@ def _check_labels(classes: Tensor, counted: Tensor | bool, count: Dim, dtype: DT
     forbid(bad, classes, message, dtype)
 
 
-def _class_weights(name: str, weight: TensorLike, x: Tensor, axis: int) -> Tensor:
+def class_weights_of(name: str, weight: TensorLike, x: Tensor, axis: int) -> Tensor:
     weights = convert(as_tensor(weight), x.dtype)
     if weights.ndim != 1 or not may_equal(weights.dims[0], x.dims[axis]):
         raise ValueError(
