@@ -9,15 +9,18 @@ from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program, Value
 from dpt.ops.convolution import CONVOLUTION, TO_IMAGES
 from dpt.ops.pooling import POOLINGS
+from dpt.ops.resampling import RESAMPLE, TO_ENTRIES
 from dpt.ops.shapes import RESHAPE, TRANSPOSE
 from dpt.ops.slicing import CONCAT, SLICE, UNSLICE
 from dpt.ops.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 
-_ALONG_AN_AXIS = (CONCAT, SLICE, UNSLICE)
+_WITH_TABLES = (RESAMPLE, TO_ENTRIES)
+"""Only their first input is an image."""
+_ALONG_AN_AXIS = (CONCAT, SLICE, UNSLICE, *_WITH_TABLES)
 
 
 def keep_channels_last(program: Program) -> Program:
-    if not program.of(CONVOLUTION, *POOLINGS):
+    if not program.of(CONVOLUTION, TO_IMAGES, *POOLINGS):
         return program
     result = Program()
     images: set[Value] = set()
@@ -48,7 +51,9 @@ def keep_channels_last(program: Program) -> Program:
             attrs, output = _turned_attrs(operation), operation.output
             shape = tuple(output.shape[axis] for axis in TO_CHANNELS_LAST)
             image = turned[output] = output.replace(name=f"{output.name}.last", shape=shape)
-            result.add(operation.op, [last(x, source) for x in inputs], image, source, **attrs)
+            count = 1 if operation.op in _WITH_TABLES else len(inputs)
+            operands = [*(last(x, source) for x in inputs[:count]), *inputs[count:]]
+            result.add(operation.op, operands, image, source, **attrs)
             result.add(TRANSPOSE, [image], output, source, perm=TO_CHANNELS_FIRST)
             images.add(image)
         else:

@@ -15,11 +15,12 @@ from dpt.nn.attention import MultiHeadAttention
 from dpt.nn.bilinear import Bilinear
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerDict, LayerList, ParameterList, Sequential
-from dpt.nn.convolution import Conv1D, Conv2D
+from dpt.nn.convolution import Conv1D, Conv2D, Conv3D
 from dpt.nn.dense import Flatten, Identity, Linear, Unflatten
 from dpt.nn.distance_layers import CosineSimilarity, PairwiseDistance
 from dpt.nn.dropout import Dropout
 from dpt.nn.embedding import Embedding
+from dpt.nn.interpolation import Upsample, UpsamplingBilinear2D, UpsamplingNearest2D
 from dpt.nn.layer import Layer
 from dpt.nn.layer_norms import LayerNorm, RMSNorm
 from dpt.nn.loss_layers import (
@@ -76,6 +77,7 @@ from dpt.nn.stateless import (
 )
 from dpt.nn.transformer import TransformerEncoder, TransformerEncoderLayer
 from dpt.nn.transformer_decoder import Transformer, TransformerDecoder, TransformerDecoderLayer
+from dpt.nn.transposed_convolution import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 
 __all__ = [
     "CELU",
@@ -98,7 +100,11 @@ __all__ = [
     "ClipGradByNorm",
     "ClipGradByValue",
     "Conv1D",
+    "Conv1DTranspose",
     "Conv2D",
+    "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
     "CosineEmbeddingLoss",
     "CosineSimilarity",
     "CrossEntropyLoss",
@@ -161,6 +167,9 @@ __all__ = [
     "TripletMarginLoss",
     "TripletMarginWithDistanceLoss",
     "Unflatten",
+    "Upsample",
+    "UpsamplingBilinear2D",
+    "UpsamplingNearest2D",
     "functional",
     "initializer",
 ]

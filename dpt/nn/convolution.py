@@ -1,4 +1,4 @@
-"""Convolution in one and two dimensions, as functions and as layers."""
+"""Convolution in one, two and three dimensions, as functions and as layers."""
 
 import math
 import operator
@@ -9,6 +9,7 @@ from dpt.nn.initializer import Normal
 from dpt.nn.layer import Layer
 from dpt.nn.padding import pad_axes
 from dpt.nn.parameters import ParamAttrLike
+from dpt.nn.volumes import convolve_volumes, count_planes, geometry
 from dpt.ops.casting import as_float, convert
 from dpt.ops.convolution import CONVOLUTION, bilinear
 from dpt.ops.linalg import factors_of
@@ -73,6 +74,31 @@ def conv2d(
     return _convolve(layout, x, weight, bias, stride, padding, dilation, groups)
 
 
+def conv3d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 1,
+    padding: PaddingLike = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_format: str = "NCDHW",
+) -> Tensor:
+    """The convolution of volumes. Its options are those of `conv2d`, with the depth first.
+
+    Args:
+        x: [N, C, D, H, W], or [N, D, H, W, C] in the format "NDHWC".
+        weight: [outputs, C / groups, depth, height, width], in either format.
+        bias: [outputs].
+
+    Example:
+        >>> F.conv3d(dpt.rand([2, 4, 5, 8, 8]), dpt.rand([6, 4, 3, 3, 3]), padding=1).shape
+        [2, 6, 5, 8, 8]
+    """
+    layout = Layout("conv3d", 3, data_format)
+    return _convolve(layout, x, weight, bias, stride, padding, dilation, groups)
+
+
 def _convolve(
     layout: Layout,
     x: TensorLike,
@@ -89,28 +115,44 @@ def _convolve(
     misfit = f"{layout.name}: an input of shape {x.shape} and a weight of shape {weight.shape}"
     if weight.ndim != x.ndim:
         raise ValueError(f"{misfit} must have as many axes.")
-    if groups < 1 or images.dims[3] != weight.dims[1] * groups or weight.shape[0] % groups:
+    if groups < 1 or images.dims[-1] != weight.dims[1] * groups or weight.shape[0] % groups:
         raise ValueError(
             f"{misfit} do not fit with groups={groups} and format {layout.data_format!r}. The "
             "weight is [outputs, channels / groups, ...], and groups must divide the outputs."
         )
-    filters = layout._replace(data_format="NCHW" if layout.axes == 2 else "NCL").to_images(weight)
-    windows = layout.windows(images, weight.shape[2:], stride, padding, dilation)
+    filters, options = layout.to_filters(weight), (weight.shape[2:], stride, padding, dilation)
+    plane, dtype = layout.windows(images, *options), half or x.dtype
+    depth = layout.depth_windows(images, *options) if layout.axes == 3 else None
     try:
-        windows.counts(images.dims[1:3])
+        plane.counts(images.dims[-3:-1])
+        if depth:
+            count_planes(depth, images.dims[1])
     except ValueError as error:
         raise ValueError(f"{misfit} do not fit: {error}.") from None
-    geometry = {key: item for key, item in windows._asdict().items() if key != "window"}
-    dtype = half or x.dtype
-    y = bilinear(CONVOLUTION, images, filters, dtype, **geometry, groups=groups)
-    if bias is not None:
-        if (bias := as_tensor(bias)).shape != weight.shape[:1]:
-            raise ValueError(
-                f"{layout.name}: a weight of shape {weight.shape} needs a bias of shape "
-                f"{weight.shape[:1]}, not {bias.shape}."
-            )
-        y = y + bias
-    return layout.from_images(convert(y, dtype))
+    if depth:
+        y = convolve_volumes(images, filters, depth, plane, groups, dtype)
+    else:
+        y = bilinear(CONVOLUTION, images, filters, dtype, **geometry(plane), groups=groups)
+    return layout.from_images(convert(plus_bias(layout, y, weight, bias), dtype))
+
+
+def plus_bias(layout: Layout, images: Tensor, weight: Tensor, bias: TensorLike | None) -> Tensor:
+    if bias is None:
+        return images
+    if (bias := as_tensor(bias)).shape != images.shape[-1:]:
+        raise ValueError(
+            f"{layout.name}: a weight of shape {weight.shape} needs a bias of shape "
+            f"{images.shape[-1:]}, not {bias.shape}."
+        )
+    return images + bias
+
+
+def check_channels(name: str, in_channels: int, out_channels: int, groups: int) -> None:
+    if min(in_channels, out_channels, groups) < 1 or in_channels % groups or out_channels % groups:
+        raise ValueError(
+            f"{name}: groups={groups} must divide in_channels={in_channels} and "
+            f"out_channels={out_channels}, and all must be positive."
+        )
 
 
 class _Conv(Layer):
@@ -135,22 +177,14 @@ class _Conv(Layer):
     ) -> None:
         super().__init__()
         name = type(self).__name__
-        if (
-            min(in_channels, out_channels, groups) < 1
-            or in_channels % groups
-            or out_channels % groups
-        ):
-            raise ValueError(
-                f"{name}: groups={groups} must divide in_channels={in_channels} and "
-                f"out_channels={out_channels}, and all must be positive."
-            )
+        check_channels(name, in_channels, out_channels, groups)
         if padding_mode not in _PADDING_MODES:
             raise ValueError(
                 f"{name}: padding_mode must be one of {_PADDING_MODES}, not {padding_mode!r}."
             )
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
         self.padding_mode, self.data_format = padding_mode, data_format or self._format
-        window = self._layout().pair("kernel_size", kernel_size)[-self._axes :]
+        window = self._layout().each("kernel_size", kernel_size)
         noise = Normal(0, math.sqrt(2 / (in_channels * math.prod(window))))
         shape = [out_channels, in_channels // groups, *window]
         self.weight = self.create_parameter(shape, weight_attr, default_initializer=noise)
@@ -166,8 +200,10 @@ class _Conv(Layer):
         if self.padding_mode != "zeros":
             images = layout.to_images(as_tensor(x))
             window = self.weight.shape[2:]
-            sides = layout.windows(images, window, self.stride, padding, self.dilation).padding
-            padded = pad_axes(images, {1: sides[:2], 2: sides[2:]}, self.padding_mode)
+            sides = layout.padding(images, window, self.stride, padding, self.dilation)
+            first = images.ndim - 1 - self._axes
+            pairs = {first + axis: sides[2 * axis : 2 * axis + 2] for axis in range(self._axes)}
+            padded = pad_axes(images, pairs, self.padding_mode)
             x, padding = layout.from_images(padded), 0
         options = self.stride, padding, self.dilation, self.groups
         return _convolve(layout, x, self.weight, self.bias, *options)
@@ -222,3 +258,16 @@ class Conv2D(_Conv):
     """
 
     _axes, _format = 2, "NCHW"
+
+
+class Conv3D(_Conv):
+    """The convolution of volumes, [N, C, D, H, W]. Its options are those of `Conv2D`.
+
+    Its weight is [out_channels, in_channels / groups, depth, height, width].
+
+    Example:
+        >>> nn.Conv3D(4, 6, 3, padding=1)(dpt.rand([2, 4, 5, 8, 8])).shape
+        [2, 6, 5, 8, 8]
+    """
+
+    _axes, _format = 3, "NCDHW"

@@ -2,8 +2,9 @@
 
 from dpt.nn.attention import scaled_dot_product_attention
 from dpt.nn.bilinear import bilinear
-from dpt.nn.convolution import conv1d, conv2d
+from dpt.nn.convolution import conv1d, conv2d, conv3d
 from dpt.nn.dropout import dropout
+from dpt.nn.interpolation import interpolate, upsample
 from dpt.nn.layer_norms import layer_norm, rms_norm
 from dpt.nn.normalization import batch_norm, group_norm, normalize
 from dpt.nn.padding import pad
@@ -17,6 +18,7 @@ from dpt.nn.pooling import (
     max_pool1d,
     max_pool2d,
 )
+from dpt.nn.transposed_convolution import conv1d_transpose, conv2d_transpose, conv3d_transpose
 from dpt.ops.activations import (
     elu,
     gelu,
@@ -88,7 +90,11 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "celu",
     "conv1d",
+    "conv1d_transpose",
     "conv2d",
+    "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
     "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
@@ -106,6 +112,7 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "hinge_embedding_loss",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "label_smooth",
@@ -151,4 +158,5 @@ __all__ = [
     "thresholded_relu",
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
+    "upsample",
 ]

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 from dpt.ir.dims import Dim
 from dpt.ops.axes import listed
 from dpt.ops.shapes import reshape_exactly, transpose
-from dpt.ops.windows import LONGEST, TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Pair, Windows
+from dpt.ops.windows import LONGEST, Pair, Windows, to_channels_first, to_channels_last
 from dpt.tensor.tensor import Tensor
 
 Sizes: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 
-_FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC")}
+_FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 
 class Layout(NamedTuple):
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
         return self.data_format.endswith("C")
 
     def to_images(self, x: Tensor) -> Tensor:
-        """As [N, H, W, C]."""
+        """As [N, H, W, C]. Volumes become [N, D, H, W, C]."""
         is_last = self.is_channels_last
         if x.ndim != self.axes + 2:
             raise ValueError(
@@ -41,21 +41,30 @@ class Layout(NamedTuple):
             )
         if self.axes == 1:
             x = reshape_exactly(x, (*x.dims[: 2 - is_last], 1, *x.dims[2 - is_last :]))
-        return x if is_last else transpose(x, TO_CHANNELS_LAST)
+        return x if is_last else transpose(x, to_channels_last(x.ndim))
 
     def from_images(self, x: Tensor) -> Tensor:
         is_last = self.is_channels_last
-        x = x if is_last else transpose(x, TO_CHANNELS_FIRST)
+        x = x if is_last else transpose(x, to_channels_first(x.ndim))
         if self.axes == 1:
             x = reshape_exactly(x, (*x.dims[: 2 - is_last], *x.dims[3 - is_last :]))
         return x
 
-    def pair(self, argument: str, sizes: Sizes) -> Pair:
-        """One positive number for all axes, or one for each."""
-        numbers = self._integers(argument, sizes, least=1)
+    def to_filters(self, weight: Tensor) -> Tensor:
+        """A weight has its channels second in every format."""
+        return self._replace(data_format=_FORMATS[self.axes][0]).to_images(weight)
+
+    def each(self, argument: str, sizes: Sizes, least: int = 1) -> list[int]:
+        """A number for each axis, from one for all or one for each."""
+        numbers = self._integers(argument, sizes, least)
         if len(numbers) not in (1, self.axes):
             raise ValueError(f"{self.name}: {argument} {sizes} does not fit {self.axes}D images.")
-        return numbers[0] if self.axes == 2 else 1, numbers[-1]
+        return numbers * (self.axes // len(numbers))
+
+    def pair(self, argument: str, sizes: Sizes) -> Pair:
+        """For the height and the width."""
+        height, width = [1, *self.each(argument, sizes)][-2:]
+        return height, width
 
     def windows(
         self,
@@ -65,23 +74,48 @@ class Layout(NamedTuple):
         padding: PaddingLike,
         dilation: Sizes = 1,
     ) -> Windows:
-        windows = Windows(
+        """Down and across. In a volume they are those of one plane."""
+        sides = self.padding(images, window, stride, padding, dilation)
+        top, bottom, left, right = [0, 0, *sides][-4:]
+        return Windows(
             self.pair("kernel_size", window),
             self.pair("stride", stride),
-            (0, 0, 0, 0),
+            (top, bottom, left, right),
             self.pair("dilation", dilation),
         )
+
+    def depth_windows(
+        self,
+        volumes: Tensor,
+        window: Sizes,
+        stride: Sizes,
+        padding: PaddingLike,
+        dilation: Sizes = 1,
+    ) -> Windows:
+        """Through a volume that is seen as an image, with a row for each of its planes."""
+        front, back, *_ = self.padding(volumes, window, stride, padding, dilation)
+        return Windows(
+            (self.each("kernel_size", window)[0], 1),
+            (self.each("stride", stride)[0], 1),
+            (front, back, 0, 0),
+            (self.each("dilation", dilation)[0], 1),
+        )
+
+    def padding(
+        self, images: Tensor, window: Sizes, stride: Sizes, padding: PaddingLike, dilation: Sizes
+    ) -> list[int]:
+        """Like `sides`, but it may also be given by name."""
         if not isinstance(padding, str):
-            sides = self.sides(padding)
-        elif padding.upper() == "SAME":
-            along = zip(images.dims[1:3], windows.span, windows.stride, strict=True)
-            sides = [side for axis in along for side in self._same(*axis)]
-        elif padding.upper() == "VALID":
-            sides = []
-        else:
+            return self.sides(padding)
+        if padding.upper() == "VALID":
+            return self.sides(0)
+        if padding.upper() != "SAME":
             raise ValueError(f"{self.name}: padding may be 'SAME' or 'VALID', not {padding!r}.")
-        top, bottom, left, right = [0, 0, 0, 0, *sides][-4:]
-        return windows._replace(padding=(top, bottom, left, right))
+        taps = zip(self.each("kernel_size", window), self.each("dilation", dilation), strict=True)
+        spans = [(count - 1) * gap + 1 for count, gap in taps]
+        sizes = images.dims[-1 - self.axes : -1]
+        along = zip(sizes, spans, self.each("stride", stride), strict=True)
+        return [side for axis in along for side in self._same(*axis)]
 
     def sides(self, padding: Any) -> list[int]:
         """The padding before and after each axis of an image."""

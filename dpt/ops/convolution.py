@@ -173,6 +173,23 @@ def _onnx_convolution(graph: Any, y: Typed, x: Typed, w: Typed, groups: int, **a
     return onnx_channels_last(graph, graph("Conv", *operands, **geometry))
 
 
+def _onnx_to_images(
+    graph: Any, x: Typed, g: Typed, w: Typed, size: Shape, groups: int, **attrs: Any
+) -> Any:
+    windows = windows_of(w.shape[1:3], **attrs)
+    operands = [onnx_channels_first(graph, graph.cast(a, x.dtype)) for a in (g, w)]
+    geometry = {"dilations": windows.dilation, "group": groups, **windows.onnx_attributes()}
+    least = windows.least_size(g.shape[1:3])
+    spare = [n - m for n, m in zip(size, least, strict=True)] if size != least else [0, 0]
+    # An attribute cannot vary, so in place of a size that does, the largest is made and cut.
+    extra = [n if isinstance(n, int) else s - 1 for n, s in zip(spare, windows.stride, strict=True)]
+    images = graph("ConvTranspose", *operands, output_padding=extra, **geometry)
+    for axis in (0, 1):
+        if not isinstance(spare[axis], int):
+            images = graph.slice(images, axis + 2, 0, size[axis])
+    return onnx_channels_last(graph, images)
+
+
 def _samples(first: str, second: str, **own: Pair) -> list[Sample]:
     shapes = {"x": (5, 3, 4, 2), "w": (2, 2, 2, 1), "y": (5, 2, 3, 2)}
     draws = Draw(shapes[first], 0, 0.5), Draw(shapes[second], 0, 0.5)
@@ -195,6 +212,7 @@ TO_IMAGES: Op = Op(
     _to_images,
     _gradients("y", "w", "x"),
     lambda x, g, w, **attrs: [Cut((0, None), 0)],
+    onnx=_onnx_to_images,
     samples=_samples("y", "w", size=(3, 4)),
 )
 TO_FILTERS: Op = Op(

@@ -60,6 +60,13 @@ class Windows(NamedTuple):
                 f"images of {list(size)} have {list(counts)} windows, not {describe(results)}"
             )
 
+    def least_size(self, counts: Shape) -> Shape:
+        """That of the smallest image with so many windows."""
+        return tuple(
+            counts[axis] * stride + (span - stride - sum(self.padding[2 * axis : 2 * axis + 2]))
+            for axis, (span, stride) in enumerate(zip(self.span, self.stride, strict=True))
+        )
+
     @property
     def span(self) -> tuple[int, ...]:
         return tuple((n - 1) * gap + 1 for n, gap in zip(self.window, self.dilation, strict=True))
@@ -92,6 +99,14 @@ class Windows(NamedTuple):
             if start < stop:
                 first, last = origin + start * stride, origin + (stop - 1) * stride
                 yield tap, slice(start, stop), slice(first, last + 1, stride)
+
+
+def to_channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def to_channels_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
 
 
 def check_images(*images: Typed) -> None:

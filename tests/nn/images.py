@@ -1,17 +1,25 @@
-"""Layers on images. paddle_images.json holds `outcome` with PaddlePaddle 2.6.2."""
+"""Layers on images. Run with PaddlePaddle 2.6.2, it records `outcome` in paddle_images.json."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 
 LINES, IMAGES = (3, 4, 7), (3, 4, 5, 7)
 LINES_LAST, IMAGES_LAST = (3, 7, 4), (3, 5, 7, 4)
+VOLUMES, VOLUMES_LAST = (3, 4, 5, 4, 6), (3, 5, 4, 6, 4)
 
 
 def layer(shape, name, *arguments, **keywords):
     return shape, lambda nn: getattr(nn, name)(*arguments, **keywords)
 
 
+def function(shape, name, *arguments, **keywords):
+    return shape, lambda nn: lambda x: getattr(nn.functional, name)(x, *arguments, **keywords)
+
+
 def padded(shape, *arguments, **keywords):
-    return shape, lambda nn: lambda x: nn.functional.pad(x, *arguments, **keywords)
+    return function(shape, "pad", *arguments, **keywords)
 
 
 CASES = {
@@ -51,7 +59,39 @@ CASES = {
     "pad_reflect": padded(IMAGES_LAST, [6, 1, 2, 0], "reflect", data_format="NHWC"),
     "pad_replicate": padded(LINES, [2, 3], "replicate", data_format="NCL"),
     "pad_circular": padded(IMAGES, [9, 1, 2, 5], "circular"),
+    "conv3d": layer(VOLUMES, "Conv3D", 4, 3, 3, padding=1),
+    "conv3d_all": layer(VOLUMES, "Conv3D", 4, 6, [2, 3, 1], [2, 1, 3], [1, 0, 2], [3, 1, 1], 2),
+    "conv3d_depthwise": layer(VOLUMES, "Conv3D", 4, 4, [3, 2, 2], 2, "same", groups=4),
+    "conv3d_last": layer(VOLUMES_LAST, "Conv3D", 4, 2, [1, 2, 2], data_format="NDHWC"),
+    "conv3d_reflect": layer(VOLUMES, "Conv3D", 4, 2, 3, padding=1, padding_mode="reflect"),
+    "transposed": layer(IMAGES, "Conv2DTranspose", 4, 3, 2, 2),
+    "transposed_all": layer(IMAGES, "Conv2DTranspose", 4, 6, [2, 3], [3, 2], [1, 2], [2, 1], 2, 2),
+    "transposed_same": layer(IMAGES, "Conv2DTranspose", 4, 4, [3, 4], 2, "same", groups=4),
+    "transposed_last": layer(
+        IMAGES_LAST, "Conv2DTranspose", 4, 2, 3, 2, [0, 1, 2, 0], data_format="NHWC"
+    ),
+    "transposed1d": layer(LINES, "Conv1DTranspose", 4, 6, 3, 2, 1, 1, 2, 3),
+    "transposed3d": layer(
+        VOLUMES, "Conv3DTranspose", 4, 6, [3, 2, 1], 2, [1, 0, 0], 1, [2, 1, 1], 2
+    ),
+    "transposed3d_depthwise": layer(VOLUMES, "Conv3DTranspose", 4, 4, 2, [2, 1, 1], groups=4),
 }
+RESIZED = {  # Paddle finds their coordinates in float32
+    "nearest": layer(IMAGES, "UpsamplingNearest2D", [3, 23]),
+    "nearest_scaled": layer(IMAGES_LAST, "Upsample", None, [1.1, 2.5], data_format="NHWC"),
+    "nearest3d": layer(VOLUMES, "Upsample", None, 1.5, data_format="NCDHW"),
+    "linear": function(LINES, "interpolate", [12], mode="linear", data_format="NCW"),
+    "bilinear": function(IMAGES, "upsample", None, 2, "bilinear"),
+    "bilinear_corners": layer(IMAGES, "UpsamplingBilinear2D", [9, 4]),
+    "bilinear_mode": layer(IMAGES, "Upsample", None, [0.7, 1.7], "bilinear", align_mode=1),
+    "bilinear_lone": layer(IMAGES, "Upsample", [1, 3], None, "bilinear"),
+    "bilinear_kept": layer(IMAGES, "Upsample", None, 1.1, "bilinear"),
+    "bicubic": layer(IMAGES, "Upsample", None, [1.5, 0.6], "bicubic"),
+    "bicubic_corners": layer(IMAGES_LAST, "Upsample", [8, 9], None, "bicubic", True, 0, "NHWC"),
+    "trilinear": layer(VOLUMES, "Upsample", [7, 4, 3], None, "trilinear", data_format="NCDHW"),
+    "area": layer(IMAGES, "Upsample", [2, 9], None, "area"),
+}
+CASES |= RESIZED
 
 
 def waves(shape, phase=0):
@@ -81,3 +121,11 @@ def outcome(fw, case, decorate=lambda step: step):
 
     arrays = [x.numpy() for x in step(fw.to_tensor(waves(CASES[case][0])))]
     return [[*x.shape, *(float((x * waves(x.shape, i)).sum()) for i in (7, 8))] for x in arrays]
+
+
+if __name__ == "__main__":
+    import paddle
+
+    paddle.set_default_dtype("float64")
+    lines = [f" {json.dumps(case)}: {json.dumps(outcome(paddle, case))}" for case in CASES]
+    Path(__file__).with_name("paddle_images.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

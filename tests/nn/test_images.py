@@ -27,15 +27,16 @@ def test_results_and_gradients_are_paddles(case, monkeypatch):
     dpt.set_default_dtype("float64")
     monkeypatch.setenv("DPT_BITWISE_SHARDS", "4")
     reference = dpt.static.ExecutionStrategy(use_compiled_plan=False)
+    tolerance = 2e-5 if case in images.RESIZED else 1e-7  # Paddle keeps epsilon in float32
     for decorate in (lambda step: step, dpt.data_parallel(exec_strategy=reference)):
         for found, truth in zip(images.outcome(dpt, case, decorate), PADDLE[case], strict=True):
-            assert_allclose(found, truth, 1e-7, 1e-7)  # Paddle keeps epsilon in float32
+            assert_allclose(found, truth, tolerance, tolerance)
 
 
 class Everything(nn.Layer):
-    def __init__(self):
+    def __init__(self, shape):
         super().__init__()
-        self.cases = [case for case in images.CASES if images.CASES[case][0] == images.IMAGES]
+        self.cases = [case for case in images.CASES if images.CASES[case][0] == shape]
         self.parts = [images.CASES[case][1](nn) for case in self.cases]
         self.layers = nn.LayerList([part for part in self.parts if isinstance(part, nn.Layer)])
 
@@ -44,16 +45,33 @@ class Everything(nn.Layer):
         return [y for some in results for y in (some if isinstance(some, tuple) else [some])]
 
 
-def test_exported_models_take_any_batch_size(tmp_path):
-    model, prefix = Everything(), str(tmp_path / "model")
+@pytest.mark.parametrize("shape", [images.IMAGES, images.VOLUMES])
+def test_exported_models_take_any_batch_size(shape, tmp_path):
+    model, prefix = Everything(shape), str(tmp_path / "model")
     model.eval()
-    spec = [InputSpec([None, *images.IMAGES[1:]])]
+    spec = [InputSpec([None, *shape[1:]])]
     dpt.jit.save(model, prefix, spec)
     dpt.onnx.export(model, prefix, spec)
-    x = images.waves((2, *images.IMAGES[1:])).astype("float32")
+    x = images.waves((2, *shape[1:])).astype("float32")
     for run in (dpt.inference.create_predictor(dpt.inference.Config(prefix)).run, runner(prefix)):
         for found, truth in zip(run([x]), model(x), strict=True):
             assert_allclose(found, truth.numpy(), 1e-5, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize("shape", [images.IMAGES, images.VOLUMES])
+def test_the_batch_stays_sharded(shape, monkeypatch):
+    monkeypatch.setenv("DPT_BITWISE_SHARDS", "2")
+    model = Everything(shape)
+
+    @dpt.data_parallel(exec_strategy=dpt.static.ExecutionStrategy(use_compiled_plan=False))
+    def step(x):
+        loss = sum((y**2).mean() for y in model(x * scale) if y.dtype == x.dtype)
+        return dpt.grad(loss, scale)
+
+    scale = dpt.to_tensor(1.0, stop_gradient=False)
+    step(images.waves(shape).astype("float32"))
+    assert "rows dealt 2 + 1" in (report := step.explain())
+    assert "all_gather" not in report
 
 
 def test_a_static_program_takes_lines_of_any_length():

@@ -17,6 +17,7 @@ from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, chain, loop_call
 from dpt.backends.cpu.loops.codegen import LoopSource, loop_source
 from dpt.backends.cpu.pool import Pool
 from dpt.backends.cpu.products import calls as products
+from dpt.backends.cpu.resampling import calls as resampling
 from dpt.backends.cpu.sparse import bags
 from dpt.backends.cpu.sparse.distinct import distinct_of, rank_call
 from dpt.compiler.fuse import MOST_AXES, reduction_of
@@ -33,6 +34,7 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     **bags.NATIVE,
     **convolution.NATIVE,
     **composites.NATIVE,
+    **resampling.NATIVE,
     CONCAT: lambda *xs, axis: functools.partial(np.concatenate, xs[:-1], axis, xs[-1]),
     MATMUL: products.product_call,
     RANK: rank_call,
@@ -40,7 +42,7 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),
 }
 """For an op, (*inputs, *outputs, **attrs) -> a faster call than its array kernel, or None."""
-_FILES = products.FILES | composites.FILES | convolution.FILES
+_FILES = products.FILES | composites.FILES | convolution.FILES | resampling.FILES
 """Those that are slow to build, by the ops that need them."""
 _loops: weakref.WeakKeyDictionary[Program, tuple[LoopSource, Any]] = weakref.WeakKeyDictionary()
 _pool = Pool()
@@ -83,7 +85,7 @@ class CpuBackend(Backend):
                 return functools.partial(_update_rows, source, task)
             # A velocity that only decays ends up denormal, which is very slow on many processors.
             return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
-        if op in composites.NATIVE:
+        if op in composites.NATIVE or op in resampling.NATIVE:
             op.result_types(inputs, attrs)  # raises for shapes that do not fit, which C would trust
         if op in NATIVE and (call := NATIVE[op](*inputs, *outputs, **attrs)):
             return call

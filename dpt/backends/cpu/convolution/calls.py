@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from dpt.backends.base import Call
 from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, integers
 from dpt.backends.cpu.products.calls import blas_function
 from dpt.backends.scratch import ScratchPool
+from dpt.ir.kinds import is_half
 from dpt.ir.op import Op
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
+from dpt.ops.patches import FOLD, UNFOLD, fold_into, unfold_into
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
 from dpt.ops.summation import is_long
 from dpt.ops.windows import Windows
@@ -93,12 +96,22 @@ def _pooling_call(
     return None if job is None else NativeCall(_POOLING.address(f"dpt_{op}"), job)
 
 
-FILES = {CONVOLUTION: _CONVOLVING, WINDOW_MAX: _POOLING, WINDOW_SUM: _POOLING}
-NATIVE: dict[Op, Callable[..., NativeCall | None]] = {
+def _fold_call(patches: np.ndarray, x: np.ndarray, size: Any, **at: Any) -> Call | None:
+    """Straight into its result, unless that is too narrow a type for the totals."""
+    if is_half(x.dtype) or is_long(Windows(**at).most_overlaps):
+        return None
+    return functools.partial(fold_into, patches, x, **at)
+
+
+FILES = dict.fromkeys([CONVOLUTION, TO_IMAGES], _CONVOLVING)
+FILES |= dict.fromkeys([WINDOW_MAX, WINDOW_SUM], _POOLING)
+NATIVE: dict[Op, Callable[..., Call | None]] = {
     CONVOLUTION: functools.partial(_convolution_call, CONVOLUTION),
     TO_IMAGES: lambda g, w, x, **attrs: _convolution_call(TO_IMAGES, x, w, g, **attrs),
     TO_FILTERS: lambda x, g, w, **attrs: _convolution_call(TO_FILTERS, x, w, g, **attrs),
     WINDOW_MAX: functools.partial(_pooling_call, WINDOW_MAX),
     WINDOW_SUM: lambda x, y, *more, **at: None if more else _pooling_call(WINDOW_SUM, x, y, **at),
     WINDOW_SPREAD: lambda *xs, **at: _pooling_call(WINDOW_SPREAD, xs[-1], *xs[:-1], **at),
+    UNFOLD: lambda x, patches, **at: functools.partial(unfold_into, x, patches, **at),
+    FOLD: _fold_call,
 }
