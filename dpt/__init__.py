@@ -327,8 +327,9 @@ if _typing.TYPE_CHECKING:  # for editors and type checkers
     from dpt import jit as jit
     from dpt import onnx as onnx
     from dpt import testing as testing
+    from dpt import vision as vision
 
-_ON_DEMAND = ("amp", "cpp_extension", "device", "inference", "jit", "onnx", "testing")
+_ON_DEMAND = ("amp", "cpp_extension", "device", "inference", "jit", "onnx", "testing", "vision")
 
 
 def __getattr__(name: str) -> object:

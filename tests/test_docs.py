@@ -32,6 +32,11 @@ del REGISTRY["sigmoid"]
     "equivalence": IMPORTS + "table = dpt.ones([10, 2])",
     "gpu": IMPORTS + CLASSIFIER + "npu_arrays = np",
     "steps": IMPORTS + CLASSIFIER,
+    "vision": """
+import os, PIL.Image
+os.makedirs("pets/cat")
+PIL.Image.new("L", (90, 70)).save("pets/cat/1.jpg")
+""",
 }
 
 # Calls what a page only defines.

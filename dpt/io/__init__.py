@@ -11,7 +11,15 @@ from dpt.io.datasets import (
 from dpt.io.loader import DataLoader
 from dpt.io.own_rows import local
 from dpt.io.readers import DataFeeder
-from dpt.io.samplers import BatchSampler
+from dpt.io.samplers import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequenceSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+from dpt.ops.random import get_rng
 
 __all__ = [
     "BatchSampler",
@@ -20,8 +28,14 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "IterableDataset",
+    "RandomSampler",
+    "Sampler",
+    "SequenceSampler",
     "Subset",
+    "SubsetRandomSampler",
     "TensorDataset",
+    "WeightedRandomSampler",
+    "get_rng",
     "local",
     "random_split",
 ]

@@ -13,8 +13,8 @@ from dpt.io.datasets import Dataset, IterableDataset, by_position, is_mapped
 from dpt.io.own_rows import joined, read_share
 from dpt.io.position import STREAM_LENGTH, Batches, Pass, Position, Source, sampled_draws
 from dpt.io.prefetch import prefetched
-from dpt.io.reading import Collate, Randomness, Reader, Transform
-from dpt.io.samplers import BatchSampler, refuse_iterator
+from dpt.io.reading import Collate, Randomness, Reader, Transform, warn_for_the_job
+from dpt.io.samplers import BatchSampler, Sampler, WeightedRandomSampler, refuse_iterator
 from dpt.io.shards import Audit, ShardedPass
 from dpt.io.streams import Stream
 from dpt.ir.placement import split_evenly
@@ -91,6 +91,8 @@ class DataLoader:
                 "A batch_sampler decides the batches itself, so leave out batch_size, shuffle and "
                 "drop_last."
             )
+        else:
+            _check_sampler(batch_sampler, len(self.dataset))
         refuse_iterator("batch_sampler", batch_sampler)
         self.batch_sampler: Any = batch_sampler
         self.collate_fn, self.transform, self.local = collate_fn, transform, local
@@ -131,8 +133,9 @@ class DataLoader:
         samples = STREAM_LENGTH if self._stream else len(self.dataset)
         samplers = self.batch_sampler, getattr(self.batch_sampler, "sampler", None)
         stateful = next((x for x in samplers if hasattr(x, "set_state_dict")), None)
-        streams = self._stream, self._parts
-        return Source(samples, self.batch_size, self._shuffles, stateful, *streams, self._batches)
+        length = samplers[1]._shuffled_length() if isinstance(samplers[1], Sampler) else None
+        order, streams = (self._shuffles, length, stateful), (self._stream, self._parts)
+        return Source(samples, self.batch_size, *order, *streams, self._batches)
 
     def _batches(self, current: Pass) -> Batches:
         """Those that are left of the pass, each with the draw that it was read from."""
@@ -187,6 +190,20 @@ def _is_stream(dataset: object) -> bool:
         f"A data set needs __getitem__ and __len__; {dataset!r} lacks them. For a stream, derive "
         "from dpt.io.IterableDataset and define __iter__."
     )
+
+
+def _check_sampler(batch_sampler: object, samples: int) -> None:
+    if isinstance(batch_sampler, Sampler) and type(batch_sampler).__module__.startswith("dpt."):
+        raise TypeError(
+            f"A {type(batch_sampler).__name__} yields single indices. Group them, as in "
+            "batch_sampler=dpt.io.BatchSampler(sampler=sampler, batch_size=32)."
+        )
+    sampler = getattr(batch_sampler, "sampler", None)
+    if isinstance(sampler, WeightedRandomSampler) and len(sampler.weights) < samples:
+        warn_for_the_job(
+            f"The sampler has {len(sampler.weights)} weights, so it never draws the rest of the "
+            f"{samples} samples. Give it a weight for each sample, not for each class."
+        )
 
 
 def _share(batch_size: int, parts: int) -> int:

@@ -56,6 +56,8 @@ class Source(NamedTuple):
     samples: int
     batch_size: int | None
     shuffles: bool
+    shuffled_length: int | None
+    """The length whose count of shuffles decides the order, if that is the sampler's to say."""
     stateful_sampler: Any
     stream: Stream | None
     stream_count: int
@@ -112,7 +114,7 @@ class Position:
         state = {
             "samples": source.samples,
             "batch_size": source.batch_size,
-            "shuffles": random._shuffles[source.samples],
+            "shuffles": random._shuffles[source.shuffled_length or source.samples],
             **{key: copy.deepcopy(getattr(current, key)) for key in _PASS_KEYS + _LATER_KEYS},
         }
         if current.bookmark:
@@ -140,7 +142,9 @@ class Position:
             source.stream.set_state(saved.bookmark.state)
         if saved.sampler is not None and source.stateful_sampler is not None:
             source.stateful_sampler.set_state_dict(copy.deepcopy(saved.sampler))
-        random._shuffles[state["samples"]] = state["shuffles"]
+        # A count of shuffles is its own length's, and the data may have grown since.
+        length = source.shuffled_length if state["samples"] == samples else None
+        random._shuffles[length or state["samples"]] = state["shuffles"]
         self._restored, self._before_peek = saved, (saved, state)
         self._epochs = saved.epoch + bool(saved.batches)
 
@@ -168,6 +172,8 @@ class Position:
                 current.epoch = random._shuffles[source.samples]
                 if source.stream:
                     random._shuffles[STREAM_LENGTH] += 1
+            elif source.shuffled_length:
+                current.epoch = random._shuffles[source.shuffled_length]
         return source.read(current)
 
     def _turn_to(self, current: Pass) -> None:

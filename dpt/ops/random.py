@@ -58,6 +58,7 @@ class _OwnDraws(threading.local):
 
     seed: int | None = None
     _started: tuple[int, Tensor, Tensor] | None = None
+    _generator: "tuple[int, np.random.Generator] | None" = None
 
     def state(self) -> tuple[Tensor, Tensor]:
         """The seed and the counter to draw with."""
@@ -66,6 +67,11 @@ class _OwnDraws(threading.local):
         if self._started is None or self._started[0] is not self.seed:
             self._started = self.seed, _word(self.seed), _word(0)
         return self._started[1:]
+
+    def generator(self, seed: int) -> "np.random.Generator":
+        if self._generator is None or self._generator[0] is not seed:
+            self._generator = seed, np.random.default_rng(seed % 2**64)
+        return self._generator[1]
 
 
 own_draws = _OwnDraws()
@@ -108,6 +114,38 @@ def shuffled_order(length: int) -> np.ndarray:
     with mode.using(recorder=None):
         key = apply(MIX, apply(MIX, _seed, to_tensor(-length)), to_tensor(_shuffles[length]))
         return np.argsort(apply(MIX, key, positions(length)).numpy())
+
+
+def shuffling_generator(length: int) -> "np.random.Generator":
+    """For the next order of `length` items that is no permutation. It counts as a shuffle."""
+    _shuffles[length] += 1
+    return np.random.default_rng(
+        (_seed._storage().read().item() % 2**64, length, _shuffles[length])
+    )
+
+
+def get_rng() -> "np.random.Generator":
+    """A NumPy generator for the sample that is being read, as in `__getitem__`.
+
+    Within a DataLoader its draws depend only on `dpt.seed`, the epoch and the sample's index, so
+    workers, threads and resuming change nothing. Elsewhere each call gives a new generator, which
+    `dpt.seed` decides. Call it for each sample, and do not keep the result.
+
+    Example:
+        >>> class Noise(dpt.io.Dataset):
+        ...     def __getitem__(self, index):
+        ...         return dpt.io.get_rng().normal(size=2)
+        >>> Noise()[0].shape
+        (2,)
+    """
+    if mode.recorder and mode.recorder.is_step:
+        raise RuntimeError("get_rng is for reading samples. In a step, use dpt.rand and its kin.")
+    if own_draws.seed is not None:
+        return own_draws.generator(own_draws.seed)
+    with mode.using(recorder=None):
+        key = _seed.item() % 2**64, _counter.item()
+        overwrite(_counter, _counter + 1)
+    return np.random.default_rng(key)
 
 
 @takes_list("shape")
