@@ -24,7 +24,7 @@ def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
         return clone(x) if isinstance(x, Tensor) else to_tensor(x)
     source = clone(_fitted(output, x))
     overwrite(output, source)
-    if _is_state(output):
+    if _is_state(output) or not mode.grad_enabled:  # gradients go on flowing as they did
         return output
     if mode.recorder and not isinstance(output._data, Value):
         mode.recorder.origins[output] = source._origin
