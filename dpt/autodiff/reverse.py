@@ -3,27 +3,31 @@
 The rules are ordinary ops, so they run at once in eager code and are recorded everywhere else.
 """
 
-import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
-from dpt.ir.program import Operation
+from dpt.autodiff.sums import GradientSum, is_patch
+from dpt.ir.op import Type, Typed
+from dpt.ir.program import Value
 from dpt.ir.roles import Role
-from dpt.ir.structural import ITEM
+from dpt.ir.structural import ITEM, PATCHED
 from dpt.ops.casting import detach
-from dpt.ops.creation import ones_like
+from dpt.ops.creation import ones_like, zeros_like
 from dpt.ops.embedding import RowGradient
+from dpt.ops.slicing import SLICE
+from dpt.tensor.device import Array
 from dpt.tensor.dispatch import link, mark
 from dpt.tensor.mode import mode
-from dpt.tensor.provenance import attributed_to
+from dpt.tensor.provenance import as_gradient_of
 from dpt.tensor.tensor import Node, Tensor, TensorLike, method
 
 Vertex: TypeAlias = Node | Tensor
 """A computed tensor's Node, or a leaf tensor."""
-_UNRECORDED = contextlib.nullcontext()
 
 
 def vertex_of(x: Tensor) -> Vertex:
+    x._catch_up()
     return x if x._origin is None else x._origin
 
 
@@ -42,38 +46,51 @@ def backpropagate(
         if wanted(vertex) or (isinstance(vertex, Node) and not useful.isdisjoint(vertex.parents)):
             useful.add(vertex)
 
-    pending: dict[Vertex, dict[int, Tensor]] = {}
-    """The gradient so far of each of a vertex's results."""
+    pending: dict[Vertex, defaultdict[int, GradientSum]] = {}
+    """The gradient so far of each of a vertex's results. With none, its gradient is zeros."""
     found: dict[Vertex, Tensor] = {}
 
-    def contribute(vertex: Vertex, gradient: Tensor, position: int = 0) -> None:
-        sums = pending.setdefault(vertex, {})
-        sums[position] = sums[position] + gradient if position in sums else gradient
+    def sums_of(vertex: Vertex) -> defaultdict[int, GradientSum]:
+        return pending.setdefault(vertex, defaultdict(GradientSum))
+
+    def pass_back(node: Node, gradients: dict[int, Tensor]) -> None:
+        first = node.parents[0]
+        if node.op is PATCHED or not gradients:
+            for parent in node.parents:
+                if parent is not None and parent in useful:
+                    sums_of(parent)
+            if gradients and first is not None and first in useful:
+                sums_of(first)[0].add(gradients[0])
+            return
+        if node.op is ITEM:
+            assert first is not None
+            sums_of(first)[node.attrs["position"]].add(gradients[0])
+            return
+        with as_gradient_of(node.recorded):
+            if node.op is SLICE and is_patch(node, whole := _type_of(_saved(node)[1])):
+                assert first is not None
+                sums_of(first)[0].add_slice(node, whole, gradients[0])
+            else:
+                for parent, gradient in _pulled_back(node, gradients, useful):
+                    sums_of(parent)[0].add(gradient)
+        if not retain_graph:
+            node.saved = None
 
     with mode.using(grad_enabled=create_graph, precision=None):
         for output, seed in zip(outputs, seeds, strict=True):
             start = ones_like(output) if seed is None else output._fitted(seed)
-            contribute(vertex_of(output), start)
+            sums_of(vertex_of(output))[0].add(start)
         for vertex in reversed(order):
             if vertex not in useful or vertex not in pending:
                 continue
-            gradients = pending.pop(vertex)
+            gradients = {position: x.total() for position, x in pending.pop(vertex).items()}
             if wanted(vertex):
-                found[vertex] = gradients[0]
+                found[vertex] = gradient = gradients[0] if gradients else _zeros_for(vertex)
                 is_parameter = isinstance(vertex, Tensor) and vertex.persistable
-                if is_parameter and not isinstance(gradients[0], RowGradient):
-                    mark(gradients[0], Role.GRADIENT)
-            if isinstance(vertex, Tensor) or useful.isdisjoint(vertex.parents):
-                continue
-            if vertex.op is ITEM:
-                assert vertex.parents[0] is not None
-                contribute(vertex.parents[0], gradients[0], vertex.attrs["position"])
-                continue
-            with _as_gradient_of(vertex.recorded):
-                for parent, gradient in _pulled_back(vertex, gradients, useful):
-                    contribute(parent, gradient)
-            if not retain_graph:
-                vertex.saved = None
+                if is_parameter and not isinstance(gradient, RowGradient):
+                    mark(gradient, Role.GRADIENT)
+            if isinstance(vertex, Node) and not useful.isdisjoint(vertex.parents):
+                pass_back(vertex, gradients)
     return found
 
 
@@ -173,8 +190,12 @@ def _parents_first(roots: Iterable[Vertex], barred: Callable[[Vertex], bool]) ->
     return order
 
 
-def _as_gradient_of(forward: Operation | None) -> contextlib.AbstractContextManager[None]:
-    return attributed_to(forward.source, forward.sequence_number) if forward else _UNRECORDED
+def _zeros_for(vertex: Vertex) -> Tensor:
+    return zeros_like(vertex if isinstance(vertex, Tensor) else Tensor(_saved(vertex)[0]))
+
+
+def _type_of(data: Typed) -> Type:
+    return Type(data.shape, data.dtype)
 
 
 def _pulled_back(
@@ -193,13 +214,17 @@ def _pulled_back(
         yield parent, rule(gradients[0], *results, *inputs, **node.attrs)
 
 
-def _restore(node: Node) -> tuple[list[Tensor], list[Tensor]]:
-    """Its results and inputs, linked to the graph so that gradients can be differentiated."""
+def _saved(node: Node) -> tuple[Array | Value, ...]:
     if node.saved is None:
         raise RuntimeError(
             "A backward pass has freed this graph already. Give the first one retain_graph=True."
         )
-    tensors = [Tensor(data) for data in node.saved]
+    return node.saved
+
+
+def _restore(node: Node) -> tuple[list[Tensor], list[Tensor]]:
+    """Its results and inputs, linked to the graph so that gradients can be differentiated."""
+    tensors = [Tensor(data) for data in _saved(node)]
     results, inputs = tensors[: -len(node.parents)], tensors[-len(node.parents) :]
     link(results, node)
     for tensor, origin in zip(inputs, node.parents, strict=True):

@@ -172,8 +172,7 @@ class Partitioner:
         shardings = [
             sharding
             for cut in self._cuts(operation)
-            for value, axis in zip(operation.inputs, cut.inputs, strict=True)
-            if isinstance(home := self._home[value], Sharded) and home.axis == axis
+            for home in self._anchors(operation, cut)
             if (sharding := self._follow(operation, cut, home))
             # Cutting up a whole table to update a few rows would mean gathering it afterwards.
             if not operation.op.updates or self._home[operation.inputs[0]] == sharding.outputs[0]
@@ -183,6 +182,14 @@ class Partitioner:
             Sharding([REPLICATED] * len(operation.inputs), [REPLICATED] * len(operation.outputs))
         )
         return min(shardings, key=lambda sharding: self._bytes_gathered(operation, sharding))
+
+    def _anchors(self, operation: Operation, cut: Cut) -> Collection[Sharded]:
+        """How the inputs that are cut that way already lie, once each."""
+        return dict.fromkeys(
+            home
+            for value, axis in zip(operation.inputs, cut.inputs, strict=True)
+            if isinstance(home := self._home[value], Sharded) and home.axis == axis
+        )
 
     def _bytes_gathered(self, operation: Operation, sharding: Sharding) -> int:
         return sum(

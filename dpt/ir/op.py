@@ -105,9 +105,9 @@ class Op:
     several: bool = False
     """It has a list of results: `infer` and `kernel` return one, and `cuts` is given one."""
     pullback: Callable[..., Sequence[Any]] | None = None
-    """With `several`: (gs, results, *inputs) -> all inputs' gradients, or None for those with none.
+    """(gs, results, *inputs) -> all inputs' gradients, or None for those with none.
 
-    A result that the loss does not depend on has None in `gs`.
+    An op with `several` results needs it. One that the loss does not use has None in `gs`.
     """
     view: bool = False
     """The kernel returns a view of its first input."""

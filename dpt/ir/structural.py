@@ -23,6 +23,11 @@ FETCH = Op("fetch", effect=True)
 """Append the input to the run's results."""
 ITEM = Op("item")
 """In no program, but in the graph that gradients follow: the result at `position` of several."""
+PATCHED = Op("patched")
+"""Likewise: a tensor that was written in parts, or a part read from it.
+
+Its gradient goes to its first parent. The others, which it may have written over, get zeros.
+"""
 
 # Changes of placement, which only the partitioner emits.
 ALL_REDUCE = Op("all_reduce")

@@ -6,22 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import Dim, broadcast_shapes, product, same_shape
+from dpt.ir.dims import Dim, Shape, broadcast_shapes, product, same_shape, with_dim
 from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
-from dpt.ops.assignment import assign, set_value
+from dpt.ops.assignment import _is_state, assign, set_value
 from dpt.ops.axes import one_axis
 from dpt.ops.casting import clone, coerce, convert
 from dpt.ops.checks import forbid
 from dpt.ops.creation import positions, size_of
+from dpt.ops.deferred_writes import (
+    DeferredWrites,
+    can_read_slab,
+    deferred_writes_of,
+    own_copy,
+    writes_for,
+)
 from dpt.ops.logic import where
 from dpt.ops.shapes import BROADCAST_TO, flatten, reshape_exactly, transpose, unsqueeze
-from dpt.ops.slicing import select, slice_axis
+from dpt.ops.slabs import Slab, covering_shape, slab_of
+from dpt.ops.slicing import narrow, select, slice_axis
 from dpt.ops.summation import scatter_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
-from dpt.tensor.mode import can_read
+from dpt.tensor.mode import can_read, mode
 from dpt.tensor.tensor import Tensor, TensorLike, method
 from dpt.tensor.views import view, writes
 
@@ -129,6 +137,33 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
             "This is a ragged batch, which has no single samples to index. If the list holds "
             "separate inputs, pass a tuple."
         )
+    deferred = deferred_writes_of(x)
+    # Taken first, the thinnest slab spares the work of the other axes, also in the gradient.
+    if (deferred or _cuts_twice(index)) and (slab := _slab_of(x, index, deferred)):
+        if deferred and can_read_slab(deferred, x, slab):
+            return _get(deferred.read(x, slab.span), slab.index)
+        return _get(narrow(x, slab.axis, slab.span.start, len(slab.span)), slab.index)
+    return _get(x, index)
+
+
+def _cuts_twice(index: Any) -> bool:
+    if not isinstance(index, tuple):
+        return False
+    kept = [x for x in index if x is None or x is ... or (type(x) is slice and _is_full(x))]
+    return len(index) - len(kept) > 1 or not _is_basic(index)
+
+
+def _is_full(window: slice) -> bool:
+    return window.start is window.stop is window.step is None
+
+
+def _slab_of(x: Tensor, index: Any, deferred: DeferredWrites | None) -> Slab | None:
+    if x._lengths is not None or x.size == 0:
+        return None
+    return slab_of(x.dims, index, deferred.axis if deferred else None)
+
+
+def _get(x: Tensor, index: Any) -> Tensor:
     entries = _entries(x, index)
     picks_rows = any(isinstance(entry, Tensor) for entry in entries)
     result, axis = x, 0
@@ -137,7 +172,7 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
         if entry is None:
             result = unsqueeze(result, axis)
         elif isinstance(entry, slice):
-            if not (entry.start is entry.stop is entry.step is None):
+            if not _is_full(entry):
                 result = slice_axis(result, axis, entry)
         elif picks_rows:
             indices[axis] = as_tensor(entry)
@@ -161,7 +196,32 @@ def __setitem__(x: Tensor, index: Any, value: TensorLike) -> None:
         covered = x.dims[: mask.ndim] + (1,) * (x.ndim - mask.ndim)
         assign(where(reshape_exactly(mask, covered), value, x), x)
         return
-    _put(x, operator.itemgetter(index), value)
+    _put_at(x, index, value)
+
+
+@method()
+def _put_at(x: Tensor, index: Any, value: Tensor, is_tracked: bool = True) -> None:
+    """As `_put`. An index that keeps to a slab costs only that slab."""
+    if not (slab := _slab_of(x, index, deferred_writes_of(x))):
+        _put(x, operator.itemgetter(index), value, is_tracked)
+        return
+    deferred = writes_for(x, slab.axis, is_tracked)
+    dims = with_dim(x.dims, slab.axis, len(slab.span))
+    with mode.using(grad_enabled=deferred.is_tracked):
+        if (shape := covering_shape(dims, slab.index)) is not None:
+            piece = reshape_exactly(_stretched(own_copy(value), shape), dims)
+        else:
+            piece = deferred.slab(slab.span)
+            _put_at(piece, slab.index, value)
+    deferred.put(x, slab.span, piece, value)
+    if is_tracked and not _is_state(x):
+        deferred.become_origin_of(x)
+
+
+def _stretched(value: Tensor, shape: Shape) -> Tensor:
+    while value.ndim > len(shape) and value.dims[0] == 1:
+        value = reshape_exactly(value, value.dims[1:])
+    return value if value.dims == shape else apply(BROADCAST_TO, value, shape=shape)
 
 
 @method()
@@ -171,9 +231,7 @@ def _put(
     """Write to the elements that `pick` selects. Unless tracked, gradients flow as before."""
     length = product(x.dims)
     targets = pick(reshape_exactly(positions(length), x.dims))
-    while value.ndim > targets.ndim and value.dims[0] == 1:
-        value = reshape_exactly(value, value.dims[1:])
-    value = apply(BROADCAST_TO, value, shape=targets.dims)
+    value = _stretched(value, targets.dims)
     if targets.size == 0:
         return
     writers = reshape_exactly(apply(LAST_WRITER, flatten(targets), length=length), x.dims)

@@ -51,12 +51,11 @@ def _joined(*parts: Typed, axis: int) -> Type:
     return Type(with_dim(others[0], axis, sum(part.shape[axis] for part in parts)), parts[0].dtype)
 
 
-def _share_of(position: int) -> GradientRule:
-    def gradient(g: Tensor, result: Tensor, *parts: Tensor, axis: int) -> Tensor:
-        start = sum(part.dims[axis] for part in parts[:position])
-        return narrow(g, axis, start, parts[position].dims[axis])
-
-    return gradient
+def _shares(gs: list[Tensor], results: list[Tensor], *parts: Tensor, axis: int) -> list[Tensor]:
+    """All at once, since a rule for each of a loop's many parts would go through the others."""
+    lengths = [part.dims[axis] for part in parts]
+    starts = itertools.accumulate(lengths, initial=0)
+    return [narrow(gs[0], axis, start, n) for start, n in zip(starts, lengths, strict=False)]
 
 
 def _joined_along(*inputs: Typed, axis: str, shape: Shape) -> Type:
@@ -123,9 +122,9 @@ CONCAT = Op(
     "concat",
     _joined,
     lambda xp, *parts, axis: xp.concatenate(parts, axis),
-    _share_of,
-    cuts_across,
-    Linear.JOINTLY,
+    cuts=cuts_across,
+    linear=Linear.JOINTLY,
+    pullback=_shares,
     onnx=lambda graph, y, *parts, axis: graph("Concat", *parts, axis=axis),
     samples=[
         Sample(Draw((5, 3)), Draw((2, 3)), axis=0),

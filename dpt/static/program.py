@@ -72,6 +72,7 @@ class Block:
             raise ValueError(f"The program has no variable named {name!r}.")
         if name in self._recorder.state:
             return self._recorder.state[name]
+        self._recorder.catch_up_all()
         variable = Tensor(self._recorder.latest[name])
         variable._name = name
         if name in self._recorder.ragged:

@@ -50,6 +50,10 @@ class StaticRecorder(Recorder[Tensor]):
             )
         return super().value_of(tensor)
 
+    def can_defer(self, tensor: Tensor) -> bool:
+        """Not state, which a run stores whatever it is asked to fetch."""
+        return isinstance(tensor._data, Value) and tensor._data in self.values
+
     def write_field(self, tensor: Tensor, field: str, content: Any) -> None:
         super().write_field(tensor, field, content)
         if field == "_stop_gradient" and isinstance(tensor._origin, Node):
@@ -76,9 +80,11 @@ class StaticRecorder(Recorder[Tensor]):
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
         """A test leaves out the ops recorded inside the block, such as gradients and updates."""
+        self.catch_up_all()
         first = len(self.program.operations)
         try:
             yield
+            self.catch_up_all()
         finally:
             self._training.update(self.program.operations[first:])
 
@@ -90,6 +96,7 @@ class StaticRecorder(Recorder[Tensor]):
         return clone(trained)  # a variable that both programs have, so that both can fetch it
 
     def copy(self) -> StaticRecorder:
+        self.catch_up_all()
         twin = StaticRecorder(self._startup)
         vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
         twin.program = Program(self.program)

@@ -156,6 +156,7 @@ def variable_of(recorder: StaticRecorder, variable: str | Tensor) -> ir.Value:
     if not isinstance(variable, str):
         raise TypeError(f"fetch_list takes variables and names, not {type(variable).__name__}.")
     if variable in recorder.latest:
+        recorder.catch_up_all()
         return recorder.latest[variable]
     if variable.endswith("@GRAD"):
         remedy = " Set stop_gradient = False before using the variable, then append_backward."

@@ -88,6 +88,15 @@ def _parent(x: Tensor) -> Node | Tensor | None:
     return x if x._origin is None else x._origin
 
 
+def alias(x: Tensor, is_tracked: bool) -> Tensor:
+    """`x` as it is now, whatever is written to it later. This takes no op."""
+    result = Tensor(mode.recorder.value_of(x) if mode.recorder else x._array(), x._strength)
+    result._shares_name = mode.recorder is not None
+    if is_tracked and (origin := _parent(x)) is not None:
+        result._origin, result._stop_gradient = origin, False
+    return result
+
+
 def constant(values: Any, dtype: DType, strength: Strength = Strength.TENSOR) -> Tensor:
     """A tensor with a copy of `values`."""
     with np.errstate(over="ignore"):  # -1e9 is a fair way to write -inf in half precision
@@ -127,6 +136,7 @@ def as_tensor(x: TensorLike) -> Tensor:
 
 def overwrite(target: Tensor, source: Tensor) -> None:
     """Give `target` the elements of `source`, which has its shape and dtype."""
+    target._catch_up()
     target._was_overwritten = True
     if mode.recorder:
         if target._shares_name:  # or the tensor that it was detached from would change too

@@ -7,7 +7,10 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
+from dpt.ir.program import Operation
+
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_UNRECORDED = contextlib.nullcontext()
 
 
 class _Provenance(threading.local):
@@ -27,6 +30,11 @@ def attributed_to(source: str | None, sequence_number: int = 0) -> Iterator[None
         yield
     finally:
         provenance.source, provenance.sequence_number = outer
+
+
+def as_gradient_of(forward: Operation | None) -> contextlib.AbstractContextManager[None]:
+    """`forward` is None in eager code."""
+    return attributed_to(forward.source, forward.sequence_number) if forward else _UNRECORDED
 
 
 def user_line() -> str:

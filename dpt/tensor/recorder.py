@@ -10,9 +10,9 @@ from dpt.ir.dims import Dim, Shape
 from dpt.ir.op import DType, Op, Type
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, LOAD, STORE
-from dpt.tensor.provenance import provenance, user_line
+from dpt.tensor.provenance import attributed_to, provenance, user_line
 from dpt.tensor.ragged import token_count
-from dpt.tensor.storage import Source
+from dpt.tensor.storage import Deferred, Source, Storage
 
 FOREIGN_TENSOR = (
     "belongs to another program, or was computed inside a data_parallel step and kept. "
@@ -51,6 +51,8 @@ class Recorder(abc.ABC, Generic[T]):
         """How the newest version of an outside tensor was computed. It must not outlive a run."""
         self.foreign_constants: list[object] = []
         """Other libraries' arrays and tables whose elements were copied into the program."""
+        self.deferred: dict[T, Deferred] = {}
+        """Writes to parts of tensors, which are recorded once the whole is wanted."""
         self.callbacks: list[tuple[Value, Callable[[T], None]]] = []
         """Values to be shown to a function after each run, like `jax.debug.callback`."""
 
@@ -99,6 +101,7 @@ class Recorder(abc.ABC, Generic[T]):
 
     def value_of(self, tensor: T) -> Value:
         tensor._note_use()
+        self.catch_up(tensor)
         data = tensor._data
         if isinstance(data, Value):
             if data not in self.values:
@@ -117,6 +120,23 @@ class Recorder(abc.ABC, Generic[T]):
             name = self._state_name(tensor)
             self.program.add(STORE, [value], None, user_line(), name=name)
         self.latest[name] = value
+
+    def can_defer(self, tensor: T) -> bool:
+        """A recorder that says so must `catch_up_all` before its program is used."""
+        return False
+
+    def catch_up(self, tensor: T) -> None:
+        """Carry out the tensor's deferred writes."""
+        if isinstance(tensor._data, Storage):
+            tensor._data.catch_up()
+        if self.deferred and (writes := self.deferred.pop(tensor, None)):
+            value = writes.finish()
+            with attributed_to(writes.source):
+                self.assign(tensor, value)
+
+    def catch_up_all(self) -> None:
+        for tensor in list(self.deferred):
+            self.catch_up(tensor)
 
     def by_phase(self, train: Callable[[], T], infer: Callable[[], T]) -> T:
         """`train()`. A program that can be cloned for a test records `infer()` too."""

@@ -1,6 +1,6 @@
 """Where the elements of a tensor are kept between ops."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,6 +21,16 @@ class ShardStore(Protocol):
     def gather(self, storage: "Storage") -> None: ...
 
 
+class Deferred(Protocol):
+    """Writes to a tensor that have not been carried out yet."""
+
+    source: str
+    """The user's line that made the last, if they are recorded."""
+
+    def finish(self) -> Any:
+        """The tensor's elements after them: an array, or a value of the program being recorded."""
+
+
 class Storage:
     """A value that eager code replaces and that compiled steps update in place.
 
@@ -33,6 +43,8 @@ class Storage:
     """Counts the writes from outside steps, after which other workers may hold another value."""
     sharded_in: ShardStore | None = None
     """The runtime's store, while that has the value in shards and this has none."""
+    deferred: Deferred | None = None
+    """What will give the value, while this has none."""
     _holder: Device | None = None
     """The device whose buffer is up to date."""
     _buffers: dict[Device, Array] | None = None
@@ -50,6 +62,8 @@ class Storage:
         return self.on(HOST)
 
     def on(self, device: Device) -> Array:
+        if self.deferred:
+            self.catch_up()
         if not self._snapshots:
             assert not self.sharded_in, "sharded state is gathered before it is read"
             # Straight there: with a snapshot beside each buffer, saving would need twice the room.
@@ -62,6 +76,8 @@ class Storage:
 
     def anywhere(self) -> Array:
         """The value, on the device where it was made."""
+        if self.deferred:
+            self.catch_up()
         if self._snapshots:
             return next(iter(self._snapshots.values()))
         return self.on(self._holder or HOST)
@@ -75,7 +91,18 @@ class Storage:
     def write(self, array: Array) -> None:
         self._snapshots = {device_of(array): array}
         self.version += 1
-        self.sharded_in = self._holder = None
+        self.sharded_in = self._holder = self.deferred = None
+
+    def defer(self, writes: Deferred) -> None:
+        """A write, whose value is worked out when it is first wanted."""
+        self._snapshots = {}
+        self.version += 1
+        self.deferred, self._holder = writes, None
+
+    def catch_up(self) -> None:
+        if writes := self.deferred:
+            array = writes.finish()
+            self._snapshots, self.deferred = {device_of(array): array}, None
 
     def buffer(self, device: Device = HOST) -> Array:
         """The current value, for a step to use. Call `changed` before writing to it."""

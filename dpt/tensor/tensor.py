@@ -167,6 +167,7 @@ class Tensor:
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
+        self._catch_up()
         self._set("_stop_gradient", bool(stop))
         if stop and mode.recorder:
             mode.recorder.origins.pop(self, None)
@@ -238,6 +239,13 @@ class Tensor:
             self._links = ()  # a program will go on reading it unseen
         for write in list(self._unread_in_views or ()):
             write.warn_of_use()
+
+    def _catch_up(self) -> None:
+        """Carry out its deferred writes, which completes its origin. Reading it does so too."""
+        if mode.recorder:
+            mode.recorder.catch_up(self)
+        elif isinstance(self._data, Storage):
+            self._data.catch_up()
 
     def _read(self) -> np.ndarray:
         if self._unread or self._unread_in_views:

@@ -172,9 +172,22 @@ def _write_through(
         else:
             if is_tracked:
                 base._check_gradient_is_kept(changed)
-            base._put(path.follow, changed, is_tracked)
+            _put(path, changed, is_tracked)
     _watch(base, caller)
     return result
+
+
+def _put(path: _Path, value: Tensor, is_tracked: bool) -> None:
+    """If the path opens with an index, as in `out[t][0]`, the rest works on that part alone."""
+    base, (first, *rest) = path
+    if first.function.__name__ != "__getitem__":
+        base._put(path.follow, value, is_tracked)
+        return
+    if rest:
+        part = base[first.arguments[0]]
+        _put(_Path(part, tuple(rest)), value, is_tracked)
+        value = part
+    base._put_at(first.arguments[0], value, is_tracked)
 
 
 def _path(x: Tensor) -> _Path | None:

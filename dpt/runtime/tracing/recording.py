@@ -113,6 +113,7 @@ def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -
         named = {name: copies.of(x, name) for name, x in keywords.items()}
         with attributed_to(None):
             returned = copies.call(function, inputs, named)
+        tracer.catch_up_all()
         returned = _with_results(tracer, returned)
         effects, argument_effects = _effects(tracer), _argument_effects(tracer, stand_ins)
         overwritten = [x.batch for x in stand_ins if x.batch is not None and _is_overwritten(x)]

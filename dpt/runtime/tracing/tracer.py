@@ -81,6 +81,9 @@ class Tracer(Recorder[Tensor]):
             self.program.add(FETCH, [value], None, user_line())
         return self._fetches[value]
 
+    def can_defer(self, tensor: Tensor) -> bool:
+        return not isinstance(tensor._data, Value) or tensor._data in self.values
+
     def read_field(self, tensor: Tensor, field: str) -> Any:
         if isinstance(tensor._data, Value):
             return getattr(tensor, field)
