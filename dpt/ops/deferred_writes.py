@@ -92,12 +92,8 @@ class DeferredWrites:
                 version.saved, version.parents = (elements,), (_parent(whole), *version.parents[1:])
             for node, span, slab in self._reads:
                 node.op, node.saved, node.parents = SLICE, (slab, elements), (version,)
-                node.attrs = {
-                    "axis": self.axis,
-                    "start": span.start,
-                    "length": len(span),
-                    "step": 1,
-                }
+                window = {"start": span.start, "length": len(span), "step": 1}
+                node.attrs = {"axis": self.axis, **window}
         return elements
 
 

@@ -141,8 +141,8 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
     # Taken first, the thinnest slab spares the work of the other axes, also in the gradient.
     if (deferred or _cuts_twice(index)) and (slab := _slab_of(x, index, deferred)):
         if deferred and can_read_slab(deferred, x, slab):
-            return _get(deferred.read(x, slab.span), slab.index)
-        return _get(narrow(x, slab.axis, slab.span.start, len(slab.span)), slab.index)
+            return _get(deferred.read(x, slab.span), slab.within)
+        return _get(narrow(x, slab.axis, slab.span.start, len(slab.span)), slab.within)
     return _get(x, index)
 
 
@@ -208,11 +208,11 @@ def _put_at(x: Tensor, index: Any, value: Tensor, is_tracked: bool = True) -> No
     deferred = writes_for(x, slab.axis, is_tracked)
     dims = with_dim(x.dims, slab.axis, len(slab.span))
     with mode.using(grad_enabled=deferred.is_tracked):
-        if (shape := covering_shape(dims, slab.index)) is not None:
+        if (shape := covering_shape(dims, slab.within)) is not None:
             piece = reshape_exactly(_stretched(own_copy(value), shape), dims)
         else:
             piece = deferred.slab(slab.span)
-            _put_at(piece, slab.index, value)
+            _put_at(piece, slab.within, value)
     deferred.put(x, slab.span, piece, value)
     if is_tracked and not _is_state(x):
         deferred.become_origin_of(x)

@@ -76,7 +76,7 @@ class Patchwork:
         if self._base is not None and not is_patched.all():
             # Slices of the base would gather it, should this be the axis that workers share out.
             line = with_dim((1,) * joined.ndim, self.axis, len(span))
-            mask = constant(is_patched.reshape(line), dtypes.bool_)  # type: ignore[arg-type]
+            mask = constant(is_patched.reshape(line), dtypes.bool_)
             is_whole = len(span) == self.kind.shape[self.axis]
             base = self._base if is_whole else self._cut(self._base, span, 0)
             joined = apply(WHERE, mask, joined, base)

@@ -13,8 +13,8 @@ from dpt.tensor.tensor import Tensor
 class Slab(NamedTuple):
     axis: int
     span: range
-    index: tuple[Any, ...]
-    """What picks the same elements from the slab alone."""
+    within: tuple[Any, ...]
+    """The index that picks the same elements from the slab alone."""
 
 
 def slab_of(shape: Shape, index: Any, preferred_axis: int | None = None) -> Slab | None:
@@ -27,10 +27,11 @@ def slab_of(shape: Shape, index: Any, preferred_axis: int | None = None) -> Slab
         span, inner = _span_of(entry, size)
         if span and (span.start < 0 or span.stop > size):
             return None
-        if 0 < len(span) < size:
-            if (share := 0 if axis == preferred_axis else len(span) / size) < least:
-                best = Slab(axis, span, (*parts[:position], inner, *parts[position + 1 :]))
-                least = share
+        if not 0 < len(span) < size:
+            continue
+        if (share := 0 if axis == preferred_axis else len(span) / size) < least:
+            best = Slab(axis, span, (*parts[:position], inner, *parts[position + 1 :]))
+            least = share
     return best
 
 
