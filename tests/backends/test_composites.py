@@ -138,8 +138,8 @@ def overlapping(x):
     return [x[..., start : start + 8].reshape([0, 0, 2, 4]) for start in (0, 6, 16)]
 
 
-@pytest.mark.parametrize(("split", "padded"), [(by_unbind, 0), (by_split, 0), (overlapping, 3)])
-def test_a_split_projection_is_read_where_it_lies(split, padded):
+@pytest.mark.parametrize("split", [by_unbind, by_split, overlapping])
+def test_a_split_projection_is_read_where_it_lies(split):
     def attend(x):
         return F.scaled_dot_product_attention(*split(x))
 
@@ -155,10 +155,10 @@ def test_a_split_projection_is_read_where_it_lies(split, padded):
         program.add(FETCH, [result._data])
     program = for_kernels(join_slices(program))
     program.verify()
-    assert [x.type for x in program].count("unslice") == padded
+    assert "unslice" not in [x.type for x in program]
     (attention,) = program.of(ATTENTION)
     sources = [program.producers()[x].type for x in attention.inputs[:3]]
-    assert sources == ["slice", "reshape" if padded else "slice", "slice"]
+    assert sources == ["slice", "reshape" if split is overlapping else "slice", "slice"]
 
 
 def test_erf_and_gelu_over_their_range():
