@@ -1,6 +1,6 @@
 """Layers."""
 
-from dpt.nn import functional, initializer
+from dpt.nn import functional, initializer, utils
 from dpt.nn.activation_layers import (
     CELU,
     GLU,
@@ -172,4 +172,5 @@ __all__ = [
     "UpsamplingNearest2D",
     "functional",
     "initializer",
+    "utils",
 ]

@@ -8,7 +8,7 @@ import textwrap
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import DTypeLike
 
@@ -98,7 +98,17 @@ class Layer:
         """Call `hook(layer, inputs, output)` after `forward`. Unless None, it gives the output."""
         return HookRemoveHelper(self, "_post_hooks", hook)
 
+    if not TYPE_CHECKING:  # which would then let any misspelling pass
+
+        def __getattr__(self, name: str) -> Any:
+            """A weight that is derived from others, as by `weight_norm`, is made as it is read."""
+            if derive := vars(self).get("_derived", {}).get(name):
+                return derive(self)
+            return object.__getattribute__(self, name)  # raises again, as from inside a property
+
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_derived", ()):
+            raise TypeError(f"{name!r} is computed from other parameters; set those.")
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
             raise TypeError(
                 f"{name!r} is a parameter, and a {type(value).__name__} in its place would not be "

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from dpt import unique_name
 from dpt.ir.op import Type
 from dpt.ir.program import describe
-from dpt.nn.initializer import Constant, Initializer, XavierUniform
+from dpt.nn.initializer import Initializer, chosen
 from dpt.ops.axes import as_shape, takes_list
 from dpt.runtime.tracing.tracer import untraceable
 from dpt.tensor import dtypes
@@ -108,8 +108,10 @@ def new_parameter(
             )
         return shared
 
-    fill = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
-    parameter = new_state(Parameter, name, kind, lambda: fill._values(tuple(shape), kind.dtype))
+    fill = chosen(attr.initializer, default_initializer, is_bias)
+    parameter = new_state(
+        Parameter, name, kind, lambda: fill._first_values(name, tuple(shape), kind.dtype)
+    )
     parameter.trainable = attr.trainable
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer = attr.regularizer

@@ -7,19 +7,26 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from dpt.optimizer.cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from dpt.optimizer.scheduler import LRScheduler, kept_in, require_untraced, run_time_number
+from dpt.optimizer.settings import positive
 from dpt.tensor.tensor import TensorLike
 
 __all__ = [
     "CosineAnnealingDecay",
+    "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialDecay",
     "InverseTimeDecay",
     "LRScheduler",
     "LambdaDecay",
+    "LinearLR",
     "LinearWarmup",
     "MultiStepDecay",
+    "MultiplicativeDecay",
     "NaturalExpDecay",
     "NoamDecay",
+    "OneCycleLR",
     "PiecewiseDecay",
     "PolynomialDecay",
     "ReduceOnPlateau",
@@ -38,7 +45,7 @@ class StepDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.step_size, self.gamma = _positive("step_size", step_size), _fraction("gamma", gamma)
+        self.step_size, self.gamma = positive("step_size", step_size), _fraction("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -82,7 +89,7 @@ class NaturalExpDecay(LRScheduler):
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        self.gamma = _positive("gamma", gamma)
+        self.gamma = positive("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -122,8 +129,8 @@ class PolynomialDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.decay_steps = _positive("decay_steps", decay_steps)
-        self.end_lr, self.power, self.cycle = end_lr, _positive("power", power), cycle
+        self.decay_steps = positive("decay_steps", decay_steps)
+        self.end_lr, self.power, self.cycle = end_lr, positive("power", power), cycle
         if end_lr > learning_rate:
             _warn(_not_falling("PolynomialDecay", learning_rate, "end_lr", end_lr))
         super().__init__(learning_rate, last_epoch, verbose)
@@ -167,7 +174,7 @@ class CosineAnnealingDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.T_max, self.eta_min = _positive("T_max", T_max), eta_min
+        self.T_max, self.eta_min = positive("T_max", T_max), eta_min
         if eta_min > learning_rate:
             _warn(_not_falling("CosineAnnealingDecay", learning_rate, "eta_min", eta_min))
         super().__init__(learning_rate, last_epoch, verbose)
@@ -240,7 +247,7 @@ class NoamDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.d_model = _positive("d_model", d_model)
+        self.d_model = positive("d_model", d_model)
         self.warmup_steps = _count("warmup_steps", warmup_steps)
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -265,6 +272,65 @@ class LambdaDecay(LRScheduler):
 
     def get_lr(self) -> float:
         return self.base_lr * self.lr_lambda(self.last_epoch)
+
+
+class MultiplicativeDecay(LRScheduler):
+    """Multiplies the rate by `lr_lambda(epoch)` at each epoch from 1 on."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        lr_lambda: Callable[[int], float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if not callable(lr_lambda):
+            raise TypeError(f"lr_lambda must be a function of the epoch, not {lr_lambda!r}.")
+        self.lr_lambda = lr_lambda
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return math.prod(map(self.lr_lambda, range(1, self.last_epoch + 1)), start=self.base_lr)
+
+    def step(self, epoch: int | None = None) -> None:
+        require_untraced()
+        if epoch in (None, following := self.last_epoch + 1):  # so that a run takes linear time
+            rate, self.last_epoch = self.last_lr * self.lr_lambda(following), following
+            self._set_rate(rate)
+        else:
+            super().step(epoch)
+
+
+class LinearLR(LRScheduler):
+    """Moves a factor on the rate along a straight line, and then holds it.
+
+    Args:
+        total_steps: The epoch at which the line ends.
+        start_factor: The factor at epoch 0; above 0 and at most 1.
+        end_factor: The last factor; from 0 to 1.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        total_steps: int,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise ValueError(
+                "LinearLR needs 0 < start_factor <= 1 and 0 <= end_factor <= 1, not "
+                f"{start_factor} and {end_factor}."
+            )
+        self.total_steps = positive("total_steps", total_steps)
+        self.start_factor, self.end_factor = start_factor, end_factor
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        progress = min(self.last_epoch / self.total_steps, 1)
+        return self.base_lr * ((1 - progress) * self.start_factor + progress * self.end_factor)
 
 
 class ReduceOnPlateau(LRScheduler):
@@ -359,12 +425,6 @@ def _not_falling(schedule: str, rate: float, name: str, floor: float) -> str:
         f"{schedule} will not lower the rate, since {name}={floor} is above "
         f"learning_rate={rate}. Pass a smaller {name}, such as 0."
     )
-
-
-def _positive(name: str, number: float) -> float:
-    if not number > 0:
-        raise ValueError(f"{name} must be positive, but is {number}.")
-    return number
 
 
 def _count(name: str, number: float) -> float:

@@ -113,3 +113,9 @@ def _hint(misplaced: object) -> str:
     if hasattr(misplaced, "clear_grad"):
         return " A schedule takes no optimizer: give it to the optimizer as its learning_rate."
     return ""
+
+
+def positive(name: str, number: float) -> float:
+    if not number > 0:
+        raise ValueError(f"{name} must be positive, but is {number}.")
+    return number

@@ -1,13 +1,13 @@
 """The part of a parameter and of its optimizer state that one update reads and writes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from dpt import unique_name
-from dpt.ir.op import Type
+from dpt.ir.op import DType, Type
 from dpt.ir.roles import Role
-from dpt.ops.casting import convert
+from dpt.ops.casting import convert, detach
 from dpt.ops.creation import full
 from dpt.ops.embedding import put_rows, take_rows
 from dpt.ops.logic import where
@@ -46,12 +46,27 @@ class Update:
 
     def accumulate(self, name: str, kept: float, added: Tensor, initial: float = 0.0) -> Tensor:
         """Set state of the parameter's shape to `kept` times itself plus `added`, and return it."""
-        slot = self._slot(name, Type(self.parameter.dims, added.dtype), initial)
-        slot._role = Role.OPTIMIZER_STATE
+        return self.advance(
+            name, lambda old: (old if kept == 1 else kept * old) + added, added.dtype, initial
+        )
+
+    def advance(
+        self, name: str, rule: Callable[[Tensor], Tensor], dtype: DType, initial: float = 0.0
+    ) -> Tensor:
+        """Set state of the parameter's shape to `rule` of itself, and return it."""
+        slot = self._moment(name, dtype, initial)
         old = self.read(slot)
-        total = self._unless_skipped(old, (old if kept == 1 else kept * old) + added)
-        self.write(slot, total)
-        return total
+        self.write(slot, new := self._unless_skipped(old, rule(old)))
+        return new
+
+    def previous(self, name: str) -> Tensor:
+        """Such state as it is now. It starts at 0."""
+        return detach(self.read(self._moment(name, self.gradient.dtype, 0.0)))
+
+    def _moment(self, name: str, dtype: DType, initial: float) -> Tensor:
+        slot = self._slot(name, Type(self.parameter.dims, dtype), initial)
+        slot._role = Role.OPTIMIZER_STATE
+        return slot
 
     def power(self, name: str, base: float) -> Tensor:
         """`base` to the number of updates, this one included. As state it needs no new trace."""

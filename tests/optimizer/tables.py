@@ -14,6 +14,7 @@ CASES = {
     "dense_adam": ("Adam", lambda nn: {}),
     "dense_adamw": ("AdamW", lambda nn: {"lazy_mode": True}),
     "dense_momentum": ("Momentum", lambda nn: {}),
+    "dense_lamb": ("Lamb", lambda nn: {}),
     "dense_decay": ("Adagrad", lambda nn: {"weight_decay": 0.1}),
     "dense_clip_above_zero": ("SGD", lambda nn: {"grad_clip": nn.ClipGradByValue(0.5, 0.1)}),
     "dense_tied": ("Adagrad", lambda nn: {}),

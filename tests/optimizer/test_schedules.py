@@ -57,7 +57,7 @@ def test_the_rate_halves_every_two_updates(way, workers, monkeypatch):
     assert optimizer.get_lr() == 0.125
 
 
-@pytest.mark.parametrize("name", ["warmup_cosine", "plateau"])
+@pytest.mark.parametrize("name", ["warmup_cosine", "plateau", "multiplicative", "restarts"])
 def test_neither_a_schedule_nor_adam_retraces(name):
     model, traces = dpt.nn.Linear(1, 1), []
     model.schedule = SCHEDULES[name](lr)
@@ -107,6 +107,9 @@ def test_an_untraced_step_can_step_a_schedule():
         (lambda: lr.StepDecay(1, 0), "step_size must be positive"),
         (lambda: lr.LinearWarmup(1, -1, 0, 1), "warmup_steps must be at least 0"),
         (lambda: lr.ExponentialDecay(1, 2), "gamma must be"),
+        (lambda: lr.OneCycleLR(1, 9, phase_pct=0.5, three_phase=True), "below 0.5"),
+        (lambda: lr.CyclicLR(0, 1, 2, mode="square"), "not 'square'"),
+        (lambda: lr.CosineAnnealingWarmRestarts(1, 2, 1.5), "whole number"),
         (lambda: lr.MultiStepDecay(1, [3, 2]), "must rise"),
         (lambda: lr.PiecewiseDecay([1], [1]), "need more than 1 values"),
         (lambda: lr.ReduceOnPlateau(1, "least"), "'min' or 'max'"),
@@ -165,3 +168,19 @@ def test_a_subclass_defines_its_rate_and_its_further_state():
     second.set_state_dict(first.state_dict())
     second.step()
     assert (first.last_lr, second.last_lr) == (6, 4)
+
+
+def test_one_cycle_ends_without_moving_or_turning_negative():
+    schedule = lr.OneCycleLR(1, 4, phase_pct=0.25, anneal_strategy="linear", end_learning_rate=0)
+    assert_allclose(rates(schedule, METRICS[:4]), [1, 2 / 3, 1 / 3, 0])
+    with pytest.raises(ValueError, match="total_steps=4"):
+        schedule.step()
+    assert (schedule.last_epoch, schedule()) == (4, 0)
+
+
+def test_restarts_resume_between_two_epochs(tmp_path):
+    first, second = (lr.CosineAnnealingWarmRestarts(1, 2, 2) for _ in range(2))
+    first.step(2.5)
+    dpt.save(first.state_dict(), tmp_path / "schedule")
+    second.set_state_dict(dpt.load(tmp_path / "schedule"))
+    assert_allclose(rates(second, METRICS[:2]), np.cos(np.pi * np.array([0.5, 1.5]) / 8) ** 2)
