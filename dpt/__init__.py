@@ -5,6 +5,7 @@ import typing as _typing
 
 import dpt_launch as _dpt_launch  # noqa: F401 (first, to name a module that hides collectives)
 from dpt import (
+    autograd,
     dataset,
     distributed,
     io,
@@ -169,6 +170,7 @@ __all__ = [
     "argsort",
     "assign",
     "attr_accepts_tensor",
+    "autograd",
     "batch",
     "bernoulli",
     "bmm",

@@ -17,6 +17,8 @@ import numpy as np
 
 import collectives.gpus
 import dpt
+from dpt.autodiff.hooks import TensorHookRemoveHelper
+from dpt.communication import Task
 from dpt.inference.predictor import InputHandle, OutputHandle, Predictor
 from dpt.ir.op import REGISTRY
 from dpt.nn.hooks import HookRemoveHelper
@@ -40,6 +42,7 @@ STORED_OPS = [
 RETURNED_CLASSES = (
     *(DataParallel, dpt.Tensor, Parameter, Block, Operator, ScopeVariable),
     *(Predictor, InputHandle, OutputHandle, dpt.jit.TranslatedLayer),
+    *(TensorHookRemoveHelper, Task),
     *(HookRemoveHelper, collectives.Communicator, dpt.static.BuildStrategy.ReduceStrategy),
 )
 # Every op reads `dims`, and the counters are attributes only because `state_dict` names them.

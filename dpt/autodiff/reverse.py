@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from dpt.autodiff.hooks import hooks_of, run_hooks
 from dpt.autodiff.sums import GradientSum, is_patch
 from dpt.ir.op import Type, Typed
 from dpt.ir.program import Value
@@ -84,11 +85,10 @@ def backpropagate(
             if vertex not in useful or vertex not in pending:
                 continue
             gradients = {position: x.total() for position, x in pending.pop(vertex).items()}
+            if hooks := hooks_of(vertex):
+                gradients[0] = run_hooks(hooks, _gradient_of(vertex, gradients))
             if wanted(vertex):
-                found[vertex] = gradient = gradients[0] if gradients else _zeros_for(vertex)
-                is_parameter = isinstance(vertex, Tensor) and vertex.persistable
-                if is_parameter and not isinstance(gradient, RowGradient):
-                    mark(gradient, Role.GRADIENT)
+                found[vertex] = _gradient_of(vertex, gradients)
             if isinstance(vertex, Node) and not useful.isdisjoint(vertex.parents):
                 pass_back(vertex, gradients)
     return found
@@ -190,8 +190,12 @@ def _parents_first(roots: Iterable[Vertex], barred: Callable[[Vertex], bool]) ->
     return order
 
 
-def _zeros_for(vertex: Vertex) -> Tensor:
-    return zeros_like(vertex if isinstance(vertex, Tensor) else Tensor(_saved(vertex)[0]))
+def _gradient_of(vertex: Vertex, gradients: dict[int, Tensor]) -> Tensor:
+    if isinstance(vertex, Node):
+        return gradients[0] if gradients else zeros_like(Tensor(_saved(vertex)[0]))
+    gradient = gradients[0] if gradients else zeros_like(vertex)
+    is_marked = vertex.persistable and not isinstance(gradient, RowGradient)
+    return mark(gradient, Role.GRADIENT) if is_marked else gradient
 
 
 def _type_of(data: Typed) -> Type:

@@ -20,8 +20,10 @@ def get_world_size() -> int:
     return member.size if member else 1
 
 
-def barrier() -> None:
-    """Wait until every worker has called this."""
+def barrier(group: None = None) -> None:
+    """Wait until every worker has called this. `group` is None, for all workers."""
+    if group is not None:
+        raise ValueError("barrier: group must be None, since every collective is of all workers.")
     connect().barrier()
 
 

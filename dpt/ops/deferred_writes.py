@@ -15,7 +15,7 @@ from dpt.ops.patchwork import Patchwork
 from dpt.ops.slabs import Slab
 from dpt.ops.slicing import SLICE
 from dpt.tensor.device import Array
-from dpt.tensor.dispatch import _parent, alias, overwrite
+from dpt.tensor.dispatch import _parent, alias, operand_of, overwrite
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.provenance import attributed_to, user_line
 from dpt.tensor.storage import Storage
@@ -50,7 +50,7 @@ class DeferredWrites:
         if mode.grad_enabled and self._version is not None:
             node = Node(PATCHED, {}, None, (result._origin, self._version), None)
             result._origin, result._stop_gradient = node, False
-            self._reads.append((node, span, _held(result)))
+            self._reads.append((node, span, operand_of(result)))
         return result
 
     def put(self, x: Tensor, span: range, slab: Tensor, value: Tensor) -> None:
@@ -63,6 +63,7 @@ class DeferredWrites:
             parents = None, self._version, _parent(value)
             if any(parent is not None for parent in parents):
                 self._version = Node(PATCHED, {}, None, parents, None)
+            self._become_origin_of(x)
         if (recorder := self._recorder) and recorder.can_defer(x):
             recorder.deferred[x], self.source = self, user_line()
             if x._shares_name:  # or the tensor that it was detached from would change too
@@ -76,7 +77,7 @@ class DeferredWrites:
             self.source = user_line()
             overwrite(x, Tensor(self.finish()))
 
-    def become_origin_of(self, x: Tensor) -> None:
+    def _become_origin_of(self, x: Tensor) -> None:
         if self._recorder and not isinstance(x._data, Value):
             self._recorder.origins[x] = self._version
         else:
@@ -87,7 +88,7 @@ class DeferredWrites:
         settings = mode.using(recorder=self._recorder, grad_enabled=self.is_tracked)
         with _reading, settings, attributed_to(self.source):
             whole = self._patchwork.whole()
-            elements = _held(whole)
+            elements = operand_of(whole)
             if isinstance(version := self._version, Node):
                 version.saved, version.parents = (elements,), (_parent(whole), *version.parents[1:])
             for node, span, slab in self._reads:
@@ -124,7 +125,3 @@ def own_copy(value: Tensor) -> Tensor:
         with current_device().working():
             copy._data = Storage(value._array(current_device()).copy())
     return copy
-
-
-def _held(x: Tensor) -> Array | Value:
-    return mode.recorder.value_of(x) if mode.recorder else x._array()

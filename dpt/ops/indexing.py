@@ -10,7 +10,7 @@ from dpt.ir.dims import Dim, Shape, broadcast_shapes, product, same_shape, with_
 from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
-from dpt.ops.assignment import _is_state, assign, set_value
+from dpt.ops.assignment import assign, set_value
 from dpt.ops.axes import one_axis
 from dpt.ops.casting import clone, coerce, convert
 from dpt.ops.checks import forbid
@@ -214,8 +214,6 @@ def _put_at(x: Tensor, index: Any, value: Tensor, is_tracked: bool = True) -> No
             piece = deferred.slab(slab.span)
             _put_at(piece, slab.within, value)
     deferred.put(x, slab.span, piece, value)
-    if is_tracked and not _is_state(x):
-        deferred.become_origin_of(x)
 
 
 def _stretched(value: Tensor, shape: Shape) -> Tensor:

@@ -88,9 +88,14 @@ def _parent(x: Tensor) -> Node | Tensor | None:
     return x if x._origin is None else x._origin
 
 
+def operand_of(x: Tensor) -> Any:
+    """Its array, or its value in the program being recorded."""
+    return mode.recorder.value_of(x) if mode.recorder else x._array()
+
+
 def alias(x: Tensor, is_tracked: bool) -> Tensor:
     """`x` as it is now, whatever is written to it later. This takes no op."""
-    result = Tensor(mode.recorder.value_of(x) if mode.recorder else x._array(), x._strength)
+    result = Tensor(operand_of(x), x._strength)
     result._shares_name = mode.recorder is not None
     if is_tracked and (origin := _parent(x)) is not None:
         result._origin, result._stop_gradient = origin, False

@@ -1,6 +1,7 @@
 """Writes the ops that are called into a Program. Static programs and traces both build on this."""
 
 import abc
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -137,6 +138,11 @@ class Recorder(abc.ABC, Generic[T]):
     def catch_up_all(self) -> None:
         for tensor in list(self.deferred):
             self.catch_up(tensor)
+
+    def warn_unless_used(self, value: Value, message: str) -> None:
+        """For a value that was just recorded. A step can wait to see whether it is returned."""
+        if not any(value in operation.inputs for operation in reversed(self.program.operations)):
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def by_phase(self, train: Callable[[], T], infer: Callable[[], T]) -> T:
         """`train()`. A program that can be cloned for a test records `infer()` too."""

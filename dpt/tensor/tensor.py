@@ -57,6 +57,7 @@ class Node:
     """For each input that needs a gradient, its Node, or the tensor itself if it is a leaf."""
     recorded: Operation | None
     """None in eager code."""
+    hooks: tuple[Any, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -101,6 +102,8 @@ class Tensor:
     _stop_gradient = True
     _grad: Tensor | None = None
     _had_grad = False
+    _hooks: tuple[Any, ...] = ()
+    """A leaf's. Those of a computed tensor are on its Node."""
     _was_overwritten = False
     _lengths: Tensor | None = None
     """If its rows are the tokens of a ragged batch, how many each sample has."""

@@ -148,6 +148,16 @@ def test_what_was_written_over_gets_zeros_and_the_whole_gets_its_slices_gradient
     assert dpt.grad(out[1].sum(), out)[0].sum(1).tolist() == [0, 200]
 
 
+def test_a_write_under_no_grad_leaves_gradients_as_they_were():
+    x = dpt.to_tensor(np.ones((2, 200)), stop_gradient=False)
+    out = x * 2
+    out[0] = x[0] * 3
+    with dpt.no_grad():
+        out[1] = 7.0
+    assert out[:, 0].tolist() == [3, 7]
+    assert dpt.grad(out[0].sum() + out[1].sum(), x)[0][:, 0].tolist() == [3, 2]
+
+
 def test_steps_and_eager_code_see_each_others_writes():
     cache = dpt.zeros([4, 300])
 

@@ -192,7 +192,8 @@ def _global_names(code: types.CodeType) -> list[str]:
 def is_fed(item: object) -> bool:
     """Tensors with a life of their own, such as parameters, are captured and not fed."""
     if isinstance(item, Tensor):
-        is_fresh = item._stop_gradient or (item._origin is None and item._grad is None)
+        is_untouched = item._origin is None and item._grad is None and not item._hooks
+        is_fresh = item._stop_gradient or is_untouched
         return is_fresh and not item.persistable
     return is_array(item) or isinstance(item, float | np.floating) or is_ragged(item)
 

@@ -121,7 +121,7 @@ def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -
             Write(write.container, _with_results(tracer, write.parts), write.removed)
             for write in copies.writes(overwritten)
         ]
-        return Recording(
+        recording = Recording(
             [x.name for x in stand_ins],
             returned,
             list(effects),
@@ -129,6 +129,8 @@ def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -
             writes,
             unsplit_data(tracer.program, tracer.state),
         )
+    tracer.warn_of_unused()
+    return recording
 
 
 def _effects(tracer: Tracer) -> Iterator[tuple[Callable[[Any], None], Any]]:

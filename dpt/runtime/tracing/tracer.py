@@ -1,10 +1,12 @@
 """Records one run of a step's body, leaving every tensor from outside as it was."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from dpt.compiler.specialize import prune
 from dpt.ir.op import Type
 from dpt.ir.program import Value
 from dpt.ir.structural import FEED, FETCH
@@ -62,6 +64,7 @@ class Tracer(Recorder[Tensor]):
         self.feeds: dict[str, Feed] = {}
         self._gradients: dict[Tensor, Tensor] = {}
         self._fetches: dict[Value, int] = {}
+        self._should_be_used: dict[Value, str] = {}
 
     def feed(self, name: str, feed: Feed, strength: Strength, rows: bool) -> Tensor:
         self.feeds[name], dtype = feed, dtypes.as_dtype(feed.dtype)
@@ -83,6 +86,16 @@ class Tracer(Recorder[Tensor]):
 
     def can_defer(self, tensor: Tensor) -> bool:
         return not isinstance(tensor._data, Value) or tensor._data in self.values
+
+    def warn_unless_used(self, value: Value, message: str) -> None:
+        self._should_be_used[value] = message
+
+    def warn_of_unused(self) -> None:
+        """Once the step's results are known."""
+        needed = prune(self.program).producers() if self._should_be_used else {}
+        for value, message in self._should_be_used.items():
+            if value not in needed:
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def read_field(self, tensor: Tensor, field: str) -> Any:
         if isinstance(tensor._data, Value):
