@@ -46,6 +46,7 @@ from dpt.nn.pooling_layers import (
     MaxPool1D,
     MaxPool2D,
 )
+from dpt.nn.rrelu import RReLU
 from dpt.nn.stateless import (
     ELU,
     GELU,
@@ -143,6 +144,7 @@ __all__ = [
     "ParameterList",
     "PoissonNLLLoss",
     "RMSNorm",
+    "RReLU",
     "ReLU",
     "ReLU6",
     "Sequential",

@@ -18,6 +18,7 @@ from dpt.nn.pooling import (
     max_pool1d,
     max_pool2d,
 )
+from dpt.nn.rrelu import rrelu
 from dpt.nn.transposed_convolution import conv1d_transpose, conv2d_transpose, conv3d_transpose
 from dpt.ops.activations import (
     elu,
@@ -50,6 +51,7 @@ from dpt.ops.likelihood_losses import (
     log_loss,
     poisson_nll_loss,
     sigmoid_focal_loss,
+    softmax_with_cross_entropy,
     square_error_cost,
 )
 from dpt.ops.linalg import linear
@@ -139,6 +141,7 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "rrelu",
     "scaled_dot_product_attention",
     "selu",
     "sequence_pool",
@@ -148,6 +151,7 @@ __all__ = [
     "smooth_l1_loss",
     "soft_margin_loss",
     "softmax",
+    "softmax_with_cross_entropy",
     "softplus",
     "softshrink",
     "softsign",

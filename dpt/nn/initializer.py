@@ -87,6 +87,8 @@ def _require_written(initializer: Initializer, returned: object, param: Tensor) 
 
 @dataclass
 class Constant(Initializer):
+    """Gives every element one `value`."""
+
     value: float = 0.0
 
     def _values(self, shape: Sizes, dtype: DType) -> Tensor:
@@ -95,6 +97,8 @@ class Constant(Initializer):
 
 @dataclass
 class Assign(Initializer):
+    """Gives a copy of `value`, which has the parameter's shape or is flat."""
+
     value: Any
 
     def _values(self, shape: Sizes, dtype: DType) -> Tensor:
@@ -108,6 +112,8 @@ class Assign(Initializer):
 
 @dataclass
 class Uniform(Initializer):
+    """Draws evenly from `low` to `high`."""
+
     low: float = -1.0
     high: float = 1.0
 
@@ -117,6 +123,8 @@ class Uniform(Initializer):
 
 @dataclass
 class Normal(Initializer):
+    """Draws from the normal distribution of this `mean` and `std`."""
+
     mean: float = 0.0
     std: float = 1.0
 
@@ -161,21 +169,51 @@ class _Kaiming(Initializer):
 
 
 class XavierNormal(_Xavier):
+    """Draws normally, with a variance of `2 / (fan_in + fan_out)`.
+
+    Args:
+        fan_in: The number of inputs to an output; by default it is taken from the shape.
+        fan_out: Likewise the number of outputs of an input.
+    """
+
     def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return randn(shape, dtype) * self._std(shape)
 
 
 class XavierUniform(_Xavier):
+    """Draws evenly, with a variance of `2 / (fan_in + fan_out)`. It is the default for weights.
+
+    Args:
+        fan_in: The number of inputs to an output; by default it is taken from the shape.
+        fan_out: Likewise the number of outputs of an input.
+    """
+
     def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return uniform(shape, dtype) * (math.sqrt(3) * self._std(shape))
 
 
 class KaimingNormal(_Kaiming):
+    """Draws normally, with a variance of `gain ** 2 / fan_in`.
+
+    Args:
+        fan_in: The number of inputs to an output; by default it is taken from the shape.
+        negative_slope: That of the activation, if it is "leaky_relu".
+        nonlinearity: The activation after the layer, which sets the gain. See `calculate_gain`.
+    """
+
     def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return randn(shape, dtype) * self._std(shape)
 
 
 class KaimingUniform(_Kaiming):
+    """Draws evenly, with a variance of `gain ** 2 / fan_in`.
+
+    Args:
+        fan_in: The number of inputs to an output; by default it is taken from the shape.
+        negative_slope: That of the activation, if it is "leaky_relu".
+        nonlinearity: The activation after the layer, which sets the gain. See `calculate_gain`.
+    """
+
     def _values(self, shape: Sizes, dtype: DType) -> Tensor:
         return uniform(shape, dtype) * (math.sqrt(3) * self._std(shape))
 

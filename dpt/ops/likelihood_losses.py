@@ -1,16 +1,18 @@
 """Losses of predicted chances, counts and spreads."""
 
 import math
+from typing import Any
 
-from dpt.ir.dims import product, same_shape
-from dpt.ops.activations import log_sigmoid, sigmoid
+from dpt.ir.dims import product, same_shape, with_dim
+from dpt.ops.activations import log_sigmoid, sigmoid, softmax
 from dpt.ops.arithmetic import maximum
+from dpt.ops.axes import one_axis
 from dpt.ops.casting import as_double, as_float, as_precise, convert, detach, widened
 from dpt.ops.checks import forbid, require_option
 from dpt.ops.creation import positions
 from dpt.ops.functions import exp, log, log1p, sqrt
 from dpt.ops.logic import where
-from dpt.ops.losses import check_crossing, classes_of, mse_loss, paired, reduced
+from dpt.ops.losses import check_crossing, classes_of, cross_entropy, mse_loss, paired, reduced
 from dpt.ops.moments import wide_sum
 from dpt.ops.shapes import reshape_exactly, unsqueeze
 from dpt.tensor.dispatch import as_tensor
@@ -52,6 +54,31 @@ def sigmoid_focal_loss(
             )
         losses = losses / convert(reshape_exactly(divisor, ()), x.dtype)
     return convert(reduced(losses, reduction), given.dtype)
+
+
+def softmax_with_cross_entropy(
+    logits: TensorLike,
+    label: TensorLike,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    *,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Any:
+    """Each sample's `cross_entropy`, with the class axis kept at size 1.
+
+    Args:
+        logits: Class scores.
+        label: Integers, with the class axis left out or of size 1; or distributions.
+        soft_label: Whether they are distributions.
+        ignore_index: A label whose loss is 0.
+        return_softmax: Whether to return a pair, of the losses and the probabilities.
+        axis: That of the classes.
+    """
+    scores = as_tensor(logits)
+    losses = cross_entropy(scores, label, None, ignore_index, "none", soft_label, axis)
+    losses = reshape_exactly(losses, with_dim(scores.dims, one_axis(axis, scores.ndim), 1))
+    return (losses, softmax(scores, axis)) if return_softmax else losses
 
 
 def dice_loss(input: TensorLike, label: TensorLike, epsilon: float = 1e-5) -> Tensor:

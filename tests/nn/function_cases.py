@@ -56,6 +56,7 @@ def cases(fw):
         "softshrink": nn.Softshrink(),
         "tanhshrink": nn.Tanhshrink(),
         "thresholded_relu": nn.ThresholdedReLU(),
+        "rrelu": lambda x: F.rrelu(x, training=False),
         "glu": nn.GLU(),
         "maxout": lambda x: nn.Maxout(2)(x.reshape([0, 4, 1, 1])),
         "softmax2d": lambda x: nn.Softmax2D()(x.reshape([0, 2, 1, 2])),
@@ -80,6 +81,9 @@ def cases(fw):
         "focal options": lambda x: F.sigmoid_focal_loss(
             x, (signs(x) + 1) / 2, weights[:1], 0.75, 0.5, "mean"
         ),
+        "with softmax": lambda x: F.softmax_with_cross_entropy(
+            x, rows(x, CLASSES[:, None]), ignore_index=2, return_softmax=True
+        )[0],
         "dice": lambda x: F.dice_loss(F.softmax(x), rows(x, CLASSES[:, None]), 0.25),
         "square error": lambda x: F.square_error_cost(x, targets(x)),
         "poisson": lambda x: nn.PoissonNLLLoss()(x, targets(x) * 4),

@@ -38,6 +38,7 @@ def test_three_workers_agree_and_keep_their_rows(cases, monkeypatch):
     strategy = static.ExecutionStrategy()
     strategy.use_compiled_plan = False
     del cases["transformer"], cases["decoder cache"]
+    cases["slopes"] = nn.RReLU()
     cases["gumbel"] = lambda x: F.gumbel_softmax(x, 0.5, hard=True)
 
     def run(x):
@@ -160,6 +161,14 @@ def test_gumbel_draws_follow_the_softmax_and_take_a_falling_temperature():
         return results(dpt, lambda x: F.gumbel_softmax(x, 0.5, hard, 0), dpt.to_tensor(SCORES))[1]
 
     assert_allclose(gradient(True).numpy(), gradient(False).numpy())
+
+
+def test_rrelu_draws_its_slopes_only_in_training():
+    dpt.enable_static()
+    y, main = nn.RReLU(0.25, 0.75)(static.data("x", [-1])), static.default_main_program()
+    run, feed = static.Executor().run, {"x": -np.ones(999, "float32")}
+    assert_allclose(np.quantile(run(main, feed, [y])[0], [0, 0.5, 1]), [-0.75, -0.5, -0.25], 0.05)
+    assert_array_equal(run(main.clone(for_test=True), feed, [y])[0], -0.5)
 
 
 X = np.ones((5, 4))

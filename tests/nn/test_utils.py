@@ -162,6 +162,10 @@ def test_misuse_of_the_norms_is_reported():
         utils.spectral_norm(layer)
     with pytest.raises(TypeError, match="computed from other parameters"):
         layer.weight = dpt.ones([3, 2])
+    with pytest.warns(RuntimeWarning, match=r"test_utils.py:\d+: .*does not change the layer"):
+        nn.initializer.Normal()(layer.weight)
+    with pytest.warns(RuntimeWarning, match="does not change the layer"):
+        layer.weight[0] = 1
 
 
 def test_a_missing_attribute_is_named_also_inside_a_property():

@@ -23,6 +23,7 @@ from dpt.ops.shapes import flatten, reshape_exactly, transpose, unsqueeze
 from dpt.runtime.tracing.tracer import TraceError
 from dpt.tensor.dispatch import new_state, overwrite
 from dpt.tensor.mode import mode, no_grad
+from dpt.tensor.provenance import user_line
 from dpt.tensor.registry import registered
 from dpt.tensor.scope import Scoped
 from dpt.tensor.tensor import Parameter, Tensor
@@ -138,6 +139,25 @@ def spectral_norm(
     return layer
 
 
+class _DerivedWeight(Tensor):
+    """What a read gives. A write to it, as by an initializer, would be lost in silence."""
+
+    @classmethod
+    def of(cls, computed: Tensor) -> Tensor:
+        computed.__class__ = cls
+        return computed
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "_was_overwritten":
+            warnings.warn(
+                f"{user_line()}: This weight is computed at each read, so writing to it does not "
+                "change the layer. Write to the layer's parameters, or before it is normalized.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        super().__setattr__(name, value)
+
+
 @dataclass
 class _WeightNorm:
     name: str
@@ -147,7 +167,7 @@ class _WeightNorm:
         g, v = (getattr(layer, f"{self.name}_{suffix}") for suffix in "gv")
         lengths, wide = maximum(root(self.squares(v)), 1e-12), widened(v)
         factors = as_double(reshape_exactly(g, lengths.dims)) / lengths
-        return convert(wide * convert(factors, wide.dtype), v.dtype)
+        return _DerivedWeight.of(convert(wide * convert(factors, wide.dtype), v.dtype))
 
     def squares(self, v: Tensor) -> Tensor:
         others = [axis for axis in range(v.ndim) if axis != self.axis]
@@ -166,7 +186,8 @@ class _SpectralNorm:
     def __call__(self, layer: Layer) -> Tensor:
         weight, u, v = self._state(layer)
         images = (self._matrix(weight) * widened(detach(v))).sum(1)
-        return convert(widened(weight) / (images * widened(detach(u))).sum(), weight.dtype)
+        largest = (images * widened(detach(u))).sum()
+        return _DerivedWeight.of(convert(widened(weight) / largest, weight.dtype))
 
     @no_grad()
     def refine(self, layer: Layer, inputs: object) -> None:
