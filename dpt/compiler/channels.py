@@ -1,4 +1,4 @@
-"""Keeps images channels-last from one convolution or pooling to the next.
+"""Keeps images and volumes channels-last from one convolution or pooling to the next.
 
 Those ops are recorded between two transposes. Whatever works on their results element by element,
 or along axes, is moved in front of the transpose, until that meets its inverse and both vanish.
@@ -8,15 +8,19 @@ from dpt.compiler.specialize import prune
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program, Value
 from dpt.ops.convolution import CONVOLUTION, TO_IMAGES
+from dpt.ops.patches import FOLD
 from dpt.ops.pooling import POOLINGS
+from dpt.ops.reductions import SUM
 from dpt.ops.resampling import RESAMPLE, TO_ENTRIES
 from dpt.ops.shapes import RESHAPE, TRANSPOSE
 from dpt.ops.slicing import CONCAT, SLICE, UNSLICE
-from dpt.ops.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
+from dpt.ops.windows import to_channels_first, to_channels_last
 
 _WITH_TABLES = (RESAMPLE, TO_ENTRIES)
 """Only their first input is an image."""
 _ALONG_AN_AXIS = (CONCAT, SLICE, UNSLICE, *_WITH_TABLES)
+_REWORKING = (RESHAPE, TRANSPOSE, SUM, *_WITH_TABLES)
+"""Layers for volumes, and the shuffles, pass their images through these."""
 
 
 def keep_channels_last(program: Program) -> Program:
@@ -34,36 +38,37 @@ def keep_channels_last(program: Program) -> Program:
         output = value.replace(name=f"{value.name}.{op}", shape=shape)
         return result.add(op, [value], output, source, **attrs)
 
-    def last(value: Value, source: str) -> Value:
+    def last(value: Value, rank: int, source: str) -> Value:
         if value in turned or not value.shape:
             return turned.get(value, value)
-        if len(value.shape) < 4:
-            value = view(RESHAPE, value, source, shape=(1, 1, 1, *value.shape)[-4:])
-        return view(TRANSPOSE, value, source, perm=TO_CHANNELS_LAST)
+        if len(value.shape) < rank:
+            value = view(RESHAPE, value, source, shape=((1,) * rank + value.shape)[-rank:])
+        return view(TRANSPOSE, value, source, perm=to_channels_last(rank))
 
     for operation in program:
         inputs, source = tuple(equals.get(x, x) for x in operation.inputs), operation.source
-        operation = operation.replace(inputs=inputs)
-        perm = operation.attrs["perm"] if operation.op is TRANSPOSE else None
-        if perm == TO_CHANNELS_LAST and inputs[0] in turned:
+        op, operation = operation.op, operation.replace(inputs=inputs)
+        perm = operation.attrs["perm"] if op is TRANSPOSE else None
+        rank = len(operation.outputs[0].shape) if operation.outputs else 0
+        if perm == to_channels_last(rank) and inputs[0] in turned:
             equals[operation.output] = turned[inputs[0]]
         elif any(x in turned and _follows(operation, x) for x in inputs):
-            attrs, output = _turned_attrs(operation), operation.output
-            shape = tuple(output.shape[axis] for axis in TO_CHANNELS_LAST)
+            attrs, output = _turned_attrs(operation, rank), operation.output
+            shape = tuple(output.shape[axis] for axis in to_channels_last(rank))
             image = turned[output] = output.replace(name=f"{output.name}.last", shape=shape)
-            count = 1 if operation.op in _WITH_TABLES else len(inputs)
-            operands = [*(last(x, source) for x in inputs[:count]), *inputs[count:]]
-            result.add(operation.op, operands, image, source, **attrs)
-            result.add(TRANSPOSE, [image], output, source, perm=TO_CHANNELS_FIRST)
+            count = 1 if op in _WITH_TABLES else len(inputs)
+            operands = [*(last(x, rank, source) for x in inputs[:count]), *inputs[count:]]
+            result.add(op, operands, image, source, **attrs)
+            result.add(TRANSPOSE, [image], output, source, perm=to_channels_first(rank))
             images.add(image)
         else:
             result.operations.append(operation)
-            if operation.op in (CONVOLUTION, TO_IMAGES, *POOLINGS) or (
-                operation.op.elementwise and not images.isdisjoint(inputs)
+            if rank in (4, 5) and perm == to_channels_first(rank) and inputs[0] in images:
+                turned[operation.output] = inputs[0]
+            elif op in (CONVOLUTION, TO_IMAGES, FOLD, *POOLINGS) or (
+                (op.elementwise or op in _REWORKING) and not images.isdisjoint(inputs)
             ):
                 images.update(operation.outputs)
-            elif perm == TO_CHANNELS_FIRST and inputs[0] in images:
-                turned[operation.output] = inputs[0]
     return prune(result)
 
 
@@ -79,10 +84,10 @@ def _follows(operation: Operation, x: Value) -> bool:
     )
 
 
-def _turned_attrs(operation: Operation) -> dict[str, object]:
-    attrs = dict(operation.attrs)
+def _turned_attrs(operation: Operation, rank: int) -> dict[str, object]:
+    attrs, places = dict(operation.attrs), to_channels_first(rank)
     if operation.op.folds:
-        attrs["axes"] = tuple(sorted(TO_CHANNELS_FIRST[axis] for axis in attrs["axes"]))
+        attrs["axes"] = tuple(sorted(places[axis] for axis in attrs["axes"]))
     elif operation.op in _ALONG_AN_AXIS:
-        attrs["axis"] = TO_CHANNELS_FIRST[attrs["axis"]]
+        attrs["axis"] = places[attrs["axis"]]
     return attrs

@@ -12,14 +12,17 @@ from dpt.nn.activation_layers import (
     ThresholdedReLU,
 )
 from dpt.nn.attention import MultiHeadAttention
+from dpt.nn.batch_norms import BatchNorm, SyncBatchNorm
 from dpt.nn.bilinear import Bilinear
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerDict, LayerList, ParameterList, Sequential
 from dpt.nn.convolution import Conv1D, Conv2D, Conv3D
 from dpt.nn.dense import Flatten, Identity, Linear, Unflatten
 from dpt.nn.distance_layers import CosineSimilarity, PairwiseDistance
-from dpt.nn.dropout import Dropout
+from dpt.nn.dropout import AlphaDropout, Dropout, Dropout2D, Dropout3D
 from dpt.nn.embedding import Embedding
+from dpt.nn.folding import Fold, Unfold
+from dpt.nn.instance_norms import InstanceNorm1D, InstanceNorm2D, InstanceNorm3D, LocalResponseNorm
 from dpt.nn.interpolation import Upsample, UpsamplingBilinear2D, UpsamplingNearest2D
 from dpt.nn.layer import Layer
 from dpt.nn.layer_norms import LayerNorm, RMSNorm
@@ -35,18 +38,25 @@ from dpt.nn.loss_layers import (
     TripletMarginLoss,
     TripletMarginWithDistanceLoss,
 )
-from dpt.nn.normalization import BatchNorm1D, BatchNorm2D, GroupNorm
+from dpt.nn.normalization import BatchNorm1D, BatchNorm2D, BatchNorm3D, GroupNorm
+from dpt.nn.padding import Pad1D, Pad2D, Pad3D, ZeroPad2D
 from dpt.nn.pooling_layers import (
     AdaptiveAvgPool1D,
     AdaptiveAvgPool2D,
+    AdaptiveAvgPool3D,
     AdaptiveMaxPool1D,
     AdaptiveMaxPool2D,
+    AdaptiveMaxPool3D,
     AvgPool1D,
     AvgPool2D,
+    AvgPool3D,
     MaxPool1D,
     MaxPool2D,
+    MaxPool3D,
 )
+from dpt.nn.prelu import PReLU
 from dpt.nn.rrelu import RReLU
+from dpt.nn.shuffling import ChannelShuffle, PixelShuffle, PixelUnshuffle
 from dpt.nn.stateless import (
     ELU,
     GELU,
@@ -88,15 +98,22 @@ __all__ = [
     "SELU",
     "AdaptiveAvgPool1D",
     "AdaptiveAvgPool2D",
+    "AdaptiveAvgPool3D",
     "AdaptiveMaxPool1D",
     "AdaptiveMaxPool2D",
+    "AdaptiveMaxPool3D",
+    "AlphaDropout",
     "AvgPool1D",
     "AvgPool2D",
+    "AvgPool3D",
     "BCELoss",
     "BCEWithLogitsLoss",
+    "BatchNorm",
     "BatchNorm1D",
     "BatchNorm2D",
+    "BatchNorm3D",
     "Bilinear",
+    "ChannelShuffle",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
     "ClipGradByValue",
@@ -110,8 +127,11 @@ __all__ = [
     "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
+    "Dropout2D",
+    "Dropout3D",
     "Embedding",
     "Flatten",
+    "Fold",
     "GaussianNLLLoss",
     "GroupNorm",
     "Hardshrink",
@@ -120,6 +140,9 @@ __all__ = [
     "Hardtanh",
     "HingeEmbeddingLoss",
     "Identity",
+    "InstanceNorm1D",
+    "InstanceNorm2D",
+    "InstanceNorm3D",
     "KLDivLoss",
     "L1Loss",
     "Layer",
@@ -128,20 +151,28 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LocalResponseNorm",
     "LogSigmoid",
     "LogSoftmax",
     "MSELoss",
     "MarginRankingLoss",
     "MaxPool1D",
     "MaxPool2D",
+    "MaxPool3D",
     "Maxout",
     "Mish",
     "MultiHeadAttention",
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
     "NLLLoss",
+    "PReLU",
+    "Pad1D",
+    "Pad2D",
+    "Pad3D",
     "PairwiseDistance",
     "ParameterList",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "PoissonNLLLoss",
     "RMSNorm",
     "RReLU",
@@ -158,6 +189,7 @@ __all__ = [
     "Softshrink",
     "Softsign",
     "Swish",
+    "SyncBatchNorm",
     "Tanh",
     "Tanhshrink",
     "ThresholdedReLU",
@@ -169,9 +201,11 @@ __all__ = [
     "TripletMarginLoss",
     "TripletMarginWithDistanceLoss",
     "Unflatten",
+    "Unfold",
     "Upsample",
     "UpsamplingBilinear2D",
     "UpsamplingNearest2D",
+    "ZeroPad2D",
     "functional",
     "initializer",
     "utils",

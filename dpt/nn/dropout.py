@@ -1,15 +1,18 @@
 """Dropout. The mask belongs to the whole batch, and each worker draws its own rows of it."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from dpt.ir.dims import may_equal, product
+from dpt.nn.images import Layout
 from dpt.nn.layer import Layer
 from dpt.nn.phases import while_training
 from dpt.ops.axes import some_axes
-from dpt.ops.casting import as_float, convert, detach
+from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.checks import forbid
+from dpt.ops.creation import ones_like
 from dpt.ops.dropping import drop
 from dpt.ops.random import rand
 from dpt.ops.shapes import reshape_exactly
@@ -18,6 +21,7 @@ from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike
 
 _MODES = ("upscale_in_train", "downscale_in_infer")
+_LEAST_SELU = -1.7580993408473766
 _BAD_P = "dropout: p must be between 0 and 1, but is {}."
 
 
@@ -112,3 +116,100 @@ class Dropout(Layer):
 
     def extra_repr(self) -> str:
         return f"p={self.p}, axis={self.axis}, mode={self.mode}"
+
+
+def dropout2d(
+    x: TensorLike, p: float | Tensor = 0.5, training: bool = True, data_format: str = "NCHW"
+) -> Tensor:
+    """Zeroes each channel of each image, [N, C, H, W], with probability `p`. See `dropout`."""
+    return _drop_channels(Layout("dropout2d", 2, data_format), x, p, training)
+
+
+def dropout3d(
+    x: TensorLike, p: float | Tensor = 0.5, training: bool = True, data_format: str = "NCDHW"
+) -> Tensor:
+    """Zeroes each channel of each volume, [N, C, D, H, W], with probability `p`. See `dropout`."""
+    return _drop_channels(Layout("dropout3d", 3, data_format), x, p, training)
+
+
+def _drop_channels(layout: Layout, x: TensorLike, p: float | Tensor, training: bool) -> Tensor:
+    layout.check(x := as_tensor(x))
+    return dropout(x, p, [0, -1 if layout.is_channels_last else 1], training)
+
+
+class _ChannelDropout(Layer):
+    _axes: ClassVar[int]
+
+    def __init__(self, p: float | Tensor = 0.5, data_format: str | None = None) -> None:
+        super().__init__()
+        _check(p, _MODES[0])
+        self.p, self.data_format = p, data_format or ("NCHW" if self._axes == 2 else "NCDHW")
+
+    def forward(self, input: TensorLike) -> Tensor:
+        layout = Layout(type(self).__name__, self._axes, self.data_format)
+        return _drop_channels(layout, input, self.p, self.training)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, data_format={self.data_format}"
+
+
+class Dropout2D(_ChannelDropout):
+    """While training, zeroes each channel of each image, [N, C, H, W], with probability `p`.
+
+    Example:
+        >>> y = nn.Dropout2D(0.5)(dpt.ones([8, 16, 4, 4]))
+        >>> sorted(set(y.mean([2, 3]).flatten().tolist()))
+        [0.0, 2.0]
+    """
+
+    _axes = 2
+
+
+class Dropout3D(_ChannelDropout):
+    """While training, zeroes each channel of each volume, [N, C, D, H, W], with probability `p`.
+
+    Example:
+        >>> y = nn.Dropout3D(0.5)(dpt.ones([8, 16, 2, 4, 4]))
+        >>> sorted(set(y.mean([2, 3, 4]).flatten().tolist()))
+        [0.0, 2.0]
+    """
+
+    _axes = 3
+
+
+def alpha_dropout(x: TensorLike, p: float | Tensor = 0.5, training: bool = True) -> Tensor:
+    """Dropout for SELU networks, which keeps a mean of 0 and a variance of 1.
+
+    Each element takes SELU's least value with probability `p`, and all are then scaled and shifted.
+    """
+    values, p = as_float(x), as_tensor(p) if isinstance(p, np.ndarray) else p
+    wide = widened(values)
+    kept = dropout(ones_like(wide), p, training=training)  # 0, or 1 / (1 - p)
+
+    def train() -> Tensor:
+        rate = reshape_exactly(detach(convert(p, wide.dtype)), ()) if isinstance(p, Tensor) else p
+        factor = ((1 - rate) / (1 + rate * _LEAST_SELU**2)) ** 0.5
+        return convert(factor * (kept * wide + (1 - kept) * _LEAST_SELU), values.dtype)
+
+    return while_training(train, lambda: values) if training else values
+
+
+class AlphaDropout(Layer):
+    """Dropout for SELU networks, which keeps a mean of 0 and a variance of 1 while training.
+
+    Example:
+        >>> y = nn.AlphaDropout(0.2)(dpt.randn([100_000]))
+        >>> round(abs(y.mean().item()), 1), round(y.std().item(), 1)
+        (0.0, 1.0)
+    """
+
+    def __init__(self, p: float | Tensor = 0.5) -> None:
+        super().__init__()
+        _check(p, _MODES[0])
+        self.p = p
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return alpha_dropout(input, self.p, self.training)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"

@@ -3,11 +3,13 @@
 from dpt.nn.attention import scaled_dot_product_attention
 from dpt.nn.bilinear import bilinear
 from dpt.nn.convolution import conv1d, conv2d, conv3d
-from dpt.nn.dropout import dropout
+from dpt.nn.dropout import alpha_dropout, dropout, dropout2d, dropout3d
+from dpt.nn.folding import fold, unfold
+from dpt.nn.instance_norms import instance_norm, local_response_norm
 from dpt.nn.interpolation import interpolate, upsample
 from dpt.nn.layer_norms import layer_norm, rms_norm
 from dpt.nn.normalization import batch_norm, group_norm, normalize
-from dpt.nn.padding import pad
+from dpt.nn.padding import pad, zeropad2d
 from dpt.nn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -18,8 +20,12 @@ from dpt.nn.pooling import (
     max_pool1d,
     max_pool2d,
 )
+from dpt.nn.prelu import prelu
 from dpt.nn.rrelu import rrelu
+from dpt.nn.shuffling import channel_shuffle, pixel_shuffle, pixel_unshuffle
 from dpt.nn.transposed_convolution import conv1d_transpose, conv2d_transpose, conv3d_transpose
+from dpt.nn.volume_pooling import adaptive_avg_pool3d, adaptive_max_pool3d, avg_pool3d, max_pool3d
+from dpt.nn.warping import affine_grid, grid_sample
 from dpt.ops.activations import (
     elu,
     gelu,
@@ -82,15 +88,21 @@ from dpt.ops.shrinking import celu, hardshrink, softshrink, tanhshrink, threshol
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "affine_grid",
+    "alpha_dropout",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
+    "channel_shuffle",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -102,11 +114,15 @@ __all__ = [
     "cross_entropy",
     "dice_loss",
     "dropout",
+    "dropout2d",
+    "dropout3d",
     "elu",
     "embedding",
+    "fold",
     "gaussian_nll_loss",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "gumbel_softmax",
     "hardshrink",
@@ -114,6 +130,7 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "hinge_embedding_loss",
+    "instance_norm",
     "interpolate",
     "kl_div",
     "l1_loss",
@@ -121,12 +138,14 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "local_response_norm",
     "log_loss",
     "log_sigmoid",
     "log_softmax",
     "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "maxout",
     "mish",
     "mse_loss",
@@ -137,7 +156,10 @@ __all__ = [
     "one_hot",
     "pad",
     "pairwise_distance",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "poisson_nll_loss",
+    "prelu",
     "relu",
     "relu6",
     "rms_norm",
@@ -162,5 +184,7 @@ __all__ = [
     "thresholded_relu",
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
+    "unfold",
     "upsample",
+    "zeropad2d",
 ]

@@ -31,14 +31,17 @@ class Layout(NamedTuple):
             )
         return self.data_format.endswith("C")
 
-    def to_images(self, x: Tensor) -> Tensor:
-        """As [N, H, W, C]. Volumes become [N, D, H, W, C]."""
-        is_last = self.is_channels_last
+    def check(self, x: Tensor) -> None:
         if x.ndim != self.axes + 2:
             raise ValueError(
                 f"{self.name}: the format {self.data_format!r} has {self.axes + 2} axes, but the "
                 f"input's shape is {x.shape}."
             )
+
+    def to_images(self, x: Tensor) -> Tensor:
+        """As [N, H, W, C]. Volumes become [N, D, H, W, C]."""
+        is_last = self.is_channels_last
+        self.check(x)
         if self.axes == 1:
             x = reshape_exactly(x, (*x.dims[: 2 - is_last], 1, *x.dims[2 - is_last :]))
         return x if is_last else transpose(x, to_channels_last(x.ndim))

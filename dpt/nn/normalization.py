@@ -59,7 +59,7 @@ def batch_norm(
                [ 1.]], dtype=float32)
     """
     values = as_float(x)
-    wide, channel = widened(values), _channel_axis("batch_norm", values, data_format)
+    wide, channel = widened(values), channel_axis("batch_norm", values, data_format)
     if values.ndim < 2 or [values.shape[channel]] != list(running_mean.shape):
         raise ValueError(
             f"batch_norm: an input of shape {values.shape} and format {data_format!r} does not "
@@ -120,7 +120,7 @@ def group_norm(
         data_format: Where the channels are, as in "NCHW" or "NHWC".
     """
     values = as_float(x)
-    wide, channel = widened(values), _channel_axis("group_norm", values, data_format)
+    wide, channel = widened(values), channel_axis("group_norm", values, data_format)
     if values.ndim < 2 or num_groups < 1 or values.shape[channel] % num_groups:
         raise ValueError(
             f"group_norm: an input of shape {values.shape} and format {data_format!r} has no "
@@ -158,13 +158,13 @@ def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12
     return narrowed(wide * convert(factor, wide.dtype), values)
 
 
-def _channel_axis(name: str, x: Tensor, data_format: str) -> int:
+def channel_axis(name: str, x: Tensor, data_format: str) -> int:
     if data_format not in (formats := _CHANNELS_FIRST + _CHANNELS_LAST):
         raise ValueError(f"{name}: data_format must be one of {formats}, not {data_format!r}.")
     return 1 if data_format in _CHANNELS_FIRST else x.ndim - 1
 
 
-class _BatchNorm(Affine):
+class BatchNormBase(Affine):
     _formats: ClassVar[tuple[str, ...]]
     """The first is the default."""
 
@@ -212,7 +212,7 @@ class _BatchNorm(Affine):
         return f"num_features={self._mean.size}, momentum={self.momentum}, epsilon={self.epsilon}"
 
 
-class BatchNorm1D(_BatchNorm):
+class BatchNorm1D(BatchNormBase):
     """Batch normalization of inputs of shape [batch, channels] or [batch, channels, length].
 
     It is otherwise like `BatchNorm2D`, with its `weight` and `bias`. `data_format` is "NCL", "NC"
@@ -227,7 +227,7 @@ class BatchNorm1D(_BatchNorm):
     _formats = ("NCL", "NC", "NLC")
 
 
-class BatchNorm2D(_BatchNorm):
+class BatchNorm2D(BatchNormBase):
     """Batch normalization of images of shape [batch, channels, height, width].
 
     It trains with the statistics of the whole batch, on any number of workers. After `eval()` it
@@ -250,6 +250,19 @@ class BatchNorm2D(_BatchNorm):
     """
 
     _formats = ("NCHW", "NHWC")
+
+
+class BatchNorm3D(BatchNormBase):
+    """Batch normalization of volumes of shape [batch, channels, depth, height, width].
+
+    It is otherwise like `BatchNorm2D`. `data_format` is "NCDHW" or "NDHWC".
+
+    Example:
+        >>> nn.BatchNorm3D(3)(dpt.ones([8, 3, 2, 4, 4])).shape
+        [8, 3, 2, 4, 4]
+    """
+
+    _formats = ("NCDHW", "NDHWC")
 
 
 class GroupNorm(Affine):

@@ -1,9 +1,10 @@
 """Adds a border to a tensor."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from dpt.ir.dims import with_dim
+from dpt.nn.stateless import UnaryLayer
 from dpt.ops.axes import listed
 from dpt.ops.shapes import broadcast_to
 from dpt.ops.slicing import concat, narrow
@@ -84,3 +85,77 @@ def _border(
     if is_before:
         return [narrow(x, axis, size - rest, rest), *[x] * laps]
     return [*[x] * laps, narrow(x, axis, 0, rest)]
+
+
+def zeropad2d(x: TensorLike, padding: int | Sequence[int], data_format: str = "NCHW") -> Tensor:
+    """Adds a border of zeros to images, [N, C, H, W]: left, right, top and bottom.
+
+    Example:
+        >>> F.zeropad2d(dpt.ones([1, 1, 1, 1]), [1, 2, 0, 0]).tolist()
+        [[[[0.0, 1.0, 0.0, 0.0]]]]
+    """
+    return _pad2d(x, padding, data_format=data_format)
+
+
+def _padder(axes: int, default_format: str) -> Callable[..., Tensor]:
+    def padded(
+        x: TensorLike,
+        padding: int | Sequence[int],
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = default_format,
+    ) -> Tensor:
+        x, sides = as_tensor(x), listed(padding)
+        if x.ndim != axes + 2 or len(sides) not in (1, 2 * axes):
+            raise ValueError(
+                f"Padding in {axes}D takes an input of {axes + 2} axes, and 1 or {2 * axes} "
+                f"numbers, not a shape of {x.shape} and {padding}."
+            )
+        return pad(x, sides * (2 * axes // len(sides)), mode, value, data_format)
+
+    return padded
+
+
+_pad2d = _padder(2, "NCHW")
+
+
+class Pad1D(UnaryLayer, function=_padder(1, "NCL")):
+    """Adds a border to lines, [N, C, L]: left and right. See `Pad2D`.
+
+    Example:
+        >>> nn.Pad1D([2, 0], "reflect")(dpt.to_tensor([[[1.0, 2.0, 3.0]]])).tolist()
+        [[[3.0, 2.0, 1.0, 2.0, 3.0]]]
+    """
+
+
+class Pad2D(UnaryLayer, function=_pad2d):
+    """Adds a border to images, [N, C, H, W].
+
+    Args:
+        padding: One number for all sides, or left, right, top and bottom.
+        mode: "constant", "reflect", "replicate" or "circular".
+        value: What fills the border in the mode "constant".
+        data_format: "NCHW" or "NHWC".
+
+    Example:
+        >>> nn.Pad2D([1, 1, 0, 2], "replicate")(dpt.ones([8, 3, 4, 4])).shape
+        [8, 3, 6, 6]
+    """
+
+
+class Pad3D(UnaryLayer, function=_padder(3, "NCDHW")):
+    """Adds a border to volumes: left, right, top, bottom, front and back. See `Pad2D`.
+
+    Example:
+        >>> nn.Pad3D(1)(dpt.ones([8, 3, 2, 4, 4])).shape
+        [8, 3, 4, 6, 6]
+    """
+
+
+class ZeroPad2D(UnaryLayer, function=zeropad2d):
+    """Adds a border of zeros to images, [N, C, H, W]: left, right, top and bottom.
+
+    Example:
+        >>> nn.ZeroPad2D(1)(dpt.ones([8, 3, 4, 4])).shape
+        [8, 3, 6, 6]
+    """

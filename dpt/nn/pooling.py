@@ -6,14 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dpt.ir.dims import Dim, Shape
 from dpt.nn.images import Layout, PaddingLike, Sizes
+from dpt.nn.interpolation import area_means
 from dpt.ops.axes import listed
 from dpt.ops.casting import as_float, convert, widened
 from dpt.ops.indexing import TAKE
-from dpt.ops.logic import where
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SUM
 from dpt.ops.shapes import broadcast_to, transpose
-from dpt.ops.windows import Pair, Windows
+from dpt.ops.windows import Windows
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, apply_all, constant
 from dpt.tensor.tensor import Tensor, TensorLike
@@ -34,7 +35,7 @@ def max_pool1d(
     """Max pooling over windows of `x`, [batch, channels, length]. See `max_pool2d`."""
     layout = Layout("max_pool1d", 1, "NCL")
     images, windows = _windowed(layout, x, kernel_size, stride, padding, ceil_mode)
-    return _with_mask(layout, _largest(images, windows), return_mask)
+    return with_mask(layout, window_maxima(images, windows), return_mask)
 
 
 def max_pool2d(
@@ -65,7 +66,7 @@ def max_pool2d(
     """
     layout = Layout("max_pool2d", 2, data_format)
     images, windows = _windowed(layout, x, kernel_size, stride, padding, ceil_mode)
-    return _with_mask(layout, _largest(images, windows), return_mask)
+    return with_mask(layout, window_maxima(images, windows), return_mask)
 
 
 def avg_pool1d(
@@ -79,7 +80,7 @@ def avg_pool1d(
     """Average pooling over windows of `x`, [batch, channels, length]. See `avg_pool2d`."""
     layout = Layout("avg_pool1d", 1, "NCL")
     images, windows = _windowed(layout, x, kernel_size, stride, padding, ceil_mode)
-    return layout.from_images(_means(images, windows, exclusive))
+    return layout.from_images(window_means(images, windows, exclusive))
 
 
 def avg_pool2d(
@@ -112,7 +113,7 @@ def avg_pool2d(
         raise ValueError(f"avg_pool2d: divisor_override must be positive, not {divisor_override}.")
     layout = Layout("avg_pool2d", 2, data_format)
     images, windows = _windowed(layout, x, kernel_size, stride, padding, ceil_mode)
-    means = _means(images, windows, exclusive)
+    means = window_means(images, windows, exclusive)
     if divisor_override is not None:
         means = means * (math.prod(windows.window) / divisor_override)
     return layout.from_images(means)
@@ -173,15 +174,8 @@ def _windowed(
 ) -> tuple[Tensor, Windows]:
     images = layout.to_images(x := as_float(x))
     windows = layout.windows(images, window, window if stride is None else stride, padding)
-    if any(n >= windows.window[side // 2] for side, n in enumerate(windows.padding)):
-        raise ValueError(
-            f"{layout.name}: padding {padding} must be less than kernel_size {window}."
-        )
-    if ceil_mode:  # which adds no window that would hold only padding
-        top, bottom, left, right = windows.padding
-        ends = zip((bottom, right), windows.stride, windows.window, strict=True)
-        bottom, right = (min(end + step, length) - 1 for end, step, length in ends)
-        windows = windows._replace(padding=(top, bottom, left, right))
+    check_padding(layout, windows, window, padding)
+    windows = rounded_up(windows) if ceil_mode else windows
     try:
         windows.counts(images.dims[1:3])
     except ValueError as error:
@@ -189,11 +183,26 @@ def _windowed(
     return images, windows
 
 
+def check_padding(layout: Layout, windows: Windows, window: Sizes, padding: PaddingLike) -> None:
+    if any(n >= windows.window[side // 2] for side, n in enumerate(windows.padding)):
+        raise ValueError(
+            f"{layout.name}: padding {padding} must be less than kernel_size {window}."
+        )
+
+
+def rounded_up(windows: Windows) -> Windows:
+    """For `ceil_mode`, which adds no window that would hold only padding."""
+    top, bottom, left, right = windows.padding
+    ends = zip((bottom, right), windows.stride, windows.window, strict=True)
+    bottom, right = (min(end + step, length) - 1 for end, step, length in ends)
+    return windows._replace(padding=(top, bottom, left, right))
+
+
 def _attrs(windows: Windows) -> dict[str, Any]:
     return {"window": windows.window, "stride": windows.stride, "padding": windows.padding}
 
 
-def _largest(images: Tensor, windows: Windows) -> list[Tensor]:
+def window_maxima(images: Tensor, windows: Windows) -> list[Tensor]:
     return apply_all(WINDOW_MAX, images, **_attrs(windows))
 
 
@@ -201,13 +210,13 @@ def _sums(images: Tensor, windows: Windows) -> Tensor:
     return apply(WINDOW_SUM, widened(images), **_attrs(windows))
 
 
-def _with_mask(layout: Layout, results: list[Tensor], return_mask: bool) -> Largest:
+def with_mask(layout: Layout, results: list[Tensor], return_mask: bool) -> Largest:
     return (
         tuple(map(layout.from_images, results)) if return_mask else layout.from_images(results[0])
     )
 
 
-def _means(images: Tensor, windows: Windows, exclusive: bool) -> Tensor:
+def window_means(images: Tensor, windows: Windows, exclusive: bool) -> Tensor:
     sums = _sums(images, windows)
     if not any(windows.padding):
         return convert(sums / math.prod(windows.window), images.dtype)
@@ -220,23 +229,28 @@ def _means(images: Tensor, windows: Windows, exclusive: bool) -> Tensor:
     return convert(sums / _sums(counted, windows), images.dtype)
 
 
+def adaptive_counts(layout: Layout, images: Tensor, output_size: OutputSize) -> Shape:
+    """For each axis of the images but N and C."""
+    given, sizes = listed(output_size), images.dims[1:-1]
+    if 0 in sizes:
+        shown = list(sizes[-layout.axes :])
+        raise ValueError(f"{layout.name}: an image of size {shown} has nothing to pool.")
+    is_kept = [n is None and len(given) == layout.axes for n in given]
+    numbers = [1 if kept else n for n, kept in zip(given, is_kept, strict=True)]
+    counts: list[Dim] = [1, *layout.each("output_size", numbers)]
+    for axis, kept in enumerate(is_kept, -len(given)):
+        counts[axis] = sizes[axis] if kept else counts[axis]
+    return tuple(counts[-len(sizes) :])
+
+
 # Where adaptive windows are uneven, pixels are repeated until they are even and lie side by side.
 
 
-def _adaptive_counts(layout: Layout, images: Tensor, output_size: OutputSize) -> Pair:
-    given, sizes = listed(output_size), images.shape[3 - layout.axes : 3]
-    if len(given) == layout.axes:
-        given = [size if n is None else n for n, size in zip(given, sizes, strict=True)]
-    if 0 in sizes:
-        raise ValueError(f"{layout.name}: an image of size {sizes} has nothing to pool.")
-    return layout.pair("output_size", given)
-
-
-def _lines(layout: Layout, images: Tensor, counts: Pair) -> list[np.ndarray]:
+def _lines(layout: Layout, images: Tensor, counts: Sequence[Dim]) -> list[np.ndarray]:
     """For each axis, each window's pixels. A short window repeats its last."""
     lines = []
     for size, count in zip(images.dims[1:3], counts, strict=True):
-        if not isinstance(size, int):
+        if not (isinstance(size, int) and isinstance(count, int)):
             raise ValueError(f"{layout.name} needs the image's size before the program runs.")
         edges = np.arange(count + 1)[:, None] * size
         starts, stops = edges[:-1] // count, -(-edges[1:] // count)
@@ -253,26 +267,28 @@ def _evened(images: Tensor, lines: list[np.ndarray]) -> tuple[Tensor, Windows]:
     return images, Windows(window, window, (0, 0, 0, 0))
 
 
-def _adaptive_max(layout: Layout, x: TensorLike, size: OutputSize, return_mask: bool) -> Largest:
-    images = layout.to_images(as_float(x))
-    rows, columns = lines = _lines(layout, images, _adaptive_counts(layout, images, size))
-    largest, places = _largest(*_evened(images, lines))
+def adaptive_maxima(
+    layout: Layout, images: Tensor, counts: Sequence[Dim], return_mask: bool
+) -> list[Tensor]:
+    """The maxima, and their places. Those are right only with `return_mask`."""
+    rows, columns = lines = _lines(layout, images, counts)
+    largest, places = window_maxima(*_evened(images, lines))
     if return_mask:
         origins = rows.reshape(-1, 1) * images.shape[2] + columns.ravel()
         places = apply(TAKE, constant(origins.ravel(), dtypes.int32), places)
-    return _with_mask(layout, [largest, places], return_mask)
+    return [largest, places]
+
+
+def _adaptive_max(layout: Layout, x: TensorLike, size: OutputSize, return_mask: bool) -> Largest:
+    images = layout.to_images(as_float(x))
+    found = adaptive_maxima(layout, images, adaptive_counts(layout, images, size), return_mask)
+    return with_mask(layout, found, return_mask)
 
 
 def _adaptive_mean(layout: Layout, x: TensorLike, size: OutputSize) -> Tensor:
     images = layout.to_images(as_float(x))
-    if (counts := _adaptive_counts(layout, images, size)) == (1, 1):
-        means = widened(images).mean([1, 2], keepdim=True)
+    if (counts := adaptive_counts(layout, images, size)) == (1, 1):
+        means = convert(widened(images).mean([1, 2], keepdim=True), images.dtype)
     else:
-        lines = _lines(layout, images, counts)
-        evened, windows = _evened(images, lines)
-        rows, columns = (np.diff(line, prepend=-1) > 0 for line in lines)
-        if not (is_new := np.outer(rows, columns)).all():
-            evened = where(is_new[..., None], evened, 0)
-        sums = _sums(evened, windows)
-        means = sums / constant(np.outer(rows.sum(1), columns.sum(1))[..., None], sums.dtype)
-    return layout.from_images(convert(means, images.dtype))
+        means = area_means(images, 1, counts)
+    return layout.from_images(means)

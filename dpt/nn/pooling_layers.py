@@ -1,22 +1,10 @@
 """Pooling as layers. Each takes its function's arguments but the input."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any
-
-from dpt.nn import pooling
-from dpt.nn.stateless import FunctionLayer
+from dpt.nn import pooling, volume_pooling
+from dpt.nn.stateless import UnaryLayer
 
 
-class _Pool(FunctionLayer):
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
-        super().__init_subclass__(function)
-        if function is not None:
-            _, *options = inspect.signature(function).parameters.values()
-            cls.__signature__ = inspect.Signature(options)
-
-
-class MaxPool1D(_Pool, function=pooling.max_pool1d):
+class MaxPool1D(UnaryLayer, function=pooling.max_pool1d):
     """Max pooling over inputs of [batch, channels, length], with the arguments of `MaxPool2D`.
 
     Example:
@@ -25,7 +13,7 @@ class MaxPool1D(_Pool, function=pooling.max_pool1d):
     """
 
 
-class MaxPool2D(_Pool, function=pooling.max_pool2d):
+class MaxPool2D(UnaryLayer, function=pooling.max_pool2d):
     """Max pooling over 2-D windows of images, [batch, channels, height, width].
 
     Args:
@@ -42,7 +30,7 @@ class MaxPool2D(_Pool, function=pooling.max_pool2d):
     """
 
 
-class AvgPool1D(_Pool, function=pooling.avg_pool1d):
+class AvgPool1D(UnaryLayer, function=pooling.avg_pool1d):
     """Average pooling over [batch, channels, length], with the arguments of `AvgPool2D`.
 
     Example:
@@ -51,7 +39,7 @@ class AvgPool1D(_Pool, function=pooling.avg_pool1d):
     """
 
 
-class AvgPool2D(_Pool, function=pooling.avg_pool2d):
+class AvgPool2D(UnaryLayer, function=pooling.avg_pool2d):
     """Average pooling over 2-D windows of images, [batch, channels, height, width].
 
     Its arguments are those of `functional.avg_pool2d`.
@@ -62,7 +50,7 @@ class AvgPool2D(_Pool, function=pooling.avg_pool2d):
     """
 
 
-class AdaptiveMaxPool1D(_Pool, function=pooling.adaptive_max_pool1d):
+class AdaptiveMaxPool1D(UnaryLayer, function=pooling.adaptive_max_pool1d):
     """Max pooling of [batch, channels, length] to the length `output_size`.
 
     Example:
@@ -71,7 +59,7 @@ class AdaptiveMaxPool1D(_Pool, function=pooling.adaptive_max_pool1d):
     """
 
 
-class AdaptiveMaxPool2D(_Pool, function=pooling.adaptive_max_pool2d):
+class AdaptiveMaxPool2D(UnaryLayer, function=pooling.adaptive_max_pool2d):
     """Max pooling of images to `output_size`: one number, or a height and a width.
 
     Example:
@@ -80,7 +68,7 @@ class AdaptiveMaxPool2D(_Pool, function=pooling.adaptive_max_pool2d):
     """
 
 
-class AdaptiveAvgPool1D(_Pool, function=pooling.adaptive_avg_pool1d):
+class AdaptiveAvgPool1D(UnaryLayer, function=pooling.adaptive_avg_pool1d):
     """Average pooling of [batch, channels, length] to the length `output_size`.
 
     Example:
@@ -89,10 +77,46 @@ class AdaptiveAvgPool1D(_Pool, function=pooling.adaptive_avg_pool1d):
     """
 
 
-class AdaptiveAvgPool2D(_Pool, function=pooling.adaptive_avg_pool2d):
+class AdaptiveAvgPool2D(UnaryLayer, function=pooling.adaptive_avg_pool2d):
     """Average pooling of images to `output_size`: one number, or a height and a width.
 
     Example:
         >>> nn.AdaptiveAvgPool2D(1)(dpt.ones([8, 3, 7, 9])).shape
         [8, 3, 1, 1]
+    """
+
+
+class MaxPool3D(UnaryLayer, function=volume_pooling.max_pool3d):
+    """Max pooling over volumes, [batch, channels, depth, height, width]. See `MaxPool2D`.
+
+    Example:
+        >>> nn.MaxPool3D([1, 2, 2])(dpt.ones([8, 3, 4, 6, 6])).shape
+        [8, 3, 4, 3, 3]
+    """
+
+
+class AvgPool3D(UnaryLayer, function=volume_pooling.avg_pool3d):
+    """Average pooling over volumes, [batch, channels, depth, height, width]. See `AvgPool2D`.
+
+    Example:
+        >>> nn.AvgPool3D(2)(dpt.ones([8, 3, 4, 6, 6])).shape
+        [8, 3, 2, 3, 3]
+    """
+
+
+class AdaptiveMaxPool3D(UnaryLayer, function=volume_pooling.adaptive_max_pool3d):
+    """Max pooling of volumes, [batch, channels, depth, height, width], to `output_size`.
+
+    Example:
+        >>> nn.AdaptiveMaxPool3D([1, None, 2])(dpt.ones([8, 3, 4, 5, 7])).shape
+        [8, 3, 1, 5, 2]
+    """
+
+
+class AdaptiveAvgPool3D(UnaryLayer, function=volume_pooling.adaptive_avg_pool3d):
+    """Average pooling of volumes, [batch, channels, depth, height, width], to `output_size`.
+
+    Example:
+        >>> nn.AdaptiveAvgPool3D(1)(dpt.ones([8, 3, 4, 5, 7])).shape
+        [8, 3, 1, 1, 1]
     """

@@ -39,6 +39,16 @@ class FunctionLayer(Layer):
         return ", ".join(f"{name}={option!r}" for name, option in self._options().items())
 
 
+class UnaryLayer(FunctionLayer):
+    """Takes all of its function's arguments but the first, also those with no default."""
+
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
+        super().__init_subclass__(function)
+        if function is not None:
+            _, *options = inspect.signature(function).parameters.values()
+            cls.__signature__ = inspect.Signature(options)
+
+
 class ReLU(FunctionLayer, function=activations.relu):
     """The rectified linear unit as a layer: `max(x, 0)`.
 

@@ -23,12 +23,6 @@ def as_planes(volumes: Tensor) -> Tensor:
     return reshape_exactly(volumes, (samples * depth, *plane))
 
 
-def as_rows(volumes: Tensor) -> Tensor:
-    """As images with a row for each plane: [N, D, H * W, C]."""
-    samples, depth, height, width, channels = volumes.dims
-    return reshape_exactly(volumes, (samples, depth, height * width, channels))
-
-
 def count_planes(depth: Windows, size: Dim) -> Dim:
     """How many windows fit through so many planes."""
     try:

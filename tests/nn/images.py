@@ -18,6 +18,26 @@ def function(shape, name, *arguments, **keywords):
     return shape, lambda nn: lambda x: getattr(nn.functional, name)(x, *arguments, **keywords)
 
 
+def warped(shape, *arguments, **keywords):
+    """The grid is made of the input, so that the input's gradient holds the grid's too."""
+
+    def forward(functional, x):
+        points = x[:, : len(shape) - 2].transpose([0, *range(2, len(shape)), 1])
+        return functional.grid_sample(x, 2.5 * points[:, 1:] ** 3, *arguments, **keywords)
+
+    return shape, lambda nn: lambda x: forward(nn.functional, x)
+
+
+def mapped(shape, out_shape, align_corners):
+    axes = len(out_shape) - 2
+    return (
+        shape,
+        lambda nn: (
+            lambda x: nn.functional.affine_grid(x[:, :axes, : axes + 1], out_shape, align_corners)
+        ),
+    )
+
+
 def padded(shape, *arguments, **keywords):
     return function(shape, "pad", *arguments, **keywords)
 
@@ -75,6 +95,46 @@ CASES = {
         VOLUMES, "Conv3DTranspose", 4, 6, [3, 2, 1], 2, [1, 0, 0], 1, [2, 1, 1], 2
     ),
     "transposed3d_depthwise": layer(VOLUMES, "Conv3DTranspose", 4, 4, 2, [2, 1, 1], groups=4),
+    "max3d": layer(VOLUMES, "MaxPool3D", [3, 2, 2], [1, 2, 1], [1, 0, 1], return_mask=True),
+    "max3d_ceil": layer(VOLUMES_LAST, "MaxPool3D", 2, ceil_mode=True, data_format="NDHWC"),
+    "avg3d": layer(VOLUMES, "AvgPool3D", 3, 2, 1),
+    "avg3d_inclusive": layer(VOLUMES, "AvgPool3D", 4, 2, 1, True, False, 5),
+    "adaptive_avg3d": layer(VOLUMES, "AdaptiveAvgPool3D", [3, None, 4]),
+    "adaptive_avg3d_one": layer(VOLUMES_LAST, "AdaptiveAvgPool3D", 1, "NDHWC"),
+    "adaptive_max3d": layer(VOLUMES, "AdaptiveMaxPool3D", [2, 3, 4], return_mask=True),
+    "batch_norm3d": layer(VOLUMES, "BatchNorm3D", 4),
+    "batch_norm_old": layer(IMAGES, "BatchNorm", 4, "relu", dtype="float64"),
+    "instance_norm": layer(IMAGES, "InstanceNorm2D", 4),
+    "instance_norm1d": layer(LINES, "InstanceNorm1D", 4, 0.25, weight_attr=False, bias_attr=False),
+    "instance_norm3d": layer(VOLUMES, "InstanceNorm3D", 4),
+    "response_norm": layer(IMAGES, "LocalResponseNorm", 3, 0.5),
+    "response_norm_last": layer(LINES_LAST, "LocalResponseNorm", 2, 1.0, 0.5, 2.0, "NLC"),
+    "prelu": layer(IMAGES, "PReLU", 4),
+    "prelu_last": layer(IMAGES_LAST, "PReLU", 4, data_format="NHWC"),
+    "prelu_one": layer(LINES, "PReLU"),
+    "pixel_shuffle": layer(IMAGES, "PixelShuffle", 2),
+    "pixel_shuffle_last": layer((3, 2, 3, 8), "PixelShuffle", 2, "NHWC"),
+    "pixel_unshuffle": layer((3, 2, 3, 6), "PixelUnshuffle", 3),
+    "pixel_unshuffle_last": layer((3, 2, 4, 3), "PixelUnshuffle", 2, "NHWC"),
+    "channel_shuffle": layer((3, 6, 2, 1), "ChannelShuffle", 2),
+    "pad1d": layer(LINES, "Pad1D", [1, 3], "circular"),
+    "pad2d": layer(IMAGES, "Pad2D", 2, "replicate"),
+    "pad3d": layer(VOLUMES, "Pad3D", [1, 0, 2, 1, 0, 3], "reflect"),
+    "pad3d_last": layer(VOLUMES_LAST, "Pad3D", [1, 0, 2, 1, 0, 3], value=2.0, data_format="NDHWC"),
+    "zero_pad": layer(IMAGES, "ZeroPad2D", [1, 0, 2, 3]),
+    "unfold": layer(IMAGES, "Unfold", [2, 3], [2, 1], [1, 0, 2, 3], [1, 2]),
+    "unfold_function": function(IMAGES, "unfold", 3, 2, [0, 1]),
+    "fold": layer((3, 12, 10), "Fold", [5, 6], [2, 3], [2, 1], [1, 0, 1, 0], [1, 2]),
+    "fold_function": function((3, 8, 6), "fold", [4, 5], 2, 2, [0, 1]),
+    "grid": warped(IMAGES),
+    "grid_edges": warped(IMAGES, align_corners=False),
+    "grid_nearest": warped(IMAGES, "nearest"),
+    "grid_border": warped(IMAGES, padding_mode="border", align_corners=False),
+    "grid_reflection": warped(IMAGES, padding_mode="reflection"),
+    "grid_reflection_edges": warped(IMAGES, "bilinear", "reflection", False),
+    "grid3d": warped(VOLUMES),
+    "affine_grid": mapped(LINES, [3, 1, 4, 5], True),
+    "affine_grid3d": mapped(LINES, [3, 1, 2, 1, 5], False),
 }
 RESIZED = {  # Paddle finds their coordinates in float32
     "nearest": layer(IMAGES, "UpsamplingNearest2D", [3, 23]),
