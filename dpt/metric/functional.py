@@ -1,4 +1,4 @@
-"""Measures of a model's quality. In a step they are those of the whole batch."""
+"""Measures that keep no state. In a step they are those of the whole batch."""
 
 from dpt.ir.dims import same_shape
 from dpt.ir.kinds import is_float
@@ -10,8 +10,6 @@ from dpt.ops.shapes import reshape_exactly
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike
-
-__all__ = ["accuracy"]
 
 
 def accuracy(input: TensorLike, label: TensorLike, k: int = 1) -> Tensor:
