@@ -7,7 +7,7 @@ import numpy as np
 from collectives.group import ProcessGroup
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation
-from dpt.ops.checks import REQUIRE
+from dpt.ops.checks import REQUIRE, DataError, name_line
 from dpt.tensor.device import Array, device_of, to_host
 
 
@@ -45,4 +45,8 @@ def require(comm: ProcessGroup, check: Operation, inputs: Sequence[Array]) -> No
 
 def fail(check: Operation, failures: np.ndarray, culprits: np.ndarray) -> None:
     is_bad = np.ones(culprits.shape[:1], bool)
-    REQUIRE.evaluate([failures, is_bad, culprits], check.attrs, failures.dtype)
+    try:
+        REQUIRE.evaluate([failures, is_bad, culprits], check.attrs, failures.dtype)
+    except DataError as error:
+        name_line(error, check.source)
+        raise

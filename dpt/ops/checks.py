@@ -11,6 +11,7 @@ from dpt.ops.casting import convert
 from dpt.ops.reductions import sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply
+from dpt.tensor.provenance import user_line
 from dpt.tensor.tensor import Tensor
 
 TEXT = "{text}"
@@ -19,6 +20,8 @@ TEXT = "{text}"
 
 class DataError(ValueError, IndexError):
     """The data broke a rule, such as a label that names no class. No state was changed."""
+
+    source = ""
 
 
 def reads_note(bad: Typed, values: Typed) -> bool:
@@ -88,7 +91,19 @@ def forbid(bad: Tensor, values: Tensor, message: str, model_dtype: DType, **attr
     Failures are counted in the model's float type, so the count rides in a bucket of its sums.
     """
     failures = sum(convert(bad, np.promote_types(model_dtype, dtypes.float32)))
-    apply(REQUIRE, failures, bad, values, message=message, **attrs)
+    try:
+        apply(REQUIRE, failures, bad, values, message=message, **attrs)
+    except DataError as error:
+        name_line(error, user_line())
+        raise
+
+
+def name_line(error: Exception, source: str) -> None:
+    """Say which of the user's lines an op came from. A program's run has no traceback to it."""
+    if not isinstance(error, DataError):
+        error.add_note(f"The op that failed is at {source}")
+    elif not error.source:  # a GPU may report an earlier step's failure here
+        error.source, error.args = source, (f"{error} (at {source})",)
 
 
 def require_option(is_good: bool | Tensor, option: float | Tensor, message: str) -> None:

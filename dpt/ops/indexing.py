@@ -25,7 +25,7 @@ from dpt.ops.deferred_writes import (
 from dpt.ops.logic import where
 from dpt.ops.shapes import BROADCAST_TO, flatten, reshape_exactly, transpose, unsqueeze
 from dpt.ops.slabs import Slab, covering_shape, slab_of
-from dpt.ops.slicing import narrow, select, slice_axis
+from dpt.ops.slicing import check_position, narrow, select, slice_axis
 from dpt.ops.summation import scatter_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
@@ -141,9 +141,9 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
     # Taken first, the thinnest slab spares the work of the other axes, also in the gradient.
     if (deferred or _cuts_twice(index)) and (slab := _slab_of(x, index, deferred)):
         if deferred and can_read_slab(deferred, x, slab):
-            return _get(deferred.read(x, slab.span), slab.within)
-        return _get(narrow(x, slab.axis, slab.span.start, len(slab.span)), slab.within)
-    return _get(x, index)
+            return _get(deferred.read(x, slab.span), slab.within, x)
+        return _get(narrow(x, slab.axis, slab.span.start, len(slab.span)), slab.within, x)
+    return _get(x, index, x)
 
 
 def _cuts_twice(index: Any) -> bool:
@@ -163,8 +163,12 @@ def _slab_of(x: Tensor, index: Any, deferred: DeferredWrites | None) -> Slab | N
     return slab_of(x.dims, index, deferred.axis if deferred else None)
 
 
-def _get(x: Tensor, index: Any) -> Tensor:
+def _get(x: Tensor, index: Any, whole: Tensor) -> Tensor:
+    """`x` may be a slab of `whole`, which is the tensor that errors describe."""
     entries = _entries(x, index)
+    for axis, entry in enumerate(entry for entry in entries if entry is not None):
+        if type(entry) is int:
+            check_position(whole, axis, entry)
     picks_rows = any(isinstance(entry, Tensor) for entry in entries)
     result, axis = x, 0
     indices: dict[int, Tensor] = {}
@@ -181,7 +185,7 @@ def _get(x: Tensor, index: Any) -> Tensor:
             continue
         axis += 1
     if indices:
-        return _pick(result, indices, _are_adjacent(index))
+        return _pick(result, indices, _are_adjacent(index), whole)
     return clone(x) if result is x else result
 
 
@@ -200,10 +204,13 @@ def __setitem__(x: Tensor, index: Any, value: TensorLike) -> None:
 
 
 @method()
-def _put_at(x: Tensor, index: Any, value: Tensor, is_tracked: bool = True) -> None:
+def _put_at(
+    x: Tensor, index: Any, value: Tensor, is_tracked: bool = True, whole: Tensor | None = None
+) -> None:
     """As `_put`. An index that keeps to a slab costs only that slab."""
+    shown = x if whole is None else whole
     if not (slab := _slab_of(x, index, deferred_writes_of(x))):
-        _put(x, operator.itemgetter(index), value, is_tracked)
+        _put(x, lambda places: _get(places, index, shown), value, is_tracked)
         return
     deferred = writes_for(x, slab.axis, is_tracked)
     dims = with_dim(x.dims, slab.axis, len(slab.span))
@@ -212,7 +219,7 @@ def _put_at(x: Tensor, index: Any, value: Tensor, is_tracked: bool = True) -> No
             piece = reshape_exactly(_stretched(own_copy(value), shape), dims)
         else:
             piece = deferred.slab(slab.span)
-            _put_at(piece, slab.within, value)
+            _put_at(piece, slab.within, value, whole=shown)
     deferred.put(x, slab.span, piece, value)
 
 
@@ -249,7 +256,7 @@ def index_select(x: TensorLike, index: TensorLike, axis: int = 0) -> Tensor:
         [[3, 1]]
     """
     x = as_tensor(x)
-    return _pick(x, {one_axis(axis, x.ndim): as_tensor(index)}, adjacent=True)
+    return _pick(x, {one_axis(axis, x.ndim): as_tensor(index)}, adjacent=True, whole=x)
 
 
 def _entries(x: Tensor, index: Any) -> list[Any]:
@@ -318,14 +325,14 @@ def _true_positions(mask: Tensor | np.ndarray) -> tuple[np.ndarray, ...]:
     return np.nonzero(np.asarray(mask))
 
 
-def _pick(x: Tensor, indices: dict[int, Tensor], adjacent: bool) -> Tensor:
+def _pick(x: Tensor, indices: dict[int, Tensor], adjacent: bool, whole: Tensor) -> Tensor:
     """Index several axes at once, by treating their combinations as the rows of one table."""
     axes = list(indices)
     others = [axis for axis in range(x.ndim) if axis not in indices]
     broadcast_shapes(*(index.dims for index in indices.values()))
-    row = checked_index(indices[axes[0]], x.dims[axes[0]], x)
+    row = checked_index(indices[axes[0]], x.dims[axes[0]], whole)
     for axis in axes[1:]:
-        row = row * size_of(x.dims[axis]) + checked_index(indices[axis], x.dims[axis], x)
+        row = row * size_of(x.dims[axis]) + checked_index(indices[axis], x.dims[axis], whole)
     table = x if axes + others == list(range(x.ndim)) else transpose(x, axes + others)
     table = reshape_exactly(table, (product(table.dims[: len(axes)]), *table.dims[len(axes) :]))
     picked = apply(TAKE, table, row)

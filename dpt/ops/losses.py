@@ -166,8 +166,10 @@ def label_smooth(
     """Move a share `epsilon` of each distribution to `prior_dist`, by default the even one."""
     target = as_float(label)
     classes = target.dims[-1:]
-    if not classes:
-        raise ValueError("label_smooth takes distributions over the last axis, not one number.")
+    if classes in ((), (0,)):
+        raise ValueError(
+            f"label_smooth takes distributions over the last axis, not shape {target.shape}."
+        )
     if prior_dist is None:
         return _smoothed(target, 1 / size_of(classes[0]), epsilon)
     prior = convert(as_tensor(prior_dist), target.dtype)

@@ -78,9 +78,14 @@ def _position_of(name: str, onnx: str) -> Op:
         first_nan = graph("ArgMax", graph.cast(graph("IsNaN", x), "int32"), axis=axis)
         return _onnx_unless_nan(graph, x, (axis,), found, first_nan)
 
+    def infer(x: Typed, axis: int) -> Type:
+        if x.shape[axis] == 0:
+            raise ValueError(f"shape {list(x.shape)} has no elements on axis {axis}")
+        return Type(with_dim(x.shape, axis, 1), dtypes.int64)
+
     return Op(
         name,
-        lambda x, axis: Type(with_dim(x.shape, axis, 1), dtypes.int64),
+        infer,
         lambda xp, x, axis: getattr(xp, name)(x, axis, keepdims=True),
         cuts=cuts_across,
         onnx=form,

@@ -172,11 +172,14 @@ def slice_axis(x: Tensor, axis: int, window: slice) -> Tensor:
 
 def select(x: Tensor, axis: int, index: int) -> Tensor:
     """One position of an axis, which is dropped."""
-    size = x.dims[axis]
-    if isinstance(size, int) and not -size <= index < size:
-        raise IndexError(f"Index {index} is outside axis {axis} of shape {x.shape}.")
-    picked = narrow(x, axis, size + index if index < 0 else index, 1)
+    check_position(x, axis, index)
+    picked = narrow(x, axis, x.dims[axis] + index if index < 0 else index, 1)
     return reshape_exactly(picked, x.dims[:axis] + x.dims[axis + 1 :])
+
+
+def check_position(x: Tensor, axis: int, index: int) -> None:
+    if isinstance(size := x.dims[axis], int) and not -size <= index < size:
+        raise IndexError(f"Index {index} is outside axis {axis} of shape {x.shape}.")
 
 
 def concat(x: Sequence[TensorLike], axis: int | Tensor = 0) -> Tensor:

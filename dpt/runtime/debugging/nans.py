@@ -43,10 +43,10 @@ def run_checked(
     try:
         results = execute(workers, _guarded[step], feeds)
         workers.device.download(workers.device.empty((), np.dtype(bool)))  # a GPU reports at a read
-    except NanError as error:
+    except NanError:
         gather = workers.group.all_gather
         whole = {n: gather(x.own) if isinstance(x, ShardedBatch) else x for n, x in feeds.items()}
-        raise NanError(f"{error} {_cause(step, whole)}") from None
+        raise NanError(f"{_FOUND} {_cause(step, whole)}") from None
     return results
 
 

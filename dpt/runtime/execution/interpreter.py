@@ -13,7 +13,7 @@ from dpt.ir.evaluator import Evaluator, Handler
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
-from dpt.ops.checks import DataError
+from dpt.ops.checks import DataError, name_line
 from dpt.ops.found_sizes import MEASURE
 from dpt.runtime.feeds import Feed, ShardedBatch
 from dpt.tensor.device import Array, Device
@@ -30,7 +30,11 @@ class KernelEvaluator(Evaluator):
 
     def apply(self, operation: Operation, inputs: list[Array]) -> Sequence[Array]:
         dtypes = [value.dtype for value in operation.outputs]
-        return self.device.evaluate(operation.op, inputs, self.attrs(operation), dtypes)
+        try:
+            return self.device.evaluate(operation.op, inputs, self.attrs(operation), dtypes)
+        except Exception as error:
+            name_line(error, operation.source)
+            raise
 
     def fed(self, feed_op: Operation, feeds: Mapping[str, Feed]) -> Array:
         rows = self.device.take(self.rows_of(feed_op, feeds))
