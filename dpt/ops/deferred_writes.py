@@ -64,8 +64,10 @@ class DeferredWrites:
             if any(parent is not None for parent in parents):
                 self._version = Node(PATCHED, {}, None, parents, None)
             self._become_origin_of(x)
-        if (recorder := self._recorder) and recorder.can_defer(x):
+        if (recorder := self._recorder) and (x in recorder.deferred or recorder.can_defer(x)):
             recorder.deferred[x], self.source = self, user_line()
+            if isinstance(x._data, Value):  # one of no program, so the old cannot pass for the new
+                x._data = x._data.replace()
             if x._shares_name:  # or the tensor that it was detached from would change too
                 x._name = x._name or recorder.fresh_name("detached")
         elif not recorder and isinstance(x._data, Storage):

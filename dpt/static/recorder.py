@@ -43,6 +43,7 @@ class StaticRecorder(Recorder[Tensor]):
         return name
 
     def value_of(self, tensor: Tensor) -> Value:
+        self.catch_up(tensor)
         if isinstance(tensor._data, Value) and tensor._data not in self.values:
             raise RuntimeError(
                 f"{tensor.name!r} belongs to another program. Use it under the program_guard that "

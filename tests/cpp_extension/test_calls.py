@@ -162,7 +162,7 @@ def test_a_cpp_exception_becomes_a_python_one(how, message):
 def test_an_exception_in_a_static_program(wrap):
     dpt.enable_static()
     out = in_cpp().misbehave(static.data("x", [-1, 2]), "", loudly=True)
-    with pytest.raises(ValueError, match=r"^custom.misbehave: LOUDLY$"):
+    with pytest.raises(ValueError, match=r"^custom.misbehave: LOUDLY \(at .*test_calls.py:\d+\)$"):
         static.Executor().run(wrap(static.default_main_program()), {"x": X}, [out])
 
 

@@ -184,3 +184,19 @@ def test_a_second_gpu_is_refused(gpu):
     assert (gpu, dpt.get_device()) == (dpt.CUDAPlace(0), "gpu:0")
     with pytest.raises(GpuError, match="dpt-launch --device gpu"):
         dpt.set_device("gpu:1")
+
+
+def test_writes_to_slices_hooks_and_collectives():
+    def train(x):
+        out = dpt.zeros_like(x)
+        for t in range(6):
+            out[:, t] = out[:, t - 1] + x[:, t] * w
+        out.register_hook(lambda g: g / g.sum())
+        return out, dpt.grad(out.sum(), w)[0]
+
+    x, w = batch(200)[0], dpt.to_tensor(1.0, stop_gradient=False)
+    for function in (train, dpt.data_parallel(train)):
+        out, gradient = function(dpt.to_tensor(x))
+        dpt.distributed.all_reduce(gradient, dpt.distributed.ReduceOp.MAX)
+        assert_allclose(out.numpy(), x.cumsum(1), 1e-5, 1e-5)
+        assert_allclose(gradient.item(), x.cumsum(1).mean(), 1e-4, 1e-6)

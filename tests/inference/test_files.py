@@ -280,7 +280,7 @@ def test_text_stays_text(prefix):
     predictor = predictor_of(prefix)
     with pytest.raises(ValueError, match="__class__") as caught:
         predictor.run({name: [7]})
-    assert str(caught.value) == "{0.__class__} 7 {} %s {:>999999999}"
+    assert str(caught.value).startswith("{0.__class__} 7 {} %s {:>999999999} (at the model")
     assert not any("evil" in source for source in dpt.backends.cpu.kernels._addresses)
 
 
