@@ -1,6 +1,7 @@
 """Data-parallel training in which N workers give the result of one."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 import dpt_launch as _dpt_launch  # noqa: F401 (first, to name a module that hides collectives)
@@ -125,10 +126,19 @@ from dpt.ops.shapes import broadcast_to as expand
 from dpt.ops.shapes import shape_of as shape
 from dpt.ops.slicing import chunk, concat, split, stack, unbind
 from dpt.ops.tiling import tile
-from dpt.places import CPUPlace, CUDAPlace, CustomPlace, get_device, set_device
+from dpt.places import (
+    CPUPlace,
+    CUDAPlace,
+    CustomPlace,
+    get_device,
+    is_compiled_with_cuda,
+    set_device,
+)
 from dpt.progress import Progress
 from dpt.runtime.data_parallel import data_parallel
 from dpt.runtime.tracing.cache import RetraceWarning
+from dpt.spellings.install import explain_names_in as _explain_names_in
+from dpt.spellings.install import explain_spellings as _explain_spellings
 from dpt.static.program import disable_static, enable_static, in_dynamic_mode
 from dpt.tensor.dlpack import from_dlpack
 from dpt.tensor.dtypes import as_dtype as _as_dtype
@@ -226,6 +236,7 @@ __all__ = [
     "int32",
     "int64",
     "io",
+    "is_compiled_with_cuda",
     "is_grad_enabled",
     "is_tensor",
     "isclose",
@@ -329,14 +340,29 @@ if _typing.TYPE_CHECKING:  # for editors and type checkers
     from dpt import jit as jit
     from dpt import onnx as onnx
     from dpt import testing as testing
+    from dpt import utils as utils
     from dpt import vision as vision
 
-_ON_DEMAND = ("amp", "cpp_extension", "device", "inference", "jit", "onnx", "testing", "vision")
+_ON_DEMAND = (
+    "amp",
+    "cpp_extension",
+    "device",
+    "inference",
+    "jit",
+    "onnx",
+    "testing",
+    "utils",
+    "vision",
+)
 
 
 def __getattr__(name: str) -> object:
     if name in _ON_DEMAND:  # every worker pays for what is imported above
-        return _importlib.import_module(f"dpt.{name}")
+        _explain_names_in(module := _importlib.import_module(f"dpt.{name}"))
+        return module
     if name == "bfloat16":  # ml_dtypes is slow to import
         return _as_dtype(name)
     raise AttributeError(f"module 'dpt' has no attribute {name!r}")
+
+
+_explain_spellings(_sys.modules[__name__])

@@ -4,6 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from collectives import gpus
 from dpt.tensor.device import Device, make_default, open_device
 from dpt.tensor.mode import current_device
 
@@ -78,3 +79,11 @@ def set_device(device: Place | str) -> Place:
 def get_device() -> str:
     """The name of the device that ops run on, such as "cpu" or "gpu:0"."""
     return current_device().name
+
+
+def is_compiled_with_cuda() -> bool:
+    """Whether there is a GPU to run on: CuPy is installed, and sees one."""
+    try:
+        return gpus.count() > 0
+    except gpus.GpuError:
+        return False

@@ -23,6 +23,7 @@ from dpt.inference.predictor import InputHandle, OutputHandle, Predictor
 from dpt.ir.op import REGISTRY
 from dpt.nn.hooks import HookRemoveHelper
 from dpt.runtime.data_parallel import DataParallel
+from dpt.spellings.attributes import Missing
 from dpt.static.models.format import can_be_saved
 from dpt.static.program import Block, Operator
 from dpt.tensor.scope import ScopeVariable
@@ -116,6 +117,7 @@ def members_of(kind):
     for owner in reversed(kind.__mro__):
         if owner.__module__.split(".")[0] in ("dpt", "collectives"):
             own = dict.fromkeys(inspect.get_annotations(owner)) | dict(vars(owner))
+            own = {x: member for x, member in own.items() if not isinstance(member, Missing)}
             found |= {x: own[x] for x in own if f"{owner.__name__}.{x}" not in NOT_PROMISED}
             attributes |= attribute_docstrings(owner)
     described = {}

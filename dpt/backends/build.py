@@ -102,10 +102,14 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
+def cache_folder() -> Path:
+    return settings.cache_folder() / "kernels"
+
+
 def in_cache(load: Callable[[Path], T]) -> T:
     """A cache that is read-only or full should cost time, not the job, so it has stand-ins."""
     try:
-        return load(settings.cache_folder() / "kernels")
+        return load(cache_folder())
     except OSError as error:
         return in_temporary_folder(load, error)
 

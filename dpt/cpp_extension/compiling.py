@@ -31,6 +31,11 @@ def get_include() -> str:
     return str(Path(__file__).with_name("include"))
 
 
+def get_build_directory() -> str:
+    """The folder in which `load` keeps what it builds. `DPT_CACHE_DIR` moves it."""
+    return str(build.cache_folder())
+
+
 def load(
     name: str,
     sources: File | Iterable[File],

@@ -10,6 +10,7 @@ from dpt.ops.casting import clone, coerce, detach
 from dpt.ops.creation import full_like, to_tensor
 from dpt.ops.distances import lerp
 from dpt.ops.shapes import reshape_exactly
+from dpt.spellings.keywords import explaining_keywords
 from dpt.tensor.dispatch import _parent, as_tensor, overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.recorder import Recorder
@@ -107,6 +108,8 @@ def _check_gradient_is_kept(target: Tensor, value: TensorLike) -> None:
 def _in_place(
     name: str, function: Callable[..., Tensor], operator: str | None = None, meaning: str = ""
 ) -> None:
+    function = explaining_keywords(function)
+
     def change(x: Tensor, *arguments: TensorLike, **keywords: TensorLike) -> Tensor:
         _check_in_place(x, *arguments, *keywords.values())
         result = function(x, *arguments, **keywords)

@@ -10,6 +10,7 @@ from typing import Any
 from dpt.optimizer.cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from dpt.optimizer.scheduler import LRScheduler, kept_in, require_untraced, run_time_number
 from dpt.optimizer.settings import positive
+from dpt.tensor.provenance import user_level
 from dpt.tensor.tensor import TensorLike
 
 __all__ = [
@@ -417,7 +418,7 @@ class ReduceOnPlateau(LRScheduler):
 
 def _warn(message: str) -> None:
     """About settings that Paddle accepts too, at the line that made the schedule."""
-    warnings.warn(message, stacklevel=3)
+    warnings.warn(message, stacklevel=user_level())
 
 
 def _not_falling(schedule: str, rate: float, name: str, floor: float) -> str:

@@ -109,6 +109,8 @@ class Optimizer(abc.ABC):
         for parameter in self._parameters or ():
             parameter.clear_grad(set_to_zero)
 
+    clear_gradients = clear_grad
+
     def get_lr(self) -> float:
         """The current learning rate."""
         return float(self._rate)

@@ -45,3 +45,11 @@ def user_line() -> str:
     while frame and frame.f_code.co_filename.startswith((_PACKAGE_FOLDER, contextlib.__file__)):
         frame = frame.f_back
     return sys.intern(f"{frame.f_code.co_filename}:{frame.f_lineno}") if frame else ""
+
+
+def user_level() -> int:
+    """The `stacklevel` that makes the caller's warning name the innermost line outside dpt."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    return level

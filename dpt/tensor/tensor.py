@@ -16,6 +16,7 @@ from dpt.ir.dims import Dim, Shape, product
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Value
 from dpt.ir.roles import Role
+from dpt.spellings.attributes import refuse_call
 from dpt.tensor.device import Array, Device
 from dpt.tensor.mode import can_read, mode
 from dpt.tensor.recorder import FOREIGN_TENSOR
@@ -147,6 +148,7 @@ class Tensor:
     @property
     def size(self) -> int:
         """The number of elements."""
+        refuse_call("dpt.Tensor", "size")
         return _shown(product(self.dims))
 
     @property

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from dpt.spellings.keywords import explaining_keywords
 from dpt.tensor.call_sites import Result, is_in, is_temporary, result_of_call
 from dpt.tensor.mode import mode
 from dpt.tensor.recorder import Recorder
@@ -51,6 +52,7 @@ def view(when: Callable[..., bool] | None = None, detaches: bool = False) -> Cal
     """
 
     def decorate(function: F) -> F:
+        function = explaining_keywords(function)  # here, since `viewing` looks at its caller
         first = next(iter(inspect.signature(function).parameters))
 
         @functools.wraps(function)
@@ -107,6 +109,7 @@ def writes(
     """
 
     def decorate(function: F) -> F:
+        function = explaining_keywords(function)  # here, since `writing` looks at its caller
         position = list(inspect.signature(function).parameters).index(parameter)
 
         @functools.wraps(function)
