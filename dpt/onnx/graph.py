@@ -143,6 +143,28 @@ class Graph:
             return form(x, dtype)
         return self.cast(form(self.cast(x, wide), wide), dtype)
 
+    def accumulate(self, kind: str, start: Operand, x: Value, axis: int) -> str:
+        """The running results of a binary op along an axis, on which `start` has size 1."""
+        so_far, entry, after, shown = (
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+            for name in itertools.islice(self._fresh, 4)
+        )
+        nodes = [
+            helper.make_node(kind, [so_far.name, entry.name], [after.name]),
+            helper.make_node("Identity", [after.name], [shown.name]),
+        ]
+        _, results = self.several(
+            "Scan",
+            2,
+            self("Squeeze", start, self.sizes([axis])),
+            self("Concat", start, x, axis=axis),  # a Scan needs at least one turn
+            body=helper.make_graph(nodes, "accumulate", [so_far, entry], [after, shown]),
+            num_scan_inputs=1,
+            scan_input_axes=[axis],
+            scan_output_axes=[axis],
+        )
+        return self.slice(results, axis, 1, 2**63 - 1)
+
     def require_zero(self, count: Operand) -> Operand:
         """ONNX cannot raise, but a Gather out of bounds is an error."""
         self._checks.append(self("Gather", np.zeros(1, np.int64), self.cast(count, "int64")))

@@ -198,7 +198,7 @@ def floor_divide(x: TensorLike, y: TensorLike) -> Tensor:
     return apply(FLOOR_DIVIDE, *promote(x, y, at_least="i"))
 
 
-@method("__mod__", "mod", reflected="__rmod__")
+@method("__mod__", "mod", "floor_mod", reflected="__rmod__")
 def remainder(x: TensorLike, y: TensorLike) -> Tensor:
     """`x % y`, which has the sign of `y` as in Python."""
     return apply(REMAINDER, *promote(x, y, at_least="i"))

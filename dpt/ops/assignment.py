@@ -105,7 +105,7 @@ def _check_gradient_is_kept(target: Tensor, value: TensorLike) -> None:
             pending += vertex.parents
 
 
-def _in_place(
+def define_in_place(
     name: str, function: Callable[..., Tensor], operator: str | None = None, meaning: str = ""
 ) -> None:
     function = explaining_keywords(function)
@@ -131,11 +131,11 @@ def _in_place(
         setattr(Tensor, operator, augmented)
 
 
-_in_place("add_", add, "__iadd__")
-_in_place("subtract_", subtract, "__isub__")
-_in_place("multiply_", multiply, "__imul__")
-_in_place("divide_", divide, "__itruediv__")
-_in_place("scale_", scale)
-_in_place("lerp_", lerp)
-_in_place("fill_", lambda x, value: full_like(x, value), meaning="`value` at every element")
-_in_place("zero_", lambda x: full_like(x, 0), meaning="zeros")
+define_in_place("add_", add, "__iadd__")
+define_in_place("subtract_", subtract, "__isub__")
+define_in_place("multiply_", multiply, "__imul__")
+define_in_place("divide_", divide, "__itruediv__")
+define_in_place("scale_", scale)
+define_in_place("lerp_", lerp)
+define_in_place("fill_", lambda x, value: full_like(x, value), meaning="`value` at every element")
+define_in_place("zero_", lambda x: full_like(x, 0), meaning="zeros")

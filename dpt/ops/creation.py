@@ -128,6 +128,17 @@ def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     return full_like(x, 1, dtype)
 
 
+@takes_list("shape")
+def empty(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor to be filled later. It holds zeros, so that all workers have the same."""
+    return zeros(shape, dtype)
+
+
+def empty_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """An `empty` tensor with the shape of `x`, and its type unless `dtype` is given."""
+    return zeros_like(x, dtype)
+
+
 def arange(
     start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None
 ) -> Tensor:
@@ -157,6 +168,13 @@ def arange(
 def linspace(start: float, stop: float, num: int, dtype: DTypeLike | None = None) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, both included."""
     return to_tensor(np.linspace(start, stop, num), dtypes.as_dtype(dtype))
+
+
+def logspace(
+    start: float, stop: float, num: int, base: float = 10.0, dtype: DTypeLike | None = None
+) -> Tensor:
+    """`num` powers of `base`, whose exponents run evenly from `start` to `stop`."""
+    return to_tensor(np.logspace(start, stop, num, base=base), dtypes.as_dtype(dtype))
 
 
 def eye(num_rows: int, num_columns: int | None = None, dtype: DTypeLike | None = None) -> Tensor:

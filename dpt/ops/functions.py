@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dpt.ir.kinds import is_float
 from dpt.ir.op import Draw, GradientRule, Typed
 from dpt.ops.casting import as_float, as_precise, clone
@@ -11,18 +13,18 @@ from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
-_PRECISE = ("exp", "expm1", "log", "log1p")
+_PRECISE = ("exp", "expm1", "log", "log1p", "log2", "log10")
 
 
-def _function(
+def elementary(
     name: str,
     meaning: str,
     gradient: GradientRule,
     domain: Draw = ANY,
-    kernel: Callable[..., Any] | None = None,
+    kernel: str | Callable[..., Any] | None = None,
     onnx: Callable[..., Any] | None = None,
 ) -> Callable[[TensorLike], Tensor]:
-    """A function that NumPy and C both know as `name`, as does ONNX unless `onnx` is given."""
+    """A function that C knows as `name`, as do NumPy and ONNX unless their forms are given."""
     op = elementwise(
         name, kernel or name, f"{name}(x)", gradient, domain=[domain], onnx=onnx or name.title()
     )
@@ -58,30 +60,45 @@ def _onnx_log1p(graph: Any, y: Typed, x: Typed) -> Any:
     return graph("Where", graph("Less", x, one), near, rough)
 
 
-exp = _function("exp", "The exponential of `x`", lambda g, y, x: g * y)
-expm1 = _function(
+def _logarithm(base: int) -> Callable[[TensorLike], Tensor]:
+    def form(graph: Any, y: Typed, x: Typed) -> Any:  # in float64, so that powers come out whole
+        natural = graph("Log", graph.cast(x, "float64"))
+        return graph.cast(graph("Div", natural, np.float64(math.log(base))), y.dtype)
+
+    return elementary(
+        f"log{base}",
+        f"The logarithm of `x` to base {base}",
+        lambda g, y, x: g / (x * math.log(base)),
+        POSITIVE,
+        onnx=form,
+    )
+
+
+log2, log10 = _logarithm(2), _logarithm(10)
+exp = elementary("exp", "The exponential of `x`", lambda g, y, x: g * y)
+expm1 = elementary(
     "expm1", "`exp(x) - 1`, accurate near 0", lambda g, y, x: g * exp(x), onnx=_onnx_expm1
 )
-log = _function("log", "The natural logarithm of `x`", lambda g, y, x: g / x, POSITIVE)
-log1p = _function(
+log = elementary("log", "The natural logarithm of `x`", lambda g, y, x: g / x, POSITIVE)
+log1p = elementary(
     "log1p",
     "`log(1 + x)`, accurate near 0",
     lambda g, y, x: g / (1 + x),
     POSITIVE,
     onnx=_onnx_log1p,
 )
-sqrt = _function("sqrt", "The square root of `x`", lambda g, y, x: g * 0.5 / y, POSITIVE)
-sin = _function("sin", "The sine of `x`, in radians", lambda g, y, x: g * x.cos())
-cos = _function("cos", "The cosine of `x`, in radians", lambda g, y, x: -g * x.sin())
-tanh = _function("tanh", "The hyperbolic tangent of `x`", lambda g, y, x: g * (1 - y * y))
-erf = _function(
+sqrt = elementary("sqrt", "The square root of `x`", lambda g, y, x: g * 0.5 / y, POSITIVE)
+sin = elementary("sin", "The sine of `x`, in radians", lambda g, y, x: g * x.cos())
+cos = elementary("cos", "The cosine of `x`, in radians", lambda g, y, x: -g * x.sin())
+tanh = elementary("tanh", "The hyperbolic tangent of `x`", lambda g, y, x: g * (1 - y * y))
+erf = elementary(
     "erf",
     "Gauss's error function of `x`",
     lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x),
     kernel=_erf,
 )
-floor = _function("floor", "`x` rounded down", flat)
-ceil = _function("ceil", "`x` rounded up", flat)
+floor = elementary("floor", "`x` rounded down", flat)
+ceil = elementary("ceil", "`x` rounded up", flat)
 
 
 @method()

@@ -29,17 +29,12 @@ def _comparison(name: str, kernel: str, operator: str, special: str, onnx: Any) 
     return method()(compare)
 
 
-def _connective(name: str, operator: str, special: str) -> Binary:
-    op = elementwise(name, name, f"x {operator} y", domain=[TRUTH, TRUTH], onnx=special.title())
+def _connective(name: str, operator: str, onnx: str) -> Binary:
+    op = elementwise(name, name, f"x {operator} y", domain=[TRUTH, TRUTH], onnx=onnx)
 
     def connect(x: TensorLike, y: TensorLike) -> Tensor:
         return apply(op, _truth(x), _truth(y))
 
-    def on_masks(x: TensorLike, y: TensorLike) -> Tensor:
-        return connect(_mask(x, operator), _mask(y, operator))
-
-    for side in ("", "r"):
-        setattr(Tensor, f"__{side}{special}__", on_masks)
     connect.__name__ = connect.__qualname__ = name
     connect.__doc__ = f"`x {operator} y` for masks. A number counts as true unless it is 0."
     return method()(connect)
@@ -58,9 +53,9 @@ less_equal = _comparison("less_equal", "less_equal", "<=", "__le__", "LessOrEqua
 greater_than = _comparison("greater_than", "greater", ">", "__gt__", "Greater")
 greater_equal = _comparison("greater_equal", "greater_equal", ">=", "__ge__", "GreaterOrEqual")
 
-logical_and = _connective("logical_and", "&", "and")
-logical_or = _connective("logical_or", "|", "or")
-logical_xor = _connective("logical_xor", "^", "xor")
+logical_and = _connective("logical_and", "&", "And")
+logical_or = _connective("logical_or", "|", "Or")
+logical_xor = _connective("logical_xor", "^", "Xor")
 
 
 def _onnx_where(graph: Any, result: Typed, condition: Typed, x: Typed, y: Typed) -> Any:
@@ -110,11 +105,6 @@ def logical_not(x: TensorLike) -> Tensor:
 
 
 @method()
-def __invert__(x: Tensor) -> Tensor:
-    return logical_not(_mask(x, "~"))
-
-
-@method()
 def isnan(x: TensorLike) -> Tensor:
     """Whether each element is NaN."""
     return not_equal(x, x)
@@ -134,10 +124,3 @@ def isfinite(x: TensorLike) -> Tensor:
 
 def _truth(x: TensorLike) -> Tensor:
     return convert(as_tensor(x), bool_)
-
-
-def _mask(x: TensorLike, operator: str) -> Tensor:
-    mask = as_tensor(x)
-    if mask.dtype != bool_:
-        raise TypeError(f"`{operator}` takes boolean tensors, not {mask.dtype}.")
-    return mask

@@ -20,22 +20,27 @@ FLOATS = {"float16": 2e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-12}
 INTEGERS = ["bool", "uint8", "int8", "int16", "int32", "int64"]
 # The functions that users call convert their arguments for these.
 ON_FLOATS = {
+    *("log2", "log10", "sinh", "cosh", "asin", "acos", "asinh", "acosh", "atan2"),
     *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "floor", "ceil"),
     *("divide", "pow", "relu", "sigmoid", "mixed_matmul", "convolution", "window_max"),
     *("window_sum", "attention", "attention_gradient", "row_norm", "row_norm_gradient"),
 }
 ON_NUMBERS = {"subtract", "negative", "sign", "floor_divide", "remainder", "integer_pow"}
 NOT_IN_THE_RUNTIME = {"erf": "float64", "convolution": "float64"}
+NOT_IN_THE_RUNTIME |= dict.fromkeys(
+    ["sinh", "cosh", "asin", "acos", "asinh", "acosh", "atan2"], "float64"
+)
+ON_INTEGERS = {"integer_pow", "bitwise_and"}
 
 
 def types_of(op):
     integers = [] if op.name in ON_FLOATS else INTEGERS[op.name in ON_NUMBERS :]
-    floats = [] if op.name == "integer_pow" else FLOATS
+    floats = [] if op.name in ON_INTEGERS else FLOATS
     return [dtype for dtype in (*integers, *floats) if dtype != NOT_IN_THE_RUNTIME.get(op.name)]
 
 
 def is_typed(op, kind):
-    return kind.kind is float or op.name == "integer_pow"
+    return kind.kind is float or op.name in ON_INTEGERS
 
 
 def elements(op, array, position, dtype, random):

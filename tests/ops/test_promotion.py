@@ -75,6 +75,6 @@ def test_the_default_dtype_decides_where_nothing_else_does():
         dpt.set_default_dtype("int32")
 
 
-def test_bit_operators_take_only_masks():
-    with pytest.raises(TypeError, match="boolean tensors"):
-        ones("int64") & ones("int64")
+def test_bit_operators_take_no_floats():
+    with pytest.raises(TypeError, match="booleans or integers"):
+        ones("float32") & ones("int64")
