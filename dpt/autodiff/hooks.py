@@ -76,6 +76,13 @@ def register_hook(x: Tensor, hook: Hook) -> TensorHookRemoveHelper:
             "This tensor gets no gradient, so a hook on it would never run. Set its stop_gradient "
             "to False, or compute it from something trainable, outside no_grad."
         )
+    if mode.recorder and f"{x.name}@GRAD" in mode.recorder.latest:
+        warnings.warn(
+            f"The program has the gradient of {x.name!r} already, without this hook. Register it "
+            "before minimize or append_backward.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     return TensorHookRemoveHelper(vertex, hook)
 
 

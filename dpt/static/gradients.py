@@ -1,6 +1,7 @@
 """Appends gradient ops to a static program, and names their results `x@GRAD`."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 
 from dpt.autodiff.reverse import backpropagate, grad, is_trainable_leaf
 from dpt.ops.embedding import RowGradient
@@ -34,7 +35,7 @@ def append_backward(
         # An op with several results is no variable; each of them has a vertex of its own.
         return "" if vertex.op.several or not vertex.saved else vertex.saved[0].name
 
-    with recorder.training():
+    with recorder.training(), _setting_grads_aside(list(recorder.state.values())):
         found = backpropagate(
             [loss],
             [None],
@@ -44,6 +45,10 @@ def append_backward(
             retain_graph=True,
             barred=lambda vertex: vertex in recorder.stopped or name_of(vertex) in barred,
         )
+        # A PyLayer that recomputes its forward calls backward() itself, which fills `grad`.
+        for x in recorder.state.values():
+            if x._grad is not None and x.name not in barred:
+                found[x] = found[x] + x._grad if x in found else x._grad
     named = {name_of(vertex): alias(g, f"{name_of(vertex)}@GRAD") for vertex, g in found.items()}
     return [
         (x, found[x] if isinstance(found[x], RowGradient) else named[x.name])
@@ -65,6 +70,18 @@ def gradients(
         if gradient is not None:
             alias(gradient, f"{x.name}@GRAD")
     return found
+
+
+@contextlib.contextmanager
+def _setting_grads_aside(tensors: list[Tensor]) -> Iterator[None]:
+    held = [(x._grad, x._had_grad) for x in tensors]
+    for x in tensors:
+        x._grad = None
+    try:
+        yield
+    finally:
+        for x, fields in zip(tensors, held, strict=True):
+            x._grad, x._had_grad = fields
 
 
 def _names(variables: Collection[Tensor | str]) -> set[str]:

@@ -192,6 +192,37 @@ def test_static_programs_and_export(monkeypatch, tmp_path):
         np.testing.assert_allclose(found[0], expected_gradient())
 
 
+class Recomputed(PyLayer):
+    @staticmethod
+    def forward(ctx, function, x):
+        ctx.function = function
+        ctx.save_for_backward(x)
+        return function(x)
+
+    @staticmethod
+    def backward(ctx, g):
+        x = ctx.saved_tensor()[0].detach()
+        x.stop_gradient = False
+        with dpt.enable_grad():
+            ctx.function(x).backward(g)
+        return x.grad
+
+
+def test_a_backward_that_calls_backward():
+    def loss_with(w, x):
+        return Recomputed.apply(lambda h: h * w, x * w).sum()
+
+    w = leaf(3.0)
+    step(lambda x: loss_with(w, x).backward())(np.ones(4))
+    assert w.grad.item() == 24
+    dpt.enable_static()
+    ((_, gradient),) = static.append_backward(loss_with(w, static.data("x", [-1])))
+    assert static.Executor().run(None, {"x": np.ones(4)}, [gradient]) == [24]
+    assert w.grad.item() == 24
+    with pytest.warns(RuntimeWarning, match="before minimize"):
+        w.register_hook(abs)
+
+
 def gradient_step(w):
     return step(lambda x: dpt.grad((x * w).sum(), w)[0].sum())
 
