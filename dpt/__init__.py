@@ -7,6 +7,7 @@ import typing as _typing
 import dpt_launch as _dpt_launch  # noqa: F401 (first, to name a module that hides collectives)
 from dpt import (
     autograd,
+    callbacks,
     dataset,
     distributed,
     io,
@@ -21,6 +22,8 @@ from dpt import (
 from dpt.autodiff.reverse import grad
 from dpt.checkpoint.checkpointer import Checkpointer
 from dpt.checkpoint.file import load, save
+from dpt.hapi.model import Model
+from dpt.hapi.summary import summary
 from dpt.io.readers import batch
 from dpt.ir.op import attr_accepts_tensor
 from dpt.nn.parameters import ParamAttr, create_parameter
@@ -228,6 +231,7 @@ __all__ = [
     "CUDAPlace",
     "Checkpointer",
     "CustomPlace",
+    "Model",
     "ParamAttr",
     "Progress",
     "RetraceWarning",
@@ -267,6 +271,7 @@ __all__ = [
     "broadcast_tensors",
     "broadcast_to",
     "bucketize",
+    "callbacks",
     "cast",
     "cdist",
     "ceil",
@@ -444,6 +449,7 @@ __all__ = [
     "strided_slice",
     "subtract",
     "sum",
+    "summary",
     "t",
     "take_along_axis",
     "tan",

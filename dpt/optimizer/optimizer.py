@@ -115,6 +115,10 @@ class Optimizer(abc.ABC):
         """The current learning rate."""
         return float(self._rate)
 
+    def get_lr_scheduler(self) -> LRScheduler | None:
+        """The schedule that the rate follows, or None if the rate is constant."""
+        return self._schedule
+
     def set_lr(self, value: float | Tensor) -> None:
         """Change the learning rate, unless it follows a schedule. No step is traced again."""
         if self._schedule:

@@ -1,0 +1,1 @@
+"""The high-level API: `dpt.Model` and `dpt.summary`. It uses only dpt's public names."""
