@@ -105,6 +105,11 @@ def gather(x: TensorLike, index: TensorLike, axis: int | None = None) -> Tensor:
         >>> dpt.gather(dpt.to_tensor([[1, 2], [3, 4]]), dpt.to_tensor([1])).tolist()
         [[3, 4]]
     """
+    if isinstance(axis, Tensor) and axis.ndim:
+        raise TypeError(
+            "gather takes the index before the axis, and picks whole rows. For PyTorch's "
+            "x.gather(axis, index), write x.take_along_axis(index, axis)."
+        )
     x, index = as_tensor(x), as_tensor(index)
     if index.dims[1:] not in ((), (1,)):
         raise ValueError(

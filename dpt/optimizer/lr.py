@@ -132,9 +132,9 @@ class PolynomialDecay(LRScheduler):
     ) -> None:
         self.decay_steps = positive("decay_steps", decay_steps)
         self.end_lr, self.power, self.cycle = end_lr, positive("power", power), cycle
+        super().__init__(learning_rate, last_epoch, verbose)
         if end_lr > learning_rate:
             _warn(_not_falling("PolynomialDecay", learning_rate, "end_lr", end_lr))
-        super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
         progress = self.last_epoch / self.decay_steps
@@ -176,9 +176,9 @@ class CosineAnnealingDecay(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.T_max, self.eta_min = positive("T_max", T_max), eta_min
+        super().__init__(learning_rate, last_epoch, verbose)
         if eta_min > learning_rate:
             _warn(_not_falling("CosineAnnealingDecay", learning_rate, "eta_min", eta_min))
-        super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
         height = (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
@@ -372,12 +372,12 @@ class ReduceOnPlateau(LRScheduler):
         self.factor, self.patience = _fraction("factor", factor), patience
         self.threshold, self.cooldown = threshold, cooldown
         self.min_lr, self.epsilon = min_lr, epsilon
-        if min_lr > learning_rate:
-            _warn(_not_falling("ReduceOnPlateau", learning_rate, "min_lr", min_lr))
         self._best = run_time_number("best", math.nan)
         self._cooldown_counter = run_time_number("cooldown_counter", 0)
         self._num_bad_epochs = run_time_number("num_bad_epochs", 0)
         super().__init__(learning_rate, verbose=verbose)
+        if min_lr > learning_rate:
+            _warn(_not_falling("ReduceOnPlateau", learning_rate, "min_lr", min_lr))
 
     @property
     def best(self) -> float | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from dpt.spellings.table import ATTRIBUTES, each_spelling
+from dpt.spellings.table import ATTRIBUTES, each_spelling, sentence
 
 _SEARCHED = ("dpt", "dpt.nn", "dpt.nn.functional", "dpt.linalg", "dpt.io", "dpt.static")
 _IMPORT_FROM = dis.opmap["IMPORT_FROM"]
@@ -22,7 +22,7 @@ class Missing:
 
     def __init__(self, owner: type, name: str, remedy: str) -> None:
         self._owner, self._name = owner, name
-        self.__doc__ = f"Use {remedy}."
+        self.__doc__ = sentence(remedy)
 
     def __get__(self, instance: object, cls: type) -> Any:
         later_bases = cls.__mro__[cls.__mro__.index(self._owner) + 1 :]
@@ -62,7 +62,7 @@ def explain_in_module(module: ModuleType) -> None:
                 raise
         # `from module import name` would put a message of its own in an AttributeError's place.
         is_import = _instruction(sys._getframe(1))[0] == _IMPORT_FROM
-        raise (ImportError if is_import else AttributeError)(f"{message}. Use {remedy}.")
+        raise (ImportError if is_import else AttributeError)(f"{message}. {sentence(remedy)}")
 
     vars(module)["__getattr__"] = find
 
@@ -88,14 +88,14 @@ class CalledModule(ModuleType):
 
     def __call__(self, *given: object, **named: object) -> NoReturn:
         parent, _, name = self.__name__.rpartition(".")
-        raise TypeError(f"{self.__name__} cannot be called. Use {remedies_for(parent)[name]}.")
+        raise TypeError(f"{self.__name__} cannot be called. {sentence(remedies_for(parent)[name])}")
 
 
 def refuse_call(owner: str, name: str) -> None:
     """For the getter of a property that is a method elsewhere, as with `x.size(0)`."""
     opcode, argument = _instruction(sys._getframe(2))
     if opcode == _LOAD_METHOD and (sys.version_info < (3, 12) or argument & 1):
-        raise TypeError(f"{name!r} cannot be called. Use {remedies_for(owner)[name]}.")
+        raise TypeError(f"{name!r} cannot be called. {sentence(remedies_for(owner)[name])}")
 
 
 def _instruction(frame: FrameType) -> bytes:

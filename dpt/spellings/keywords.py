@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, cast
 
-from dpt.spellings.table import KEYWORDS
+from dpt.spellings.table import KEYWORDS, sentence
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,6 +22,7 @@ _REMEDIES = {
     for keyword in keywords.split()
 }
 _RENAMED = {_parameter_of(remedy) for remedies in _REMEDIES.values() for remedy in remedies}
+_RENAMED.add("dtype")  # what makes a tensor is also given `device=` and `requires_grad=`
 
 
 def explaining_keywords(function: F) -> F:
@@ -57,7 +58,7 @@ def _explanation(function: Any, given: tuple[Any, ...], named: Mapping[str, Any]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return ""
     return " ".join(
-        f"{name}() has no keyword argument {keyword!r}. Use {remedy}."
+        f"{name}() has no keyword argument {keyword!r}. {sentence(remedy)}"
         for keyword in named
         if keyword not in parameters and (remedy := _remedy(keyword, parameters))
     )

@@ -1,10 +1,11 @@
 """Other frameworks' spellings, and what to use in their place.
 
 A key may hold several spellings. One that dpt has is passed over, and one that differs from dpt's
-only in case or underscores, as `Conv2d` does, needs no entry.
+only in case or underscores, as `Conv2d` does, needs no entry. A remedy follows the word "Use",
+unless it begins with a capital.
 """
 
-_PLACED = "nothing: tensors and layers follow `dpt.set_device`, or `dpt-launch --device gpu`"
+_PLACED = "Leave it out: tensors and layers follow `dpt.set_device`, or `dpt-launch --device gpu`"
 _STEP = "`dpt.data_parallel` on the function that holds forward, backward and update"
 _LOADER = "a plain `dpt.io.DataLoader`, whose `batch_size` is the whole batch's"
 _FLUID = "the names of `dpt.static`, as docs/migrating.md lists them"
@@ -25,7 +26,8 @@ KEYWORDS: dict[str, str | tuple[str, ...]] = {
     "gradient": "`grad_tensor=`",
     "device place pin_memory": _PLACED,
     "generator": "`dpt.seed`",
-    "inplace": "the result",
+    "inplace out": "Leave it out, and use the result",
+    "name": "Leave it out",
     "target": "`label=`",
     "bias": "`bias_attr=`",
     "affine elementwise_affine": "`weight_attr=False` and `bias_attr=False` to have none",
@@ -34,7 +36,7 @@ KEYWORDS: dict[str, str | tuple[str, ...]] = {
     "count_include_pad": "`exclusive=`, which is its opposite",
     "return_indices": "`return_mask=`",
     "norm_first": "`normalize_before=`",
-    "batch_first": ("`time_major=`, which is its opposite", "nothing: the batch comes first"),
+    "batch_first": ("`time_major=`, which is its opposite", "Leave it out: the batch comes first"),
     "bidirectional": '`direction="bidirect"`',
     "nonlinearity": "`activation=`",
     "lr params": "`learning_rate=` and `parameters=`, both by name",
@@ -83,6 +85,7 @@ ATTRIBUTES: dict[str, dict[str, str]] = {
         "ConvTranspose2d": "`nn.Conv2DTranspose`",
         "ConvTranspose3d": "`nn.Conv3DTranspose`",
         "HuberLoss": "`nn.SmoothL1Loss`",
+        "loss": "`dpt.nn` itself, as in `nn.MSELoss`",
         "init": "`nn.initializer`, whose classes a layer takes as `weight_attr`",
         "DataParallel parallel": _STEP,
     },
@@ -107,7 +110,7 @@ ATTRIBUTES: dict[str, dict[str, str]] = {
     "dpt.static.nn": {"sequence_lod": "`dpt.static.nn.sequence_pool`"},
     "dpt.distributed": {
         "init_process_group destroy_process_group init_parallel_env fleet": (
-            "nothing: `dpt-launch` connects the workers"
+            "Leave it out: `dpt-launch` connects the workers"
         ),
         "ParallelEnv": "`dpt.distributed.get_rank()` and `dpt.distributed.get_world_size()`",
     },
@@ -116,11 +119,13 @@ ATTRIBUTES: dict[str, dict[str, str]] = {
         "view view_as reshape_as": "`x.reshape([-1, 2])`, with the shape as one list",
         "permute": "`x.transpose([1, 0])`",
         "repeat": "`x.tile([2, 1])`",
-        "contiguous": "the tensor as it is",
+        "contiguous": "Leave it out",
         "float double half long int bool type to": '`x.astype("float32")`, with the type\'s name',
         "type_as": "`x.astype(other.dtype)`",
         "cuda device place": _PLACED,
         "requires_grad_": "`x.stop_gradient = False`",
+        "gradient": "`x.grad`",
+        "retain_grad retain_grads": "`dpt.grad(loss, x)`, or `x.register_hook(hook)`",
         "grad_fn": "`x.is_leaf` and `x.stop_gradient`",
         "clamp": "`x.clip(min, max)`",
         "mul": "`x.multiply(y)`",
@@ -130,7 +135,7 @@ ATTRIBUTES: dict[str, dict[str, str]] = {
         "div_": "`x.divide_(y)`",
         "sub_": "`x.subtract_(y)`",
         "copy_": "`x.set_value(y)`",
-        "clamp_ clip_": "`x.set_value(x.clip(min, max))`",
+        "clamp_ clip_": "`x = x.clip(min, max)`, or for a parameter `x.set_value`",
         "masked_fill_": "`x[mask] = value`",
         "normal_ uniform_": "an initializer, as in `nn.initializer.Normal(0, 0.02)(x)`",
         "eq": "`x == y`",
@@ -173,3 +178,7 @@ ATTRIBUTES: dict[str, dict[str, str]] = {
 
 def each_spelling(table: dict[str, str]) -> dict[str, str]:
     return {name: remedy for names, remedy in table.items() for name in names.split()}
+
+
+def sentence(remedy: str) -> str:
+    return f"{remedy}." if remedy[0].isupper() else f"Use {remedy}."
