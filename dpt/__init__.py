@@ -22,6 +22,7 @@ from dpt import (
 from dpt.autodiff.reverse import grad
 from dpt.checkpoint.checkpointer import Checkpointer
 from dpt.checkpoint.file import load, save
+from dpt.control_flow.scan import scan
 from dpt.hapi.model import Model
 from dpt.hapi.summary import summary
 from dpt.io.readers import batch
@@ -427,6 +428,7 @@ __all__ = [
     "rsqrt",
     "save",
     "scale",
+    "scan",
     "searchsorted",
     "seed",
     "set_default_dtype",

@@ -13,6 +13,7 @@ from dpt.ops.convolution import CONVOLUTIONS
 from dpt.ops.linalg import PRODUCTS
 from dpt.ops.pooling import POOLINGS
 from dpt.ops.resampling import RESAMPLINGS
+from dpt.ops.scan import SCAN
 from dpt.ops.shapes import RESHAPE, TRANSPOSE
 
 
@@ -36,7 +37,7 @@ def insert_copies(program: Program) -> Program:
         return not producer.is_view
 
     demands = {RESHAPE: is_dense, ALL_REDUCE: is_private} | dict.fromkeys(PRODUCTS, is_matrix)
-    demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS, *RESAMPLINGS), is_dense)
+    demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS, *RESAMPLINGS, SCAN), is_dense)
     return _copying(
         program,
         lambda user, value: (

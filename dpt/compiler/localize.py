@@ -7,6 +7,7 @@ import numpy as np
 
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.schedule import is_joint
+from dpt.ir.body import Body, body_of
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import REPLICATED, Sharded
 from dpt.ir.program import Operation, Program, Value
@@ -104,6 +105,15 @@ class Localizer:
             op, attrs = CONSTANT, {"value": np.array(shard == 0)}
         elif op in (LOAD, STORE):
             attrs = {"name": part_name(attrs["name"], shard)}
+        elif body := body_of(operation):
+            attrs = {**attrs, "body": self._body_for_shard(body, shard)}
         elif "shape" in attrs:
             attrs = {**attrs, "shape": outputs[0].shape}
         return operation.replace(op=op, inputs=inputs, outputs=outputs, attrs=attrs)
+
+    def _body_for_shard(self, body: Body, shard: int) -> Body:
+        return Body(
+            [self.part(value, shard) for value in body.inputs],
+            [x if is_replicated(x) else self.for_shard(x, shard) for x in body.work],
+            [self.part(value, shard) for value in body.outputs],
+        )

@@ -11,6 +11,8 @@ import numpy as np
 
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.ragged import Splits
+from dpt.compiler.scans import outer_placements, partition_body
+from dpt.ir.body import with_body
 from dpt.ir.dims import Shape
 from dpt.ir.op import Cut, Linear
 from dpt.ir.placement import PARTIAL, REPLICATED, Partial, Placement, Sharded
@@ -30,6 +32,7 @@ from dpt.ops.casting import SETTLE
 from dpt.ops.logic import WHERE
 from dpt.ops.random import RANDOM
 from dpt.ops.reductions import SUM
+from dpt.ops.scan import SCAN, narrowed
 from dpt.ops.shapes import BROADCAST_TO
 from dpt.tensor.dtypes import bool_
 
@@ -50,7 +53,7 @@ class Partitioner:
         self,
         program: Program,
         assignment: ShardAssignment,
-        presplit: Mapping[str, Sharded],
+        presplit: Mapping[str, Placement],
         batches: Mapping[int, Sharded],
         sharded_state: Collection[str] = (),
     ) -> None:
@@ -72,9 +75,15 @@ class Partitioner:
         emitted, self._result = self._result, Program()
         return emitted.operations
 
-    def whole(self, value: Value) -> Value:
+    def home_of(self, value: Value) -> Placement:
+        return self._home[value]
+
+    def placed(self, value: Value, placement: Placement) -> Value:
         user = Operation(FETCH, (value,), (), source=self._producers[value].source)
-        return self._obtain(value, REPLICATED, user)
+        return self._obtain(value, placement, user)
+
+    def whole(self, value: Value) -> Value:
+        return self.placed(value, REPLICATED)
 
     def place(self, operation: Operation) -> None:
         op, name = operation.op, operation.attrs.get("name", "")
@@ -86,6 +95,9 @@ class Partitioner:
             whole = self._obtain(operation.inputs[0], REPLICATED, operation)
             self._versions[operation.output, REPLICATED] = whole
             self._home[operation.output] = REPLICATED
+            return
+        if op is SCAN:
+            self._place_scan(operation)
             return
         if op is FEED and name in self._presplit:
             sharding = Sharding((), [self._presplit[name]])
@@ -103,6 +115,31 @@ class Partitioner:
             self._home[value] = self._preferred(operation, value) if is_free else placement
         if operation.op is SUM and isinstance(sharding.inputs[0], Sharded):
             self._summed[operation.sequence_number, operation.inputs[0].shape] = sharding.inputs[0]
+
+    def _place_scan(self, scan: Operation) -> None:
+        """What comes out Replicated gets a scan of its own, since an op runs whole or in shards."""
+        body = partition_body(
+            scan,
+            [self._home[value] for value in scan.inputs],
+            lambda body, feeds: Partitioner(body, self._assignment, feeds, self._batches),
+        )
+        pairs = zip(scan.outputs, body.outputs if body else (), strict=False)
+        in_shards = {value for value, inner in pairs if inner.placement != REPLICATED}
+        homes: dict[Value, Placement] = dict.fromkeys(scan.outputs, REPLICATED)
+        if (whole := narrowed(scan, homes.keys() - in_shards)).outputs:
+            inputs, outputs = [REPLICATED] * len(whole.inputs), [REPLICATED] * len(whole.outputs)
+            self._emit(whole, Sharding(inputs, outputs))
+        if body and in_shards:
+            scan = narrowed(with_body(scan, body), in_shards)
+            attrs, inner = scan.attrs, scan.attrs["body"]
+            taken = outer_placements(inner.inputs, attrs["carries"], attrs["input_axes"])
+            given = outer_placements(inner.outputs, attrs["carries"], attrs["output_axes"])
+            # Each shard also ends with its own copy of a Replicated carry, which nothing reads.
+            own = tuple(y if y in in_shards else y.replace() for y in scan.outputs)
+            given = [PARTIAL if placement == REPLICATED else placement for placement in given]
+            self._emit(scan.replace(outputs=own), Sharding(taken, given))
+            homes.update(zip(own, given, strict=True))
+        self._home |= homes
 
     def _preferred(self, operation: Operation, value: Value) -> Placement:
         """Where to continue from a value that can be had whole or in shards at no cost."""

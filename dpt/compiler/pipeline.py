@@ -20,6 +20,7 @@ from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
 from dpt.compiler.slices import join_slices
 from dpt.compiler.specialize import fold_constants
+from dpt.ir.body import descend
 from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Program
@@ -60,18 +61,18 @@ def passes(
     assignment, loops = target.assignment, target.loops
     fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
     alone = functools.partial(as_loop, fits=fits)
-    yield "expand", (program := target.rewrite(join_slices(program)))
-    yield "simplify", (program := join_bags(fold_constants(program)))
-    yield "images", (program := pool_early(keep_channels_last(program)))
+    yield "expand", (program := descend(target.rewrite, descend(join_slices, program)))
+    yield "simplify", (program := join_bags(descend(fold_constants, program)))
+    yield "images", (program := pool_early(descend(keep_channels_last, program)))
     yield "partition", (program := partition(program, assignment, presplit, sharded_state))
     if assignment.micro_batches > 1:
         check_micro_batches(program)
     if target.gradient_dtype is not None:
         yield "narrow", (program := narrow_gradients(program, target.gradient_dtype))
-    yield "copy", (program := insert_copies(program))
+    yield "copy", (program := descend(insert_copies, program))
     yield "schedule", (program := schedule(program, target.bucket_bytes))
     if loops:
-        program = fuse(program, fits)
+        program = descend(functools.partial(fuse, fits=fits), program)
         yield "fuse", (program := update_rows_in_place(program) if loops.updates_rows else program)
     if target.sums_on_read:
         yield "sum on read", (program := insert_summing_copies(program, alone))

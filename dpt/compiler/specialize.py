@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dpt.ir.body import body_of
 from dpt.ir.dims import Symbol, same_shape, substitute
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import CONSTANT, FEED, STORE
 from dpt.ops.found_sizes import MEASURE
+from dpt.ops.scan import SCAN, narrowed
 
 
 def specialize(program: Program, sizes: Mapping[Symbol, int]) -> Program:
@@ -34,6 +36,8 @@ def _specialized(
         attrs={key: substitute(item, sizes) for key, item in operation.attrs.items()},
     )
     _check(operation, specialized)
+    if (body := body_of(operation)) and body.symbols:
+        specialize(body, sizes)  # for its checks
     return specialized
 
 
@@ -84,8 +88,8 @@ def prune(program: Program) -> Program:
                 continue
             stored.add(operation.attrs["name"])
         if operation.op.effect or not needed.isdisjoint(operation.outputs):
-            kept.append(operation)
-            needed.update(operation.inputs)
+            kept.append(narrowed(operation, needed) if operation.op is SCAN else operation)
+            needed.update(kept[-1].inputs)
     return Program(reversed(kept))
 
 

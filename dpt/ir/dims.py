@@ -55,6 +55,15 @@ class Symbol:
         return f"({left} {self.name} {right})"
 
 
+class HasSizes:
+    """An attribute with dimensions somewhere inside it, such as the body of a loop."""
+
+    symbols: set[Symbol]
+
+    def substitute(self, sizes: Mapping[Symbol, int]) -> HasSizes:
+        raise NotImplementedError
+
+
 Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]
 _DIMS = (int, Symbol, numbers.Integral)
@@ -84,7 +93,7 @@ def substitute(item: Any, sizes: Mapping[Symbol, int]) -> Any:
     if isinstance(item, tuple):
         return tuple(substitute(part, sizes) for part in item)
     if not isinstance(item, Symbol):
-        return item
+        return item.substitute(sizes) if isinstance(item, HasSizes) else item
     if item.operands:
         return derive(item.name, *substitute(item.operands, sizes))
     return sizes.get(item, item)
@@ -129,13 +138,17 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def is_bound(item: Any) -> bool:
     """Whether it has no symbols, also inside tuples."""
-    return all(map(is_bound, item)) if isinstance(item, tuple) else not isinstance(item, Symbol)
+    if isinstance(item, tuple):
+        return all(map(is_bound, item))
+    return not item.symbols if isinstance(item, HasSizes) else not isinstance(item, Symbol)
 
 
 def symbols_in(item: Any) -> set[Symbol]:
     """Those that a feed or a run binds, also inside tuples and formulas."""
     if isinstance(item, Symbol):
         return symbols_in(item.operands) or {item}
+    if isinstance(item, HasSizes):
+        return set(item.symbols)
     return set().union(*map(symbols_in, item)) if isinstance(item, tuple) else set()
 
 

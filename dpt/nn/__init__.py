@@ -17,6 +17,7 @@ from dpt.nn.bilinear import Bilinear
 from dpt.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from dpt.nn.containers import LayerDict, LayerList, ParameterList, Sequential
 from dpt.nn.convolution import Conv1D, Conv2D, Conv3D
+from dpt.nn.ctc import CTCLoss
 from dpt.nn.dense import Flatten, Identity, Linear, Unflatten
 from dpt.nn.distance_layers import CosineSimilarity, PairwiseDistance
 from dpt.nn.dropout import AlphaDropout, Dropout, Dropout2D, Dropout3D
@@ -55,6 +56,8 @@ from dpt.nn.pooling_layers import (
     MaxPool3D,
 )
 from dpt.nn.prelu import PReLU
+from dpt.nn.recurrent import GRU, LSTM, RNN, BiRNN, SimpleRNN
+from dpt.nn.recurrent_cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from dpt.nn.rrelu import RReLU
 from dpt.nn.shuffling import ChannelShuffle, PixelShuffle, PixelUnshuffle
 from dpt.nn.stateless import (
@@ -95,6 +98,9 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1D",
     "AdaptiveAvgPool2D",
@@ -112,7 +118,9 @@ __all__ = [
     "BatchNorm1D",
     "BatchNorm2D",
     "BatchNorm3D",
+    "BiRNN",
     "Bilinear",
+    "CTCLoss",
     "ChannelShuffle",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
@@ -132,6 +140,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "Fold",
+    "GRUCell",
     "GaussianNLLLoss",
     "GroupNorm",
     "Hardshrink",
@@ -145,6 +154,7 @@ __all__ = [
     "InstanceNorm3D",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "Layer",
     "LayerDict",
     "LayerList",
@@ -175,12 +185,15 @@ __all__ = [
     "PixelUnshuffle",
     "PoissonNLLLoss",
     "RMSNorm",
+    "RNNCellBase",
     "RReLU",
     "ReLU",
     "ReLU6",
     "Sequential",
     "Sigmoid",
     "Silu",
+    "SimpleRNN",
+    "SimpleRNNCell",
     "SmoothL1Loss",
     "SoftMarginLoss",
     "Softmax",

@@ -3,6 +3,7 @@
 from dpt.nn.attention import scaled_dot_product_attention
 from dpt.nn.bilinear import bilinear
 from dpt.nn.convolution import conv1d, conv2d, conv3d
+from dpt.nn.ctc import ctc_loss
 from dpt.nn.dropout import alpha_dropout, dropout, dropout2d, dropout3d
 from dpt.nn.folding import fold, unfold
 from dpt.nn.instance_norms import instance_norm, local_response_norm
@@ -112,6 +113,7 @@ __all__ = [
     "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dice_loss",
     "dropout",
     "dropout2d",

@@ -5,7 +5,7 @@ Graph and returns the result's name. With several results it is given a list, an
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import dpt
+from dpt.ir.body import flattened
 from dpt.ir.dims import Dim, Shape, Symbol, is_bound
 from dpt.ir.kinds import is_float
 from dpt.ir.op import DType, Op
@@ -29,7 +30,7 @@ _IR_VERSION = 8
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
 _SIZE_FUNCTIONS = {"+": "Add", "-": "Sub", "*": "Mul", "min": "Min", "max": "Max"}
 
-_MOVING = {"cast", "copy", "settle", "reshape", "transpose", "slice", "concat", "take"}
+_MOVING = {"cast", "copy", "settle", "reshape", "transpose", "slice", "concat", "take", "scan"}
 """Ops whose forms take every type."""
 _LOGICAL = {"logical_and", "logical_or", "logical_xor", "where", "require"}
 
@@ -165,6 +166,31 @@ class Graph:
         )
         return self.slice(results, axis, 1, 2**63 - 1)
 
+    def loop(
+        self, count: Dim, carries: Mapping[Value, Value], body: Callable[[str], Sequence[Value]]
+    ) -> list[str]:
+        """Add a Loop. `carries` has the body's value for each carry, and then its first value.
+
+        `body(turn)` adds the nodes of one turn, and returns the next carries and what to stack.
+        """
+        operands = [
+            self.size(count),
+            self.name_of(np.array(True)),
+            *map(self.name_of, carries.values()),
+        ]
+        outer = self.nodes, self._checks, self._sizes, self._axes
+        self.nodes, self._checks, self._sizes, self._axes = [], [], {**outer[2]}, {**outer[3]}
+        turn, goes_on = (Value(next(self._fresh), (), np.dtype(x)) for x in ("int64", "bool"))
+        for value in (turn, goes_on, *carries):
+            self.define(value, next(self._fresh))
+        inputs = [x.replace(name=self.names[x]) for x in (turn, goes_on, *carries)]
+        outputs = [goes_on.replace(name=self("Identity", goes_on))]
+        results = body(self.names[turn])
+        outputs += [y.replace(name=self("Identity", self.after_checks(y))) for y in results]
+        inner = helper.make_graph(self.nodes, "body", [*map(_info, inputs)], [*map(_info, outputs)])
+        self.nodes, self._checks, self._sizes, self._axes = outer
+        return self.several("Loop", len(results), *operands, body=inner)
+
     def require_zero(self, count: Operand) -> Operand:
         """ONNX cannot raise, but a Gather out of bounds is an error."""
         self._checks.append(self("Gather", np.zeros(1, np.int64), self.cast(count, "int64")))
@@ -241,7 +267,8 @@ def checked_bytes(model: onnx.ModelProto) -> bytes:
 
 
 def _check_exportable(operations: Sequence[Operation], weight_bytes: int) -> None:
-    if lacking := sorted({x.type for x in operations if x.op.onnx is None and x.op is not SIZE}):
+    formed = (x for x in flattened(operations) if x.op not in (SIZE, CONSTANT))
+    if lacking := sorted({x.type for x in formed if x.op.onnx is None}):
         raise ModelError(
             f"The ops {lacking} have no ONNX form. Compute that part outside the model, or run it "
             "with dpt.inference."

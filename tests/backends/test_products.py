@@ -60,3 +60,18 @@ def test_skipping_zeros_hides_no_nan(special, side):
     with np.errstate(invalid="ignore"):
         expected = operands[0] @ operands[1]
     np.testing.assert_array_equal(compiled_product(*operands, LAYOUTS[0]), expected)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 16), (9, 21), (20, 300)])
+def test_a_scan_multiplies_by_the_weights_that_each_run_has(rows, width):
+    """It packs them before its loop."""
+
+    @dpt.data_parallel
+    def step(x, weight):
+        return dpt.scan(lambda h, _: (h @ weight, None), x, length=2)[0]
+
+    for seed in range(2):
+        random = np.random.default_rng(seed)
+        x, weight = (random.normal(size=(n, width)).astype("float32") for n in (rows, width))
+        exact = x.astype("float64") @ weight @ weight
+        np.testing.assert_allclose(step(x, weight), exact, atol=1e-5 * width)

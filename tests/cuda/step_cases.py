@@ -200,3 +200,27 @@ def test_writes_to_slices_hooks_and_collectives():
         dpt.distributed.all_reduce(gradient, dpt.distributed.ReduceOp.MAX)
         assert_allclose(out.numpy(), x.cumsum(1), 1e-5, 1e-5)
         assert_allclose(gradient.item(), x.cumsum(1).mean(), 1e-4, 1e-6)
+
+
+def test_a_recurrent_model_trains_as_on_the_processor():
+    x, lengths = RANDOM.normal(size=(3, 4, 2)).astype("float32"), np.array([4, 1, 3])
+
+    def trained(decorate):
+        dpt.seed(1)
+        gru = nn.GRU(2, 3, direction="bidirect")
+        optimizer = dpt.optimizer.SGD(0.1, parameters=gru.parameters())
+
+        @decorate
+        def step(x, lengths):
+            scores = gru(x, None, lengths)[0].transpose([1, 0, 2])
+            F.ctc_loss(scores, np.ones((3, 1), "int64"), lengths, lengths // 3).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+
+        for _ in range(2):
+            step(x, lengths)
+        return state_of(gru)
+
+    found = trained(dpt.data_parallel), trained(lambda function: function)
+    dpt.set_device("cpu")
+    assert_allclose(found, [trained(lambda function: function)] * 2, atol=1e-6)

@@ -125,7 +125,7 @@ DAMAGE = {
     "cut short or damaged": (1, resize(300)),
     "is not JSON: maximum recursion": (0, lambda path: path.write_text("[" * 100_000)),
     "not a program that dpt saved": (0, lambda path: path.write_text("[]")),
-    "version 2, and this release reads up to version 1": (0, edit(b'n": 1', b'n": 2')),
+    "version 3, and this release reads up to version 2": (0, edit(b'n": 1', b'n": 3')),
     "does not match its checksum": (0, edit(b'"add"', b'"subtract"')),
     "program file has 16,777,217 bytes; the limit": (0, resize(2**24 + 1)),
     "weights file has 68,719,476,737 bytes; the limit": (1, resize(2**36 + 1)),

@@ -18,16 +18,19 @@ from dpt.backends.cpu.loops.codegen import LoopSource, loop_source
 from dpt.backends.cpu.pool import Pool
 from dpt.backends.cpu.products import calls as products
 from dpt.backends.cpu.resampling import calls as resampling
+from dpt.backends.cpu.scans import scan_call
 from dpt.backends.cpu.sparse import bags
 from dpt.backends.cpu.sparse.distinct import distinct_of, rank_call
 from dpt.compiler.fuse import MOST_AXES, reduction_of
 from dpt.compiler.pipeline import Loops
+from dpt.ir.body import flattened
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED
 from dpt.ops.embedding import DISTINCT, RANK
 from dpt.ops.indexing import TAKE
 from dpt.ops.linalg import MATMUL
+from dpt.ops.scan import SCAN
 from dpt.ops.slicing import CONCAT
 
 NATIVE: dict[Op, Callable[..., Call | None]] = {
@@ -61,6 +64,7 @@ class CpuBackend(Backend):
 
     def build(self, program: Program) -> None:
         """With a cold cache, the slow builds run side by side."""
+        program = flattened(program)
         with ThreadPoolExecutor() as pool:
             for file in {_FILES[operation.op] for operation in program.of(*_FILES)}:
                 pool.submit(file.library)
@@ -85,6 +89,8 @@ class CpuBackend(Backend):
                 return functools.partial(_update_rows, source, task)
             # A velocity that only decays ends up denormal, which is very slow on many processors.
             return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
+        if op is SCAN:
+            return scan_call(self, task)
         if op in composites.NATIVE or op in resampling.NATIVE:
             op.result_types(inputs, attrs)  # raises for shapes that do not fit, which C would trust
         if op in NATIVE and (call := NATIVE[op](*inputs, *outputs, **attrs)):

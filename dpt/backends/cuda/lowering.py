@@ -16,14 +16,17 @@ from dpt.backends.cuda.products import product_calls
 from dpt.backends.cuda.source import Body, loop_body
 from dpt.backends.cuda.transfers import STEPS_AHEAD, FeedUpload, Report
 from dpt.backends.exchange import gathered_from
+from dpt.backends.scans import BoundScan
 from dpt.compiler.fuse import reduction_of
 from dpt.compiler.horizontal_fusion import closing_operations
 from dpt.compiler.pipeline import Loops
+from dpt.ir.body import flattened
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import COLLECTIVES, FUSED
 from dpt.ops.checks import REQUIRE
 from dpt.ops.linalg import MATMUL, MIXED_MATMUL
+from dpt.ops.scan import SCAN
 from dpt.ops.slicing import CONCAT
 from dpt.tensor.device import Array
 
@@ -57,7 +60,7 @@ class CudaBackend(Backend):
         self._report: Report | None = None
 
     def build(self, program: Program) -> None:
-        self._bodies = {loop.attrs["body"]: loop_body(loop) for loop in program.of(FUSED)}
+        self._bodies = {x.attrs["body"]: loop_body(x) for x in flattened(program).of(FUSED)}
         closing = [x for x in closing_operations(program) if x.op is FUSED and not reduction_of(x)]
         self._fusible = tuple(sorted({self._bodies[loop.attrs["body"]] for loop in closing}))
         self._communicates = bool(program.of(*COLLECTIVES))
@@ -79,6 +82,8 @@ class CudaBackend(Backend):
             if reduction := reduction_of(operation):
                 return loops.fold_jobs(body, reduction.op, inputs, outputs, unless)
             return loops.map_jobs(body, inputs, outputs, unless)
+        if op is SCAN:
+            return _scan_calls(BoundScan(self, task))
         if op in NATIVE and (calls := NATIVE[op](*inputs, *outputs, **attrs)) is not None:
             return calls
         call = super().prepare(task)
@@ -149,6 +154,17 @@ class CudaBackend(Backend):
 
     def _unless(self, writes_state: bool) -> int:
         return self._report.address if self._report and writes_state else 0
+
+
+def _scan_calls(scan: BoundScan) -> list[Call]:
+    """A graph has no loops, so each step has its own launches, of the same few kernels."""
+    repeated = [loops.launch(x) if isinstance(x, Job) else x for x in _flat(scan.calls)]
+    calls = [Queued(lambda: scan), *scan.before]  # the first only keeps the memory alive
+    for step in scan.steps:
+        calls += (loops.copy_jobs(sequence[:, step], buffer) for sequence, buffer in scan.loads)
+        calls += repeated
+        calls += (loops.copy_jobs(buffer, stack[:, step]) for stack, buffer in scan.stores)
+    return list(_flat(calls))
 
 
 def _launch(fused: list[Job], bodies: tuple[Body, ...]) -> Queued:

@@ -6,7 +6,8 @@ import numpy as np
 
 from dpt.ir.op import Op
 
-FORMAT, VERSION = "dpt-inference-model", 1
+FORMAT, VERSION = "dpt-inference-model", 2
+"""Version 2 adds bodies. A model without one is saved as version 1, which older releases read."""
 DTYPES = (
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("float16", "bfloat16", "float32", "float64"),
@@ -19,6 +20,7 @@ MOST_AXES = 32
 MOST_NAME_LENGTH = 256
 MOST_TERMS = 1_000_000
 MOST_ATTRIBUTE_DEPTH = 128
+MOST_BODY_DEPTH = 16
 MEMORY_LIMIT = 8 * 2**30
 
 # Only the compiler and sparse updates make these, so they are free to change between releases.

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpt.ir.body import Body, leading_to
 from dpt.ir.dims import Dim, Symbol, derive, same_shape
 from dpt.ir.op import REGISTRY, DType, Op, Type
-from dpt.ir.program import Value, describe
+from dpt.ir.program import Operation, Value, describe
 from dpt.ir.structural import CONSTANT, LOAD, STORE
 from dpt.ops import random
+from dpt.ops.scan import SCAN
 from dpt.static.models import format, validation
 from dpt.static.models.format import ModelError, Saved
 from dpt.static.program import Program, data
@@ -82,6 +84,8 @@ class _Reader:
         self._values: list[Value] = []
         self._sizes: set[Dim] = set()
         self._terms = 0
+        self._open_bodies: list[list[Operation]] = []
+        """The operations so far of the body that is being read, and of those around it."""
 
     def add_input(self, entry: Any) -> None:
         name, kind = _name(entry), _type(entry)
@@ -104,16 +108,23 @@ class _Reader:
         attrs = {key: self._decoded(item) for key, item in field(entry, "attributes", dict).items()}
         if op is CONSTANT and not isinstance(attrs.get("value"), np.ndarray):
             raise ModelError("a constant's value must be an array")
+        if self._open_bodies and (op.effect or op is LOAD):
+            raise ModelError(f"a body may not hold the op {op.name!r}")
         if op in (LOAD, STORE):
             kinds = self._access(op, inputs, attrs)
         else:
-            validation.check_symbols(op, not inputs, attrs, self._sizes)
+            finds_none = not inputs or op is SCAN or bool(self._open_bodies)
+            validation.check_symbols(op, finds_none, attrs, self._sizes)
             kinds = validation.result_types(op, inputs, attrs)
         declared = list(map(_type, field(entry, "outputs", list)))
         if len(declared) != len(kinds) or not all(map(_agree, declared, kinds)):
             raise ModelError(
                 f"{op} gives {list(map(describe, kinds))}, not {list(map(describe, declared))}"
             )
+        if self._open_bodies:
+            outputs = self._define_in_body(op.name, kinds)
+            self._open_bodies[-1].append(Operation(op, inputs, outputs, attrs, "the model's loop"))
+            return
         with attributed_to(f"the model's value {len(self._values)}"):
             name = attrs["name"] if op is LOAD else None
             self._define(self.recorder.record_all(op, inputs, attrs, kinds, name))
@@ -130,6 +141,30 @@ class _Reader:
             self._count_term()
         self._values += values
         self._sizes.update(dim for value in values for dim in value.shape)
+
+    def _body(self, entry: Any) -> Body:
+        if len(self._open_bodies) == format.MOST_BODY_DEPTH:
+            raise ModelError(f"bodies may be nested {format.MOST_BODY_DEPTH} deep")
+        outer, self._values = self._values, []
+        self._open_bodies.append([])
+        _each(entry, "inputs", self._add_body_input)
+        inputs = list(self._values)
+        _each(entry, "operations", self.add_operation)
+        outputs = list(map(self._value, field(entry, "outputs", list)))
+        self._values = outer
+        return Body(inputs, leading_to(outputs, self._open_bodies.pop()), outputs)
+
+    def _add_body_input(self, entry: Any) -> None:
+        shape = self._decoded(field(entry, "sizes", list))
+        if len(shape) > format.MOST_AXES or not all(map(validation.is_size, shape)):
+            raise ModelError(f"{reprlib.repr(shape)} is not a shape")
+        validation.check_symbols(SCAN, True, {"shape": shape}, self._sizes)
+        self._define_in_body("feed", [Type(shape, _dtype(entry))])
+
+    def _define_in_body(self, stem: str, kinds: list[Type]) -> tuple[Value, ...]:
+        values = [Value(f"{stem}_{i}", *kind) for i, kind in enumerate(kinds, len(self._values))]
+        self._define(values)
+        return tuple(values)
 
     def _access(self, op: Op, inputs: tuple[Value, ...], attrs: dict[str, Any]) -> list[Type]:
         """Check a load or a store, and give the types of its results."""
@@ -181,6 +216,8 @@ class _Reader:
                 return _dtype(item)
             case {"array": str(name)}:
                 return self._weight(name)
+            case {"body": dict(entry)}:
+                return self._body(entry)
             case {"size": _}:
                 return Symbol(_name(item, "size", 2 * format.MOST_NAME_LENGTH))
             case {"function": "+" | "-" | "*" | "//" | "min" | "max" as function, "of": [_, _]}:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dpt.compiler.specialize import specialize
+from dpt.ir.body import body_of, flattened
 from dpt.ir.dims import Dim, Symbol
 from dpt.ir.kinds import is_float
 from dpt.ir.op import Op, Type, Typed
@@ -49,9 +50,9 @@ def result_types(op: Op, inputs: Sequence[Value], attrs: dict[str, Any]) -> list
     return kinds
 
 
-def check_symbols(op: Op, is_source: bool, attrs: dict[str, Any], known: Collection[Dim]) -> None:
+def check_symbols(op: Op, finds_none: bool, attrs: dict[str, Any], known: Collection[Dim]) -> None:
     """Only an op that computes from inputs can find a size that nothing has bound yet."""
-    for term in terms_of(attrs.values() if op.view or is_source else ()):
+    for term in terms_of(attrs.values() if op.view or finds_none else ()):
         if isinstance(term, Symbol) and not term.operands and term not in known:
             raise ModelError(f"nothing gives the size {term.name!r}")
 
@@ -65,7 +66,7 @@ def check_run(
     """Raise ValueError unless the program is sound, and small enough, with these sizes."""
     try:
         program = specialize(Program(operations), dict(sizes))
-        for operation in program:
+        for operation in flattened(program):
             _check_shapes(operation)
     except REFUSALS as error:
         raise ValueError(str(error)) from None
@@ -156,7 +157,8 @@ def _peak_bytes(program: Program, results: Sequence[Value]) -> int:
             alive += _bytes(value)
             is_folded = not operation.inputs and operation.op is not FEED
             freed[end if is_folded else last_use[value]] += _bytes(value)
-        peak = max(peak, alive)
+        body = body_of(operation)
+        peak = max(peak, alive + (_peak_bytes(body, body.outputs) if body else 0))
         alive -= freed[position]
     return peak
 

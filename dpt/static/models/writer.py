@@ -2,16 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from dpt.ir.body import Body
 from dpt.ir.dims import Symbol
 from dpt.ir.op import Typed
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.ops.checks import REQUIRE
+from dpt.ops.scan import SCAN, narrowed
 from dpt.static.models.format import FORMAT, VERSION, ModelError, Saved, can_be_saved
 from dpt.static.recorder import StaticRecorder
 from dpt.static.request import variable_of
@@ -37,10 +39,10 @@ def saved_form(
         lengths = None if feed._lengths is None else value_of(feed._lengths)
         writer.add_input(feed.name, value_of(feed), lengths)
     outputs = {name: value_of(variable) for name, variable in fetches.items()}
-    return writer.finish(_needed(inferring.program, writer.numbers, outputs.values()), outputs)
+    return writer.finish(_needed(inferring.program, writer.numbers, [*outputs.values()]), outputs)
 
 
-def _needed(program: Program, fed: Collection[Value], results: Iterable[Value]) -> Program:
+def _needed(program: Program, fed: Collection[Value], results: Collection[Value]) -> Program:
     """What leads to the results, the checks on what they use, and the random counter's advance."""
     producers = program.producers()
 
@@ -55,6 +57,8 @@ def _needed(program: Program, fed: Collection[Value], results: Iterable[Value]) 
 
     kept = ancestry(results)
     used = {value for operation in kept for value in operation.inputs}
+    # The checks of a body come after its scan, and read stacks that nothing else does.
+    used |= {value for operation in kept if operation.op is SCAN for value in operation.outputs}
     for check in program.of(REQUIRE):
         if not used.isdisjoint(check.inputs):
             more = ancestry(check.outputs, kept)
@@ -66,7 +70,16 @@ def _needed(program: Program, fed: Collection[Value], results: Iterable[Value]) 
     needed = Program(operation for operation in program if operation in kept)
     if missing := list(dict.fromkeys(feed.attrs["name"] for feed in needed.of(FEED))):
         raise ModelError(f"The fetches also depend on the inputs {missing}. Add them to feed_vars.")
-    return needed
+    return Program(reversed([*_without_residuals(needed, results)]))
+
+
+def _without_residuals(program: Program, results: Collection[Value]) -> Iterator[Operation]:
+    """From the last operation to the first, with no stacks that only a gradient would read."""
+    read = set(results)
+    for operation in reversed(program.operations):
+        operation = narrowed(operation, read) if operation.op is SCAN else operation
+        read.update(operation.inputs)
+        yield operation
 
 
 class _Writer:
@@ -98,7 +111,7 @@ class _Writer:
         operations = list(map(self._operation, program))
         document = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": VERSION if program.of(SCAN) else 1,
             "inputs": list(self._inputs.values()),
             "weights": [{"name": name, **_type(array)} for name, array in self._weights.items()],
             "operations": operations,
@@ -128,6 +141,22 @@ class _Writer:
         self._number(operation.outputs)
         return entry
 
+    def _body(self, body: Body, operation: Operation) -> dict[str, Any]:
+        """It numbers its values afresh."""
+        outer = self.numbers, self._next_number
+        self.numbers, self._next_number = {}, itertools.count()
+        self._number(body.inputs)
+        entry = {
+            "inputs": [
+                {"dtype": x.dtype.name, "sizes": self._encoded(x.shape, operation)}
+                for x in body.inputs
+            ],
+            "operations": list(map(self._operation, body.work)),
+            "outputs": [self.numbers[value] for value in body.outputs],
+        }
+        self.numbers, self._next_number = outer
+        return entry
+
     def _encoded(self, item: Any, operation: Operation) -> Any:
         item = item.item() if isinstance(item, np.generic) else item
         if isinstance(item, float) and not math.isfinite(item):
@@ -140,6 +169,8 @@ class _Writer:
             return {"dtype": item.name}
         if isinstance(item, np.ndarray):
             return {"array": self._add_weight(f"constant.{len(self._weights)}", item)}
+        if isinstance(item, Body):
+            return {"body": self._body(item, operation)}
         if not isinstance(item, Symbol):
             raise ModelError(
                 f"The op {operation.type!r} at {operation.source} has an attribute of type "

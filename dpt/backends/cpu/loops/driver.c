@@ -231,3 +231,37 @@ void dpt_loop(const Loop *loop) {
 void dpt_run(const NativeCall *calls) {
     for (; calls->function; calls++) calls->function(calls->argument);
 }
+
+/* Scans. These structures are mirrored in ../scans.py. */
+
+typedef struct {
+    char *data;
+    int64_t row_stride, step_stride;
+} Rows;
+
+typedef struct {
+    Rows source, target;
+    int64_t rows, bytes;
+    const int64_t *step;
+} Move;
+
+typedef struct {
+    const NativeCall *calls;
+    int64_t first, increment, count;
+    int64_t *step;
+} Repeat;
+
+void dpt_move(const Move *move) {
+    const char *source = move->source.data + *move->step * move->source.step_stride;
+    char *target = move->target.data + *move->step * move->target.step_stride;
+    for (int64_t row = 0; row < move->rows; row++)
+        memcpy(target + row * move->target.row_stride, source + row * move->source.row_stride,
+               move->bytes);
+}
+
+void dpt_repeat(const Repeat *repeat) {
+    for (int64_t turn = 0; turn < repeat->count; turn++) {
+        *repeat->step = repeat->first + turn * repeat->increment;
+        dpt_run(repeat->calls);
+    }
+}

@@ -3,15 +3,19 @@
 import ctypes
 import functools
 import importlib
+import math
 from ctypes import c_int64, c_void_p
 
 import numpy as np
 
 from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, address_of, integers
 from dpt.ops.linalg import MATMUL
+from dpt.ops.summation import DEEPEST_PLAIN_PRODUCT
+from dpt.tensor.device import HOST
 
 _KERNELS = KernelFile("products/products.c", (CONTRACTING,))
 FILES = {MATMUL: _KERNELS}
+_PANEL_WIDTH = 16
 
 
 class _Matrix(ctypes.Structure):
@@ -29,6 +33,10 @@ class _Product(ctypes.Structure):
     )
 
 
+class _PackedProduct(ctypes.Structure):
+    _fields_ = (("product", _Product), ("panels", c_void_p))
+
+
 def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | None:
     """None if this product has to go through NumPy."""
     name = {"f": "cblas_sgemm", "d": "cblas_dgemm"}.get(a.dtype.char)
@@ -44,6 +52,20 @@ def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | 
         *functions, a.itemsize == 8, m, n, k, _matrix(a), _matrix(b), out.ctypes.data
     )
     return NativeCall(_KERNELS.address("dpt_product"), product)
+
+
+def packed_calls(
+    a: np.ndarray, b: np.ndarray, out: np.ndarray
+) -> tuple[NativeCall, NativeCall] | None:
+    """A call that packs `b`, and one that multiplies by that. None where packing gains nothing."""
+    plain = product_call(a, b, out) if a.dtype == np.float32 and a.flags.c_contiguous else None
+    if plain is None or b.shape[1] < _PANEL_WIDTH or len(b) > DEEPEST_PLAIN_PRODUCT:
+        return None
+    panels = HOST.empty((len(b), math.ceil(b.shape[1] / _PANEL_WIDTH), _PANEL_WIDTH), b.dtype)
+    packed = _PackedProduct(plain.argument, panels.ctypes.data)
+    packed.holding = panels
+    pack, multiply = map(_KERNELS.address, ("dpt_pack", "dpt_packed_product"))
+    return NativeCall(pack, packed), NativeCall(multiply, packed)
 
 
 def _matrix(x: np.ndarray) -> _Matrix:

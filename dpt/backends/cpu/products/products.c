@@ -241,3 +241,45 @@ void dpt_product(const Product *p) {
     pairwise_product(*p, spare);
     free(spare);
 }
+
+/* A product that a scan repeats with the same b, which is therefore packed only once. Each panel
+   stays in the first-level cache for all the rows, while the next is fetched. */
+
+typedef struct {
+    Product product;
+    float *panels; /* room for b, with its rows padded to whole panels */
+} PackedProduct;
+
+#ifdef HAS_OWN_PRODUCTS
+enum { PACKED_DEPTH = 256 };
+
+static int uses_panels(const Product *p) {
+    return p->m * p->n * p->k <= 1 << 21 || p->blas_threads() == 1;
+}
+
+void dpt_pack(const PackedProduct *packed) {
+    const Product *p = &packed->product;
+    for (int64_t top = 0; top < p->k && uses_panels(p); top += PACKED_DEPTH)
+        pack(packed->panels + top * round_up(p->n, TILE_COLUMNS), from(p->b, top, 0),
+             least(PACKED_DEPTH, p->k - top), p->n);
+}
+
+void dpt_packed_product(const PackedProduct *packed) {
+    const Product *p = &packed->product;
+    if (!uses_panels(p)) return dpt_product(p);
+    Block block = {packed->panels, .c_stride = p->n};
+    for (int64_t top = 0; top < p->k; top += PACKED_DEPTH)
+        for (int64_t column = 0; column < p->n; column += TILE_COLUMNS) {
+            block.depth = least(PACKED_DEPTH, p->k - top), block.adds = top > 0;
+            block.width = least(TILE_COLUMNS, p->n - column);
+            const int64_t size = block.depth * TILE_COLUMNS;
+            const Matrix next = {block.panels + size, size, 1};
+            block.b = upcoming(next, p->m > TILE_ROWS, size, tiles_in(p->m, 1));
+            block_rows(p->m, from(p->a, 0, top), (float *)p->c + column, &block);
+            block.panels += size;
+        }
+}
+#else
+void dpt_pack(const PackedProduct *packed) {}
+void dpt_packed_product(const PackedProduct *packed) { dpt_product(&packed->product); }
+#endif
