@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dpt.communication import all_gather_object
 from dpt.distributed import get_rank
 from dpt.io import DataLoader, IterableDataset
 from dpt.nn import Layer
@@ -52,11 +53,20 @@ def as_fields(items: Any) -> tuple[Any, ...]:
     return tuple(items) if isinstance(items, list | tuple) else (items,)
 
 
-def rows_of(batch: Any) -> int:
+def rows_of(batch: Any, loader: DataLoader) -> int:
+    """The whole batch's, also if each worker holds only the rows of its own stream."""
+    if not loader.local or loader.collate_fn is not None:
+        return _rows_here(batch)
+    counts: list[int] = []
+    all_gather_object(counts, _rows_here(batch))
+    return sum(counts)
+
+
+def _rows_here(batch: Any) -> int:
     """Those of its first field that has rows. A list within a batch is ragged, or text."""
     for field in batch.values() if isinstance(batch, Mapping) else as_fields(batch):
         if isinstance(field, Mapping | tuple):
-            return rows_of(field)
+            return _rows_here(field)
         if isinstance(field, Sized) and getattr(field, "ndim", None) != 0:
             return len(field)
     return 1

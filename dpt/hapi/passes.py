@@ -24,7 +24,7 @@ def go_through(
     for batch in itertools.islice(loader, limit):
         step = tally.steps
         callbacks.call(f"on_{mode}_batch_begin", step, logs)
-        logs = tally.add(run_batch(batch), rows_of(batch))
+        logs = tally.add(run_batch(batch), rows_of(batch, loader))
         callbacks.call(f"on_{mode}_batch_end", step, logs)
         yield
     if not tally.steps:

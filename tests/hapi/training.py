@@ -94,11 +94,23 @@ def train(folder, *extra, shares_loader=False, **options):
     return history.entries, hashlib.sha256(weights).hexdigest()
 
 
+class OwnNumbers(dpt.io.IterableDataset):
+    def __iter__(self):
+        return iter(np.arange(7.0)[dpt.distributed.get_rank() :: dpt.distributed.get_world_size()])
+
+
+def mean_of_local_streams():
+    model = dpt.Model(nn.Identity())
+    model.prepare(loss=dpt.mean)
+    return model.evaluate(DataLoader(OwnNumbers(), batch_size=3, local=True), verbose=0)["loss"]
+
+
 if __name__ == "__main__":
     folder, event, count = sys.argv[1:]
     sharded = dpt.static.BuildStrategy(
         reduce_strategy=dpt.static.BuildStrategy.ReduceStrategy.Reduce
     )
     result = train(folder, at(event, int(count), terminate), build_strategy=sharded)
+    assert mean_of_local_streams() == [3]
     if dpt.distributed.get_rank() == 0:
         print(result)
