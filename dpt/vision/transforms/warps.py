@@ -92,8 +92,9 @@ def _filter(interpolation: str, choices: Sequence[str]) -> Any:
 
 
 class _Warp(BaseTransform):
-    interpolation: str
-    fill: Fill = 0
+    def __init__(self, interpolation: str, choices: Sequence[str], fill: Fill, keys: Keys) -> None:
+        super().__init__(keys)
+        self.interpolation, self.fill = one_of("interpolation", interpolation, choices), fill
 
     def _apply_image(self, img: Image) -> Image:
         return self._warp(img, self.interpolation, self.fill)
@@ -119,9 +120,9 @@ class Resize(_Warp):
     """
 
     def __init__(self, size: Size, interpolation: str = "bilinear", keys: Keys = None) -> None:
-        super().__init__(keys)
+        super().__init__(interpolation, FILTERS, 0, keys)
         arguments.height_and_width(size)
-        self.size, self.interpolation = size, one_of("interpolation", interpolation, FILTERS)
+        self.size = size
 
     def _warp(self, img: Image, interpolation: str, fill: Fill) -> Image:
         return resize(img, self.size, interpolation)
@@ -146,11 +147,10 @@ class RandomResizedCrop(_Warp):
         interpolation: str = "bilinear",
         keys: Keys = None,
     ) -> None:
-        super().__init__(keys)
+        super().__init__(interpolation, FILTERS, 0, keys)
         self.size = arguments.height_and_width(size)
         self.scale = arguments.interval("scale", scale, 0)
         self.ratio = arguments.interval("ratio", ratio, math.ulp(0))
-        self.interpolation = one_of("interpolation", interpolation, FILTERS)
 
     def _get_params(self, inputs: tuple[Any, ...]) -> tuple[int, int, int, int]:
         rows, columns = self._shared_size(inputs)
@@ -185,10 +185,9 @@ class RandomRotation(_Warp):
         fill: Fill = 0,
         keys: Keys = None,
     ) -> None:
-        super().__init__(keys)
+        super().__init__(interpolation, WARP_FILTERS, fill, keys)
         self.degrees = arguments.around("degrees", degrees)
-        self.interpolation = one_of("interpolation", interpolation, WARP_FILTERS)
-        self.expand, self.center, self.fill = expand, center, fill
+        self.expand, self.center = expand, center
 
     def _get_params(self, inputs: tuple[Any, ...]) -> float:
         return get_rng().uniform(*self.degrees)
@@ -222,7 +221,7 @@ class RandomAffine(_Warp):
         center: Sequence[float] | None = None,
         keys: Keys = None,
     ) -> None:
-        super().__init__(keys)
+        super().__init__(interpolation, WARP_FILTERS, fill, keys)
         self.degrees = arguments.around("degrees", degrees)
         self.translate = (0, 0) if translate is None else tuple(translate)
         if len(self.translate) != 2 or not all(0 <= share <= 1 for share in self.translate):
@@ -231,8 +230,7 @@ class RandomAffine(_Warp):
         slants: Any = 0 if shear is None else shear
         along_x, along_y = (slants[:2], slants[2:]) if np.size(slants) == 4 else (slants, 0)
         self.shear = (*arguments.around("shear", along_x), *arguments.around("shear", along_y))
-        self.interpolation = one_of("interpolation", interpolation, WARP_FILTERS)
-        self.fill, self.center = fill, center
+        self.center = center
 
     def _get_params(self, inputs: tuple[Any, ...]) -> tuple[float, list[int], float, list[float]]:
         rng, (rows, columns) = get_rng(), self._shared_size(inputs)
