@@ -488,6 +488,7 @@ if _typing.TYPE_CHECKING:  # for editors and type checkers
     from dpt import device as device
     from dpt import inference as inference
     from dpt import jit as jit
+    from dpt import models as models
     from dpt import onnx as onnx
     from dpt import testing as testing
     from dpt import utils as utils
@@ -499,6 +500,7 @@ _ON_DEMAND = (
     "device",
     "inference",
     "jit",
+    "models",
     "onnx",
     "testing",
     "utils",

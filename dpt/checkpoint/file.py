@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.checkpoint.index import DamagedFileError, StoredArrays
 from dpt.checkpoint.structure import Encoder, decode
 from dpt.files import save_atomically
 from dpt.tensor import dtypes
@@ -19,10 +20,6 @@ VERSION = 2
 """The newest format. It changed only what a Checkpointer's file holds, so `save` writes 1."""
 _FIELDS = ("dpt.version", "dpt.structure", "dpt.sha256")
 _LONGEST_STRUCTURE = 40_000_000  # safetensors reads a header of 100 MB, and quoting may double it
-
-
-class DamagedFileError(ValueError):
-    """The file is cut short, has changed since it was written, or never was safetensors."""
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
@@ -40,8 +37,6 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
 
 def save_as_version(version: int, obj: Any, path: str | os.PathLike[str]) -> None:
-    import safetensors.numpy
-
     encoder = Encoder()
     structure = json.dumps(encoder.encode(obj), separators=(",", ":"))
     if len(structure) > _LONGEST_STRUCTURE:
@@ -50,11 +45,17 @@ def save_as_version(version: int, obj: Any, path: str | os.PathLike[str]) -> Non
             f"is {_LONGEST_STRUCTURE:,}. Turn long lists of numbers into arrays."
         )
     contents = str(version), structure, _checksum(structure, encoder.arrays)
+    write_arrays(path, encoder.arrays, dict(zip(_FIELDS, contents, strict=True)))
+
+
+def write_arrays(
+    path: str | os.PathLike[str], arrays: Mapping[str, np.ndarray], metadata: dict[str, str]
+) -> None:
+    import safetensors.numpy
 
     def write(draft: Path) -> None:
         try:
-            metadata = dict(zip(_FIELDS, contents, strict=True))
-            safetensors.numpy.save_file(encoder.arrays, draft, metadata)
+            safetensors.numpy.save_file(dict(arrays), draft, metadata)
         except safetensors.SafetensorError as error:  # it keeps a system error only as text
             if code := re.search(r"(?:os error|code:) (\d+)", str(error)):
                 raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
@@ -64,7 +65,11 @@ def save_as_version(version: int, obj: Any, path: str | os.PathLike[str]) -> Non
 
 
 def load(path: str | os.PathLike[str], *, return_numpy: bool = False) -> Any:
-    """What `save` wrote, or a dict of the tensors in any other safetensors file."""
+    """What `save` wrote, or a dict of the tensors in any other safetensors file.
+
+    `path` may also be the index of a model's shards, such as "model.safetensors.index.json". With
+    `return_numpy`, tensors come back as NumPy arrays.
+    """
     metadata, arrays = _read(Path(path).expanduser())
     if metadata.keys().isdisjoint(_FIELDS):
         return {name: x if return_numpy else _tensor_if_possible(x) for name, x in arrays.items()}
@@ -81,31 +86,14 @@ def digest(obj: Any) -> str:
 
 
 def _read(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
-    import safetensors
-
-    path.open("rb").close()  # for Python's errors, which have the cause and the path
-    try:
-        with safetensors.safe_open(path, "np") as file:
-            metadata = file.metadata() or {}
-            version = metadata.get(_FIELDS[0], "")
-            if version.isdecimal() and int(version) > VERSION:
-                raise ValueError(
-                    f"{path} has format version {version}, but this release of dpt reads up to "
-                    f"{VERSION}. Upgrade dpt."
-                )
-            return metadata, {name: _array(path, file, name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise DamagedFileError(
-            f"{path} is damaged, or is not a safetensors file; dpt never reads pickles. {error}."
-        ) from None
-
-
-def _array(path: Path, file: Any, name: str) -> np.ndarray:
-    if (kind := file.get_slice(name).get_dtype()).startswith(("F4", "F6_", "F8_")):
-        raise ValueError(f"{path} holds {name!r} as {kind}; dpt reads floats of 16 bits or more.")
-    if kind == "BF16":
-        dtypes.as_dtype("bfloat16")  # teaches NumPy the name, by an import that is slow
-    return file.get_tensor(name)
+    with StoredArrays(path) as stored:
+        version = stored.metadata.get(_FIELDS[0], "")
+        if version.isdecimal() and int(version) > VERSION:
+            raise ValueError(
+                f"{path} has format version {version}, but this release of dpt reads up to "
+                f"{VERSION}. Upgrade dpt."
+            )
+        return stored.metadata, dict(stored)
 
 
 def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:

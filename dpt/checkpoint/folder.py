@@ -10,7 +10,8 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dpt.checkpoint.file import VERSION, DamagedFileError, load, save_as_version
+from dpt.checkpoint.file import VERSION, load, save_as_version
+from dpt.checkpoint.index import DamagedFileError
 from dpt.checkpoint.messages import warn
 from dpt.checkpoint.parts import Parts, require_checkpoint
 from dpt.files import UNFINISHED

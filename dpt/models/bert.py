@@ -1,0 +1,317 @@
+"""BERT, and RoBERTa and DistilBERT, which differ in their embeddings, heads and keys."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import dpt
+from dpt import Tensor, nn
+from dpt.inference import ModelError
+from dpt.models.config import (
+    Chance,
+    Depth,
+    Flag,
+    Off,
+    OptionalChance,
+    Positive,
+    Settings,
+    Size,
+    Token,
+    one_of,
+    parse,
+    require_multiple,
+)
+from dpt.models.parts import (
+    ACTIVATIONS,
+    BLANK,
+    Activation,
+    FeedForward,
+    SelfAttention,
+    Table,
+    key_mask,
+    linear,
+    token_ids,
+)
+from dpt.models.pretrained import ANSWERS, FEATURES, MASKS, TEXT, TOKENS, PretrainedModel
+from dpt.nn import functional as F
+
+
+@dataclass(frozen=True)
+class BertConfig:
+    vocab_size: Size = 30522
+    hidden_size: Size = 768
+    num_hidden_layers: Depth = 12
+    num_attention_heads: Size = 12
+    intermediate_size: Size = 3072
+    max_position_embeddings: Size = 512
+    type_vocab_size: Size = 2
+    pad_token_id: Token = 0
+    hidden_act: Activation = "gelu"
+    hidden_dropout_prob: Chance = 0.1
+    attention_probs_dropout_prob: Chance = 0.1
+    classifier_dropout: OptionalChance = None
+    layer_norm_eps: Positive = 1e-12
+    initializer_range: Positive = 0.02
+    tie_word_embeddings: Flag = True
+    position_embedding_type: Annotated[str | None, one_of("absolute", None)] = "absolute"
+    is_decoder: Off = False
+
+    def __post_init__(self) -> None:
+        heads = self.num_attention_heads
+        require_multiple("hidden size", self.hidden_size, "number of heads", heads)
+
+
+@dataclass(frozen=True)
+class RobertaConfig(BertConfig):
+    vocab_size: Size = 50265
+    pad_token_id: Token = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pad_token_id is None or self.pad_token_id < 0:
+            raise ModelError("RoBERTa counts positions from its pad_token_id, so it needs one.")
+
+
+@dataclass(frozen=True)
+class DistilBertConfig(BertConfig):
+    num_hidden_layers: Depth = 6
+    seq_classif_dropout: Chance = 0.2
+    qa_dropout: Chance = 0.1
+    sinusoidal_pos_embds: Off = False
+
+
+class Block(nn.Layer):
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        width, p = config.hidden_size, config.hidden_dropout_prob
+        self.attention = SelfAttention(
+            width, config.num_attention_heads, config.attention_probs_dropout_prob
+        )
+        self.attention_dropout = nn.Dropout(0 if isinstance(config, DistilBertConfig) else p)
+        self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.mlp = FeedForward(width, config.intermediate_size, config.hidden_act)
+        self.mlp_dropout = nn.Dropout(p)
+        self.mlp_norm = nn.LayerNorm(width, config.layer_norm_eps)
+
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        x = self.attention_norm(x + self.attention_dropout(self.attention(x, mask)))
+        return self.mlp_norm(x + self.mlp_dropout(self.mlp(x)))
+
+
+class Encoder(nn.Layer):
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        width, padding = config.hidden_size, config.pad_token_id
+        # RoBERTa gives padding the position of its id, and counts the other tokens on from there.
+        offset = padding if isinstance(config, RobertaConfig) else None
+        self.most_tokens = config.max_position_embeddings - (0 if offset is None else offset + 1)
+        self.words = Table(config.vocab_size, width, padding)
+        self.positions = Table(config.max_position_embeddings, width, offset)
+        has_types = not isinstance(config, DistilBertConfig)
+        self.token_types = Table(config.type_vocab_size, width) if has_types else None
+        self.norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.blocks = nn.LayerList(Block(config) for _ in range(config.num_hidden_layers))
+
+    def forward(
+        self,
+        input_ids: Any,
+        attention_mask: Any = None,
+        token_type_ids: Any = None,
+        position_ids: Any = None,
+    ) -> Tensor:
+        ids = token_ids(input_ids, self.most_tokens if position_ids is None else None)
+        mask, x = key_mask(attention_mask, ids), self.words(ids)
+        if self.token_types is not None:
+            types = self.token_types
+            x = x + (types.weight[0] if token_type_ids is None else types(token_type_ids))
+        x = x + self.positions(self.positions_of(ids) if position_ids is None else position_ids)
+        x = self.dropout(self.norm(x))
+        for block in self.blocks:
+            x = block(x, mask)
+        return x
+
+    def positions_of(self, ids: Tensor) -> Tensor:
+        if (padding := self.positions.padding_id) is None:
+            return dpt.arange(dpt.shape(ids)[1])
+        is_token = (ids != padding).astype("int64")
+        return is_token.cumsum(1) * is_token + padding
+
+
+class WordScores(nn.Layer):
+    """The last layer of a masked language model, whose weight is usually the word embedding."""
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        width, words = config.hidden_size, config.vocab_size
+        self.bias = self.create_parameter([words], BLANK)
+        self.decoder = None if config.tie_word_embeddings else linear(width, words)
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        if self.decoder is not None:  # it has a bias of its own, and checkpoints keep both
+            return self.decoder(x)
+        return dpt.matmul(x, embedding, transpose_y=True) + self.bias
+
+
+def _architectures(stem: str) -> dict[str, str]:
+    return {
+        FEATURES: f"{stem}Model",
+        TEXT: f"{stem}ForSequenceClassification",
+        TOKENS: f"{stem}ForTokenClassification",
+        ANSWERS: f"{stem}ForQuestionAnswering",
+        MASKS: f"{stem}ForMaskedLM",
+    }
+
+
+class Bert(PretrainedModel):
+    base: Encoder
+    _architectures = _architectures("Bert")
+    _first_token_layer = "pooler"
+    _config_class: ClassVar[type] = BertConfig
+    _prefix = "bert."
+    _unused_keys = r"position_ids$|pooler\.dense\.|^cls\.seq_relationship\.|\.decoder\.bias$"
+    _keys: ClassVar[Mapping[str, str]] = {
+        "base.words": "*embeddings.word_embeddings",
+        "base.positions": "*embeddings.position_embeddings",
+        "base.token_types": "*embeddings.token_type_embeddings",
+        "base.norm": "*embeddings.LayerNorm",
+        "base.blocks.#.attention.query": "*encoder.layer.#.attention.self.query",
+        "base.blocks.#.attention.key": "*encoder.layer.#.attention.self.key",
+        "base.blocks.#.attention.value": "*encoder.layer.#.attention.self.value",
+        "base.blocks.#.attention.output": "*encoder.layer.#.attention.output.dense",
+        "base.blocks.#.attention_norm": "*encoder.layer.#.attention.output.LayerNorm",
+        "base.blocks.#.mlp.up": "*encoder.layer.#.intermediate.dense",
+        "base.blocks.#.mlp.down": "*encoder.layer.#.output.dense",
+        "base.blocks.#.mlp_norm": "*encoder.layer.#.output.LayerNorm",
+        "pooler": "*pooler.dense",
+        "classifier": "classifier",
+        "spans": "qa_outputs",
+        "transform": "cls.predictions.transform.dense",
+        "transform_norm": "cls.predictions.transform.LayerNorm",
+        "word_scores": "cls.predictions",
+        "word_scores.decoder": "cls.predictions.decoder",
+    }
+
+    def __init__(self, settings: Settings, task: str, num_labels: int) -> None:
+        super().__init__(settings, task, num_labels)
+        config: BertConfig = parse(self._config_class, settings, self._config_names)
+        width, self._initializer_range = config.hidden_size, config.initializer_range
+        self.base = Encoder(config)
+        self.dropout = nn.Dropout(self._head_dropout(config))
+        if task == FEATURES and "pooler" in self._keys:
+            self.pooler = linear(width, width)
+        elif task == TEXT:
+            setattr(self, self._first_token_layer, linear(width, width))
+        if task in (TEXT, TOKENS):
+            self.classifier = linear(width, num_labels)
+        elif task == ANSWERS:
+            self.spans = linear(width, 2)
+        elif task == MASKS:
+            self.transform = linear(width, width)
+            self.activation = "gelu" if isinstance(config, RobertaConfig) else config.hidden_act
+            self.transform_norm = nn.LayerNorm(width, config.layer_norm_eps)
+            self.word_scores = WordScores(config)
+            if config.tie_word_embeddings:
+                self._tied_paths = "base.words", "word_scores.decoder"
+
+    def forward(
+        self,
+        input_ids: Any,
+        attention_mask: Any = None,
+        token_type_ids: Any = None,
+        position_ids: Any = None,
+    ) -> Any:
+        x = self.base(input_ids, attention_mask, token_type_ids, position_ids)
+        if self.task == TEXT:
+            return self.classifier(self.dropout(self._pool(x[:, 0])))
+        if self.task == TOKENS:
+            return self.classifier(self.dropout(x))
+        if self.task == ANSWERS:
+            return tuple(self.spans(self.dropout(x)).unbind(-1))
+        if self.task == MASKS:
+            x = self.transform_norm(ACTIVATIONS[self.activation](self.transform(x)))
+            return self.word_scores(x, self.base.words.weight)
+        return x
+
+    def _pool(self, first: Tensor) -> Tensor:
+        return F.tanh(self.pooler(first))
+
+    def _head_dropout(self, config: Any) -> float:
+        if self.task == ANSWERS:
+            return 0
+        given = config.classifier_dropout
+        return config.hidden_dropout_prob if given is None else given
+
+
+class Roberta(Bert):
+    _architectures = _architectures("Roberta")
+    _config_class = RobertaConfig
+    _prefix = "roberta."
+    _keys: ClassVar[Mapping[str, str]] = {
+        **Bert._keys,
+        "pre_classifier": "classifier.dense",
+        "transform": "lm_head.dense",
+        "transform_norm": "lm_head.layer_norm",
+        "word_scores": "lm_head",
+        "word_scores.decoder": "lm_head.decoder",
+    }
+    _first_token_layer = "pre_classifier"
+    pre_classifier: nn.Linear
+
+    def _key_of(self, path: str, has_prefix: bool | None = None) -> str | None:
+        if path == "classifier" and self.task == TEXT:
+            return "classifier.out_proj"
+        return super()._key_of(path, has_prefix)
+
+    def _pool(self, first: Tensor) -> Tensor:
+        return F.tanh(self.pre_classifier(self.dropout(first)))
+
+
+class XlmRoberta(Roberta):
+    _architectures = _architectures("XLMRoberta")
+
+
+class DistilBert(Bert):
+    _architectures = _architectures("DistilBert")
+    _config_class = DistilBertConfig
+    _config_names: ClassVar[Mapping[str, str]] = {
+        "hidden_size": "dim",
+        "num_hidden_layers": "n_layers",
+        "num_attention_heads": "n_heads",
+        "intermediate_size": "hidden_dim",
+        "hidden_act": "activation",
+        "hidden_dropout_prob": "dropout",
+        "attention_probs_dropout_prob": "attention_dropout",
+        "layer_norm_eps": "",  # it is fixed
+    }
+    _prefix = "distilbert."
+    _unused_keys = r"position_ids$"
+    _keys: ClassVar[Mapping[str, str]] = {
+        "base.words": "*embeddings.word_embeddings",
+        "base.positions": "*embeddings.position_embeddings",
+        "base.norm": "*embeddings.LayerNorm",
+        "base.blocks.#.attention.query": "*transformer.layer.#.attention.q_lin",
+        "base.blocks.#.attention.key": "*transformer.layer.#.attention.k_lin",
+        "base.blocks.#.attention.value": "*transformer.layer.#.attention.v_lin",
+        "base.blocks.#.attention.output": "*transformer.layer.#.attention.out_lin",
+        "base.blocks.#.attention_norm": "*transformer.layer.#.sa_layer_norm",
+        "base.blocks.#.mlp.up": "*transformer.layer.#.ffn.lin1",
+        "base.blocks.#.mlp.down": "*transformer.layer.#.ffn.lin2",
+        "base.blocks.#.mlp_norm": "*transformer.layer.#.output_layer_norm",
+        "pre_classifier": "pre_classifier",
+        "classifier": "classifier",
+        "spans": "qa_outputs",
+        "transform": "vocab_transform",
+        "transform_norm": "vocab_layer_norm",
+        "word_scores": "vocab_projector",
+        "word_scores.decoder": "vocab_projector",
+    }
+    _first_token_layer = "pre_classifier"
+    pre_classifier: nn.Linear
+
+    def _pool(self, first: Tensor) -> Tensor:
+        return F.relu(self.pre_classifier(first))
+
+    def _head_dropout(self, config: Any) -> float:
+        own = {TEXT: config.seq_classif_dropout, ANSWERS: config.qa_dropout}
+        return own.get(self.task, config.hidden_dropout_prob)

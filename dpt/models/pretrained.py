@@ -1,0 +1,138 @@
+"""What all families of pretrained models have in common."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+import dpt
+from dpt import Tensor, nn
+from dpt.models import saving
+from dpt.models.config import Settings
+from dpt.models.lora import merged_weight
+
+FEATURES, TEXT, TOKENS = "feature-extraction", "text-classification", "token-classification"
+IMAGES, ANSWERS = "image-classification", "question-answering"
+MASKS, GENERATION = "fill-mask", "text-generation"
+CLASSIFICATIONS = (TEXT, TOKENS, IMAGES)
+
+_LEAVES = {"_mean": "running_mean", "_variance": "running_var"}
+
+
+class PretrainedModel(nn.Layer):
+    """A model of a published architecture, as `from_pretrained` and `from_config` return it.
+
+    A text model is called as `model(input_ids, attention_mask=None)`, both [batch, length]. It also
+    takes `position_ids`, and an encoder takes `token_type_ids`. An image model is called as
+    `model(pixel_values)`, [batch, channels, height, width]. The result depends on the task:
+
+    | Task | Result |
+    | --- | --- |
+    | "feature-extraction" | Hidden states, [batch, length, width]; or a ResNet's feature maps |
+    | "text-classification", "image-classification" | Logits, [batch, labels] |
+    | "token-classification" | Logits, [batch, length, labels] |
+    | "fill-mask", "text-generation" | Logits, [batch, length, vocabulary] |
+    | "question-answering" | The logits of the answer's start and of its end, each [batch, length] |
+
+    Attributes:
+        config: What `save_pretrained` writes to config.json, such as "id2label". To change how the
+            model computes, pass the option when it is loaded.
+        task: One of the above.
+        base: The layer that computes the features. All else is the head.
+    """
+
+    config: dict[str, Any]
+    task: str
+    base: nn.Layer
+
+    _config_class: ClassVar[type]
+    _config_names: ClassVar[Mapping[str, str]] = {}
+    """The name in config.json of each option that has another in the config class."""
+    _architectures: ClassVar[Mapping[str, str]]
+    """The name of the class in `transformers` for each task."""
+    _prefix: ClassVar[str]
+    """What the keys of the base begin with in a checkpoint that has a head."""
+    _keys: ClassVar[Mapping[str, str]]
+    """The checkpoint's path for each layer, with # for numbers and * for the prefix."""
+    _unused_keys: ClassVar[str] = "(?!)"
+    """A pattern for what checkpoints hold that plays no part in the result."""
+    _stores_transposed: ClassVar[bool] = True
+    """Whether checkpoints have the base's linear weights as [outputs, inputs]."""
+
+    _initializer_range = 0.02
+    _tied_paths: tuple[str, str] | None = None
+    """The token embedding, and the output layer that is absent because it uses that weight."""
+    _source: Path | None = None
+    _source_name = ""
+
+    def __init__(self, settings: Settings, task: str, num_labels: int) -> None:
+        super().__init__()
+        self.config, self.task = dict(settings), task
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `from_pretrained` and the `transformers` library load.
+
+        It has the config, the weights with any LoRA adapters merged in, and the tokenizer's or the
+        image processor's files if the model came with them. The model stays as it is.
+
+        Example:
+            >>> config = {"model_type": "gpt2", "n_layer": 1, "n_embd": 12, "vocab_size": 9}
+            >>> dpt.models.from_config(config).save_pretrained("tuned")
+            >>> dpt.models.from_pretrained("tuned").task
+            'text-generation'
+        """
+        saving.write_model(Path(folder).expanduser(), self._export(), self.config, self._source)
+
+    @classmethod
+    def _option_names(cls) -> set[str]:
+        return {
+            cls._config_names.get(x.name, x.name) for x in dataclasses.fields(cls._config_class)
+        } - {""}
+
+    def _key_of(self, path: str, has_prefix: bool | None = None) -> str | None:
+        """What a checkpoint calls the layer at `path`."""
+        has_prefix = self.task != FEATURES if has_prefix is None else has_prefix
+        numbers = iter(re.findall(r"(?<=\.)\d+\b", path))
+        if (key := self._keys.get(re.sub(r"(?<=\.)\d+\b", "#", path))) is None:
+            return None
+        key = re.sub("#", lambda _: next(numbers), key)
+        return key.replace("*", self._prefix if has_prefix else "")
+
+    def _names_of(self, path: str) -> list[str]:
+        """What `transformers` calls the layer at `path`, the current name first."""
+        return [self._key_of(path) or path]
+
+    def _slots(self, has_prefix: bool | None = None) -> list[saving.Slot]:
+        """Each weight, with the way in which a checkpoint holds it."""
+        slots = []
+        for path, layer in self.named_sublayers():
+            if (key := self._key_of(path, has_prefix)) is None:
+                continue
+            is_base = path.split(".")[0] == "base"
+            turns = isinstance(layer, nn.Linear) and (self._stores_transposed or not is_base)
+            for name, weight in layer.named_parameters(include_sublayers=False):
+                full_key = f"{key}.{_LEAVES.get(name, name)}"
+                slots.append(saving.Slot(full_key, path, layer, weight, turns and name == "weight"))
+        return slots
+
+    def _labelling_head(self) -> list[tuple[str, nn.Layer]]:
+        """The layers of a head that is made for a task of one's own, and so trains under LoRA."""
+        is_own = self.task in (*CLASSIFICATIONS, ANSWERS)
+        return [pair for pair in self.named_children() if is_own and pair[0] != "base"]
+
+    def _export(self) -> dict[str, np.ndarray]:
+        with dpt.no_grad():
+            return {
+                slot.key: slot.stored(merged_weight(slot.layer, slot.weight))
+                for slot in self._slots()
+            }
+
+    def _first_values(self, path: str, weight: Tensor) -> Tensor:
+        """What a weight that is not loaded starts as. Biases and norms start as they were built."""
+        if weight.ndim < 2:
+            return weight
+        return dpt.randn(weight.shape, weight.dtype) * self._initializer_range
