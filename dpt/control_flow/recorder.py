@@ -30,7 +30,7 @@ class BodyRecorder(Recorder[Tensor]):
         self._outer, self._infers = mode.recorder, infers
         if self._outer:
             self.origins = dict(self._outer.origins)
-            self.foreign_constants = self._outer.foreign_constants
+            self.python_ops = self._outer.python_ops
         self.has_phases = self.is_in_gradient = False
         self.captured: dict[Value, Tensor] = {}
         """The tensors from outside that the body read, by the feeds that stand for them."""

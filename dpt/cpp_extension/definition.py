@@ -84,7 +84,7 @@ class Definition(abc.ABC):
         """The message that other workers get of an exception in `_run`."""
 
     def as_function(self) -> Any:
-        """What users call. A step's guards do not look into a closure of dpt's, so it is free."""
+        """What users call."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return self._call(args, kwargs)

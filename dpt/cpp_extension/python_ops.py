@@ -15,6 +15,7 @@ from dpt.ir.dims import Symbol
 from dpt.ir.kinds import is_float
 from dpt.ir.op import Type
 from dpt.tensor.dtypes import as_dtype
+from dpt.tensor.mode import mode
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -41,16 +42,11 @@ def python_op(
         op_name = name or forward.__name__
         op = _PythonOp(op_name, signature, forward, backward, infer, row_wise, whole, summed)
         function = op.as_function()
-        # Steps watch a partial's arguments, and so notice when a value that they read changes.
-        watched = functools.partial(_call, function, (forward, backward))
-        vars(watched).update(vars(function), __name__=op_name, __doc__=forward.__doc__)
-        return watched
+        unbound = functools.partial(function)  # as a class's attribute it takes no `self`
+        vars(unbound).update(vars(function), __name__=op_name, __doc__=forward.__doc__)
+        return unbound
 
     return declare
-
-
-def _call(function: Function, kernels: object, /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
 
 
 class _PythonOp(Definition):
@@ -81,6 +77,11 @@ class _PythonOp(Definition):
         import cloudpickle
 
         return _restored, (cloudpickle.dumps(self._recipe),)
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if mode.recorder:
+            mode.recorder.python_ops[self] = self.__name__
+        return super()._call(args, kwargs)
 
     def _infer(self, inputs: Groups, attributes: Mapping[str, Any]) -> Sequence[Type | None]:
         names = self._signature.outputs

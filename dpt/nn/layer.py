@@ -22,6 +22,7 @@ from dpt.nn.parameters import ParamAttr, ParamAttrLike, new_parameter
 from dpt.places import Place
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
+from dpt.tensor.provenance import diagnostic
 from dpt.tensor.registry import register
 from dpt.tensor.state_dicts import set_tensors
 from dpt.tensor.tensor import Parameter, Tensor, TensorLike
@@ -209,6 +210,7 @@ class Layer:
             )
         return found
 
+    @diagnostic
     def _path_that_hides(self, found: set[Parameter]) -> str | None:
         for path, layer in self._walk("", ()):
             for name, member in vars(layer).items():

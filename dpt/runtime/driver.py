@@ -44,6 +44,9 @@ def call_step(
         new = trace(function, arguments, options.in_this_process())
         arguments.note_use_of_metadata()
         traced = traces.add(arguments, new)
+    else:
+        for assign, content in traced.guards.assignments:
+            assign(content)
     results = run_step(traced.step, traced.feeds(arguments))
     if traced.recording.unsplit:
         warn_once_if_unsplit(function, arguments, traced.recording, current_workers())

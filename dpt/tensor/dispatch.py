@@ -14,7 +14,7 @@ from dpt.ir.program import Value
 from dpt.ir.roles import Role
 from dpt.ir.structural import CONSTANT, ITEM, SIZE
 from dpt.tensor import dtypes
-from dpt.tensor.foreign import as_array, is_array, is_foreign
+from dpt.tensor.foreign import as_array, is_array
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.scope import Scoped, global_scope
@@ -128,8 +128,6 @@ def as_tensor(x: TensorLike) -> Tensor:
             f"A {type(x).__name__} of tensors was given where one tensor belongs. Unpack it, as in "
             "`for (x,) in loader`, or join its tensors with dpt.stack."
         )
-    if mode.recorder and is_foreign(x):
-        mode.recorder.foreign_constants.append(x)
     try:
         array = as_array(x)
     except ValueError as error:

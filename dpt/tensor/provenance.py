@@ -4,10 +4,13 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any, TypeVar
 
 from dpt.ir.program import Operation
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _UNRECORDED = contextlib.nullcontext()
@@ -19,6 +22,13 @@ class _Provenance(threading.local):
 
 
 provenance = _Provenance()
+diagnostics: set[Callable[..., Any]] = set()
+
+
+def diagnostic(function: F) -> F:
+    """Declare that it only finds something to warn of, so no trace depends on what it reads."""
+    diagnostics.add(function)
+    return function
 
 
 @contextlib.contextmanager

@@ -50,10 +50,10 @@ class Recorder(abc.ABC, Generic[T]):
         self.state_names: dict[T, str] = {}
         self.origins: dict[T, Any] = {}
         """How the newest version of an outside tensor was computed. It must not outlive a run."""
-        self.foreign_constants: list[object] = []
-        """Other libraries' arrays and tables whose elements were copied into the program."""
         self.deferred: dict[T, Deferred] = {}
         """Writes to parts of tensors, which are recorded once the whole is wanted."""
+        self.python_ops: dict[object, str] = {}
+        """Those that were called, with their names. A pool's workers get copies of their code."""
         self.callbacks: list[tuple[Value, Callable[[T], None]]] = []
         """Values to be shown to a function after each run, like `jax.debug.callback`."""
 

@@ -12,9 +12,9 @@ from collections.abc import Mapping
 import numpy as np
 
 import dpt
+from collectives import cores
 from dpt import distributed, nn, static
 from dpt.io import DataLoader
-from launch import cores
 
 RANK, SIZE = distributed.get_rank(), distributed.get_world_size()
 WORKERS = SIZE if SIZE > 1 else cores.cpu_num() or 1

@@ -125,10 +125,12 @@ def test_scaling_by_the_worker_count_fails(train, culprit):
 
 def test_frozen_python_state_fails():
     def train():
-        factors = itertools.count(1)
-        fit(adjust=lambda loss: loss * next(factors))
+        calls = []
+        step = dpt.data_parallel(lambda x: calls.append(1) or x.sum())
+        for x, _ in batches():
+            step(x + len(calls))
 
-    with pytest.raises(AssertionError, match=r"step 2 \(step\) is the first to differ"):
+    with pytest.raises(AssertionError, match=r"step 3 .* is the first to differ"):
         check_equivalence(train, steps=3)
 
 

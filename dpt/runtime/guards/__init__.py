@@ -1,1 +1,1 @@
-"""Finds the Python values that a trace depends on, and checks them at each call."""
+"""Observes the Python values that a trace depends on, and checks them at each call."""

@@ -1,61 +1,134 @@
 """The check that the locations on which a trace depends still hold what it saw."""
 
+import functools
 import operator
+import types
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
-PLAIN = (bool, int, float, complex, str, bytes, np.generic, type(None))
+_BY_VALUE = (int, str, bytes, range, np.dtype, types.MethodType, types.BuiltinMethodType)
+_BY_BITS = (float, complex, np.generic)  # 0.0 is not -0.0, and NaN is NaN
 
 
 def same(before: Any, now: Any) -> bool:
     if before is now:
         return True
-    if type(before) is not type(now):
+    kind = type(now)
+    if type(before) is not kind:
         return False
-    if isinstance(now, tuple):
+    if issubclass(kind, tuple):
         return len(before) == len(now) and _all_same(before, now)
-    return isinstance(now, PLAIN) and bool(before == now)
+    if issubclass(kind, _BY_BITS):
+        return np.array(before).tobytes() == np.array(now).tobytes()
+    return issubclass(kind, (*_BY_VALUE, types.MethodWrapperType)) and bool(before == now)
 
 
 def _all_same(before: Sequence[Any], now: Sequence[Any]) -> bool:
-    return all(map(operator.is_, before, now)) or all(map(same, before, now))
+    if all(map(operator.is_, before, now)):
+        return True
+    differ = list(map(operator.is_not, before, now))
+    return all(map(same, compress(before, differ), compress(now, differ)))
+
+
+class _Group:
+    """Guards that are read in one way, with no Python code run for each while all is the same."""
+
+    def __init__(self, function: Callable[..., Any], arity: int) -> None:
+        self._function = function
+        self._columns: list[list[Any]] = [[] for _ in range(arity)]
+        self._expected: list[Any] = []
+
+    def add(self, arguments: Sequence[Any], expected: Any) -> None:
+        for column, argument in zip(self._columns, arguments, strict=True):
+            column.append(argument)
+        self._expected.append(expected)
+
+    def holds(self) -> bool:
+        return _all_same(self._expected, list(map(self._function, *self._columns)))
+
+
+class _Methods(_Group):
+    """A bound method is made anew at each reading."""
+
+    def holds(self) -> bool:
+        return self._expected == list(map(self._function, *self._columns))
+
+
+class _Contents(_Group):
+    """So is a tuple with the members of a container."""
+
+    def __init__(self, function: Callable[..., Any], arity: int) -> None:
+        super().__init__(function, arity)
+        self._members: list[Any] = []
+
+    def add(self, arguments: Sequence[Any], expected: Any) -> None:
+        super().add(arguments, len(expected))
+        self._members += expected
+
+    def holds(self) -> bool:
+        now = list(map(self._function, *self._columns))
+        has_lengths = list(map(len, now)) == self._expected
+        return has_lengths and _all_same(self._members, list(chain.from_iterable(now)))
 
 
 class Guards:
     def __init__(self) -> None:
+        self.unguardable: str | None = None
+        """What the body read that no guard can check, and where."""
+        self.unrepeatable: str | None = None
+        """Why else the trace serves only one call, such as a change that cannot be replayed."""
+        self.assignments: list[tuple[Callable[[Any], None], Any]] = []
+        """Setters, with the Python values that the body gave them. Each later call repeats them."""
         self._guards: list[tuple[str, Callable[[], Any], Any]] = []
-        # Nearly always the very same objects are found, which can be seen without entering Python.
-        self._readers: list[Callable[[], Any]] = []
-        self._objects: list[Any] = []
-        self._summary_readers: list[Callable[[], Any]] = []
-        self._members: list[Any] = []
-        self._lengths: list[int] = []
+        self._groups: dict[tuple[type[_Group], Callable[..., Any], int], _Group] = {}
+
+    @property
+    def can_hold(self) -> bool:
+        return not (self.unguardable or self.unrepeatable)
 
     def add(self, label: str, read: Callable[[], Any], expected: Any) -> None:
         self._guards.append((label, read, expected))
-        if type(expected) is tuple and read() is not expected:  # a container's contents
-            self._summary_readers.append(read)
-            self._members += expected
-            self._lengths.append(len(expected))
-        else:
-            self._readers.append(read)
-            self._objects.append(expected)
-
-    def watch(self, label: str, read: Callable[[], Any]) -> None:
-        """Expect what is there now."""
-        self.add(label, read, read())
+        kind = _Group
+        if type(expected) is types.MethodType:
+            kind = _Methods
+        elif type(expected) is tuple and _is_new_each_time(read):
+            kind = _Contents
+        function: Callable[..., Any] = operator.call
+        arguments: Sequence[Any] = (read,)
+        if isinstance(read, functools.partial) and read.func is getattr:  # most, so worth a group
+            function, arguments = getattr, read.args
+        if (key := (kind, function, len(arguments))) not in self._groups:
+            self._groups[key] = kind(function, len(arguments))
+        self._groups[key].add(arguments, expected)
 
     def hold(self) -> bool:
-        summaries = list(map(operator.call, self._summary_readers))
-        return (
-            _all_same(self._objects, list(map(operator.call, self._readers)))
-            and {tuple}.issuperset(map(type, summaries))
-            and list(map(len, summaries)) == self._lengths
-            and _all_same(self._members, list(chain.from_iterable(summaries)))
-        )
+        """Whether all locations hold what was expected. It does not ask `can_hold`."""
+        try:
+            for group in self._groups.values():
+                if not group.holds():
+                    return False
+        except Exception:  # a reader may run the user's code: let the body meet the error itself
+            return False
+        return True
 
     def what_changed(self) -> str:
-        return next(label for label, read, expected in self._guards if not same(expected, read()))
+        changed = (label for label, read, expected in self._guards if not is_at(read, expected))
+        return next(changed, "a value")
+
+
+def _is_new_each_time(read: Callable[[], Any]) -> bool:
+    try:
+        return read() is not read()
+    except Exception:
+        return False
+
+
+def is_at(read: Callable[[], Any], expected: Any) -> bool:
+    """Whether reading gives what is expected, without an error."""
+    try:
+        return same(expected, read())
+    except Exception:
+        return False

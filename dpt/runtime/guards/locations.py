@@ -1,83 +1,146 @@
 """The kinds of location in which a trace may find a Python value, and how each is read and set."""
 
+import collections
+import functools
 import types
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dpt.runtime.feeds import full_digest, sampled_digest
-from dpt.runtime.guards.bytecode import Access
-from dpt.runtime.guards.checks import same
-from dpt.runtime.guards.introspection import (
-    MISSING,
-    assign,
-    attribute_of,
-    contents_of,
-    element_of,
-    generator_state,
-    package_of,
-)
+from dpt.runtime.feeds import full_digest
+from dpt.runtime.guards.frames import NULL, contents_of
+from dpt.tensor.foreign import as_array
 
-_LARGEST_ARRAY_READ_WHOLE = 2**18
+MISSING = NULL
+_IS_HEAP_TYPE = 1 << 9
 
 
-@dataclass
+@dataclass(slots=True)
 class Location:
+    owner: Any
+    name: Any
     label: str
     read: Callable[[], Any]
+    before: Any
+    """What it held when the body first touched it."""
+    is_read: bool = False
+    """Whether the body used that. A count that it only adds to is not read."""
+    is_set: bool = False
+    """Whether the body put a value there that does not build on the old one."""
+    is_counting: bool = False
+    """True between the two halves of an augmented assignment."""
     write: Callable[[Any], None] | None = None
-    """None for the contents of a container or array, of which `read` gives a summary."""
-    access: Access = Access.READ
-    is_cache: bool = False
-    """True for what dpt fills on first use, such as an optimizer's moments."""
-    is_generator: bool = False
-    """True for a source of random numbers, which matters only if the body draws from it."""
-    sampled: np.ndarray | None = None
-    """The array, if it is so large that `read` looks at only some of its elements."""
+    """Given once the body was seen to assign to it."""
+
+    def content(self) -> Any:
+        """What it holds now. The place itself may be gone, as the end of a list can be."""
+        try:
+            return self.read()
+        except IndexError:
+            return MISSING
 
 
-def of_array(label: str, array: np.ndarray) -> Location:
-    if array.nbytes > _LARGEST_ARRAY_READ_WHOLE:
-        return Location(label, partial(sampled_digest, array), sampled=array)
-    return Location(label, partial(full_digest, array))
+def is_a(item: object, kinds: Any) -> bool:
+    """`isinstance`, which a proxy can neither fool nor notice."""
+    return issubclass(type(item), kinds)
 
 
-def of_contents(label: str, container: Any, is_cache: bool) -> Location:
-    if isinstance(container, Mapping):
-        return Location(label, lambda: (*container, *container.values()), is_cache=is_cache)
-    return Location(label, partial(tuple, container), is_cache=is_cache)
+def class_member(cls: type, name: str) -> Any:
+    """What the class has under that name, before any descriptor is run."""
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
 
 
-def of_length(label: str, container: Sized) -> Location:
-    return Location(label, partial(len, container))
+def _native_base(cls: type) -> type:
+    """The nearest base that is written in C, and so may keep state which attributes do not show."""
+    return next(
+        base
+        for base in cls.__mro__
+        if not base.__flags__ & _IS_HEAP_TYPE
+        or getattr(base.__dict__.get("__new__"), "__self__", None) is base
+        or any(
+            type(member) is types.WrapperDescriptorType and member.__objclass__ is base
+            for member in base.__dict__.values()
+        )
+    )
 
 
-def of_generator(label: str, generator: object) -> Location:
-    return Location(label, partial(generator_state, generator), is_generator=True)
+native_base: Callable[[type], Any] = functools.lru_cache(maxsize=1024)(_native_base)
 
 
-def of_key(label: str, mapping: dict[Any, Any], key: object) -> Location:
-    return Location(label, partial(mapping.get, key, MISSING), partial(mapping.__setitem__, key))
+def plain_attribute(owner: object, name: str) -> Any:
+    """The attribute, without asking the class's own `__getattr__` or `__getattribute__`."""
+    try:
+        return native_base(type(owner)).__getattribute__(owner, name)
+    except AttributeError:
+        return MISSING
 
 
-def of_index(label: str, sequence: list[Any] | tuple[Any, ...], index: int) -> Location:
-    write = partial(sequence.__setitem__, index) if isinstance(sequence, list) else None
-    return Location(label, partial(element_of, sequence, index), write)
+def attribute_reader(owner: object, name: str) -> Callable[[], Any]:
+    cls = type(owner)
+    is_hooked = type(class_member(cls, "__getattribute__")) is not types.WrapperDescriptorType or (
+        class_member(cls, "__getattr__") is not MISSING and plain_attribute(owner, name) is MISSING
+    )
+    if is_hooked:
+        return functools.partial(plain_attribute, owner, name)
+    return functools.partial(getattr, owner, name, MISSING)
 
 
-def of_cell(label: str, cell: types.CellType) -> Location:
-    return Location(label, partial(contents_of, cell), partial(setattr, cell, "cell_contents"))
+def attribute_writer(owner: object, name: str) -> Callable[[Any], None]:
+    return functools.partial(native_base(type(owner)).__setattr__, owner, name)
 
 
-def of_attribute(label: str, owner: object, name: str, member: object) -> Location | None:
-    """`member` is what a static look-up finds. None if each read makes a new object, like `.T`."""
-    read: Callable[[], Any] = partial(getattr, owner, name, MISSING)
-    if member is MISSING or isinstance(member, types.GetSetDescriptorType):
-        read = partial(attribute_of, owner, name)
-        if not same(read(), read()):
-            return None
-    is_cache = name[0] == "_" and package_of(type(owner)) == "dpt"
-    return Location(label, read, partial(assign, owner, name), is_cache=is_cache)
+def item_reader(container: Any, key: Any) -> Callable[[], Any]:
+    if isinstance(container, dict):
+        return functools.partial(dict.get, container, key, MISSING)
+    if isinstance(container, set):
+        return functools.partial(set.__contains__, container, key)
+    return functools.partial(native_base(type(container)).__getitem__, container, key)
+
+
+def item_writer(container: Any, key: Any) -> Callable[[Any], None]:
+    return functools.partial(native_base(type(container)).__setitem__, container, key)
+
+
+def cell_reader(cell: types.CellType) -> Callable[[], Any]:
+    if contents_of(cell) is MISSING:
+        return functools.partial(contents_of, cell)
+    return functools.partial(getattr, cell, "cell_contents", MISSING)
+
+
+def members_of(container: Any) -> tuple[Any, ...]:
+    """Of a dict, its keys and then its values. A subclass's own methods are not asked."""
+    base = native_base(type(container))
+    if isinstance(container, dict):
+        return (*base.__iter__(container), *base.values(container))
+    return tuple(base.__iter__(container))
+
+
+def set_members(container: Any, members: tuple[Any, ...]) -> None:
+    """The reverse of `members_of`."""
+    base = native_base(type(container))
+    base.clear(container)
+    if isinstance(container, dict):
+        half = len(members) // 2
+        for key, member in zip(members[:half], members[half:], strict=True):
+            base.__setitem__(container, key, member)
+    else:
+        (base.update if isinstance(container, set) else base.extend)(container, members)
+
+
+def members_reader(container: Any) -> Callable[[], Any]:
+    if type(container) in (dict, collections.OrderedDict):
+        return lambda: (*container, *container.values())
+    return functools.partial(tuple if type(container) in (list, set) else members_of, container)
+
+
+def summary_of(item: Any, index: Any = ...) -> tuple[Any, ...]:
+    """Of an array of any library, or of the part that the index picks."""
+    array = np.asarray(as_array(item)[index])
+    if array.dtype.hasobject:
+        return array.shape, *array.flat
+    return array.shape, array.dtype, full_digest(array)

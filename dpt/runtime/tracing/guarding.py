@@ -1,89 +1,117 @@
 """Decides what a trace's guards check, from what its body read and changed."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Sequence
+import pickle
 from typing import Any
 
-import numpy as np
-
-from dpt.ir.program import Program, Value
-from dpt.ir.structural import CONSTANT
-from dpt.runtime.feeds import full_digest
-from dpt.runtime.guards.bytecode import Access
-from dpt.runtime.guards.checks import Guards, same
-from dpt.runtime.guards.locations import Location
-from dpt.runtime.tracing.recording import Recording
+from collectives import cores, environment
+from dpt.ir.program import Value
+from dpt.runtime.guards.checks import Guards, is_at
+from dpt.runtime.guards.footprint import Depth, Footprint
+from dpt.runtime.guards.locations import MISSING, Location
+from dpt.runtime.guards.observer import Observer
+from dpt.runtime.guards.trust import Unguardable
 from dpt.runtime.tracing.tracer import TraceError, Tracer, has_sparse_gradient
-from dpt.tensor.foreign import as_array
 from dpt.tensor.tensor import Tensor
 
 _STORAGE = operator.attrgetter("_data")
 
 
-def guards_of(
-    before: Sequence[tuple[Location, Any]], tracer: Tracer, program: Program, recording: Recording
-) -> Guards:
-    """`before` has what each location held. What the body set there becomes an effect."""
-    guards = Guards()
-    # A large array that became a constant is compared in full: the step reads that much anyway.
-    sizes = {np.size(constant.attrs["value"]) for constant in program.of(CONSTANT)}
-    for location, content in before:
-        _guard_location(guards, tracer, recording, location, content)
-        if location.sampled is not None and location.sampled.size in sizes:
-            guards.watch(location.label, functools.partial(full_digest, location.sampled))
+def guards_of(observer: Observer, tracer: Tracer) -> Guards:
+    guards, footprint = Guards(), observer.footprint
+    guards.unguardable = observer.unguardable
+    footprint.settle()
+    _read_what_was_set(footprint, guards)
+    for location in footprint.locations.values():
+        if id(location.owner) in footprint.caches:
+            guards.add(location.label, location.read, location.read())
+        else:
+            _guard_location(guards, tracer, location)
     for (_, field), (tensor, content) in tracer.observed.items():
         _guard_field(guards, tensor, field, content)
-    for item in tracer.foreign_constants:
-        guards.watch(f"a captured {type(item).__name__}", functools.partial(_summary, item))
     weights = [x for x in tracer.state.values() if x.persistable and x._role is None]
-    guards.watch("a layer's dtype", lambda: tuple(map(_STORAGE, weights)))  # a cast replaces them
+    storages = functools.partial(_storages_of, weights)  # a cast replaces them
+    guards.add("a layer's dtype", storages, storages())
+    if tracer.python_ops:
+        _guard_python_ops(guards, tracer.python_ops)
+    if not observer.is_complete:
+        guards.unrepeatable = "a debugger or another thread hides what it reads."
     return guards
 
 
-def _guard_location(
-    guards: Guards, tracer: Tracer, recording: Recording, location: Location, before: Any
-) -> None:
-    label, read, after = location.label, location.read, location.read()
-    if location.is_generator:
-        if before != after:  # each call needs draws of its own, so this trace serves only one
-            guards.add(f"the draw from {label}", object, None)
-    elif same(before, after):
-        if location.access is not Access.BUMP:
-            guards.add(label, read, before)
-    elif _is_traced(after):
-        was_input = isinstance(before, Tensor) and before in tracer.state_names
-        if was_input or location.access is Access.BUMP:
-            assert location.write is not None
+def _read_what_was_set(footprint: Footprint, guards: Guards) -> None:
+    """Each call assigns the same object again, which is right only while it is as new."""
+    for location in list(footprint.locations.values()):
+        is_kept = location.is_set and id(location.owner) not in footprint.caches
+        if is_kept and not footprint.is_outside(content := location.content()):
+            footprint.mark(content, location.label)
+            try:
+                footprint.read(content, depth=Depth.ATTRIBUTES)
+            except Unguardable:
+                guards.unrepeatable = _keeps_changing(location.label)
+
+
+def _guard_location(guards: Guards, tracer: Tracer, location: Location) -> None:
+    label, before = location.label, location.before
+    if location.write is None:
+        if location.is_read and is_at(location.read, before):
+            guards.add(label, location.read, before)
+        elif location.is_read:
+            guards.unrepeatable = _keeps_changing(label)
+        return
+    after = location.content()
+    if location.is_read and _is_traced(before):
+        guards.add(label, lambda: _is_traced(location.read()), True)
+    elif location.is_read:
+        # If it changed, the next call is traced again, and fails if it wants a tensor left there.
+        guards.add(label, location.read, before)
+    if _is_traced(after):
+        if not location.is_set or (isinstance(before, Tensor) and before in tracer.state_names):
             location.write(before)
             raise TraceError(
                 f"The step rebinds {label} to a tensor that it computed, which later calls would "
                 f"not see. Keep a tensor there and write {label}.set_value(...), or return the "
                 "value."
             )
-        if location.access is Access.READ and not _is_traced(before):
-            # The next call is traced again, and fails if it wants what this one left there.
-            guards.add(label, read, before)
-    elif location.is_cache:
-        guards.add(label, read, after)
-    elif location.access is not Access.BUMP:  # a count that nothing reads counts only traces
-        guards.add(label, read, before)
-        if location.write:
-            recording.effects.append((location.write, after))
+    elif after is MISSING and before is MISSING:
+        guards.add(label, location.read, MISSING)
+    elif after is MISSING:
+        guards.unrepeatable = _keeps_changing(label)
+    elif location.is_set or location.is_read:  # a count that nothing reads counts only traces
+        guards.assignments.append((location.write, after))
 
 
 def _guard_field(guards: Guards, tensor: Tensor, field: str, content: Any) -> None:
     label = f"{field.lstrip('_')} of {tensor.name}"
     if isinstance(content, Tensor):
         guards.add(label, lambda: tensor._grad is not None, True)
-        guards.watch(label, functools.partial(has_sparse_gradient, tensor))
+        is_sparse = functools.partial(has_sparse_gradient, tensor)
+        guards.add(label, is_sparse, is_sparse())
     else:
-        guards.add(label, functools.partial(getattr, tensor, field), content)
+        guards.add(label, functools.partial(getattr, tensor, field, MISSING), content)
 
 
-def _summary(item: object) -> int:
-    array = as_array(item)
-    return hash((array.shape, array.dtype, full_digest(array)))
+def _guard_python_ops(guards: Guards, names: dict[object, str]) -> None:
+    """Kernels read live values here, but a pool's workers have those that they were sent."""
+    guards.add("CPU_NUM", _has_pool, _has_pool())
+    for op, name in names.items() if _has_pool() else ():
+        with contextlib.suppress(Exception):  # the pool reports what cannot be sent
+            sent = functools.partial(pickle.dumps, op)
+            guards.add(f"a value that {name} reads", sent, sent())
+
+
+def _has_pool() -> bool:
+    return (cores.cpu_num() or 1) > 1 and environment.membership() is None
+
+
+def _storages_of(tensors: list[Tensor]) -> tuple[Any, ...]:
+    return tuple(map(_STORAGE, tensors))
+
+
+def _keeps_changing(label: str) -> str:
+    return f"it reads {label} and changes it. Change it between steps, and pass in what is needed."
 
 
 def _is_traced(item: object) -> bool:

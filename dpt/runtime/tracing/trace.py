@@ -1,5 +1,6 @@
 """Traces a call: runs its body once, to get a step and the guards on which that depends."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,12 @@ from dpt.compiler.specialize import prune
 from dpt.ir.structural import STORE
 from dpt.runtime.feeds import Feed
 from dpt.runtime.guards.checks import Guards
-from dpt.runtime.guards.search import find_locations
+from dpt.runtime.guards.observer import Observer
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.guarding import guards_of
-from dpt.runtime.tracing.recording import Recording, record
+from dpt.runtime.tracing.recording import Recording, parameter_names, record
 from dpt.runtime.tracing.tracer import Tracer, gradient_feeds
 from dpt.tensor.tensor import Tensor
 
@@ -29,6 +30,7 @@ class Trace:
     """Outside tensors whose gradient so far is an input."""
     captured: dict[Tensor, bool]
     """Captured tensors that could be passed as arguments too, and whether each is written."""
+    has_python_ops: bool
 
     def __post_init__(self) -> None:
         self._overwritten = self.recording.overwritten_arguments
@@ -58,15 +60,19 @@ class Trace:
 
 
 def trace(function: Callable[..., Any], arguments: Arguments, options: Options) -> Trace:
-    objects, positional = arguments.objects, arguments.positional
-    has_self = bool(objects and positional) and objects[0] is positional[0]
-    locations = find_locations(function, objects[0] if has_self else None, objects[has_self:])
-    before = [(location, location.read()) for location in locations]
-    tracer = Tracer()
-    recording = record(tracer, function, arguments)
+    observer = Observer()
+    tracer = Tracer(observer.footprint.mark)
+    names = parameter_names(function, len(arguments.positional))
+    named = {**dict(zip(names, arguments.positional, strict=True)), **arguments.keywords}
+    labels = {id(item): name for name, item in named.items()}
+    observer.footprint.mark(function, getattr(function, "__name__", type(function).__name__))
+    for item in arguments.objects:
+        observer.footprint.mark(item, labels.get(id(item), type(item).__name__))
+    body = functools.update_wrapper(functools.partial(observer.run, function), function, (), ())
+    recording = record(tracer, body, arguments)
     program = prune(tracer.program)
-    guards = guards_of(before, tracer, program, recording)
+    guards = guards_of(observer, tracer)
     stored = {tracer.state[store.attrs["name"]] for store in program.of(STORE)}
     captured = {x: x in stored for x in tracer.state.values() if not x.persistable}
     step = Step.of(program, tracer.state, tracer.feeds, options)
-    return Trace(step, guards, recording, tracer.gradient_feeds, captured)
+    return Trace(step, guards, recording, tracer.gradient_feeds, captured, bool(tracer.python_ops))

@@ -53,8 +53,10 @@ def gradient_feeds(name: str, tensor: Tensor) -> dict[str, Feed]:
 class Tracer(Recorder[Tensor]):
     is_step = True
 
-    def __init__(self) -> None:
+    def __init__(self, note_outside: Callable[[object, str], None] | None = None) -> None:
+        """`note_outside` is told of what outside tensors hold, such as hooks, with a label."""
         super().__init__()
+        self._note_outside = note_outside
         self.observed: dict[tuple[int, str], tuple[Tensor, Any]] = {}
         """Fields of outside tensors that the body read, as they were when it began."""
         self.written: dict[tuple[int, str], tuple[Tensor, Any]] = {}
@@ -104,6 +106,8 @@ class Tracer(Recorder[Tensor]):
         if key in self.written:
             return self.written[key][1]
         _, content = self.observed.setdefault(key, (tensor, getattr(tensor, field)))
+        if self._note_outside and isinstance(content, tuple) and content:
+            self._note_outside(content, f"{field.lstrip('_')} of {tensor.name}")
         return self._gradient_feed(tensor) if isinstance(content, Tensor) else content
 
     def write_field(self, tensor: Tensor, field: str, content: Any) -> None:

@@ -1,0 +1,49 @@
+"""Borrows this thread's trace function, which a debugger or a coverage tool may be using."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+TraceFunction = Callable[[FrameType, Any, Any], Any]
+
+
+def install(trace_function: TraceFunction | None) -> None:
+    """The debugger of PyCharm and VS Code wraps `sys.settrace` to warn that it may get lost."""
+    holder = getattr(sys.modules.get("pydevd_tracing"), "TracingFunctionHolder", None)
+    (getattr(holder, "_original_tracing", None) or sys.settrace)(trace_function)
+
+
+def can_be_borrowed() -> bool:
+    """One that was set from C may be any object, which Python can neither call nor put back."""
+    if (current := sys.gettrace()) is not None:
+        try:
+            inspect.signature(current).bind("frame", "event", "argument")
+        except (TypeError, ValueError) as error:
+            return isinstance(error, ValueError)  # it has no signature, as with coverage.py's
+    return True
+
+
+def call_with(
+    trace_function: TraceFunction, function: Callable[..., Any], *arguments: Any
+) -> tuple[Any, bool]:
+    """Returns the result, and whether the trace function kept its place to the end."""
+    outer = sys.gettrace()
+    _announce_interest_in_instructions()
+    try:
+        install(trace_function)
+        result = sys.call_tracing(function, arguments)  # at a debugger's prompt, tracing is off
+    except BaseException:
+        if sys.gettrace() in (trace_function, None):  # Ctrl-C within it has Python remove it
+            install(outer)
+        raise
+    if is_in_place := sys.gettrace() is trace_function:
+        install(outer)
+    return result, is_in_place
+
+
+def _announce_interest_in_instructions() -> None:
+    """Python 3.12 reports none unless some frame has asked before the trace function is set."""
+    sys._getframe().f_trace_opcodes = True
+    sys._getframe().f_trace_opcodes = False
