@@ -33,6 +33,7 @@ class RNNCellBase(Layer):
     Example:
         >>> class RunningSum(nn.RNNCellBase):
         ...     state_shape = (2,)
+        ...
         ...     def forward(self, inputs, states):
         ...         return states + inputs, states + inputs
         >>> outputs, last = nn.RNN(RunningSum())(dpt.ones([1, 3, 2]))
