@@ -11,6 +11,7 @@ from dpt.ir.structural import ALL_REDUCE, FUSED, SHARD
 from dpt.ops.casting import COPY
 from dpt.ops.convolution import CONVOLUTIONS
 from dpt.ops.linalg import PRODUCTS
+from dpt.ops.patches import FOLD, UNFOLD
 from dpt.ops.pooling import POOLINGS
 from dpt.ops.resampling import RESAMPLINGS
 from dpt.ops.scan import SCAN
@@ -37,7 +38,7 @@ def insert_copies(program: Program) -> Program:
         return not producer.is_view
 
     demands = {RESHAPE: is_dense, ALL_REDUCE: is_private} | dict.fromkeys(PRODUCTS, is_matrix)
-    demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS, *RESAMPLINGS, SCAN), is_dense)
+    demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS, *RESAMPLINGS, UNFOLD, FOLD, SCAN), is_dense)
     return _copying(
         program,
         lambda user, value: (

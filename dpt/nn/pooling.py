@@ -9,11 +9,12 @@ import numpy as np
 from dpt.ir.dims import Dim, Shape
 from dpt.nn.images import Layout, PaddingLike, Sizes
 from dpt.nn.interpolation import area_means
+from dpt.nn.taps import resample
 from dpt.ops.axes import listed
 from dpt.ops.casting import as_float, convert, widened
 from dpt.ops.indexing import TAKE
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SUM
-from dpt.ops.shapes import broadcast_to, transpose
+from dpt.ops.shapes import broadcast_to
 from dpt.ops.windows import Windows
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, apply_all, constant
@@ -142,7 +143,7 @@ def adaptive_avg_pool1d(x: TensorLike, output_size: int) -> Tensor:
 
     The windows are those of `adaptive_avg_pool2d`.
     """
-    return _adaptive_mean(Layout("adaptive_avg_pool1d", 1, "NCL"), x, output_size)
+    return adaptive_mean(Layout("adaptive_avg_pool1d", 1, "NCL"), x, output_size)
 
 
 def adaptive_avg_pool2d(
@@ -161,7 +162,7 @@ def adaptive_avg_pool2d(
         >>> F.adaptive_avg_pool2d(dpt.ones([8, 3, 7, 9]), [2, None]).shape
         [8, 3, 2, 9]
     """
-    return _adaptive_mean(Layout("adaptive_avg_pool2d", 2, data_format), x, output_size)
+    return adaptive_mean(Layout("adaptive_avg_pool2d", 2, data_format), x, output_size)
 
 
 def _windowed(
@@ -259,10 +260,11 @@ def _lines(layout: Layout, images: Tensor, counts: Sequence[Dim]) -> list[np.nda
 
 
 def _evened(images: Tensor, lines: list[np.ndarray]) -> tuple[Tensor, Windows]:
-    for line, swap in zip(lines, [(1, 0, 2, 3), (2, 1, 0, 3)], strict=True):
-        if line.size != images.dims[swap[0]]:
-            picked = apply(TAKE, transpose(images, swap), constant(line.ravel(), dtypes.int64))
-            images = transpose(picked, swap)
+    for axis, line in enumerate(lines, 1):
+        if line.size != images.dims[axis]:
+            pixels = line.reshape(-1, 1)
+            ones = constant(np.ones(pixels.shape), images.dtype)
+            images = resample(images, axis, (constant(pixels, dtypes.int64), ones))
     window = lines[0].shape[1], lines[1].shape[1]
     return images, Windows(window, window, (0, 0, 0, 0))
 
@@ -285,10 +287,10 @@ def _adaptive_max(layout: Layout, x: TensorLike, size: OutputSize, return_mask: 
     return with_mask(layout, found, return_mask)
 
 
-def _adaptive_mean(layout: Layout, x: TensorLike, size: OutputSize) -> Tensor:
-    images = layout.to_images(as_float(x))
-    if (counts := adaptive_counts(layout, images, size)) == (1, 1):
-        means = convert(widened(images).mean([1, 2], keepdim=True), images.dtype)
-    else:
-        means = area_means(images, 1, counts)
-    return layout.from_images(means)
+def adaptive_mean(layout: Layout, x: TensorLike, size: OutputSize) -> Tensor:
+    images = layout.to_images(x := as_float(x))
+    counts = adaptive_counts(layout, images, size)[-layout.axes :]
+    if any(count != 1 for count in counts):
+        return area_means(x, 1 if layout.is_channels_last else 2, counts)
+    means = widened(images).mean(list(range(1, images.ndim - 1)), keepdim=True)
+    return layout.from_images(convert(means, x.dtype))

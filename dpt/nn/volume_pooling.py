@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 
 from dpt.nn.images import Layout, PaddingLike, Sizes
-from dpt.nn.interpolation import area_means
 from dpt.nn.pooling import (
     Largest,
     OutputSize,
     adaptive_counts,
     adaptive_maxima,
+    adaptive_mean,
     check_padding,
     rounded_up,
     window_maxima,
@@ -103,13 +103,7 @@ def adaptive_avg_pool3d(
 
     The windows are those of `adaptive_avg_pool2d`.
     """
-    layout = Layout("adaptive_avg_pool3d", 3, data_format)
-    volumes = layout.to_images(as_float(x))
-    if (counts := adaptive_counts(layout, volumes, output_size)) == (1, 1, 1):
-        means = convert(widened(volumes).mean([1, 2, 3], keepdim=True), volumes.dtype)
-    else:
-        means = area_means(volumes, 1, counts)
-    return layout.from_images(means)
+    return adaptive_mean(Layout("adaptive_avg_pool3d", 3, data_format), x, output_size)
 
 
 def _windowed(

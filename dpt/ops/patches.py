@@ -38,6 +38,10 @@ def fold_into(patches: Any, x: Any, **at: Any) -> Any:
     return x
 
 
+def _unfold(xp: Any, x: Any, **at: Any) -> Any:
+    return unfold_into(xp.ascontiguousarray(x), xp.empty(*_patches(x, **at)), **at)
+
+
 def _fold(xp: Any, patches: Any, size: Pair, **at: Any) -> Any:
     dtype = total_type(patches.dtype, Windows(**at).most_overlaps)
     x = fold_into(patches, xp.empty(_images(patches, size, **at).shape, dtype), **at)
@@ -84,7 +88,7 @@ _AT = {"window": (2, 2), "stride": (2, 1), "padding": (1, 0, 0, 1), "dilation": 
 UNFOLD: Op = Op(
     "unfold",
     _patches,
-    lambda xp, x, **at: unfold_into(x, xp.empty(*_patches(x, **at)), **at),
+    _unfold,
     [lambda g, patches, x, **at: apply(FOLD, g, size=x.dims[1:3], **at)],
     lambda patches, x, **at: [Cut((0,), 0), Cut((3,), 5)],
     onnx=_onnx_unfold,

@@ -79,23 +79,33 @@ def _taps(table: Any, chunk: slice) -> Iterator[Any]:
     return (part[..., tap] for tap in range(table.shape[-1]))
 
 
+def _bounded(xp: Any, index: Any, size: int) -> Any:
+    return xp.where((index < 0) | (index > size), size, index)
+
+
 def _rows(xp: Any, x: Any, index: Any, chunk: slice) -> Iterator[Any]:
     """For each tap, the rows that it reads, numbered through the chunk."""
     count, size = x[chunk].shape[:2]
     firsts = xp.arange(count)[:, None] * (size + 1)
-    return (firsts + xp.where((at < 0) | (at > size), size, at) for at in _taps(index, chunk))
+    return (firsts + rows for rows in _taps(index, chunk))
 
 
 def _tapped(xp: Any, x: Any, index: Any, chunk: slice) -> Iterator[Any]:
     """For each tap, what it reads."""
     count, size, width = x[chunk].shape
     padded = xp.concatenate([x[chunk], xp.zeros((count, 1, width), x.dtype)], 1)
+    if index.ndim == 2:
+        return (padded.take(rows[0], 1) for rows in _taps(index, chunk))
     table = padded.reshape(count * (size + 1), width)
     return (table.take(rows, 0) for rows in _rows(xp, x, index, chunk))
 
 
 def _resample(xp: Any, x: Any, index: Any, weights: Any, axis: int) -> Any:
-    shape = with_dim(x.shape, axis, index.shape[-2])
+    order = list(range(x.ndim))
+    if index.ndim == 2:  # as it lies in memory, which after a convolution is channels-last
+        order.sort(key=lambda own: -abs(x.strides[own]))
+    x, axis = x.transpose(order), order.index(axis)
+    index, shape = _bounded(xp, index, x.shape[axis]), with_dim(x.shape, axis, index.shape[-2])
     result = xp.zeros(shape, total_type(x.dtype, index.shape[-1]))
     x, y = as_slabs(x, axis), as_slabs(result, axis)
     for chunk in _chunks(xp, x, y):
@@ -103,10 +113,26 @@ def _resample(xp: Any, x: Any, index: Any, weights: Any, axis: int) -> Any:
         for terms, weight in zip(_tapped(xp, x, index, chunk), _taps(weights, chunk), strict=True):
             terms *= weight[..., None]
             totals += terms
-    return result.astype(x.dtype, copy=False)
+    return result.astype(x.dtype, copy=False).transpose([*map(order.index, range(len(order)))])
+
+
+def _inverted(index: Any, weights: Any, size: int) -> tuple[Any, Any]:
+    """The tables that have, for each entry, the results that read it."""
+    results, taps = np.nonzero(index < size)
+    order = np.argsort(index[results, taps], kind="stable")
+    results, taps = results[order], taps[order]
+    entries = index[results, taps]
+    turns = np.arange(len(entries)) - np.searchsorted(entries, entries)
+    shape = size, turns.max(initial=0) + 1
+    readers, factors = np.full(shape, -1), np.zeros(shape, weights.dtype)
+    readers[entries, turns], factors[entries, turns] = results, weights[results, taps]
+    return readers, factors
 
 
 def _to_entries(xp: Any, y: Any, index: Any, weights: Any, axis: int, size: int) -> Any:
+    index = _bounded(xp, index, size)
+    if xp is np and index.ndim == 2:  # gathering is several times as fast as scattering
+        return _resample(np, y, *_inverted(index, weights, size), axis)
     result = xp.empty(with_dim(y.shape, axis, size), y.dtype)
     x, y = as_slabs(result, axis), as_slabs(y, axis)
     width, dtype = x.shape[2], total_type(y.dtype, y.shape[1])
@@ -121,7 +147,7 @@ def _to_entries(xp: Any, y: Any, index: Any, weights: Any, axis: int, size: int)
 
 
 def _to_weights(xp: Any, x: Any, index: Any, y: Any, axis: int) -> Any:
-    x, y = as_slabs(x, axis), as_slabs(y, axis)
+    x, y, index = as_slabs(x, axis), as_slabs(y, axis), _bounded(xp, index, x.shape[axis])
     products = xp.empty((len(x), *index.shape[-2:]), x.dtype)
     for chunk in _chunks(xp, x, y):
         for tap, terms in enumerate(_tapped(xp, x, index, chunk)):

@@ -24,9 +24,14 @@ ON_FLOATS = {
     *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "floor", "ceil"),
     *("divide", "pow", "relu", "sigmoid", "mixed_matmul", "convolution", "window_max"),
     *("window_sum", "attention", "attention_gradient", "row_norm", "row_norm_gradient"),
+    *("convolution_to_images", "unfold", "fold", "resample"),
 }
 ON_NUMBERS = {"subtract", "negative", "sign", "floor_divide", "remainder", "integer_pow"}
-NOT_IN_THE_RUNTIME = {"erf": "float64", "convolution": "float64"}
+NOT_IN_THE_RUNTIME = {
+    "erf": "float64",
+    "convolution": "float64",
+    "convolution_to_images": "float64",
+}
 NOT_IN_THE_RUNTIME |= dict.fromkeys(
     ["sinh", "cosh", "asin", "acos", "asinh", "acosh", "atan2"], "float64"
 )

@@ -15,6 +15,7 @@ from dpt.backends.cpu.convolution import calls as convolution
 from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
 from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, chain, loop_call
 from dpt.backends.cpu.loops.codegen import LoopSource, loop_source
+from dpt.backends.cpu.loops.transposing import transposing_call
 from dpt.backends.cpu.pool import Pool
 from dpt.backends.cpu.products import calls as products
 from dpt.backends.cpu.resampling import calls as resampling
@@ -49,6 +50,7 @@ _FILES = products.FILES | composites.FILES | convolution.FILES | resampling.FILE
 """Those that are slow to build, by the ops that need them."""
 _loops: weakref.WeakKeyDictionary[Program, tuple[LoopSource, Any]] = weakref.WeakKeyDictionary()
 _pool = Pool()
+_COPYING = LoopSource(None, None)
 
 
 class CpuBackend(Backend):
@@ -87,6 +89,8 @@ class CpuBackend(Backend):
             source, identity = _loop_of(operation)
             if attrs.get("tables"):
                 return functools.partial(_update_rows, source, task)
+            if source == _COPYING and (call := transposing_call(inputs[0], outputs[0])):
+                return call
             # A velocity that only decays ends up denormal, which is very slow on many processors.
             return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
         if op is SCAN:
@@ -100,7 +104,7 @@ class CpuBackend(Backend):
     def copy(self, source: Any, target: np.ndarray, writes_state: bool = False) -> Call:
         if target.ndim > MOST_AXES:
             return super().copy(source, target)
-        return loop_call(LoopSource(None, None), [source], [target])
+        return transposing_call(source, target) or loop_call(_COPYING, [source], [target])
 
     def make(self, call: Call) -> None:
         make(call)
