@@ -39,7 +39,7 @@ def keep_channels_last(program: Program) -> Program:
         return result.add(op, [value], output, source, **attrs)
 
     def last(value: Value, rank: int, source: str) -> Value:
-        if value in turned or not value.shape:
+        if not value.shape or (value in turned and len(value.shape) == rank):
             return turned.get(value, value)
         if len(value.shape) < rank:
             value = view(RESHAPE, value, source, shape=((1,) * rank + value.shape)[-rank:])

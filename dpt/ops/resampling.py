@@ -131,18 +131,29 @@ def _inverted(index: Any, weights: Any, size: int) -> tuple[Any, Any]:
 
 def _to_entries(xp: Any, y: Any, index: Any, weights: Any, axis: int, size: int) -> Any:
     index = _bounded(xp, index, size)
-    if xp is np and index.ndim == 2:  # gathering is several times as fast as scattering
+    if index.ndim == 3:
+        return _scatter(xp, y, index, weights, axis, size)
+    if xp is np:  # gathering is several times as fast as scattering
         return _resample(np, y, *_inverted(index, weights, size), axis)
+    # A GPU adds rows in turn, so they should be few and long.
+    return _scatter(xp, y.swapaxes(0, axis), index, weights, 0, size).swapaxes(0, axis)
+
+
+def _scatter(xp: Any, y: Any, index: Any, weights: Any, axis: int, size: int) -> Any:
     result = xp.empty(with_dim(y.shape, axis, size), y.dtype)
     x, y = as_slabs(result, axis), as_slabs(y, axis)
     width, dtype = x.shape[2], total_type(y.dtype, y.shape[1])
     for chunk in _chunks(xp, x, y):
-        totals = xp.zeros((len(x[chunk]), size + 1, width), dtype)
+        count = len(x[chunk])
+        totals = xp.zeros((count * (size + 1), width), dtype)
         for rows, weight in zip(_rows(xp, x, index, chunk), _taps(weights, chunk), strict=True):
             terms = (y[chunk] * weight[..., None]).astype(dtype, copy=False)
-            places = rows[..., None] * width + xp.arange(width)
-            xp.add.at(totals.ravel(), places.ravel(), terms.ravel())  # only flat ones are fast
-        x[chunk] = totals[:, :size]
+            if xp is np:  # whose `at` is fast only on vectors
+                places = rows[..., None] * width + np.arange(width)
+                np.add.at(totals.ravel(), places.ravel(), terms.ravel())
+            else:
+                xp.add.at(totals, rows, terms)
+        x[chunk] = totals.reshape(count, size + 1, width)[:, :size]
     return result
 
 

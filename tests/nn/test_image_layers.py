@@ -62,6 +62,14 @@ def test_layers_export_with_free_sizes(model, tmp_path):
             assert_allclose(found, truth.numpy(), 1e-5, 1e-5, strict=True)
 
 
+def test_an_image_broadcasts_against_a_volume_in_a_step():
+    def step(x):
+        return F.max_pool3d(x, 1) * F.max_pool2d(x[0], 1)
+
+    x = waves((3,) * 5)
+    assert_array_equal(interpreted(step)(x), x * x[0])
+
+
 def test_volumes_stay_channels_last_from_layer_to_layer():
     model = nn.Sequential(nn.Conv3D(2, 3, 2), nn.BatchNorm3D(3), nn.ReLU(), nn.MaxPool3D(2))
     x = waves((2, 2, 5, 6, 7)).astype("float32")
