@@ -6,13 +6,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dpt
 from dpt import nn
-from dpt.ir.op import REGISTRY
+from dpt.ir.op import Type
 from dpt.nn import functional as F
-from dpt.ops.resampling import RESAMPLE
+from dpt.ops.resampling import RESAMPLE, RESAMPLINGS
 from dpt.static import InputSpec
 from dpt.tensor.dispatch import apply
 from tests.inference.onnx_runs import exported
 from tests.nn.images import waves
+from tests.ops.checkers import draw
 from tests.plans import plan_of
 
 X = np.zeros((2, 4, 5, 5), "float32")
@@ -69,7 +70,7 @@ def test_images_stay_channels_last_through_a_decoder():
         return dpt.grad(up(F.interpolate(first(x), None, 2, "bilinear")).max(), first.weight)
 
     step(waves((3, 2, 5, 6)).astype("float32"))
-    resamplings = plan_of(step).program.of(RESAMPLE, REGISTRY["resample_to_entries"])
+    resamplings = plan_of(step).program.of(*RESAMPLINGS)
     assert [x.attrs["axis"] for x in resamplings] == [2, 1, 1, 2]
 
 
@@ -137,3 +138,16 @@ def test_output_padding_may_pass_the_stride_if_the_dilation_is_larger():
 def test_what_does_not_fit_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("op", RESAMPLINGS, ids=repr)
+def test_primitives_refuse_what_a_model_file_might_hold(op):
+    sample = op.samples[-1]
+    inputs = [Type(x.shape, x.dtype) for x in draw(sample, "float32")]
+    for axis in (0, -1, 3, 1.0):
+        with pytest.raises(ValueError):
+            op.result_types(inputs, {**sample.attrs, "axis": axis})
+    for i, x in enumerate(inputs):
+        for wrong in (x._replace(shape=(4, *x.shape[1:])), x._replace(dtype=np.dtype("int32"))):
+            with pytest.raises(ValueError):
+                op.result_types([*inputs[:i], wrong, *inputs[i + 1 :]], sample.attrs)
