@@ -10,6 +10,7 @@ from dpt import (
     callbacks,
     dataset,
     distributed,
+    geometric,
     io,
     linalg,
     metric,
@@ -130,6 +131,7 @@ from dpt.ops.logic import (
     not_equal,
     where,
 )
+from dpt.ops.masking import masked_select, nonzero
 from dpt.ops.moments import std, var
 from dpt.ops.nans import fmax, fmin, nan_to_num, nanmean, nansum
 from dpt.ops.order_statistics import amax, amin, kthvalue, median, nanmedian, nanquantile, quantile
@@ -162,7 +164,20 @@ from dpt.ops.reductions import (
 )
 from dpt.ops.reordering import flip, repeat_interleave, roll
 from dpt.ops.sampling import bernoulli, multinomial, randperm
+from dpt.ops.scatter import (
+    gather_nd,
+    index_add,
+    index_fill,
+    index_put,
+    index_sample,
+    put_along_axis,
+    scatter,
+    scatter_nd,
+    scatter_nd_add,
+    take,
+)
 from dpt.ops.searching import bucketize, searchsorted
+from dpt.ops.segments import bincount
 from dpt.ops.selection import argsort, gather, sort, take_along_axis, topk, tril, triu
 from dpt.ops.shapes import (
     broadcast_to,
@@ -193,6 +208,7 @@ from dpt.ops.trigonometry import (
     sinh,
     tan,
 )
+from dpt.ops.uniqueness import unique, unique_consecutive
 from dpt.places import (
     CPUPlace,
     CUDAPlace,
@@ -262,6 +278,7 @@ __all__ = [
     "autograd",
     "batch",
     "bernoulli",
+    "bincount",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -330,6 +347,8 @@ __all__ = [
     "full",
     "full_like",
     "gather",
+    "gather_nd",
+    "geometric",
     "get_default_dtype",
     "get_device",
     "grad",
@@ -340,6 +359,10 @@ __all__ = [
     "iinfo",
     "in_dynamic_mode",
     "increment",
+    "index_add",
+    "index_fill",
+    "index_put",
+    "index_sample",
     "index_select",
     "inner",
     "int8",
@@ -378,6 +401,7 @@ __all__ = [
     "logspace",
     "logsumexp",
     "masked_fill",
+    "masked_select",
     "matmul",
     "max",
     "maximum",
@@ -401,6 +425,7 @@ __all__ = [
     "neg",
     "nn",
     "no_grad",
+    "nonzero",
     "norm",
     "normal",
     "not_equal",
@@ -411,6 +436,7 @@ __all__ = [
     "outer",
     "pow",
     "prod",
+    "put_along_axis",
     "quantile",
     "rad2deg",
     "rand",
@@ -429,6 +455,9 @@ __all__ = [
     "save",
     "scale",
     "scan",
+    "scatter",
+    "scatter_nd",
+    "scatter_nd_add",
     "searchsorted",
     "seed",
     "set_default_dtype",
@@ -453,6 +482,7 @@ __all__ = [
     "sum",
     "summary",
     "t",
+    "take",
     "take_along_axis",
     "tan",
     "tanh",
@@ -472,6 +502,8 @@ __all__ = [
     "unbind",
     "unflatten",
     "uniform",
+    "unique",
+    "unique_consecutive",
     "unique_name",
     "unsqueeze",
     "unstack",

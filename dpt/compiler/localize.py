@@ -11,7 +11,16 @@ from dpt.ir.body import Body, body_of
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import REPLICATED, Sharded
 from dpt.ir.program import Operation, Program, Value
-from dpt.ir.structural import ALL_REDUCE, CONSTANT, FEED, IS_FIRST_SHARD, LOAD, SHARD, STORE
+from dpt.ir.structural import (
+    ALL_REDUCE,
+    CONSTANT,
+    FEED,
+    IS_FIRST_SHARD,
+    IS_OWN_SHARD,
+    LOAD,
+    SHARD,
+    STORE,
+)
 from dpt.ops.arithmetic import ADD
 from dpt.ops.slicing import SLICE
 
@@ -103,6 +112,8 @@ class Localizer:
             attrs = {**attrs, **window}
         elif op is IS_FIRST_SHARD:
             op, attrs = CONSTANT, {"value": np.array(shard == 0)}
+        elif op is IS_OWN_SHARD:
+            op, attrs = CONSTANT, {"value": np.arange(outputs[0].sizes[0]) == shard}
         elif op in (LOAD, STORE):
             attrs = {"name": part_name(attrs["name"], shard)}
         elif body := body_of(operation):

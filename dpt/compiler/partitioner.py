@@ -24,11 +24,13 @@ from dpt.ir.structural import (
     FEED,
     FETCH,
     IS_FIRST_SHARD,
+    IS_OWN_SHARD,
     LOAD,
     SHARD,
     STORE,
 )
 from dpt.ops.casting import SETTLE
+from dpt.ops.found_sizes import COUNT
 from dpt.ops.logic import WHERE
 from dpt.ops.random import RANDOM
 from dpt.ops.reductions import SUM
@@ -99,6 +101,10 @@ class Partitioner:
         if op is SCAN:
             self._place_scan(operation)
             return
+        is_count = op is COUNT and operation.outputs[0].is_dynamic
+        if is_count and isinstance(rows := self._home[operation.inputs[0]], Sharded):
+            self._count_by_shard(operation, rows)
+            return
         if op is FEED and name in self._presplit:
             sharding = Sharding((), [self._presplit[name]])
         elif op is LOAD and name in self._sharded_state and operation.output.shape:
@@ -140,6 +146,25 @@ class Partitioner:
             self._emit(scan.replace(outputs=own), Sharding(taken, given))
             homes.update(zip(own, given, strict=True))
         self._home |= homes
+
+    def _count_by_shard(self, count: Operation, rows: Sharded) -> None:
+        """Tell all workers each shard's count, so that what it selects can stay where it is."""
+        add, source, (total,) = self._result.add, count.source, count.attrs["dims"]
+        counts, shards = self._obtain(count.inputs[0], rows, count), (len(rows.split),)
+        own = add(SUM, [counts], Value("own", (1,), counts.dtype, PARTIAL), source, axes=(0,))
+        is_own = add(IS_OWN_SHARD, (), Value("is_own", shards, bool_, PARTIAL))
+        each = Value("counts", shards, counts.dtype, PARTIAL)
+        add(WHERE, [is_own, own, self._zero(counts)], each, source)
+        whole = add(ALL_REDUCE, [each], each.replace(placement=REPLICATED), source, cause="a size")
+        dims = (total, *self._splits.add_tokens(total, rows).split)
+        outputs = tuple(Value(str(dim), (0, dim), bool_, REPLICATED) for dim in dims)
+        self._result.operations.append(
+            count.replace(inputs=(whole,), outputs=outputs, attrs={"dims": dims})
+        )
+
+    def _zero(self, like: Value) -> Value:
+        zero = Value("zero", (), like.dtype, REPLICATED)
+        return self._result.add(CONSTANT, (), zero, value=np.zeros((), like.dtype))
 
     def _preferred(self, operation: Operation, value: Value) -> Placement:
         """Where to continue from a value that can be had whole or in shards at no cost."""
@@ -275,9 +300,7 @@ class Partitioner:
         if isinstance(wanted, Sharded):
             return self._result.add(SHARD, [whole], self._new_version(value, wanted), user.source)
         first = self._result.add(IS_FIRST_SHARD, (), Value("is_first", (), bool_, PARTIAL))
-        zero = Value("zero", (), value.dtype, REPLICATED)
-        self._result.add(CONSTANT, (), zero, value=np.zeros((), value.dtype))
-        once = self._new_version(value, wanted)
+        zero, once = self._zero(value), self._new_version(value, wanted)
         return self._result.add(WHERE, [first, whole, zero], once, user.source)
 
     def _recompute(self, value: Value, wanted: Sharded, depth: int) -> bool:

@@ -20,13 +20,16 @@ class Splits:
     def add_tokens(self, tokens: Symbol, samples: Sharded) -> Sharded:
         split = tuple(shard_tokens(tokens, shard) for shard in range(len(samples.split)))
         self._totals[split] = tokens
-        self._by_sample[split, sum(samples.counts)] = samples.split
+        self._by_sample[split, self._total(samples.split)] = samples.split
         self._by_sample[samples.split, tokens] = split
         return Sharded(0, split)
 
+    def _total(self, split: Split) -> Dim:
+        return self._totals.get(split) or sum(split)
+
     def derive(self, anchor: Split, size: Dim, by_sample: bool) -> Split | None:
         """The split of an axis of `size` that corresponds to `anchor`, if there is one."""
-        total = self._totals.get(anchor) or sum(anchor)
+        total = self._total(anchor)
         if total == 0:
             return None
         if size == total:

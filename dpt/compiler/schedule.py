@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 
-from dpt.ir.dims import Symbol, symbols_in
+from dpt.ir.dims import Symbol
 from dpt.ir.op import DType
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, COLLECTIVES, FETCH, STORE
 from dpt.ops.checks import REQUIRE, reads_note
-from dpt.ops.found_sizes import MEASURE
 
 
 def is_joint(operation: Operation) -> bool:
@@ -25,12 +24,11 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
     earliest: dict[Operation, int] = {}
     ready_in: dict[Value | Symbol, int] = {}
     for operation in program:
-        # An op may use a size that a run finds, and nothing else of the op that finds it.
-        sizes = symbols_in((*(x.shape for x in operation.outputs), *operation.attrs.values()))
+        sizes = operation.symbols
         needs: list[Value | Symbol] = [*operation.inputs, *(ready_in.keys() & sizes)]
         round_ = earliest[operation] = max((ready_in[x] for x in needs), default=0)
         ready_in |= dict.fromkeys(operation.outputs, round_ + (operation.op is ALL_REDUCE))
-        if operation.op is MEASURE:
+        if operation.op.measures:
             ready_in |= dict.fromkeys(sizes, round_)
 
     # A custom op's count of failures needs activations, so it waits and does not split the pass.
@@ -48,7 +46,7 @@ def schedule(program: Program, bucket_bytes: float) -> Program:
     needed_in: defaultdict[Value, int] = defaultdict(lambda: stores)
     for operation in reversed(program.operations):
         round_ = min((needed_in[value] for value in operation.outputs), default=stores)
-        if is_joint(operation):
+        if is_joint(operation) or operation.op.measures:  # either may raise, so before any write
             round_ = earliest[operation]
         elif operation.op in (STORE, FETCH):
             round_ = stores

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from dpt.ir.body import body_of
-from dpt.ir.dims import Symbol, same_shape, substitute
+from dpt.ir.dims import Symbol, is_counted, same_shape, substitute
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import CONSTANT, FEED, STORE
-from dpt.ops.found_sizes import MEASURE
+from dpt.ops.found_sizes import COUNT, MEASURE
 from dpt.ops.scan import SCAN, narrowed
 
 
@@ -44,12 +44,15 @@ def _specialized(
 def size_assumptions(program: Program) -> list[Operation]:
     """The operations that hold only for some token counts or found sizes, by trying others."""
     counts = dict.fromkeys(x.attrs["tokens"] for x in program.of(FEED) if "tokens" in x.attrs)
-    counts |= dict.fromkeys(dim for x in program.of(MEASURE) for dim in x.attrs["dims"])
+    counts |= dict.fromkeys(dim for x in program.of(MEASURE, COUNT) for dim in x.attrs["dims"])
     unrelated = {symbol: 2**31 - 1 + 2 * i for i, symbol in enumerate(counts)}
+    emptied = {symbol: 0 for symbol in counts if is_counted(symbol)}
     assumptions = []
     for operation in filter(lambda operation: operation.is_dynamic, program if counts else ()):
         try:
             check_sizes(operation, unrelated)
+            if emptied:
+                check_sizes(operation, unrelated | emptied)
         except ValueError:
             assumptions.append(operation)
     return assumptions
@@ -82,6 +85,7 @@ def prune(program: Program) -> Program:
     kept: list[Operation] = []
     needed: set[Value] = set()
     stored: set[str] = set()
+    measurers = program.measurers()
     for operation in reversed(program.operations):
         if operation.op is STORE:
             if operation.attrs["name"] in stored:
@@ -90,6 +94,8 @@ def prune(program: Program) -> Program:
         if operation.op.effect or not needed.isdisjoint(operation.outputs):
             kept.append(narrowed(operation, needed) if operation.op is SCAN else operation)
             needed.update(kept[-1].inputs)
+            for size in measurers and measurers.keys() & operation.symbols:
+                needed.update(measurers[size].outputs)
     return Program(reversed(kept))
 
 

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+COUNTED = "count:"
+"""How the name of a counted size begins."""
+
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -157,3 +160,8 @@ def estimate(dim: Dim) -> int:
     if isinstance(dim, int):
         return dim
     return _FUNCTIONS[dim.name](*map(estimate, dim.operands)) if dim.operands else 4096
+
+
+def is_counted(item: Any) -> bool:
+    """Whether it depends on a count of elements, such as how many a mask selects."""
+    return any(symbol.name.startswith(COUNTED) for symbol in symbols_in(item))

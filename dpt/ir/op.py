@@ -117,6 +117,8 @@ class Op:
     """It must run even if nothing uses its result."""
     waits: bool = False
     """Its kernel reads elements back from a device, so a GPU cannot replay it from a graph."""
+    measures: bool = False
+    """It binds the symbols in its attribute `dims`, so whatever uses one of them needs it."""
     onnx: str | Callable[..., Any] | None = None
     """The ONNX op that takes the same inputs, or a function that builds its equal."""
     samples: Sequence[Sample] = ()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import Shape, estimate, is_bound, product
+from dpt.ir.dims import Shape, Symbol, estimate, is_bound, product, symbols_in
 from dpt.ir.op import DType, Op, Typed, with_inputs
 from dpt.ir.placement import Placement
 from dpt.ir.roles import Role
@@ -79,6 +79,11 @@ class Operation:
         return has_dynamic_values or not is_bound(tuple(self.attrs.values()))
 
     @property
+    def symbols(self) -> set[Symbol]:
+        """It may use a size that a run finds, and nothing else of the operation that finds it."""
+        return symbols_in((*(value.shape for value in self.outputs), *self.attrs.values()))
+
+    @property
     def is_view(self) -> bool:
         """Whether its output can be laid over its input's memory once and for all."""
         return self.op.view and not self.is_dynamic
@@ -129,6 +134,9 @@ class Program:
 
     def producers(self) -> dict[Value, Operation]:
         return {value: operation for operation in self for value in operation.outputs}
+
+    def measurers(self) -> dict[Symbol, Operation]:
+        return {size: x for x in self if x.op.measures for size in x.attrs["dims"]}
 
     def consumers(self) -> defaultdict[Value, list[Operation]]:
         """The operations that read each value, in program order and once each."""

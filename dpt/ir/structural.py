@@ -38,6 +38,8 @@ SHARD = Op("shard", view=True)
 """Replicated to Sharded."""
 IS_FIRST_SHARD = Op("is_first_shard")
 """True in one shard. With it a Replicated addend of a Partial sum counts once."""
+IS_OWN_SHARD = Op("is_own_shard")
+"""An entry for each shard, which is true in that shard."""
 
 FUSED = Op("fused")
 """One loop over `body`: a Program whose feeds and fetches are this op's inputs and outputs."""

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import same_shape
+from dpt.ir.dims import Dim, is_counted, same_shape
 from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
 from dpt.ops.casting import convert
 from dpt.ops.reductions import sum
 from dpt.tensor import dtypes
-from dpt.tensor.dispatch import apply
+from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.provenance import user_line
-from dpt.tensor.tensor import Tensor
+from dpt.tensor.tensor import Tensor, method
 
 TEXT = "{text}"
 """In the message of a check that `reads_note`, stands for the first note that is not blank."""
@@ -112,3 +112,13 @@ def require_option(is_good: bool | Tensor, option: float | Tensor, message: str)
         forbid(~is_good, option, message, dtypes.as_dtype(None))
     elif not is_good:
         raise ValueError(message.format(option))
+
+
+@method()
+def _require_elements(x: Tensor, name: str, count: Dim) -> None:
+    """For a reduction of `count` elements that has no result for none."""
+    if is_counted(count):
+        size = as_tensor(count)
+        forbid(size == 0, size, f"{name}: the tensor has no elements on that axis.", x.dtype)
+    elif count == 0:
+        raise ValueError(f"{name}: a tensor of shape {x.shape} has no elements on that axis.")

@@ -1,22 +1,26 @@
 """Shapes that depend on the elements of tensors, and so are found anew at each run."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import Shape, Symbol
+from dpt.ir.dims import COUNTED, Dim, Shape, Symbol
 from dpt.ir.op import Draw, DType, Op, Sample, Type, Typed
+from dpt.ir.program import Operation, Value
+from dpt.ir.structural import CONSTANT
 from dpt.ops import reductions
 from dpt.ops.casting import convert, settle
 from dpt.ops.checks import forbid
 from dpt.ops.logic import logical_or, where
 from dpt.ops.shapes import reshape_exactly
 from dpt.tensor import dtypes
-from dpt.tensor.dispatch import apply
+from dpt.tensor.dispatch import apply, apply_all
 from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor
+
+_DEEPEST_COMPARISON = 10
 
 
 def _measured(*sizes: Typed, dims: Shape) -> Type:
@@ -37,9 +41,72 @@ MEASURE = Op(
     _measured,
     lambda xp, *sizes, dims: xp.zeros((0, *(max(int(size), 0) for size in sizes)), bool),
     waits=True,
+    measures=True,
     onnx=_onnx_measure,
     samples=[Sample(Draw((), 3, 4, int), Draw((), 2, 3, int), dims=(3, 2))],
 )
+
+
+def _counted(counts: Typed, dims: Shape) -> list[Type]:
+    if len(counts.shape) != 1 or counts.dtype != dtypes.int64 or not dims:
+        raise ValueError("it takes a vector of int64 counts")
+    return [Type((0, dim), dtypes.bool_) for dim in dims]
+
+
+def _count(xp: Any, counts: Any, dims: Shape) -> list[Any]:
+    sizes = [int(counts.sum()), *counts[: len(dims) - 1].tolist()]
+    return [xp.zeros((0, max(size, 0)), bool) for size in sizes]
+
+
+def _onnx_count(graph: Any, ys: Sequence[Typed], counts: Typed, dims: Shape) -> list[Any]:
+    total = graph("ReduceSum", counts)
+    return [graph("Expand", np.array(False), graph("Concat", graph.sizes([0]), total, axis=0))]
+
+
+# Like a measure, of the total of some counts. Given a count for each shard, it also binds those.
+COUNT = Op(
+    "count",
+    _counted,
+    _count,
+    several=True,
+    waits=True,
+    measures=True,
+    onnx=_onnx_count,
+    samples=[Sample(Draw((5,), 2, 3, int), dims=(10,))],
+)
+
+
+def count_of(counts: Tensor) -> Dim:
+    """The total of a vector of counts, as a size.
+
+    Equal counts get one symbol, so the rows of `x[y > 0]` and `z[y > 0]` lie alike on the workers.
+    """
+    if (recorder := mode.recorder) is None or recorder.can_read:
+        return int(reductions.sum(counts))
+    value, producers = recorder.value_of(counts), recorder.program.producers()
+    for earlier in recorder.program.of(COUNT):
+        if _are_equal(value, earlier.inputs[0], producers, _DEEPEST_COMPARISON):
+            return earlier.attrs["dims"][0]
+    size = Symbol(COUNTED + recorder.fresh_name("size"))
+    apply_all(COUNT, counts, dims=(size,))
+    return size
+
+
+def _are_equal(x: Value, y: Value, producers: Mapping[Value, Operation], depth: int) -> bool:
+    """Whether they are plainly computed in the same way."""
+    if x is y or not depth or (x.shape, x.dtype) != (y.shape, y.dtype):
+        return x is y
+    a, b = producers.get(x), producers.get(y)
+    if not (a and b and a.op is b.op):
+        return False
+    if a.op is CONSTANT:
+        return a.attrs["value"].tobytes() == b.attrs["value"].tobytes()
+    pairs = zip(a.inputs, b.inputs, strict=True)
+    return (
+        bool(a.op.elementwise or a.op.view or a.op.folds)
+        and a.attrs == b.attrs
+        and all(_are_equal(*pair, producers, depth - 1) for pair in pairs)
+    )
 
 
 def integers(x: Tensor, what: str) -> Tensor:

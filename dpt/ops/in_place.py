@@ -5,11 +5,13 @@ from dpt.ops.assignment import assign, define_in_place
 from dpt.ops.casting import convert
 from dpt.ops.functions import exp, sqrt, tanh
 from dpt.ops.logic import masked_fill
+from dpt.ops.scatter import index_add, index_fill, index_put, put_along_axis, scatter
 from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike, method
 from dpt.tensor.views import writes
 
-for function in (clip, exp, sqrt, tanh, masked_fill):
+_SCATTERS = (scatter, index_add, index_fill, index_put, put_along_axis)
+for function in (clip, exp, sqrt, tanh, masked_fill, *_SCATTERS):
     define_in_place(f"{function.__name__}_", function)
 
 

@@ -1,7 +1,7 @@
 """`x[index]` and `x[index] = value`, with NumPy's meaning."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from dpt.ops.deferred_writes import (
 from dpt.ops.logic import where
 from dpt.ops.shapes import BROADCAST_TO, flatten, reshape_exactly, transpose, unsqueeze
 from dpt.ops.slabs import Slab, covering_shape, slab_of
-from dpt.ops.slicing import check_position, narrow, select, slice_axis
+from dpt.ops.slicing import UNSLICE, check_position, narrow, select, slice_axis, unbind
 from dpt.ops.summation import scatter_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
@@ -165,6 +165,12 @@ def _slab_of(x: Tensor, index: Any, deferred: DeferredWrites | None) -> Slab | N
 
 def _get(x: Tensor, index: Any, whole: Tensor) -> Tensor:
     """`x` may be a slab of `whole`, which is the tensor that errors describe."""
+    first, *rest = index if isinstance(index, tuple) and index else (index,)
+    is_masked = isinstance(first, Tensor) and first.ndim and _is_mask(first)
+    if is_masked and not can_read() and _is_basic(tuple(rest)):  # the rows stay on their workers
+        _check_mask(first, x, 0)
+        kept = x._selected(first)
+        return _get(kept, (slice(None), *rest), kept) if rest else kept
     entries = _entries(x, index)
     for axis, entry in enumerate(entry for entry in entries if entry is not None):
         if type(entry) is int:
@@ -216,14 +222,22 @@ def _put_at(
     dims = with_dim(x.dims, slab.axis, len(slab.span))
     with mode.using(grad_enabled=deferred.is_tracked):
         if (shape := covering_shape(dims, slab.within)) is not None:
-            piece = reshape_exactly(_stretched(own_copy(value), shape), dims)
+            piece = reshape_exactly(stretched(own_copy(value), shape), dims)
         else:
             piece = deferred.slab(slab.span)
             _put_at(piece, slab.within, value, whole=shown)
     deferred.put(x, slab.span, piece, value)
 
 
-def _stretched(value: Tensor, shape: Shape) -> Tensor:
+def takeable(x: Tensor, axis: int) -> Tensor:
+    """With an entry 0 on that axis for an unused index to point at, even if `x` has none."""
+    if isinstance(size := x.dims[axis], int) and size:
+        return x
+    return apply(UNSLICE, x, axis=axis, start=0, size=size + 1, step=1)
+
+
+def stretched(value: Tensor, shape: Shape) -> Tensor:
+    """Broadcast as for an assignment, which may drop leading axes of size 1."""
     while value.ndim > len(shape) and value.dims[0] == 1:
         value = reshape_exactly(value, value.dims[1:])
     return value if value.dims == shape else apply(BROADCAST_TO, value, shape=shape)
@@ -236,11 +250,11 @@ def _put(
     """Write to the elements that `pick` selects. Unless tracked, gradients flow as before."""
     length = product(x.dims)
     targets = pick(reshape_exactly(positions(length), x.dims))
-    value = _stretched(value, targets.dims)
+    value = stretched(value, targets.dims)
     if targets.size == 0:
         return
     writers = reshape_exactly(apply(LAST_WRITER, flatten(targets), length=length), x.dims)
-    written = apply(TAKE, flatten(value), writers.clip(0))
+    written = apply(TAKE, takeable(flatten(value), 0), writers.clip(0))
     if is_tracked:
         assign(where(writers >= 0, written, x), x)
     else:
@@ -316,12 +330,9 @@ def _check_mask(mask: Tensor | np.ndarray, x: Tensor, axis: int) -> None:
         raise IndexError(f"A mask of shape {list(mask.shape)} does not fit {x.shape}.")
 
 
-def _true_positions(mask: Tensor | np.ndarray) -> tuple[np.ndarray, ...]:
+def _true_positions(mask: Tensor | np.ndarray) -> Sequence[TensorLike]:
     if isinstance(mask, Tensor) and not can_read():
-        raise TypeError(
-            "Indexing with a boolean tensor gives a shape that depends on the data, so it cannot "
-            "be compiled. Use dpt.where(mask, x, 0), and divide by mask.sum() for a mean."
-        )
+        return unbind(mask.nonzero(), 1)
     return np.nonzero(np.asarray(mask))
 
 
@@ -343,11 +354,14 @@ def _pick(x: Tensor, indices: dict[int, Tensor], adjacent: bool, whole: Tensor) 
     return transpose(picked, order[: axes[0]] + list(range(row.ndim)) + order[axes[0] :])
 
 
-def checked_index(index: Tensor, size: Dim, x: Tensor) -> Tensor:
-    """Non-negative, and inside the axis even when the check fails, since it may be heard later."""
-    if index.dtype.kind not in "iu":
+def checked_index(index: Tensor, size: Dim, x: Tensor, wraps: bool = True) -> Tensor:
+    """Non-negative, and inside the axis even when the check fails, since it may be heard later.
+
+    If it `wraps`, a negative one counts from the end.
+    """
+    if index.dtype.kind not in "iu" and index.size:
         raise TypeError(f"An index must hold integers or booleans, not {index.dtype}.")
     index, limit = coerce(index, dtypes.int64), size_of(size)
-    bad = (index < -limit) | (index >= limit)
+    bad = (index < (-limit if wraps else 0)) | (index >= limit)
     forbid(bad, index, f"Index {{}} is outside its axis, in a tensor of shape {x.shape}.", x.dtype)
     return where(bad, 0, where(index < 0, index + limit, index))

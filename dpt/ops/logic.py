@@ -78,8 +78,15 @@ WHERE = elementwise(
 
 
 @method()
-def where(condition: TensorLike, x: TensorLike, y: TensorLike) -> Tensor:
-    """`x` where the condition holds, and `y` elsewhere."""
+def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None) -> Tensor:
+    """`x` where the condition holds, and `y` elsewhere.
+
+    With neither, it gives a tuple: `nonzero(condition, as_tuple=True)`.
+    """
+    if x is None and y is None:
+        return _truth(condition).nonzero(as_tuple=True)
+    if x is None or y is None:
+        raise ValueError("where takes both x and y, or neither.")
     condition, (x, y) = _truth(condition), promote(x, y)
     if not (x._strength or y._strength) and condition._strength:
         x, y, _ = promote(x, y, condition)  # two bare numbers make a tensor of the default type

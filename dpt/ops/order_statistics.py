@@ -22,7 +22,7 @@ from dpt.tensor.mode import no_grad
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 
-def preceding(lines: Tensor) -> Tensor:
+def _preceding(lines: Tensor) -> Tensor:
     """For each element the one before it along the last axis, and for the first itself."""
     places = broadcast_to((positions(lines.dims[-1]) - 1).clip(0), lines.dims)
     return apply(TAKE_ALONG, lines, places, axis=lines.ndim - 1)
@@ -30,7 +30,7 @@ def preceding(lines: Tensor) -> Tensor:
 
 def _mean_over_ties(g: Tensor, y: Tensor, ordered: Tensor) -> Tensor:
     last, size = g.ndim - 1, g.dims[-1]
-    runs = cumsum((ordered != preceding(ordered)) & (positions(size) > 0), last)
+    runs = cumsum((ordered != _preceding(ordered)) & (positions(size) > 0), last)
     totals, counts = (apply(ADD_ALONG, x, runs, axis=last, size=size) for x in (g, ones_like(runs)))
     return apply(TAKE_ALONG, totals / counts.clip(1), runs, axis=last)
 
@@ -99,8 +99,7 @@ def _quantiles(
         raise ValueError(f"{name}: q must be a number from 0 to 1, or a list of them, not {q}.")
     axes = some_axes(axis, x.ndim)
     lines = as_lines(x, axes)
-    if lines.dims[-1] == 0:
-        raise ValueError(f"{name}: a tensor of shape {x.shape} has no elements on that axis.")
+    x._require_elements(name, lines.dims[-1])
     is_nan = isnan(lines)
     ordered = sort(where(is_nan, np.inf, lines))  # ONNX does not say where a NaN would go
     with no_grad():

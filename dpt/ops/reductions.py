@@ -253,7 +253,7 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor
 # These would call a tensor's own methods, whose arguments and defaults are not NumPy's.
 _CALL_METHODS = {
     *(np.sum, np.mean, np.var, np.std, np.any, np.all),
-    *(np.max, np.amax, np.min, np.amin),
+    *(np.max, np.amax, np.min, np.amin, np.prod, np.cumprod, np.nonzero, np.take),
     *(np.squeeze, np.flip, np.transpose, np.moveaxis, np.rollaxis),
 }
 
@@ -313,6 +313,5 @@ def count_along(x: Tensor, axis: Axes) -> Any:
 
 def _not_empty(name: str, x: TensorLike, axis: Axes) -> Tensor:
     tensor = as_tensor(x)
-    if 0 in [tensor.dims[a] for a in some_axes(axis, tensor.ndim)]:
-        raise ValueError(f"{name}: a tensor of shape {tensor.shape} has no elements on that axis.")
+    tensor._require_elements(name, product(tensor.dims[a] for a in some_axes(axis, tensor.ndim)))
     return tensor

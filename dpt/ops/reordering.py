@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from dpt.ir.dims import Dim, derive, with_dim
 from dpt.ops.axes import Axes, as_dims, as_shape, listed, one_axis, some_axes
 from dpt.ops.casting import clone
@@ -51,15 +53,20 @@ def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
 
 
 @method()
-def repeat_interleave(x: TensorLike, repeats: int, axis: int | None = None) -> Tensor:
+def repeat_interleave(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
     """Each entry along `axis`, `repeats` times in a row; with no axis, of the flattened tensor.
+
+    `repeats` is a number, or a vector with one for each entry.
 
     Example:
         >>> dpt.repeat_interleave(dpt.to_tensor([1, 2]), 2).tolist()
         [1, 1, 2, 2]
     """
-    x, (count,) = flatten(x) if axis is None else as_tensor(x), as_shape([repeats])
+    x = flatten(x) if axis is None else as_tensor(x)
     axis = one_axis(axis or 0, x.ndim)
+    if isinstance(repeats, Tensor) or np.ndim(repeats):
+        return x._repeated(as_tensor(repeats), axis)
+    (count,) = as_shape([repeats])
     spaced = unsqueeze(x, axis + 1)
     copies = broadcast_to(spaced, with_dim(spaced.dims, axis + 1, count))
     return reshape_exactly(copies, with_dim(x.dims, axis, x.dims[axis] * count))

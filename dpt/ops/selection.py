@@ -34,12 +34,20 @@ def _placed(picked: Typed, index: Typed, axis: int, size: Dim) -> Type:
     return Type(with_dim(picked.shape, axis, size), picked.dtype)
 
 
-def _add_along(xp: Any, picked: Any, index: Any, axis: int, size: int) -> Any:
-    shape, places = (*picked.shape[:axis], size, *picked.shape[axis + 1 :]), 0
+def flat_places(xp: Any, index: Any, axis: int, shape: tuple[int, ...]) -> Any:
+    """Where an index along an axis points, in the flattened array of that shape."""
+    places = 0
     for own, length in enumerate(shape):
         line = with_dim((1,) * index.ndim, own, length)
         places = places * length + (index if own == axis else xp.arange(length).reshape(line))
-    return scatter_sum(xp, picked, places, math.prod(shape), picked.shape[axis]).reshape(shape)
+    return places
+
+
+def _add_along(xp: Any, picked: Any, index: Any, axis: int, size: int) -> Any:
+    shape = (*picked.shape[:axis], size, *picked.shape[axis + 1 :])
+    picked, most_uses = picked.ravel(), picked.shape[axis]  # NumPy is fastest on vectors
+    places = flat_places(xp, index, axis, shape).ravel()
+    return scatter_sum(xp, picked, places, math.prod(shape), most_uses).reshape(shape)
 
 
 def _ranked(x: Typed, k: Dim, axis: int, largest: bool) -> Type:

@@ -23,6 +23,9 @@ def _folding(name: str) -> Callable[..., Any]:
     def kernel(xp: Any, tokens: Any, lengths: Any) -> Any:
         pooled = xp.zeros((len(lengths), *tokens.shape[1:]), tokens.dtype)
         starts = (lengths.cumsum() - lengths)[lengths > 0]
+        if len(starts) == len(tokens):  # as for the rows that a mask selected
+            pooled[lengths > 0] = tokens
+            return pooled
         if name == "add" and len(starts):
             tokens = tokens.astype(total_type(tokens.dtype, int(lengths.max())), copy=False)
         pooled[lengths > 0] = getattr(xp, name).reduceat(tokens, starts)

@@ -8,6 +8,7 @@ from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
 from dpt.ops.axes import Axes, ShapeLike, as_dims, as_shape, listed, one_axis, some_axes, takes_list
 from dpt.ops.families import broadcast_cuts
 from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor, TensorLike, method
 from dpt.tensor.views import view
 
@@ -17,7 +18,8 @@ def shape_of(input: TensorLike) -> list[Dim]:
 
     Unlike in `input.shape`, a size that a feed decides is a stand-in for that size, and not -1.
     """
-    return list(as_tensor(input).dims)
+    x = as_tensor(input)
+    return list(x.shape if mode.recorder and mode.recorder.is_step else x.dims)
 
 
 def _reshaped(x: Typed, shape: Shape) -> Type:

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from dpt import unique_name
-from dpt.ir.dims import Dim, Shape, product
+from dpt.ir.dims import Dim, Shape, is_counted, product
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Value
 from dpt.ir.roles import Role
 from dpt.spellings.attributes import refuse_call
+from dpt.tensor.counted_size import CountedSize
 from dpt.tensor.device import Array, Device
 from dpt.tensor.mode import can_read, mode
 from dpt.tensor.recorder import FOREIGN_TENSOR
@@ -387,7 +388,11 @@ class Parameter(Tensor):
 
 def _shown(dim: Dim) -> Any:
     """An unknown size is -1 in a static program. In a step it is a symbol, which ops accept."""
-    return dim if isinstance(dim, int) or (mode.recorder and mode.recorder.is_step) else -1
+    if isinstance(dim, int):
+        return dim
+    if not (mode.recorder and mode.recorder.is_step):
+        return -1
+    return CountedSize(dim.name, dim.operands) if is_counted(dim) else dim
 
 
 def method(*aliases: str, reflected: str | None = None) -> Callable[[F], F]:

@@ -43,7 +43,31 @@ dist(x, y), dist(x, y, 0), dist(x, y, 3), dist(x, y, -np.inf), cdist(x, y[:2], 1
 cdist(x, y[:2]), cdist(x[None], y[:2], compute_mode='use_mm_for_euclid_dist')
 """.strip().splitlines()
 
-GROUPS = {"small": SMALL}
+SCATTERS = """
+scatter(x, ids, y), scatter(x, ids[:, None], y, overwrite=False), scatter(x, ids[1], y[0])
+gather_nd(x, columns), gather_nd(x, ids[:, None]), index_sample(x, columns), take(x, columns - 1)
+scatter_nd_add(x, columns, y[:, 0]), scatter_nd(ids[:, None], y, [6, 3]), take(x, ids * 9, 'wrap')
+index_add(x, ids, 0, y), index_add(x, columns[0], 1, y[:, :2]), index_fill(x, columns[1], 1, 7.0)
+index_put(x, (ids, columns[:, 0]), y[:, 0]), index_put(x, (ids, columns[:, 0]), y[0, 0], True)
+[put_along_axis(x, columns, y[:, :2], 1, how) for how in ('assign', 'add', 'mul', 'mean', 'amin')]
+[put_along_axis(x, columns, y[:, :2], 1, how, False) for how in ('multiply', 'mean', 'amax')]
+put_along_axis(x, ids[:, None], y[0, :1], 0, 'add')
+put_along_axis(x, columns[:2], y, 0, broadcast=False)
+[getattr(geometric, f'segment_{how}')(x, sort(ids)) for how in ('sum', 'mean', 'max', 'min')]
+geometric.send_u_recv(x, ids, columns[:, 0], 'max'), geometric.send_uv(x, y, ids, columns[:, 0])
+geometric.send_ue_recv(x, y[:, :1], ids, columns[:, 0], 'mul', 'mean', 4)
+""".strip().splitlines()
+
+COUNTED = """
+nonzero(x > 0), nonzero(columns, as_tuple=True), where(ids == 2), nonzero(x > 9)
+masked_select(x, y > 0), x[y > 0] * y[y > 0], x[ids == 2], x[ids == 2, 1:], x[:, y[0] > 0]
+x[ids == 2].mean(), x[y > 0].max(), x[x > 0][x[x > 0] < 0.5]
+unique(ids, True, True, True), unique(x), unique(columns // 2, True, True, True, 0, 'int32')
+unique_consecutive(columns, True, True), unique_consecutive(columns // 3, True, True, 0)
+bincount(ids), bincount(ids, x[:, 0], 7), repeat_interleave(x, ids, 0)
+""".strip().splitlines()
+
+GROUPS = {"small": SMALL, "scatters": SCATTERS, "counted": COUNTED}
 
 
 def results_of(line, library, tensors):

@@ -81,3 +81,9 @@ def test_limits_and_increment():
     counter = dpt.to_tensor([3])
     assert dpt.increment(counter) is counter
     assert (counter.tolist(), counter.dtype) == ([4], "int64")
+
+
+def test_numpy_does_not_call_methods_of_the_same_name():
+    x = np.array([[0, 2], [3, 4]])
+    for function in (np.nonzero, np.argwhere, np.cumprod, np.trace, np.unique, np.median):
+        assert_array_equal(function(dpt.to_tensor(x)), function(x), strict=True)

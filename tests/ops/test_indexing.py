@@ -108,8 +108,3 @@ def test_writing_on_three_workers(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "3")
     x, v = X[0] / 4, -X[1, :3, :4]
     assert dpt.data_parallel(overwritten)(x, v).tolist() == overwritten(x, v).tolist()
-
-
-def test_reading_through_a_computed_mask_cannot_be_compiled():
-    with pytest.raises(TypeError, match=r"dpt\.where"):
-        dpt.data_parallel(lambda x: x[x > 0])(X)

@@ -26,11 +26,11 @@ class _Ufunc:
 
     def at(self, table: Array, ids: Array, rows: Array) -> None:
         """`table` is dense, and `ids` are among its rows."""
-        if self._name != "add":
+        if table.dtype == np.uint64:  # a maximum of positions, whose order does not matter
             self._own.at(table, ids, rows)
         elif table.size and ids.size:
             owners = min(1 << (len(table) - 1).bit_length(), _MOST_OWNERS)
-            _over_rows("add_at", owners, table, ids, rows, ids.size)
+            _over_rows(f"{self._name}_at", owners, table, ids, rows, ids.size)
 
     def reduceat(self, rows: Array, starts: Array) -> Array:
         """`starts` rise strictly."""
@@ -52,7 +52,7 @@ def _is_opposed(rest: Array, divisor: Array) -> Array:
 
 
 class Arrays:
-    add, maximum = _Ufunc("add"), _Ufunc("maximum")
+    add, maximum, multiply = map(_Ufunc, ["add", "maximum", "multiply"])
 
     @functools.cached_property
     def erf(self) -> Any:

@@ -14,7 +14,7 @@ from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import DataError, name_line
-from dpt.ops.found_sizes import MEASURE
+from dpt.ops.found_sizes import COUNT, MEASURE
 from dpt.runtime.feeds import Feed, ShardedBatch
 from dpt.tensor.device import Array, Device
 from dpt.tensor.mode import current_device
@@ -66,14 +66,15 @@ class KernelEvaluator(Evaluator):
 
     def check_sizes(self, measure: Operation, inputs: list[Array]) -> None:
         """Native kernels trust their shapes. All workers get here, before any state is written."""
-        if measure.op is not MEASURE or int(inputs[0]) < 0:
+        if measure.op is not COUNT and (measure.op is not MEASURE or int(inputs[0]) < 0):
             return
+        found = self.attrs(measure)["dims"][: 1 if measure.op is COUNT else None]
         for operation in self.assumptions:
             try:
                 check_sizes(operation, self.sizes)
             except ValueError as error:
                 raise DataError(
-                    f"The sizes computed at {measure.source}, {self.attrs(measure)['dims']}, "
+                    f"The sizes computed at {measure.source}, {found}, "
                     f"do not fit what follows. The op that failed is {error}"
                 ) from None
 

@@ -44,7 +44,7 @@ def saved_form(
 
 def _needed(program: Program, fed: Collection[Value], results: Collection[Value]) -> Program:
     """What leads to the results, the checks on what they use, and the random counter's advance."""
-    producers = program.producers()
+    producers, measurers = program.producers(), program.measurers()
 
     def ancestry(values: Iterable[Value], known: Collection[Operation] = ()) -> set[Operation]:
         found, waiting = set(), list(values)
@@ -53,6 +53,7 @@ def _needed(program: Program, fed: Collection[Value], results: Collection[Value]
             if value not in fed and (producer := producers[value]) not in found:
                 found.add(producer)
                 waiting += () if producer in known else producer.inputs
+                waiting += [measurers[x].outputs[0] for x in measurers.keys() & producer.symbols]
         return found
 
     kept = ancestry(results)

@@ -1,0 +1,30 @@
+"""What a step's Python sees of a size that depends on the data."""
+
+import sys
+from typing import NoReturn
+
+from dpt.ir.dims import Symbol
+from dpt.tensor.call_sites import is_in
+
+
+class CountedSize(Symbol):
+    """Ops take it as the symbol that it equals. The user's own test of it would hold for ever."""
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Symbol):
+            return (self.name, self.operands) == (other.name, other.operands)
+        if isinstance(other, int) and not is_in(sys._getframe(1)):
+            self._refuse()
+        return NotImplemented
+
+    def __bool__(self) -> bool:
+        return is_in(sys._getframe(1)) or self._refuse()
+
+    def _refuse(self, other: object = None) -> NoReturn:
+        raise TypeError(
+            "This size depends on the data, so Python cannot test it while a step is traced. "
+            "Compute with x.numel() and dpt.where, or use @dpt.data_parallel(trace=False)."
+        )
+
+    __hash__ = Symbol.__hash__
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
