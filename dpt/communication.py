@@ -19,7 +19,10 @@ from dpt.tensor.views import writes
 
 
 class ReduceOp(enum.IntEnum):
-    """How `all_reduce` and `reduce` combine the workers' elements. `AVG` takes only floats."""
+    """How `all_reduce` and `reduce` combine the workers' elements.
+
+    `SUM`, `PROD`, `MAX` and `MIN` take any numbers, and `AVG`, their mean, takes only floats.
+    """
 
     SUM = 0
     MAX = 1

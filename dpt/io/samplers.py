@@ -180,9 +180,19 @@ class WeightedRandomSampler(Sampler):
 
 
 class BatchSampler:
-    """Yields lists of indices: a data set's, or those of `sampler` in its order.
+    """Yields the indices of each whole batch, as lists.
 
-    With `shuffle` the order is new each epoch and the same on every worker; `dpt.seed` decides it.
+    Args:
+        dataset: The data set whose indices to use, unless `sampler` is given.
+        sampler: Yields single indices, in the order in which to use them.
+        shuffle: Whether the data set's order is new each epoch. `dpt.seed` decides it, and it is
+            the same on every worker.
+        batch_size: The number of indices in a batch.
+        drop_last: Whether to leave out a last batch that is smaller.
+
+    Example:
+        >>> list(dpt.io.BatchSampler(range(5), batch_size=2))
+        [[0, 1], [2, 3], [4]]
     """
 
     def __init__(

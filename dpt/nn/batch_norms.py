@@ -19,7 +19,8 @@ L = TypeVar("L", bound=Layer)
 class SyncBatchNorm(BatchNormBase):
     """Batch normalization over all workers' samples, for inputs of [N, C, ...] with up to 5 axes.
 
-    Every batch norm in dpt sees the whole batch, so this is `BatchNorm2D` for any rank.
+    Every batch norm in dpt sees the whole batch, so this is `BatchNorm2D` for any rank, with its
+    `weight` and `bias`.
 
     Example:
         >>> model = nn.Sequential(nn.Conv2D(3, 8, 3), nn.BatchNorm2D(8))

@@ -263,7 +263,9 @@ class Conv2D(_Conv):
 class Conv3D(_Conv):
     """The convolution of volumes, [N, C, D, H, W]. Its options are those of `Conv2D`.
 
-    Its weight is [out_channels, in_channels / groups, depth, height, width].
+    Attributes:
+        weight: [out_channels, in_channels / groups, depth, height, width].
+        bias: [out_channels], or None.
 
     Example:
         >>> nn.Conv3D(4, 6, 3, padding=1)(dpt.rand([2, 4, 5, 8, 8])).shape

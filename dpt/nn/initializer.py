@@ -134,7 +134,7 @@ class Normal(Initializer):
 
 @dataclass
 class TruncatedNormal(Initializer):
-    """Within two standard deviations of the mean."""
+    """Draws from a normal distribution of that `mean` and `std`, within two `std` of the mean."""
 
     mean: float = 0.0
     std: float = 1.0

@@ -131,7 +131,9 @@ class _InstanceNorm(Layer):
 
 
 class InstanceNorm1D(_InstanceNorm):
-    """Standardizes each channel of each line, in inputs of [N, C, L]. See `InstanceNorm2D`.
+    """Standardizes each channel of each line, in inputs of [N, C, L].
+
+    Its arguments, `scale` and `bias` are those of `InstanceNorm2D`.
 
     Example:
         >>> nn.InstanceNorm1D(1)(dpt.to_tensor([[[8.0, 12.0]]])).numpy().round(3).tolist()
@@ -164,7 +166,9 @@ class InstanceNorm2D(_InstanceNorm):
 
 
 class InstanceNorm3D(_InstanceNorm):
-    """Standardizes each channel of each volume, in [N, C, D, H, W]. See `InstanceNorm2D`.
+    """Standardizes each channel of each volume, in [N, C, D, H, W].
+
+    Its arguments, `scale` and `bias` are those of `InstanceNorm2D`.
 
     Example:
         >>> nn.InstanceNorm3D(3)(dpt.rand([8, 3, 2, 4, 4])).shape

@@ -255,7 +255,8 @@ class BatchNorm2D(BatchNormBase):
 class BatchNorm3D(BatchNormBase):
     """Batch normalization of volumes of shape [batch, channels, depth, height, width].
 
-    It is otherwise like `BatchNorm2D`. `data_format` is "NCDHW" or "NDHWC".
+    It is otherwise like `BatchNorm2D`, with its `weight` and `bias`. `data_format` is "NCDHW" or
+    "NDHWC".
 
     Example:
         >>> nn.BatchNorm3D(3)(dpt.ones([8, 3, 2, 4, 4])).shape

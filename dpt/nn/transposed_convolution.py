@@ -241,7 +241,9 @@ class _ConvTranspose(Layer):
 class Conv1DTranspose(_ConvTranspose):
     """The transposed convolution of lines, [N, C, L]. See `functional.conv2d_transpose`.
 
-    Its weight is [in_channels, out_channels / groups, length].
+    Attributes:
+        weight: [in_channels, out_channels / groups, length].
+        bias: [out_channels], or None.
 
     Example:
         >>> nn.Conv1DTranspose(4, 6, 4, stride=2, padding=1)(dpt.rand([8, 4, 5])).shape
@@ -271,7 +273,9 @@ class Conv1DTranspose(_ConvTranspose):
 class Conv2DTranspose(_ConvTranspose):
     """The transposed convolution of images, [N, C, H, W]. See `functional.conv2d_transpose`.
 
-    Its weight is [in_channels, out_channels / groups, height, width].
+    Attributes:
+        weight: [in_channels, out_channels / groups, height, width].
+        bias: [out_channels], or None.
 
     Example:
         >>> layer = nn.Conv2DTranspose(4, 6, 2, stride=2)
@@ -287,7 +291,9 @@ class Conv2DTranspose(_ConvTranspose):
 class Conv3DTranspose(_ConvTranspose):
     """The transposed convolution of volumes, [N, C, D, H, W]. See `functional.conv2d_transpose`.
 
-    Its weight is [in_channels, out_channels / groups, depth, height, width].
+    Attributes:
+        weight: [in_channels, out_channels / groups, depth, height, width].
+        bias: [out_channels], or None.
 
     Example:
         >>> nn.Conv3DTranspose(4, 6, 2, stride=2)(dpt.rand([2, 4, 3, 5, 5])).shape
