@@ -239,6 +239,18 @@ def test_a_step_follows_hooks_that_come_and_go():
     assert [*found, run(ones).item()] == [4, 8, 9, 5]
 
 
+def test_a_step_follows_what_a_hook_or_a_backward_reads():
+    w, factors = leaf(1.0), {"hook": 2, "backward": 1}
+    w.register_hook(lambda g: g * factors["hook"])
+    scaled = layer_of(lambda ctx, x: x, lambda ctx, g: g * factors["backward"])
+    run = step(lambda x: dpt.grad(scaled(x * w).sum(), w)[0])
+    found = [run(np.ones(2)).item()]
+    for name in factors:
+        factors[name] = 3
+        found.append(run(np.ones(2)).item())
+    assert found == [4, 6, 18]
+
+
 def test_a_hook_on_an_argument_and_one_within_the_step():
     w, run = leaf(1.0), step(lambda x: (x * 3).sum().backward())
     x = leaf(1.0, 2.0)
