@@ -75,7 +75,9 @@ def _namesake(module: ModuleType, name: str) -> str | None:
         if alike := [ours for ours in names if _bare(ours) == wanted]:
             same_kind = [ours for ours in alike if ours[0] == name[0]]
             if same_kind or home == module.__name__:
-                return f"`{home}.{(same_kind or alike)[0]}`"
+                found = (same_kind or alike)[0]
+                is_pure = name.endswith("_") and not found.endswith("_")
+                return f"{'the result of ' * is_pure}`{home}.{found}`"
     return None
 
 

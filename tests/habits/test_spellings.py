@@ -37,6 +37,7 @@ def names():
         ("nn.SiLU", AttributeError, "nn.Silu"),
         ("F.logsigmoid", AttributeError, "functional.log_sigmoid"),
         ("dpt.softmax", AttributeError, "functional.softmax"),
+        ("dpt.tanh_", AttributeError, "the result of `dpt.tanh`"),
         ("dpt.optim", AttributeError, "dpt.optimizer"),
         ("dpt.optimizer.RMSprop", AttributeError, "RMSProp"),
         ("dpt.optimizer.lr.StepLR", AttributeError, "StepDecay"),
