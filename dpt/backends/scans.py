@@ -24,6 +24,7 @@ class BoundScan(Evaluator):
     def __init__(self, backend: Backend, task: Task) -> None:
         super().__init__()
         attrs, self._backend, self._device = task.attrs, backend, backend.device
+        task.operation.op.result_types(task.inputs, attrs)  # native code trusts these sizes
         body, carries = attrs["body"], attrs["carries"]
         self.steps = range(attrs["length"])[:: -1 if attrs["reverse"] else 1]
         self.before: list[Call] = []

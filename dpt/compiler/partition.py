@@ -7,7 +7,7 @@ from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.partitioner import Partitioner
 from dpt.compiler.specialize import prune
 from dpt.ir.placement import Sharded
-from dpt.ir.program import Program
+from dpt.ir.program import Operation, Program
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, FEED
 
 
@@ -29,7 +29,10 @@ def partition(
     batches = batches_of(program, assignment, presplit)
     best = attempt(batches)
     # An array of some other length may be a second batch, or it may be a table of class weights.
-    certain = {sum(placement.counts) for placement in presplit.values()} or set(list(batches)[:1])
+    # One that is never split is no batch however large, as with an LSTM's [layers, batch, width].
+    split = {_rows_of(x) for x in best.of(FEED) if isinstance(x.output.placement, Sharded)}
+    largest = sorted(batches, key=lambda rows: rows not in split)[:1]
+    certain = {sum(placement.counts) for placement in presplit.values()} or set(largest)
     for rows in [rows for rows in batches if rows not in certain]:
         if best.of(ALL_GATHER):
             others = {count: split for count, split in batches.items() if count != rows}
@@ -51,11 +54,15 @@ def batches_of(
             and feed.output.shape
             and feed.output.nbytes
         ):
-            weights[feed.attrs.get("samples", feed.output.shape[0])] += feed.output.nbytes
+            weights[_rows_of(feed)] += feed.output.nbytes
     given = {sum(placement.counts): placement for placement in presplit.values()}
     return {
         rows: given.get(rows) or assignment.split(rows) for rows, _ in weights.most_common() if rows
     }
+
+
+def _rows_of(feed: Operation) -> int:
+    return feed.attrs.get("samples", feed.output.shape[0])
 
 
 def _reducing_early(program: Program) -> Program:

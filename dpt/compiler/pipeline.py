@@ -16,6 +16,7 @@ from dpt.compiler.localize import localize
 from dpt.compiler.micro_batches import check_micro_batches
 from dpt.compiler.narrowing import narrow_gradients
 from dpt.compiler.partition import partition
+from dpt.compiler.products import turn_products
 from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
 from dpt.compiler.slices import join_slices
@@ -62,7 +63,7 @@ def passes(
     fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
     alone = functools.partial(as_loop, fits=fits)
     yield "expand", (program := descend(target.rewrite, descend(join_slices, program)))
-    yield "simplify", (program := join_bags(descend(fold_constants, program)))
+    yield "simplify", (program := turn_products(join_bags(descend(fold_constants, program))))
     yield "images", (program := pool_early(descend(keep_channels_last, program)))
     yield "partition", (program := partition(program, assignment, presplit, sharded_state))
     if assignment.micro_batches > 1:

@@ -68,14 +68,15 @@ class ScanBuilder:
             if not self.varying.isdisjoint(operation.inputs):
                 self.varying.update(operation.outputs)
         self._axes: dict[Value, int] = {}
-        self._stacks = dict(sequences)
+        self.stacks = dict(sequences)
+        """The sequences, and once it is applied, all that it stacked."""
         self._totals: dict[Value, Later] = {}
         self._checks: list[Later] = []
 
     def stack(self, value: Value, axis: int) -> Later:
         if value not in self._sequences:
             self._axes.setdefault(value, axis)
-        return lambda: self._stacks[value].along(axis)
+        return lambda: self.stacks[value].along(axis)
 
     def total(self, value: Value) -> Later:
         """Its sum over all steps. Where that is a product at each step, it is one large product."""
@@ -116,7 +117,7 @@ class ScanBuilder:
             reverse=reverse,
         )
         stacks = map(Stack, results[len(self._carries) :], self._axes.values())
-        self._stacks.update(zip(self._axes, stacks, strict=True))
+        self.stacks.update(zip(self._axes, stacks, strict=True))
         for check in self._checks:
             check()
         return dict(zip(self._carries, results, strict=False))

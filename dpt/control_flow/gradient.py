@@ -38,7 +38,8 @@ class Tape:
             self.saved |= dict.fromkeys(node.saved)
             parents = list(node.parents)
             for position, value in enumerate(node.saved[-len(parents) :]):
-                if (parent := parents[position]) is not None and not _is_inside(parent, recorder):
+                parent = parents[position] if value in recorder.captured else None
+                if parent is not None and not _is_inside(parent, recorder):
                     parents[position] = self.outside.setdefault(parent, leaf(value))
             node.parents = tuple(parents)
 

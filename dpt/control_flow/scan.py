@@ -189,13 +189,12 @@ class _Trace:
         sources = [(given[path], _parent(given[path])) for path in self._leaves]
         sources += [(captured[recorder.value_of(x)], vertex) for vertex, x in tape.outside.items()]
         needs_gradient = any(vertex is not None for _, vertex in sources)
-        residuals = [*carries, *tape.residuals(builder)] if needs_gradient else []
-        saved = {x: builder.stack(x, 0) for x in residuals if x not in sequences}
+        for residual in (*carries, *tape.residuals(builder)) if needs_gradient else ():
+            builder.stack(residual, 0)
         with mode.using(grad_enabled=False):
             lasts = builder.apply(length, reverse)
             found = {path: lasts[feeds[path]] for path in self._firsts}
             found |= {path: alias(stack(), False) for path, stack in stacks.items()}
-            sequences |= {value: Stack(stack(), 0) for value, stack in saved.items()}
         for path, result in found.items():
             result._strength = self.outputs[path]._strength
 
@@ -207,7 +206,7 @@ class _Trace:
             inputs += [(x, None) for x in tape.outside.values()]
             pullback = Pullback(recorder, length, reverse, outputs, inputs, len(carried))
             constants = {feed: x for feed, x in captured.items() if feed not in carries}
-            pullback.attach([found[path] for path in tracked], sources, sequences, constants)
+            pullback.attach([found[path] for path in tracked], sources, builder.stacks, constants)
         return {**found, **{state: lasts[feed] for state, feed in states.items()}}  # type: ignore[dict-item]
 
 

@@ -18,7 +18,7 @@ from dpt.ops.shapes import reshape_exactly, transpose, unsqueeze
 from dpt.ops.slicing import concat, select, stack
 from dpt.runtime.nesting import leaves, map_leaves
 from dpt.tensor.dispatch import as_tensor
-from dpt.tensor.tensor import Tensor, TensorLike
+from dpt.tensor.tensor import Parameter, Tensor, TensorLike
 
 
 class RNN(Layer):
@@ -119,6 +119,9 @@ def _unroll(
         cell._check_inputs(_swapped(first, time_major), *_axis_names(time_major))
         advance, states = cell._advance, cell._checked_states(first, states)
         inputs = cell._project(inputs)
+        if first.dims[1] == 1 and lengths is None:  # as in sampling, where recording would dominate
+            output, states = advance(select(inputs, 1, 0), states)
+            return unsqueeze(output, 0 if time_major else 1), states
     else:
         advance = functools.partial(cell, **options)
         states = cell.get_initial_states(inputs) if states is None else states
@@ -208,9 +211,23 @@ class StackedRNN(LayerList):
             width = hidden_size * self.num_directions if layer else input_size
             cells = [new_cell(width) for _ in range(self.num_directions)]
             self.append((RNN if len(cells) == 1 else BiRNN)(*cells, time_major=time_major))  # type: ignore[arg-type, misc]
-            for cell, suffix in zip(cells, ("", "_reverse"), strict=False):
-                for name, parameter in cell.named_parameters():
-                    setattr(self, f"{name}_l{layer}{suffix}", parameter)
+        for alias, (cell, name) in self._aliases().items():
+            setattr(self, alias, getattr(cell, name))
+
+    def _aliases(self) -> dict[str, tuple[Layer, str]]:
+        """Its own name for each parameter of its cells."""
+        return {
+            f"{name}_l{number}{suffix}": (cell, name)
+            for number, layer in enumerate(self)
+            for cell, suffix in zip(layer.children(), ("", "_reverse"), strict=False)
+            for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        }
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The cells compute, so a parameter that is tied to another must reach them."""
+        super().__setattr__(name, value)
+        if isinstance(value, Parameter) and (owner := self._aliases().get(name)):
+            setattr(*owner, value)
 
     def forward(
         self,
@@ -231,6 +248,11 @@ class StackedRNN(LayerList):
             Outputs of shape `[batch, time, directions * hidden_size]`, or time first with
             `time_major`, and states in the form of `initial_states`.
         """
+        if lost := [name for name in self._aliases() if vars(self).get(name) is None]:
+            raise ValueError(
+                f"{lost[0]} is no longer a parameter, but the cell that uses it would not notice. "
+                "Change the cell, as in weight_norm(lstm[0].cell, 'weight_hh')."
+            )
         batch_first = _sequences(inputs, self.time_major)
         x = _swapped(batch_first, self.time_major)
         mask = None

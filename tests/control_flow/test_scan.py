@@ -10,6 +10,7 @@ from dpt.backends.cpu.kernels import NativeCall
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.pipeline import Loops, Target, passes
 from dpt.ir.body import flattened
+from dpt.ir.op import REGISTRY
 from dpt.nn import functional as F
 from dpt.runtime.driver import compiled, current_workers
 from dpt.runtime.tracing.tracer import TraceError
@@ -24,6 +25,14 @@ UNCOMPILED = static.ExecutionStrategy(use_compiled_plan=False)
 @pytest.fixture(autouse=True)
 def in_float64():
     dpt.set_default_dtype("float64")
+
+
+@pytest.fixture
+def own_ops():
+    before = set(REGISTRY)
+    yield
+    for name in REGISTRY.keys() - before:
+        del REGISTRY[name]
 
 
 def as_function(name, scan):
@@ -119,6 +128,8 @@ def test_each_step_of_an_lstm_has_one_product_and_the_weights_gradients_are_outs
     assert [len(named(x.attrs["body"], "matmul")) for x in named(program, "scan")] == [1] * 4
     assert not named(program, "all_gather")
     assert [x.inputs[0].shape[1] for x in named(program, "matmul")].count(4 * 7) == 4
+    producers = program.producers()  # each lies as its weight does, so the update reads it in order
+    assert [producers[x.inputs[0]].type for x in named(program, "all_reduce")].count("matmul") == 4
 
 
 def test_gradients_match_finite_differences():
@@ -193,6 +204,26 @@ def test_a_failed_check_in_the_body_names_the_element_and_changes_no_state(decor
     with pytest.raises(IndexError, match="Id 7 is outside"):
         function(np.array([[0, 1, 2], [3, 7, 4]]))
     assert not norm._mean.numpy().any()
+
+
+def test_a_custom_op_runs_in_the_body_and_its_failure_is_heard(monkeypatch, own_ops):
+    @dpt.cpp_extension.python_op("(x) -> y", backward=lambda xp, x, y, g: g / x, row_wise=True)
+    def strict_log(xp, x):
+        if (x <= 0).any():
+            raise ValueError("not positive")
+        return xp.log(x)
+
+    def function(scan, x):
+        x.stop_gradient = False
+        last, _ = scan(lambda h, now: (strict_log(h * h + now), None), x[:, 0], x, axis=1)
+        return last, dpt.grad(last.sum(), x)[0]
+
+    monkeypatch.setenv("DPT_BITWISE_SHARDS", "2")
+    step = dpt.data_parallel(lambda x: function(dpt.scan, x))
+    assert_same(step(X + 2), function(python_loop, dpt.to_tensor(X + 2)))
+    with pytest.raises(ValueError, match="not positive"):
+        step(np.where(np.arange(5)[:, None, None] == 4, -0.5, X + 2))
+    assert_same(step(X + 3), function(python_loop, dpt.to_tensor(X + 3)))
 
 
 def test_a_changed_array_in_the_closure_is_not_stale():

@@ -73,6 +73,41 @@ def test_dropout_lies_between_the_layers_and_only_in_training():
     assert_array_equal(gru.eval()(x)[0], gru[1](gru[0](x)[0])[0])
 
 
+@pytest.mark.parametrize("time_major", [False, True])
+def test_one_step_at_a_time_gives_the_whole_sequence(time_major):
+    lstm, axis = nn.LSTM(2, 3, 2, time_major=time_major), int(not time_major)
+    expected, last = lstm(x := dpt.to_tensor(numbers(4, 4, 2)))
+    outputs, states = [], None
+    for now in x.split(4, axis):
+        output, states = lstm(now, states)
+        outputs.append(output)
+    assert_allclose(dpt.concat(outputs, axis), expected)
+    assert_allclose(states, last)
+
+
+def test_states_that_outweigh_the_batch_do_not_keep_it_whole():
+    def build(x, h, c):
+        outputs, states = nn.LSTM(2, 16, 2)(x, (h, c))
+        dpt.optimizer.SGD(0.1).minimize(outputs.mean())
+        return states
+
+    state = np.zeros((2, 3, 16))
+    program = stages(whole_program(build, x=numbers(3, 4, 2), h=state, c=state), 2)["partition"]
+    assert all(repr(x.outputs[0].placement) == "Sharded(0, 2+1)" for x in named(program, "scan"))
+    assert [x.attrs["cause"] for x in named(program, "all_gather")] == ["a result"] * 2
+
+
+def test_a_replaced_parameter_takes_effect_or_is_refused():
+    first, second, x = nn.GRU(2, 3), nn.GRU(2, 3), numbers(3, 4, 2)
+    for name, parameter in first.named_parameters():
+        setattr(second, name, parameter)
+    assert_array_equal(first(x)[0], second(x)[0])
+    nn.utils.weight_norm(first[0].cell, "weight_hh")
+    assert_allclose(first(x)[0], second(x)[0])
+    with pytest.raises(ValueError, match="weight_hh_l0 is no longer a parameter"):
+        nn.utils.weight_norm(second, "weight_hh_l0")(x)
+
+
 class Scaled(nn.LSTMCell):
     def forward(self, inputs, states=None, scale=1.0):
         h, states = super().forward(inputs["x"] * scale, states)
