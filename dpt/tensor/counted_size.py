@@ -1,10 +1,20 @@
 """What a step's Python sees of a size that depends on the data."""
 
+import numbers
 import sys
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
-from dpt.ir.dims import Symbol
+from dpt.ir.dims import Dim, Symbol
 from dpt.tensor.call_sites import is_in
+
+
+def _stays_counted(arithmetic: Callable[[Symbol, Dim], Dim]) -> Any:
+    def compute(size: Symbol, other: Dim) -> Dim:
+        result = arithmetic(size, other)
+        return CountedSize(result.name, result.operands) if isinstance(result, Symbol) else result
+
+    return compute
 
 
 class CountedSize(Symbol):
@@ -13,7 +23,7 @@ class CountedSize(Symbol):
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Symbol):
             return (self.name, self.operands) == (other.name, other.operands)
-        if isinstance(other, int) and not is_in(sys._getframe(1)):
+        if isinstance(other, numbers.Real) and not is_in(sys._getframe(1)):
             self._refuse()
         return NotImplemented
 
@@ -28,3 +38,8 @@ class CountedSize(Symbol):
 
     __hash__ = Symbol.__hash__
     __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __radd__ = _stays_counted(Symbol.__add__)
+    __mul__ = __rmul__ = _stays_counted(Symbol.__mul__)
+    __sub__, __rsub__ = _stays_counted(Symbol.__sub__), _stays_counted(Symbol.__rsub__)
+    __floordiv__ = _stays_counted(Symbol.__floordiv__)
+    __rfloordiv__ = _stays_counted(Symbol.__rfloordiv__)

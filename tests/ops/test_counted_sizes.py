@@ -132,7 +132,9 @@ def test_bad_data_names_the_line_and_changes_no_state(function, message, monkeyp
     assert calls.item() == 0
 
 
-@pytest.mark.parametrize("test", [lambda n: n == 0, lambda n: n > 0, bool])
+@pytest.mark.parametrize(
+    "test", [lambda n: n == 0, lambda n: n > 0, bool, lambda n: n // 2 != 0.0, lambda n: 1 - n]
+)
 def test_python_cannot_test_a_counted_size(test):
     with pytest.raises(TypeError, match="depends on the data"):
         dpt.data_parallel(lambda x: x if test(x[x > 0].shape[0]) else -x)(X)
