@@ -1,5 +1,7 @@
 """Changes of type, the rules for mixing types, and the ops that pass a value through unchanged."""
 
+import functools
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -114,7 +116,7 @@ def promote(*operands: TensorLike, at_least: str = "b") -> list[Tensor]:
         (x.dtype, x._strength) if isinstance(x, Tensor) else (np.dtype(type(x)), Strength.NUMBER)
         for x in items
     ]
-    dtype = _elect(votes, _KIND_ORDER[at_least])
+    dtype = _elect(tuple(votes), _KIND_ORDER[at_least], dtypes.as_dtype(None))
     promoted = [
         convert(x, dtype) if isinstance(x, Tensor) else constant(x, dtype, Strength.NUMBER)
         for x in items
@@ -127,13 +129,14 @@ def promote(*operands: TensorLike, at_least: str = "b") -> list[Tensor]:
     return promoted
 
 
-def _elect(votes: list[tuple[DType, Strength]], least_kind: int) -> DType:
+@functools.lru_cache(maxsize=1024)
+def _elect(votes: tuple[tuple[DType, Strength], ...], least_kind: int, default: DType) -> DType:
     kind = max(least_kind, *(_KIND_ORDER[kind_of(dtype)] for dtype, _ in votes))
     if all(strength == Strength.NUMBER for _, strength in votes):
         return (dtypes.bool_, dtypes.int64, dtypes.float64)[kind]
     voters = [v for v in votes if _KIND_ORDER[kind_of(v[0])] == kind and v[1] > Strength.NUMBER]
     if not voters:
-        return (dtypes.bool_, dtypes.int64, dtypes.as_dtype(None))[kind]
+        return (dtypes.bool_, dtypes.int64, default)[kind]
     if kind == _KIND_ORDER["f"]:
         strongest = max(strength for _, strength in voters)
         voters = [vote for vote in voters if vote[1] == strongest]

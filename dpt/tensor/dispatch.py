@@ -25,11 +25,18 @@ T = TypeVar("T", bound=Tensor)
 
 
 def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
-    (result,) = apply_all(op, *inputs, **attrs)
+    if (recorder := mode.recorder) and recorder.call_unobserved:
+        (result,) = recorder.call_unobserved(_apply_all, op, inputs, attrs)
+    else:
+        (result,) = _apply_all(op, inputs, attrs)
     return result
 
 
 def apply_all(op: Op, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
+    return _apply_all(op, inputs, attrs)
+
+
+def _apply_all(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> list[Tensor]:
     recorder = mode.recorder
     if recorder:
         operands: list[Any] = [recorder.value_of(x) for x in inputs]

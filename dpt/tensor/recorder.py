@@ -39,6 +39,8 @@ class Recorder(abc.ABC, Generic[T]):
     is_step = False
     """True if the code being recorded is a step's body, all of which must happen at each run."""
     can_read = False
+    call_unobserved: Callable[..., Any] | None = None
+    """While a body is observed, the quicker way to call code that reads only its arguments."""
 
     def __init__(self) -> None:
         self.program = Program()

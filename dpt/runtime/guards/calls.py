@@ -44,7 +44,11 @@ class Calls:
 
     def get(self, owner: Any, name: str) -> Depth | None:
         cls, footprint = type(owner), self.footprint
-        if cls in trust.VALUES or self._is_engines(owner, name):
+        if (
+            cls in trust.VALUES
+            or self._is_known(owner, name, "{}.{}")
+            or self._is_engines(owner, name)
+        ):
             return None
         if cls is super:
             this, actual = owner.__thisclass__, owner.__self_class__
@@ -62,6 +66,9 @@ class Calls:
         if callable(hook) and plain_attribute(owner, name) is MISSING:
             return self.call(hook, (owner, name), {})  # it may be `dict.get`
         return None
+
+    def _is_known(self, owner: Any, name: str, form: str) -> bool:
+        return self.access is Access.READ and self.footprint.was_read(owner, name, form)
 
     def _is_engines(self, owner: Any, name: str) -> bool:
         """Whether the attribute is dpt's own business, which needs no guard."""

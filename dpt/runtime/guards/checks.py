@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from dpt.runtime.guards.frames import NULL
+
 _BY_VALUE = (int, str, bytes, range, np.dtype, types.MethodType, types.BuiltinMethodType)
 _BY_BITS = (float, complex, np.generic)  # 0.0 is not -0.0, and NaN is NaN
 
@@ -47,18 +49,41 @@ class _Group:
         self._expected.append(expected)
 
     def holds(self) -> bool:
+        if all(map(operator.is_, self._expected, map(self._function, *self._columns))):
+            return True
         return _all_same(self._expected, list(map(self._function, *self._columns)))
 
 
-class _Methods(_Group):
-    """A bound method is made anew at each reading."""
+class _Attributes:
+    """Most guards: attributes for which `==` asks for the same object, and so is the quickest."""
+
+    def __init__(self) -> None:
+        self._by_owner: dict[int, tuple[int, dict[str, Any]]] = {}
+        self._owners: list[Any] = []
+        self._getters: list[Any] = []
+        self._expected: list[Any] = []
+
+    @staticmethod
+    def takes(name: str, expected: Any) -> bool:
+        kind: Any = type(expected)
+        is_exact = kind.__eq__ is object.__eq__ or expected is None or kind is types.MethodType
+        is_empty = kind is tuple and not expected
+        return (is_exact or is_empty) and expected is not NULL and "." not in name
+
+    def add(self, owner: Any, name: str, expected: Any) -> None:
+        position, contents = self._by_owner.setdefault(id(owner), (len(self._owners), {}))
+        contents[name] = expected
+        place = slice(position, position + 1)
+        self._owners[place] = [owner]
+        self._getters[place] = [operator.attrgetter(*contents)]
+        self._expected[place] = [tuple(contents.values()) if len(contents) > 1 else expected]
 
     def holds(self) -> bool:
-        return self._expected == list(map(self._function, *self._columns))
+        return self._expected == list(map(operator.call, self._getters, self._owners))
 
 
 class _Contents(_Group):
-    """So is a tuple with the members of a container."""
+    """A tuple with the members of a container is made anew at each reading."""
 
     def __init__(self, function: Callable[..., Any], arity: int) -> None:
         super().__init__(function, arity)
@@ -83,6 +108,7 @@ class Guards:
         self.assignments: list[tuple[Callable[[Any], None], Any]] = []
         """Setters, with the Python values that the body gave them. Each later call repeats them."""
         self._guards: list[tuple[str, Callable[[], Any], Any]] = []
+        self._attributes = _Attributes()
         self._groups: dict[tuple[type[_Group], Callable[..., Any], int], _Group] = {}
 
     @property
@@ -91,15 +117,14 @@ class Guards:
 
     def add(self, label: str, read: Callable[[], Any], expected: Any) -> None:
         self._guards.append((label, read, expected))
-        kind = _Group
-        if type(expected) is types.MethodType:
-            kind = _Methods
-        elif type(expected) is tuple and _is_new_each_time(read):
-            kind = _Contents
         function: Callable[..., Any] = operator.call
         arguments: Sequence[Any] = (read,)
-        if isinstance(read, functools.partial) and read.func is getattr:  # most, so worth a group
-            function, arguments = getattr, read.args
+        if isinstance(read, functools.partial) and read.func in (getattr, dict.get):
+            function, arguments = read.func, read.args
+        if function is getattr and _Attributes.takes(arguments[1], expected):
+            self._attributes.add(arguments[0], arguments[1], expected)
+            return
+        kind = _Contents if type(expected) is tuple and _is_new_each_time(read) else _Group
         if (key := (kind, function, len(arguments))) not in self._groups:
             self._groups[key] = kind(function, len(arguments))
         self._groups[key].add(arguments, expected)
@@ -110,9 +135,9 @@ class Guards:
             for group in self._groups.values():
                 if not group.holds():
                     return False
+            return self._attributes.holds()
         except Exception:  # a reader may run the user's code: let the body meet the error itself
             return False
-        return True
 
     def what_changed(self) -> str:
         changed = (label for label, read, expected in self._guards if not is_at(read, expected))

@@ -122,6 +122,11 @@ class Footprint:
                     count.is_read |= not count.is_set and count.read() is read()
         return location
 
+    def was_read(self, owner: Any, name: str, form: str) -> bool:
+        """Whether reading it again has nothing to add, as in a loop's later turns."""
+        location = self.locations.get((id(owner), name, form))
+        return location is not None and location.is_read and location.before is not MISSING
+
     def look_up(self, owner: Any, name: Any, form: str, read: Callable[[], Any]) -> Any:
         return self.touch(owner, name, form, read, Access.READ).before
 

@@ -60,7 +60,7 @@ class Slots:
         """Not from `f_locals`, whose snapshot Python writes back over other threads' changes."""
         code = self._code
         count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _VARIADIC).bit_count()
-        found = [self[index] for index in range(count)]
+        found = list(map(self.__getitem__, range(count)))
         if code.co_cellvars:
             return [contents_of(x) if type(x) is types.CellType else x for x in found]
         return found

@@ -1,5 +1,7 @@
 """Borrows this thread's trace function, which a debugger or a coverage tool may be using."""
 
+import ctypes
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -7,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 TraceFunction = Callable[[FrameType, Any, Any], Any]
+_TOOL_IDS = 6
 
 
 def install(trace_function: TraceFunction | None) -> None:
@@ -41,6 +44,41 @@ def call_with(
     if is_in_place := sys.gettrace() is trace_function:
         install(outer)
     return result, is_in_place
+
+
+def _has_other_users() -> bool:
+    """Whether a debugger, a profiler or a coverage tool is watching this thread."""
+    monitoring = getattr(sys, "monitoring", None)
+    tools = map(monitoring.get_tool, range(_TOOL_IDS)) if monitoring else ()
+    return bool(sys.gettrace() or sys.getprofile() or any(tools))
+
+
+def call_untraced(function: Callable[..., Any], *arguments: Any) -> Any:
+    """To remove the trace function instead would make Python 3.12 rewrite all running code."""
+    thread_state, suspend, resume = _c_api()
+    thread = thread_state()
+    suspend(thread)
+    try:
+        return function(*arguments)
+    finally:
+        resume(thread)
+
+
+@functools.cache
+def _c_api() -> tuple[Any, Any, Any]:
+    getter, switch = ctypes.PYFUNCTYPE(ctypes.c_void_p), ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+    return (
+        getter(("PyThreadState_Get", ctypes.pythonapi)),
+        switch(("PyThreadState_EnterTracing", ctypes.pythonapi)),
+        switch(("PyThreadState_LeaveTracing", ctypes.pythonapi)),
+    )
+
+
+def can_suspend() -> bool:
+    try:
+        return bool(_c_api()) and not _has_other_users()
+    except AttributeError:  # a program that embeds Python may not export them
+        return False
 
 
 def _announce_interest_in_instructions() -> None:

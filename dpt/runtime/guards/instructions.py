@@ -51,6 +51,8 @@ class Frame(Calls):
         self.depth = instruction.effect(self, instruction.argument, *operands)
 
     def load_global(self, name: str) -> None:
+        if self._is_known(self.frame.f_globals, name, "{1}"):
+            return
         for names in self.frame.f_globals, self.frame.f_builtins:
             self.footprint.touch(names, name, "{1}", item_reader(names, name), self.access)
             if name in names:

@@ -4,7 +4,6 @@ import functools
 import gc
 import inspect
 import io
-import itertools
 import sys
 import weakref
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from dpt.runtime.guards.locations import is_a
 from dpt.runtime.guards.trust import OUTPUT_METHODS, Trust, Unguardable, trust_in
 from dpt.tensor.device import Device
 from dpt.tensor.provenance import diagnostics
+from dpt.tensor.tensor import Tensor
 
 
 def _call(function: Callable[..., Any], positional: Any, keywords: Any) -> Any:
@@ -39,7 +39,6 @@ class Observer:
         """False if instructions ran unseen, as when a debugger takes over."""
         self.running: dict[FrameType | None, Frame] = {}
         self._ignoring: FrameType | None = None
-        self._outer: TraceFunction | None = None
         self._engine: set[str | None] = set()
         self._entered: set[tuple[object, type]] = set()
         self._inner_codes: set[int] = set()
@@ -51,8 +50,7 @@ class Observer:
             self.unguardable = "dpt cannot see what it reads in this build or version of Python."
         if self.unguardable:
             return function(*positional, **keywords)
-        self._outer, collects = sys.gettrace(), gc.isenabled()
-        ours = self._on_call_with_outer if self._outer else self._on_call
+        ours, collects = self._trace_function(sys.gettrace()), gc.isenabled()
         try:
             gc.disable()  # the finalizers of other objects would pass for part of the function
             result, is_in_place = hook.call_with(ours, _call, function, positional, keywords)
@@ -63,23 +61,25 @@ class Observer:
         self.is_complete &= is_in_place and is_balanced
         return result
 
-    def _on_call(self, frame: FrameType, event: str, argument: Any) -> TraceFunction | None:
+    def _trace_function(self, outer: TraceFunction | None) -> TraceFunction:
         """What Python calls when a frame starts, or a generator's resumes."""
-        if frame.f_globals.get("__name__") in self._engine and frame.f_back not in self.running:
-            return None  # as for nearly all frames, so it must be quick
-        return self._start(frame, None)
+        engine, running, start = self._engine, self.running, self._start
 
-    def _on_call_with_outer(
-        self, frame: FrameType, event: str, argument: Any
-    ) -> TraceFunction | None:
-        assert self._outer
-        ours = sys.gettrace()
-        theirs = self._outer(frame, event, argument)
-        if sys.gettrace() is self._outer:  # coverage.py puts itself back
-            hook.install(ours)
-        if frame.f_globals.get("__name__") in self._engine and frame.f_back not in self.running:
-            return theirs
-        return self._start(frame, theirs) or theirs
+        def alone(frame: FrameType, event: str, argument: Any) -> TraceFunction | None:
+            if frame.f_globals.get("__name__") in engine and frame.f_back not in running:
+                return None  # as for nearly all frames, so it must be quick
+            return start(frame, None)
+
+        def chained(frame: FrameType, event: str, argument: Any) -> TraceFunction | None:
+            assert outer
+            ours, theirs = sys.gettrace(), outer(frame, event, argument)
+            if sys.gettrace() is outer:  # coverage.py puts itself back
+                hook.install(ours)
+            if frame.f_globals.get("__name__") in engine and frame.f_back not in running:
+                return theirs
+            return start(frame, theirs) or theirs
+
+        return chained if outer else alone
 
     def _start(self, frame: FrameType, theirs: TraceFunction | None) -> TraceFunction | None:
         ours = None
@@ -96,7 +96,10 @@ class Observer:
     def _follower(self, frame: FrameType, theirs: TraceFunction | None) -> TraceFunction | None:
         """What is to get the frame's events, if anything."""
         module, caller = frame.f_globals.get("__name__"), self.running.get(frame.f_back)
-        trust, slots = trust_in(module), Slots(frame)
+        trust = trust_in(module)
+        if not caller and trust in (Trust.STANDARD, Trust.GLUE):
+            return None
+        slots = Slots(frame)
         function, arguments = slots.function(), slots.arguments()
         if trust is Trust.IGNORED and hasattr(function, "__wrapped__"):  # as by `logger.catch`
             trust = Trust.STANDARD
@@ -108,8 +111,6 @@ class Observer:
             self._engine.add(module)
             if caller:
                 self._hand_over(function, arguments, trust, caller)
-            return None
-        if trust in (Trust.STANDARD, Trust.GLUE) and not caller:
             return None
         observed = Frame(frame, slots, self.footprint, trust in (Trust.DPT, Trust.GLUE))
         follower = _Follower(self, observed, theirs)
@@ -125,7 +126,7 @@ class Observer:
             *arguments, depth=Depth.NESTED if trust is Trust.ENGINE else Depth.ATTRIBUTES
         )
         for item in function, *arguments:
-            if footprint.is_outside(item):
+            if not issubclass(type(item), Tensor) and footprint.is_outside(item):
                 footprint.lend(item)
                 if caller.is_dpt and type(item) is dict:
                     footprint.caches.add(id(item))
@@ -227,7 +228,7 @@ class _Follower:
 def _is_aside(frame: FrameType, arguments: list[Any]) -> bool:
     """Whether it is a finalizer, a stream's output, a device's work or a signal handler."""
     code = frame.f_code
-    if code.co_name == "__del__" or any(is_a(x, weakref.ref) and x() is None for x in arguments):
+    if code.co_name == "__del__":
         return True
     if code.co_name in OUTPUT_METHODS and arguments and is_a(arguments[0], io.IOBase):
         return True
@@ -236,8 +237,12 @@ def _is_aside(frame: FrameType, arguments: list[Any]) -> bool:
     if code.co_flags & inspect.CO_VARARGS:
         rest = arguments[code.co_argcount + code.co_kwonlyargcount]
         arguments = [*arguments[: code.co_argcount], *(rest[-2:] if type(rest) is tuple else ())]
-    back = frame.f_back
-    return any(y is back and type(x) is int for x, y in itertools.pairwise(arguments))
+    for position, item in enumerate(arguments):
+        if issubclass(type(item), weakref.ref) and item() is None:
+            return True
+        if type(item) is FrameType and item is frame.f_back and position:
+            return type(arguments[position - 1]) is int
+    return False
 
 
 def _users_line(frame: FrameType | None) -> str:

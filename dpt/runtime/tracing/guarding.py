@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import operator
 import pickle
 from typing import Any
 
@@ -15,8 +14,6 @@ from dpt.runtime.guards.observer import Observer
 from dpt.runtime.guards.trust import Unguardable
 from dpt.runtime.tracing.tracer import TraceError, Tracer, has_sparse_gradient
 from dpt.tensor.tensor import Tensor
-
-_STORAGE = operator.attrgetter("_data")
 
 
 def guards_of(observer: Observer, tracer: Tracer) -> Guards:
@@ -31,9 +28,10 @@ def guards_of(observer: Observer, tracer: Tracer) -> Guards:
             _guard_location(guards, tracer, location)
     for (_, field), (tensor, content) in tracer.observed.items():
         _guard_field(guards, tensor, field, content)
-    weights = [x for x in tracer.state.values() if x.persistable and x._role is None]
-    storages = functools.partial(_storages_of, weights)  # a cast replaces them
-    guards.add("a layer's dtype", storages, storages())
+    for tensor in tracer.state.values():
+        if tensor.persistable and tensor._role is None:
+            storage = functools.partial(getattr, tensor, "_data", MISSING)  # a cast replaces it
+            guards.add("a layer's dtype", storage, tensor._data)
     if tracer.python_ops:
         _guard_python_ops(guards, tracer.python_ops)
     if not observer.is_complete:
@@ -104,10 +102,6 @@ def _guard_python_ops(guards: Guards, names: dict[object, str]) -> None:
 
 def _has_pool() -> bool:
     return (cores.cpu_num() or 1) > 1 and environment.membership() is None
-
-
-def _storages_of(tensors: list[Tensor]) -> tuple[Any, ...]:
-    return tuple(map(_STORAGE, tensors))
 
 
 def _keeps_changing(label: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from dpt.compiler.specialize import prune
 from dpt.ir.structural import STORE
 from dpt.runtime.feeds import Feed
+from dpt.runtime.guards import frames, hook
 from dpt.runtime.guards.checks import Guards
 from dpt.runtime.guards.observer import Observer
 from dpt.runtime.step import Step
@@ -62,6 +63,8 @@ class Trace:
 def trace(function: Callable[..., Any], arguments: Arguments, options: Options) -> Trace:
     observer = Observer()
     tracer = Tracer(observer.footprint.mark)
+    if hook.can_suspend() and frames.can_be_read():
+        tracer.call_unobserved = hook.call_untraced
     names = parameter_names(function, len(arguments.positional))
     named = {**dict(zip(names, arguments.positional, strict=True)), **arguments.keywords}
     labels = {id(item): name for name, item in named.items()}
