@@ -360,6 +360,29 @@ def test_threads_may_trace_and_run_the_same_code_at_once():
     assert gc.isenabled()
 
 
+def test_a_generator_may_outlive_the_trace_while_another_thread_has_a_trace_function():
+    is_tracing, is_done, kept = threading.Event(), threading.Event(), []
+
+    def other():
+        with tracing_with(lambda *event: None):
+            is_tracing.set()
+            is_done.wait()
+
+    @dpt.data_parallel
+    def step(x):
+        kept.append(numbers := (n for n in (1, 2)))
+        return x * next(numbers)
+
+    dpt.data_parallel(scaled)(X, Options())
+    (thread := threading.Thread(target=other)).start()
+    try:
+        is_tracing.wait()
+        assert (step(X).tolist(), list(kept[0])) == (X.tolist(), [2])
+    finally:
+        is_done.set()
+        thread.join()
+
+
 def test_what_a_signal_handler_or_a_finalizer_does_is_not_replayed(monkeypatch, traces):
     monkeypatch.setattr(trust, "_PURE", {*trust._PURE, "raise_signal"})
     seen = {}

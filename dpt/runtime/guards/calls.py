@@ -27,6 +27,10 @@ class Output(Exception):
     """The call only prints or logs, so nothing that it runs needs to be observed."""
 
 
+class Takeover(Exception):
+    """The call replaces the trace function, as a debugger does when it starts."""
+
+
 class Calls:
     """The calls of one frame."""
 
@@ -117,6 +121,8 @@ class Calls:
                 return None
             if is_a(first, io.IOBase) and name in trust.OUTPUT_METHODS:
                 raise Output
+        if name == "settrace":
+            raise Takeover
         if function in trust.READS_NO_ARGUMENT:
             return None
         if function in trust.OUTPUT or (function is open and _only_writes(*arguments, **keywords)):

@@ -123,7 +123,8 @@ def _passes_self_test(layout: _Layout) -> bool:
     def note(frame: types.FrameType, event: str, argument: Any) -> hook.TraceFunction | None:
         if frame.f_code is not _sample.__code__:
             return None
-        frame.f_trace, frame.f_trace_opcodes = note, True
+        frame.f_trace = note
+        hook.report_instructions(frame, event != "return")
         if event == "opcode" and frame.f_lasti in stacks:
             places = layout.function, *(layout.slots + i for i in stacks[frame.f_lasti][-2:])
             found.append([_record_of(frame)[i] & ~_TAG for i in places])

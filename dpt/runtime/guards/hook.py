@@ -81,7 +81,16 @@ def can_suspend() -> bool:
         return False
 
 
+def report_instructions(frame: FrameType, is_wanted: bool) -> None:
+    """Python 3.12 crashes if a frame asks for them while only another thread has a trace function.
+
+    Later versions turn them off for all frames of a code object once one of them does not ask.
+    """
+    frame.f_trace_opcodes = is_wanted or sys.version_info >= (3, 13)
+
+
 def _announce_interest_in_instructions() -> None:
     """Python 3.12 reports none unless some frame has asked before the trace function is set."""
-    sys._getframe().f_trace_opcodes = True
-    sys._getframe().f_trace_opcodes = False
+    never_run: Any = (x for x in range(0))
+    never_run.gi_frame.f_trace_opcodes = True
+    never_run.gi_frame.f_trace_opcodes = False

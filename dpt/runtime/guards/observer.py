@@ -11,7 +11,7 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from dpt.runtime.guards import frames, hook
-from dpt.runtime.guards.calls import Output
+from dpt.runtime.guards.calls import Output, Takeover
 from dpt.runtime.guards.footprint import Depth, Footprint
 from dpt.runtime.guards.frames import Slots
 from dpt.runtime.guards.hook import TraceFunction
@@ -55,6 +55,7 @@ class Observer:
             gc.disable()  # the finalizers of other objects would pass for part of the function
             result, is_in_place = hook.call_with(ours, _call, function, positional, keywords)
         finally:
+            self.let_go()
             if collects:
                 gc.enable()
         is_balanced = bool(self._entered) and not self.running and not self._ignoring
@@ -75,6 +76,9 @@ class Observer:
             ours, theirs = sys.gettrace(), outer(frame, event, argument)
             if sys.gettrace() is outer:  # coverage.py puts itself back
                 hook.install(ours)
+            elif sys.gettrace() is None:
+                self.let_go()
+                return theirs
             if frame.f_globals.get("__name__") in engine and frame.f_back not in running:
                 return theirs
             return start(frame, theirs) or theirs
@@ -89,8 +93,8 @@ class Observer:
             self.give_up(error, frame)
         if ours:
             frame.f_trace, frame.f_trace_lines = ours, theirs is not None
-        if ours or not theirs:  # since Python 3.12, a frame without it turns it off for its code
-            frame.f_trace_opcodes = True
+        if ours or not theirs:
+            hook.report_instructions(frame, frame in self.running)
         return ours
 
     def _follower(self, frame: FrameType, theirs: TraceFunction | None) -> TraceFunction | None:
@@ -154,6 +158,7 @@ class Observer:
     def leave(self, frame: FrameType, result: Any) -> None:
         """What a frame gives to code that is not observed, that code may read."""
         del self.running[frame]
+        hook.report_instructions(frame, False)
         caller = self.running.get(frame.f_back)
         if depth := caller.depth if caller else Depth.NESTED:
             self.footprint.read(result, depth=depth)
@@ -176,6 +181,11 @@ class Observer:
 
         self._ignoring = frame
         return on_event
+
+    def let_go(self) -> None:
+        """The trace function is about to be removed, or has been."""
+        for frame in filter(None, self.running):
+            hook.report_instructions(frame, False)
 
     def give_up(self, error: Exception, frame: FrameType) -> None:
         """An error here must not reach the function, which will meet it itself if it is real."""
@@ -217,11 +227,16 @@ class _Follower:
                 observer.leave(frame, argument)
         except Output:
             observed.is_output = True
+        except Takeover:
+            observer.is_complete = False
+            observer.let_go()
         except Exception as error:
             observer.give_up(error, frame)
         if not self._theirs or event == "opcode":
             return None
         self._theirs = self._theirs(frame, event, argument) or self._theirs
+        if sys.gettrace() is None:
+            observer.let_go()
         return None if event == "return" else self.on_event  # they may have taken `f_trace`
 
 

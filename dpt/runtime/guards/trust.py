@@ -1,5 +1,6 @@
 """What is known of code that is not observed. Whatever is not listed here is not trusted."""
 
+import builtins
 import collections
 import contextvars
 import datetime
@@ -144,7 +145,8 @@ STATELESS = (
     *(type(np.sum), type, types.FunctionType, types.ModuleType, types.CodeType, types.UnionType),
     *(types.GenericAlias, BaseException, re.Pattern, decimal.Decimal, property, threading.local),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo),
-    *(types.FrameType, types.TracebackType),
+    *(types.FrameType, types.TracebackType, types.ClassMethodDescriptorType),
+    getattr(builtins, "sentinel", type(None)),  # since Python 3.15
 )
 """Types whose objects keep no state but their attributes. The tracer sees to tensors."""
 CONTAINERS = (dict, list, set, collections.deque)
