@@ -196,9 +196,11 @@ class Footprint:
     def read_variables(self, owner: object) -> Any:
         """`vars(owner)`."""
         read = functools.partial(locations.plain_attribute, owner, "__dict__")
-        if is_a(owner, type):
+        if not self.is_outside(owner):
+            pass
+        elif is_a(owner, type):
             self.mark(read(), f"vars({self.label_of(owner)})")
-        elif self.is_outside(owner):
+        else:
             self.look_up(owner, "__dict__", "vars({})", read)
         return read()
 
