@@ -1,70 +1,97 @@
-"""Measures what the Reduce strategy, varying lengths and micro-batches do to a worker's memory.
+"""Measures the memory of whole jobs, as the proportional set size (PSS) of all their processes.
 
-    python benchmarks/memory.py [optimizer] [lengths] [micro_batches]
+    python benchmarks/memory.py [NAME ...]
 
-Each figure comes from a fresh job of 2 workers. Linux only.
+PSS divides a shared page among the processes that map it, so it adds up to what the job takes.
+To add a measurement, write a `@case` in systems/memory_job.py and a `@report` here. Linux only.
 """
 
 import argparse
-import json
+import contextlib
+import os
+import select
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
+import psutil
 
 JOB = Path(__file__).resolve().parent / "systems/memory_job.py"
+SAMPLE_SECONDS = 0.05
+REPORTS: dict[str, Callable[[], None]] = {}
 
 
-def megabytes(field: str, *case: object) -> np.ndarray:
-    """Of each worker. `field` is "private", after the last step, or "peak"."""
-    command = [sys.executable, "-m", "launch", "-n", "2", str(JOB), *map(str, case)]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return np.array([worker[field] for worker in json.loads(output)])
+class Megabytes(NamedTuple):
+    settled: float
+    """When the case calls `settled`, as after its last step."""
+    peak: float
+    """The largest sample until then."""
 
 
-def table(title: str, rows: dict[str, np.ndarray]) -> None:
-    """The last two rows are also compared."""
-    print(f"\n| {title} | rank 0 | rank 1 |\n| --- | ---: | ---: |")
-    for name, (first, second) in rows.items():
-        print(f"| {name} | {first:.0f} | {second:.0f} |")
-    *_, before, after = rows.values()
-    print("| The last over the one before | {:.2f} | {:.2f} |".format(*(after / before)))
+def measure(*case: object, workers: int = 2, way: str = "shm", **variables: str) -> Megabytes:
+    """Run a case in a fresh job. `way` is a backend of dpt-launch, or "CPU_NUM"."""
+    launcher = ["-m", "launch", "-n", str(workers), "--backend", way]
+    if way == "CPU_NUM":
+        launcher, variables = [], variables | {way: str(workers)}
+    command, pipe = [sys.executable, *launcher, str(JOB), *map(str, case)], subprocess.PIPE
+    with subprocess.Popen(command, env=os.environ | variables, stdin=pipe, stdout=pipe) as job:
+        peak = 0.0
+        while not select.select([job.stdout], [], [], SAMPLE_SECONDS)[0]:
+            peak = max(peak, pss(job.pid))
+        settled = pss(job.pid)
+        job.communicate(b"\n")
+    if job.returncode:
+        sys.exit(f"the job ended with status {job.returncode}")
+    return Megabytes(settled, max(peak, settled))
 
 
-def optimizer() -> None:
-    strategies = "AllReduce", "Reduce"
-    rows = {
-        f"{name}, {strategy}": megabytes("private", "optimizer", name, strategy)
-        for name in ("SGD", "Adam")
-        for strategy in strategies
-    }
-    for strategy in strategies:  # SGD keeps no state, and needs all else that Adam does
-        state = rows[f"Adam, {strategy}"] - rows[f"SGD, {strategy}"]
-        rows[f"Adam's state (Adam less SGD), {strategy}"] = state
-    table("Private resident MB with 134 MB of weights", rows)
+def pss(pid: int) -> float:
+    """In MB, of a process and all its descendants."""
+    root, total = psutil.Process(pid), 0
+    for process in (root, *root.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):  # it has just ended
+            total += process.memory_full_info().pss
+    return total / 1e6
 
 
+def table(title: str, rows: dict[str, Megabytes]) -> None:
+    print(f"\n| {title} | Settled MB | Peak MB |\n| --- | ---: | ---: |")
+    for name, (settled, peak) in rows.items():
+        print(f"| {name} | {settled:,.0f} | {peak:,.0f} |", flush=True)
+
+
+def report(function: Callable[[], None]) -> None:
+    REPORTS[function.__name__] = function
+
+
+@report
+def workers() -> None:
+    rows = {f"{n} workers": measure("deep", workers=n) for n in (2, 4)}
+    table("16 layers of 2,000 x 2,000 under Adam", rows)
+
+
+@report
 def lengths() -> None:
     cases = {"The longest alone": "longest", "200 lengths, shortest first": "all"}
-    rows = {name: megabytes("peak", "lengths", case) for name, case in cases.items()}
-    table("Peak MB over 200 padded batches", rows)
+    table("200 padded batches", {name: measure("lengths", x) for name, x in cases.items()})
 
 
+@report
 def micro_batches() -> None:
-    rows = {f"micro_batches={k}": megabytes("peak", "micro_batches", k) for k in (1, 8)}
-    table("Peak MB with a batch of 32,768", rows)
+    rows = {f"micro_batches={k}": measure("micro_batches", k) for k in (1, 8)}
+    table("A batch of 32,768", rows)
 
 
 def main() -> None:
-    reports = {report.__name__: report for report in (optimizer, lengths, micro_batches)}
-    parser = argparse.ArgumentParser(description="Measure the memory of each of 2 workers.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(reports)}")
-    names = parser.parse_args().names or list(reports)
-    if unknown := set(names) - set(reports):
+    parser = argparse.ArgumentParser(description="Measure the memory of whole jobs.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(REPORTS)}")
+    names = parser.parse_args().names or list(REPORTS)
+    if unknown := set(names) - set(REPORTS):
         parser.error(f"there is no measurement named {unknown.pop()}")
     for name in names:
-        reports[name]()
+        REPORTS[name]()
 
 
 if __name__ == "__main__":

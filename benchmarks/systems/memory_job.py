@@ -1,19 +1,34 @@
-"""Trains one of memory.py's cases, and prints each worker's memory."""
+"""Runs one of memory.py's cases. A case gets its arguments as strings, and calls `settled` once."""
 
-import json
-import re
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 
-import collectives
 import dpt
 from dpt import nn
 from dpt.nn import functional as F
 
+CASES = {}
 rng = np.random.default_rng(0)
+
+
+def case(function):
+    CASES[function.__name__] = function
+
+
+def settled():
+    """Wait to be measured. Call it while the model and its steps still hold their memory."""
+    wait_for_all()
+    if dpt.distributed.get_rank() == 0:
+        print(flush=True)
+        sys.stdin.readline()
+    wait_for_all()
+
+
+def wait_for_all():
+    if dpt.distributed.get_world_size() > 1:
+        dpt.distributed.barrier()
 
 
 def network(inputs, width, depth):
@@ -40,27 +55,26 @@ def train(model, batches, optimizer_name="SGD", **options):
 
     for inputs, labels in batches:
         step(inputs, labels)
-    report()  # while the step and the optimizer still hold their memory
+    settled()
 
 
-def report():
-    status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
-    own = {"private": int(status["RssAnon"]) * 1024e-6, "peak": int(status["VmHWM"]) * 1024e-6}
-    workers = collectives.init().all_gather_object(own)
-    if dpt.distributed.get_rank() == 0:
-        print(json.dumps(workers))
+@case
+def deep():
+    train(network(2000, 2000, 15), [batch(64, 2000)] * 3, "Adam")
 
 
-match sys.argv[1:]:
-    case ["optimizer", name, strategy]:
-        build = dpt.static.BuildStrategy()
-        build.reduce_strategy = build.ReduceStrategy[strategy]
-        train(network(16, 2048, 8), [batch(16, 16)] * 3, name, build_strategy=build)
-    case ["lengths", which]:
-        warnings.filterwarnings("ignore", ".* is retraced often")
-        lengths = range(57, 257) if which == "all" else [256] * 200
-        train(network(4, 32, 6), (batch(128, length, 4) for length in lengths))
-    case ["micro_batches", count]:
-        train(network(16, 128, 12), [batch(32_768, 16)] * 2, micro_batches=int(count))
-    case _:
-        sys.exit("Run benchmarks/memory.py instead.")
+@case
+def lengths(which):
+    warnings.filterwarnings("ignore", ".* is retraced often")
+    sizes = range(57, 257) if which == "all" else [256] * 200
+    train(network(4, 32, 6), (batch(128, length, 4) for length in sizes))
+
+
+@case
+def micro_batches(count):
+    train(network(16, 128, 12), [batch(32_768, 16)] * 2, micro_batches=int(count))
+
+
+if len(sys.argv) < 2:
+    sys.exit("Run benchmarks/memory.py instead.")
+CASES[sys.argv[1]](*sys.argv[2:])
