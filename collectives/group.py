@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from collectives.arrays import Array
+from collectives.arrays import Array, bytes_of
 from collectives.communicator import Communicator
 from collectives.handshake import HEADER_BYTES, NOTE_BYTES, CollectiveError
 
@@ -28,6 +28,7 @@ class Tag(enum.StrEnum):
     POOL_COMMAND = "a command to the local pool"
     PROFILE_WAIT = "a profile's wait"
     PROFILE_END = "the end of a profile"
+    SHARDED_READ = "a read of the sharded weight"
     LEAVE = "exit"
 
 
@@ -72,6 +73,20 @@ class ProcessGroup(Communicator):
         """
         self.all_reduce(array)
         return lambda: None
+
+    def all_to_all(self, sent: Sequence[np.ndarray], lengths: Sequence[int]) -> list[np.ndarray]:
+        """Send each rank its own rows, and return those from each, who sends `lengths[rank]`."""
+        own, empty = sent[self.rank], np.empty(0, np.uint8)
+        received = [np.empty((length, *own.shape[1:]), own.dtype) for length in lengths]
+        outgoing, incoming = list(map(bytes_of, sent)), list(map(bytes_of, received))
+        received[self.rank], outgoing[self.rank], incoming[self.rank] = own, empty, empty
+        if self.size > 1:
+            self._all_to_all(outgoing, incoming)
+        return received
+
+    def _all_to_all(self, sent: Sequence[np.ndarray], received: Sequence[np.ndarray]) -> None:
+        """Bytes for and from each rank. It makes its own handshake."""
+        raise CollectiveError(f"The {self.backend} backend has no all_to_all.")
 
     def allocate_shared(self, nbytes: int) -> np.ndarray:
         """Zeroed bytes that all ranks see, if the group `shares_memory`."""

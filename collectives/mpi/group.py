@@ -167,6 +167,17 @@ class MpiGroup(ProcessGroup):
         for root, part in enumerate(parts):
             self._send_from(root, part)
 
+    def _all_to_all(self, sent: Sequence[np.ndarray], received: Sequence[np.ndarray]) -> None:
+        self._agree("all_to_all()")
+        requests = [
+            post(piece, rank)
+            for post, arrays in ((self._world.Irecv, received), (self._world.Isend, sent))
+            for rank, array in enumerate(arrays)
+            for piece in _pieces(array)
+        ]
+        for request in requests:
+            self._await(request)
+
     def _send_from(self, root: int, data: np.ndarray) -> None:
         for piece in _pieces(data):
             self._await(self._world.Ibcast(piece, root))

@@ -75,7 +75,7 @@ class NcclGroup(ProcessGroup):
             self.queue_all_gather(data[self.rank :][: lengths[self.rank]], data, lengths, stream)
         stream.synchronize()
 
-    # For a training engine. These make no handshake, and the first two can be captured in a graph.
+    # For a training engine. These make no handshake, and a graph can capture what they queue.
 
     def queue_all_reduce(self, flat: Array, stream: Any, op: str = "sum") -> None:
         """Combine a dense array in place. Hold it until `stream` has got that far."""
@@ -83,6 +83,12 @@ class NcclGroup(ProcessGroup):
             ptr, nccl = flat.data.ptr, self._nccl
             kind, how = (getattr(nccl, f"NCCL_{name.upper()}") for name in (flat.dtype.name, op))
             self._comm.allReduce(ptr, ptr, flat.size, kind, how, stream.ptr)
+
+    def queue_reduce_scatter(self, whole: Array, share: Array, stream: Any) -> None:
+        """Give each rank its equal share of the sum of dense arrays."""
+        nccl, sent, received = self._nccl, whole.data.ptr, share.data.ptr
+        kind = getattr(nccl, f"NCCL_{share.dtype.name.upper()}")
+        self._comm.reduceScatter(sent, received, share.size, kind, nccl.NCCL_SUM, stream.ptr)
 
     def queue_all_gather(
         self, mine: Array, joined: Array, lengths: Sequence[int], stream: Any
@@ -170,3 +176,6 @@ class NcclGroup(ProcessGroup):
 
     def _all_gather(self, mine: np.ndarray, joined: np.ndarray, lengths: Sequence[int]) -> None:
         self._host._all_gather(mine, joined, lengths)
+
+    def _all_to_all(self, sent: Sequence[np.ndarray], received: Sequence[np.ndarray]) -> None:
+        self._host._all_to_all(sent, received)

@@ -99,6 +99,18 @@ class ShmGroup(ProcessGroup):
             for target, stage in zip(targets, stages, strict=True):
                 target[window] = stage[: len(target[window])]
 
+    def _all_to_all(self, sent: Sequence[np.ndarray], received: Sequence[np.ndarray]) -> None:
+        width = STAGE_BYTES // self.size  # a stage has a lane for each receiver
+        longest = max(self._agree_on_counts("all_to_all()", max(map(len, sent))))
+        for start in range(0, longest, width):
+            window = slice(start, start + width)
+            stages = self._stages_like(self._barrier.turn, sent[0].dtype, STAGE_BYTES)
+            for rank, source in enumerate(sent):
+                stages[self.rank][rank * width :][: len(source[window])] = source[window]
+            self._agree("the data of an all_to_all")
+            for target, stage in zip(received, stages, strict=True):
+                target[window] = stage[self.rank * width :][: len(target[window])]
+
 
 def share_host(group: ProcessGroup) -> ShmGroup:
     """Connect, through shared memory, workers that already reach each other in another way."""

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from collectives.group import ProcessGroup
-from dpt.backends import exchange
+from dpt.backends import exchange, sharded
 from dpt.compiler.expand import expand
 from dpt.compiler.pipeline import Loops
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program
+from dpt.ir.structural import LOOKUP, REDUCE_SCATTER
 from dpt.tensor.device import Array, Device
 
 Call: TypeAlias = Any
@@ -75,6 +76,12 @@ class Backend:
     def prepare(self, task: Task) -> Call:
         operation, attrs, inputs, outputs, _ = task
         op, device, dtypes = operation.op, self.device, [x.dtype for x in outputs]
+        if op is REDUCE_SCATTER:
+            split = exchange.split_of(operation.outputs[0])
+            return functools.partial(sharded.reduce_scatter, self.comm, inputs, outputs, split)
+        if op is LOOKUP:
+            split, is_bag = exchange.split_of(operation.inputs[0]), attrs["is_bag"]
+            return functools.partial(sharded.look_up, self.comm, inputs, outputs, split, is_bag)
         if op.updates and op.kernel and inputs[0] is outputs[0]:
             return functools.partial(op.kernel, device.xp, *inputs, **attrs)
         return lambda: list(map(_copy, device.evaluate(op, inputs, attrs, dtypes), outputs))

@@ -6,7 +6,7 @@ import numpy as np
 
 from collectives.group import ProcessGroup
 from dpt.ir.placement import Sharded
-from dpt.ir.program import Operation
+from dpt.ir.program import Operation, Value
 from dpt.ops.checks import REQUIRE, DataError, name_line
 from dpt.tensor.device import Array, device_of, to_host
 
@@ -20,9 +20,12 @@ def all_gather(comm: ProcessGroup, parts: Sequence[Array], axis: int) -> Array:
 
 
 def gathered_from(gather: Operation) -> Sharded:
-    placement = gather.inputs[0].placement
-    assert isinstance(placement, Sharded)
-    return placement
+    return split_of(gather.inputs[0])
+
+
+def split_of(value: Value) -> Sharded:
+    assert isinstance(value.placement, Sharded)
+    return value.placement
 
 
 def broadcast(comm: ProcessGroup, array: Array) -> None:

@@ -24,6 +24,7 @@ from dpt.checkpoint.settings import Settings
 from dpt.distributed import broadcast_object, get_rank
 from dpt.io.loader import DataLoader
 from dpt.optimizer.optimizer import Optimizer
+from dpt.runtime.state import state_store
 from dpt.runtime.workers import signals
 from dpt.tensor.mode import mode
 from dpt.tensor.registry import registered
@@ -231,12 +232,11 @@ def _outside_steps(action: str) -> contextlib.AbstractContextManager[None]:
 
 def _from_rank_0(work: Callable[[], T]) -> T:
     """What `work` returns or raises on rank 0, on every rank."""
-    result: Any = None
-    if get_rank() == 0:
-        try:
-            result = work()
-        except (OSError, TypeError, ValueError, Warning) as error:
-            result = error
+    result: Any
+    try:
+        result = state_store.on_rank_0(work)
+    except (OSError, TypeError, ValueError, Warning) as error:
+        result = error
     if isinstance(result := broadcast_object(result), Exception):
         raise result
     return result

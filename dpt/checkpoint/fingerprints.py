@@ -7,12 +7,12 @@ from typing import Any
 
 from dpt.checkpoint.file import digest
 from dpt.checkpoint.parts import Parts
-from dpt.distributed import get_rank
 from dpt.io.loader import DataLoader
 from dpt.nn.layer import Layer
 from dpt.ops.row_gradients import split
 from dpt.optimizer.matching import checksum
 from dpt.optimizer.optimizer import Optimizer
+from dpt.runtime.state import state_store
 from dpt.static.program import Program
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.tensor import Tensor
@@ -47,8 +47,8 @@ def fingerprint(parts: Parts, state_of: Callable[[str], Any]) -> Fingerprint:
         others = None
         with contextlib.suppress(Exception):  # a user's part may have no state to give yet
             states = [state_of(name) for name in parts if is_only_loaders or name not in skipped]
-            others = "" if get_rank() else digest(states)
-    weights = {} if get_rank() else {x: checksum(x) for x in parts.names().of}
+            others = state_store.on_rank_0(lambda: digest(states)) or ""
+    weights = state_store.on_rank_0(lambda: {x: checksum(x) for x in parts.names().of}) or {}
     return Fingerprint(parts.epochs(), weights, others)
 
 

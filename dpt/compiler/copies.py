@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dpt.compiler.fuse import domain_of
 from dpt.ir.program import Operation, Program, Value
-from dpt.ir.structural import ALL_REDUCE, FUSED, SHARD
+from dpt.ir.structural import ALL_REDUCE, FUSED, REDUCE_SCATTER, SHARD
 from dpt.ops.casting import COPY
 from dpt.ops.convolution import CONVOLUTIONS
 from dpt.ops.linalg import PRODUCTS
@@ -38,6 +38,7 @@ def insert_copies(program: Program) -> Program:
         return not producer.is_view
 
     demands = {RESHAPE: is_dense, ALL_REDUCE: is_private} | dict.fromkeys(PRODUCTS, is_matrix)
+    demands[REDUCE_SCATTER] = is_private
     demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS, *RESAMPLINGS, UNFOLD, FOLD, SCAN), is_dense)
     return _copying(
         program,

@@ -22,6 +22,7 @@ from dpt.ir.structural import (
     STORE,
 )
 from dpt.ops.arithmetic import ADD
+from dpt.ops.indexing import SCATTER_ADD
 from dpt.ops.slicing import SLICE
 
 
@@ -97,7 +98,8 @@ class Localizer:
     def for_all(self, operation: Operation) -> Operation:
         """A collective or a check, which takes the inputs of all of this worker's shards."""
         parts = [self.part(value, shard) for shard in self._shards for value in operation.inputs]
-        return operation.replace(inputs=tuple(parts))
+        outputs = (self.part(x, shard) for shard in self._shards for x in operation.outputs)
+        return operation.replace(inputs=tuple(parts), outputs=tuple(dict.fromkeys(outputs)))
 
     def for_shard(self, operation: Operation, shard: int) -> Operation:
         op, attrs = operation.op, operation.attrs
@@ -118,6 +120,8 @@ class Localizer:
             attrs = {"name": part_name(attrs["name"], shard)}
         elif body := body_of(operation):
             attrs = {**attrs, "body": self._body_for_shard(body, shard)}
+        elif op is SCATTER_ADD:
+            attrs = {"rows": outputs[0].shape[0]}
         elif "shape" in attrs:
             attrs = {**attrs, "shape": outputs[0].shape}
         return operation.replace(op=op, inputs=inputs, outputs=outputs, attrs=attrs)

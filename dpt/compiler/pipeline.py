@@ -12,6 +12,7 @@ from dpt.compiler.early_pooling import pool_early
 from dpt.compiler.expand import expand
 from dpt.compiler.fuse import as_loop, fits_a_loop, fuse
 from dpt.compiler.horizontal_fusion import fuse_horizontally
+from dpt.compiler.late_gathers import gather_late
 from dpt.compiler.localize import localize
 from dpt.compiler.micro_batches import check_micro_batches
 from dpt.compiler.narrowing import narrow_gradients
@@ -19,6 +20,7 @@ from dpt.compiler.partition import partition
 from dpt.compiler.products import turn_products
 from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
+from dpt.compiler.sharded_weights import shard_weights
 from dpt.compiler.slices import join_slices
 from dpt.compiler.specialize import fold_constants
 from dpt.ir.body import descend
@@ -50,6 +52,9 @@ class Target:
     gradient_dtype: DType | None = None
     rewrite: Callable[[Program], Program] = expand
     """Writes out the composite ops for which the backend has no kernel."""
+    sharded_weights: Collection[str] = ()
+    """The state that is kept in shards, and gathered wherever it is used whole."""
+    is_bitwise: bool = False
 
 
 def passes(
@@ -70,8 +75,12 @@ def passes(
         check_micro_batches(program)
     if target.gradient_dtype is not None:
         yield "narrow", (program := narrow_gradients(program, target.gradient_dtype))
+    if weights := target.sharded_weights:
+        yield "shard", (program := shard_weights(program, assignment, weights, target.is_bitwise))
     yield "copy", (program := descend(insert_copies, program))
     yield "schedule", (program := schedule(program, target.bucket_bytes))
+    if weights:
+        yield "gather", (program := gather_late(program))
     if loops:
         program = descend(functools.partial(fuse, fits=fits), program)
         yield "fuse", (program := update_rows_in_place(program) if loops.updates_rows else program)

@@ -34,6 +34,15 @@ ALL_REDUCE = Op("all_reduce")
 """Partial to Replicated, for a bucket of values."""
 ALL_GATHER = Op("all_gather")
 """Sharded to Replicated."""
+REDUCE_SCATTER = Op("reduce_scatter", waits=True)
+"""Partial to Sharded by rows."""
+WHOLE = Op("whole")
+"""Sharded to Replicated, by an all-gather that is yet to be placed at each use."""
+LOOKUP = Op("lookup", waits=True)
+"""A take from a table that is Sharded by rows.
+
+If it `is_bag`, its results are a table of just the rows that are used, and the ids within that.
+"""
 SHARD = Op("shard", view=True)
 """Replicated to Sharded."""
 IS_FIRST_SHARD = Op("is_first_shard")
@@ -44,4 +53,4 @@ IS_OWN_SHARD = Op("is_own_shard")
 FUSED = Op("fused")
 """One loop over `body`: a Program whose feeds and fetches are this op's inputs and outputs."""
 
-COLLECTIVES = (ALL_REDUCE, ALL_GATHER)
+COLLECTIVES = (ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, LOOKUP)

@@ -89,7 +89,8 @@ def compiled(workers: Workers, step: Step) -> tuple[Executable, Claim]:
     found = workers.compiled.get(step)
     if found is None:
         plan = compile_step(step, workers.group, workers.device)
-        claim = state_store.claim(workers, step.state, plan.sharded_state, plan.assignment)
+        splits, stays_sharded = plan.sharded_state, step.options.shards_weights
+        claim = state_store.claim(workers, step.state, splits, plan.assignment, stays_sharded)
         found = workers.compiled[step] = Executable(plan, claim.local, workers.bucket_memory), claim
     return found
 

@@ -4,22 +4,27 @@ Eager code writes a `Storage` on one worker, which only raises its version. The 
 that the layout is out of date, and `reshard` gives every worker rank 0's value.
 """
 
+import itertools
 import operator
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from collectives.group import ProcessGroup
+from collectives.group import ProcessGroup, Tag
+from collectives.world import connect
 from dpt.backends import exchange
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.localize import part_name
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import Sharded
+from dpt.runtime import row_shards
 from dpt.tensor.device import Array, Device
 from dpt.tensor.storage import Storage
+
+T = TypeVar("T")
 
 _VERSION, _LAYOUT = operator.attrgetter("version"), operator.attrgetter("layout")
 
@@ -30,7 +35,7 @@ class Holders(Protocol):
     group: ProcessGroup
     device: Device
 
-    def request_gather(self, storage: Storage) -> None: ...
+    def request_gather(self, storage: Storage, rows: slice | None = None) -> None: ...
 
 
 class Layout(NamedTuple):
@@ -39,6 +44,8 @@ class Layout(NamedTuple):
     holders: Holders | None = None
     split: Sharded | None = None
     own_shards: range = range(0)
+    stays_sharded: bool = False
+    """Its split is by rows, and code outside steps is only ever given passing copies."""
 
 
 PRIVATE = Layout()
@@ -51,6 +58,8 @@ class _Entry:
     """The storage's, when it was given that layout."""
     shards: dict[tuple[Sharded, int], Storage] = field(default_factory=dict)
     """They outlast the layout, since bound plans point into them."""
+    number: int = 0
+    """By which all workers know it, while it stays sharded."""
 
     def record(self, layout: Layout, storage: Storage) -> None:
         self.layout, self.version = layout, storage.version
@@ -73,6 +82,9 @@ class Claim(NamedTuple):
 class StateStore:
     def __init__(self) -> None:
         self._entries: weakref.WeakKeyDictionary[Storage, _Entry] = weakref.WeakKeyDictionary()
+        self._numbers = itertools.count(1)
+        self._numbered: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+        self._may_have_weights = self._is_served = False
 
     def claim(
         self,
@@ -80,39 +92,85 @@ class StateStore:
         state: Mapping[str, Storage],
         splits: Mapping[str, Sharded],
         assignment: ShardAssignment,
+        stays_sharded: bool = False,
     ) -> Claim:
         """`splits` has the state that is to be sharded. Nothing moves yet."""
         layouts, local = dict.fromkeys(state.values(), Layout(holders)), dict(state)
         for name, split in splits.items():
-            layout = layouts[state[name]] = Layout(holders, split, assignment.own_shards)
+            layout = layouts[state[name]] = Layout(
+                holders, split, assignment.own_shards, stays_sharded
+            )
             local |= {part_name(name, i): x for i, x in self._shards(state[name], layout).items()}
         return Claim(layouts, list(map(self._entry, layouts)), local)
 
     def reshard(self, holders: Holders, layouts: Mapping[Storage, Layout]) -> None:
         """Give rank 0's values these layouts, where any worker lacks them. All must call this."""
         group = holders.group
-        flags = np.zeros((len(layouts), 2), np.uint8)
+        flags = np.zeros((len(layouts), 3), np.uint8)
         for row, (storage, layout) in zip(flags, layouts.items(), strict=True):
             entry = self._entry(storage)
             row[0] = (entry.layout, entry.version) != (layout, storage.version)
             owners = entry.layout.holders if storage.sharded_in else None
             row[1] = group.rank == 0 and owners is not None and owners.group is group
+            row[2] = row[1] and layout.stays_sharded and not row[0]
         group.all_reduce(flags, "max")
-        for (storage, layout), (is_stale, needs_shards) in zip(layouts.items(), flags, strict=True):
+        for (storage, layout), row in zip(layouts.items(), flags, strict=True):
+            is_stale, needs_shards, are_shards_right = row
             if not is_stale:
+                continue
+            if are_shards_right:  # another rank wrote alone, which does not count
+                storage.hand_over(self)
+                self._entry(storage).record(layout, storage)
                 continue
             if needs_shards:
                 storage.write(self._joined(storage))
             elif storage.sharded_in and group.rank:  # rank 0 has a newer value
                 storage.write(Storage.blank(storage.shape, storage.dtype).read())
-            self._distribute(storage.gathered(), layout)  # another pool may have had it
+            elif storage.sharded_in:  # another pool has it
+                self._make_whole(storage)
+            self._distribute(storage, layout)
 
     def gather(self, storage: Storage) -> None:
         """Make sharded state whole, for code outside steps. Launched workers must all call this."""
-        holders = self._entries[storage].layout.holders
-        assert holders is not None
-        holders.request_gather(storage)
-        self.reshard(holders, {storage: PRIVATE})
+        if not self._entries[storage].layout.stays_sharded:
+            self._make_whole(storage)
+
+    def rows(self, storage: Storage, span: slice) -> np.ndarray:
+        """A copy of some rows of state that stays sharded. Launched workers must all call this."""
+        entry = self._entries[storage]
+        holders, split = entry.layout.holders, entry.layout.split
+        assert holders and split and entry.layout.stays_sharded, "it is gathered before it is read"
+        holders.request_gather(storage, span)
+        if self._is_served:
+            connect().broadcast_object((entry.number, span))
+        row_shards.agree_on_read(holders.group, entry.number, span)
+        shards = self._shards(storage, entry.layout)
+        return row_shards.gather_rows(holders.group, holders.device, shards, split, span)
+
+    def on_rank_0(self, work: Callable[[], T]) -> T | None:
+        """All must call this. Rank 0 may read sharded weights in `work`: the others serve them."""
+        group = connect()
+        if group.rank:
+            while self._may_have_weights and (request := group.broadcast_object(())):
+                self.rows(self._numbered[request[0]], request[1])
+            return None
+        if self._is_served or not self._may_have_weights:
+            return work()
+        self._is_served = True
+        try:
+            return work()
+        finally:
+            self._is_served = False
+            group.broadcast_object(())
+
+    def _make_whole(self, storage: Storage) -> None:
+        layout = self._entries[storage].layout
+        assert layout.holders is not None
+        if layout.stays_sharded:
+            storage.write(storage.read())
+            return
+        layout.holders.request_gather(storage)
+        self.reshard(layout.holders, {storage: PRIVATE})
 
     def write_replicated(self, holders: Holders, storage: Storage, array: Array) -> None:
         """Store a value that all workers computed alike, so that no step has to send it."""
@@ -121,8 +179,15 @@ class StateStore:
         self._entry(storage).record(Layout(holders), storage)
 
     def _distribute(self, storage: Storage, layout: Layout) -> None:
-        holders, split, _ = layout
-        if holders and split:
+        holders, split = layout.holders, layout.split
+        if holders and split and layout.stays_sharded:
+            group, shards = holders.group, self._shards(storage, layout)
+            number = group.gather_counts(Tag.COLLECTIVE, next(self._numbers))[0]
+            self._entry(storage).number, self._numbered[number] = number, storage
+            self._may_have_weights = True
+            row_shards.scatter_rows(group, holders.device, storage, shards, split)
+            storage.hand_over(self)
+        elif holders and split:
             is_root = holders.group.rank == 0
             whole = storage.read() if is_root else np.empty(storage.shape, storage.dtype)
             holders.group.broadcast(whole)
@@ -137,7 +202,8 @@ class StateStore:
         self._entry(storage).record(layout, storage)
 
     def _joined(self, storage: Storage) -> Array:
-        holders, split, _ = layout = self._entries[storage].layout
+        layout = self._entries[storage].layout
+        holders, split = layout.holders, layout.split
         assert holders and split
         parts = [x.buffer(holders.device) for x in self._shards(storage, layout).values()]
         return exchange.all_gather(holders.group, parts, split.axis)

@@ -14,7 +14,9 @@ from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.runtime.feeds import Feed, ShardedBatch, full_digest
 from dpt.runtime.strategies import Options
 from dpt.tensor.storage import Storage
-from dpt.tensor.tensor import Tensor
+from dpt.tensor.tensor import Parameter, Tensor
+
+_SHORTEST_SHARDED_VECTOR = 2**16
 
 
 @dataclass(eq=False)
@@ -39,6 +41,8 @@ class Step:
         state = {name: tensors[name]._storage() for name in names}
         moments = [name for name in names if tensors[name]._role is Role.OPTIMIZER_STATE]
         sharded = moments if options.shards_optimizer else []
+        if options.shards_weights:
+            sharded = [name for name in names if _is_worth_sharding(tensors[name])]
         return cls(program, state, placements_of(feeds), sharded, options)
 
     @functools.cached_property
@@ -79,6 +83,13 @@ class Step:
             f" -> {describe(x)}" + f" {x.role}" * bool(x.role) for x in operation.outputs
         )
         return f"{operation.op}({', '.join(arguments)}){results}"
+
+
+def _is_worth_sharding(tensor: Tensor) -> bool:
+    """Weights and their moments, but for short vectors, which would cost a collective each."""
+    is_weight = isinstance(tensor, Parameter) or not tensor._stop_gradient
+    is_large = tensor.size >= (1 if tensor.ndim > 1 else _SHORTEST_SHARDED_VECTOR)
+    return is_large and (is_weight or tensor._role is Role.OPTIMIZER_STATE)
 
 
 def placements_of(feeds: Mapping[str, Feed]) -> dict[str, Sharded]:

@@ -42,6 +42,11 @@ class BuildStrategy:
     """
     gradient_dtype: str | None = None
     """With "float16" or "bfloat16", gradients are rounded to that to be summed over the workers."""
+    shard_parameters: bool = False
+    """Each worker keeps only its share of the weights, their gradients and the optimizer's state.
+
+    Weights are gathered as they are used. To read one outside a step then takes every rank.
+    """
 
     ReduceStrategy: ClassVar = ReduceStrategy
 
@@ -68,6 +73,7 @@ class Options:
     micro_batches: int
     gradient_dtype: DType | None
     bitwise_shards: int | None = None
+    shards_weights: bool = False
 
     @property
     def is_bitwise(self) -> bool:
@@ -117,6 +123,11 @@ class Options:
             raise ValueError(f"num_threads must not be negative, but is {execution.num_threads}.")
         if operator.index(micro_batches) < 1:
             raise ValueError(f"micro_batches must be at least 1, not {micro_batches}.")
+        if build.shard_parameters and micro_batches > 1:
+            raise ValueError(
+                "With shard_parameters all rows pass each layer together, while its weights are "
+                "gathered, so micro_batches would save no memory. Use one or the other."
+            )
         sent = None if build.gradient_dtype is None else parse_dtype(build.gradient_dtype)
         if sent is not None and not is_half(sent):
             raise ValueError(f"gradient_dtype must be None, float16 or bfloat16, not {sent}.")
@@ -128,6 +139,7 @@ class Options:
             bool(execution.use_compiled_plan),
             micro_batches,
             None if sent is None else as_dtype(sent),
+            shards_weights=bool(build.shard_parameters),
         )
 
     def in_this_process(self) -> "Options":

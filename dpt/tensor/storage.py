@@ -1,11 +1,20 @@
 """Where the elements of a tensor are kept between ops."""
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
 
 from dpt.ir.op import DType
 from dpt.tensor.device import HOST, Array, Device, device_of
+
+_BLOCK_ELEMENTS = 2**19
+
+
+def row_blocks(shape: tuple[int, ...]) -> list[slice]:
+    """Runs of rows that cover the shape, each of which takes little memory."""
+    step = max(_BLOCK_ELEMENTS // max(math.prod(shape[1:]), 1), 1)
+    return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
 
 
 class Source(Protocol):
@@ -19,6 +28,8 @@ class Source(Protocol):
 
 class ShardStore(Protocol):
     def gather(self, storage: "Storage") -> None: ...
+
+    def rows(self, storage: "Storage", span: slice) -> np.ndarray: ...
 
 
 class Deferred(Protocol):
@@ -64,8 +75,9 @@ class Storage:
     def on(self, device: Device) -> Array:
         if self.deferred:
             self.catch_up()
+        if self.sharded_in:
+            return device.take(self.rows(slice(0, self.shape[0])))
         if not self._snapshots:
-            assert not self.sharded_in, "sharded state is gathered before it is read"
             # Straight there: with a snapshot beside each buffer, saving would need twice the room.
             assert self._buffers and self._holder
             with device.working():
@@ -73,6 +85,10 @@ class Storage:
         elif device not in self._snapshots:
             self._snapshots[device] = device.take(self.anywhere())
         return self._snapshots[device]
+
+    def rows(self, span: slice) -> np.ndarray:
+        """Some of them. Like any read of a weight that stays sharded, it needs all workers."""
+        return self.sharded_in.rows(self, span) if self.sharded_in else self.read()[span]
 
     def anywhere(self) -> Array:
         """The value, on the device where it was made."""
@@ -83,7 +99,7 @@ class Storage:
         return self.on(self._holder or HOST)
 
     def gathered(self) -> "Storage":
-        """Itself, made whole. Unlike a read this may be a collective, which all must call."""
+        """Itself, made whole unless it stays sharded. All workers must call this."""
         if self.sharded_in:
             self.sharded_in.gather(self)
         return self

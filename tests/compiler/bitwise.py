@@ -17,7 +17,9 @@ tower = nn.Sequential(
 optimizer = dpt.optimizer.Adam(
     0.01, parameters=words.parameters() + tower.parameters(), lazy_mode=True
 )
-strategy = BuildStrategy(reduce_strategy=BuildStrategy.ReduceStrategy[sys.argv[1]])
+strategy = BuildStrategy(shard_parameters=True)
+if sys.argv[1] != "sharded":
+    strategy = BuildStrategy(reduce_strategy=BuildStrategy.ReduceStrategy[sys.argv[1]])
 
 
 @dpt.data_parallel(build_strategy=strategy)

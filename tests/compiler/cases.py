@@ -12,9 +12,11 @@ from dpt.nn import functional as F
 from dpt.static import BuildStrategy, ExecutionStrategy
 
 REDUCE = BuildStrategy(reduce_strategy=BuildStrategy.ReduceStrategy.Reduce)
+SHARDED = BuildStrategy(shard_parameters=True)
 SETTINGS = {
     "plain": {},
     "reduce": {"build_strategy": REDUCE},
+    "sharded": {"build_strategy": SHARDED},
     "no reuse": {"build_strategy": BuildStrategy(memory_optimize=False, bucket_size_mb=0)},
     "reference": {"exec_strategy": ExecutionStrategy(num_threads=1, use_compiled_plan=False)},
     "micro": {"micro_batches": 3},
@@ -139,7 +141,7 @@ def checksum(arrays):
 
 if __name__ == "__main__":
     for name in MODELS:
-        for settings in ({}, SETTINGS["reduce"], {"trace": False}):
+        for settings in ({}, SETTINGS["reduce"], SETTINGS["sharded"], {"trace": False}):
             check(name, **settings)
         if name != "contrastive":
             check(name, **SETTINGS["micro"])

@@ -29,6 +29,7 @@ def hashes(workers, way, strategy="AllReduce", shards="6"):
         (3, "cpu_num"),
         (2, "shm", "Reduce"),
         (3, "mpi", "Reduce"),
+        pytest.param((4, "shm", "sharded"), marks=pytest.mark.slow),
     ],
     ids=str,
 )

@@ -86,3 +86,14 @@ def test_workers_agree_with_eager_code(seed, monkeypatch):
         monkeypatch.setenv("CPU_NUM", str(workers))
         for found, wanted in zip(train(seed, dpt.data_parallel), expected, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-12, strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", "234")
+def test_they_agree_with_sharded_weights_too(workers, monkeypatch):
+    monkeypatch.setenv("CPU_NUM", workers)
+    decorate = dpt.data_parallel(build_strategy=dpt.static.BuildStrategy(shard_parameters=True))
+    for seed in range(int(workers) - 2, 40, 3):
+        expected = train(seed, lambda step: step)
+        for found, wanted in zip(train(seed, decorate), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-12, strict=True)

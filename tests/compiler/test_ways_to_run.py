@@ -128,6 +128,7 @@ def test_an_untraced_step_follows_its_data():
         ({"micro_batches": 2, "trace": False}, "need a trace"),
         ({"build_strategy": BuildStrategy(reduce_strategy="Reduce")}, "ReduceStrategy"),
         ({"build_strategy": BuildStrategy(bucket_size_mb=-1)}, "negative"),
+        ({"build_strategy": cases.SHARDED, "micro_batches": 2}, "one or the other"),
         ({"exec_strategy": BuildStrategy()}, "ExecutionStrategy"),
     ],
 )

@@ -19,6 +19,9 @@ RUNS = [(model, {}) for model in cases.MODELS] + [
     ("masked tokens", cases.SETTINGS["micro reduce"]),
     ("masked tokens", cases.SETTINGS["reference"]),
     ("bag of words", cases.SETTINGS["reduce"]),
+    ("masked tokens", cases.SETTINGS["sharded"]),
+    ("bag of words", cases.SETTINGS["sharded"]),
+    ("time-major", cases.SETTINGS["sharded"]),
     ("contrastive", {"trace": False}),
 ]
 

@@ -15,7 +15,7 @@ from dpt.backends.cuda.loops import Job
 from dpt.backends.cuda.products import product_calls
 from dpt.backends.cuda.source import Body, loop_body
 from dpt.backends.cuda.transfers import STEPS_AHEAD, FeedUpload, Report
-from dpt.backends.exchange import gathered_from
+from dpt.backends.exchange import gathered_from, split_of
 from dpt.backends.scans import BoundScan
 from dpt.compiler.fuse import reduction_of
 from dpt.compiler.horizontal_fusion import closing_operations
@@ -23,7 +23,7 @@ from dpt.compiler.pipeline import Loops
 from dpt.ir.body import flattened
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
-from dpt.ir.structural import COLLECTIVES, FUSED
+from dpt.ir.structural import COLLECTIVES, FUSED, REDUCE_SCATTER
 from dpt.ops.checks import REQUIRE
 from dpt.ops.linalg import MATMUL, MIXED_MATMUL
 from dpt.ops.scan import SCAN
@@ -84,6 +84,9 @@ class CudaBackend(Backend):
             return loops.map_jobs(body, inputs, outputs, unless)
         if op is SCAN:
             return _scan_calls(BoundScan(self, task))
+        if op is REDUCE_SCATTER and self._nccl and not attrs["is_ordered"]:
+            split = split_of(operation.output)
+            return traffic.reduce_scatter(self._nccl, inputs[0], split, outputs[0])
         if op in NATIVE and (calls := NATIVE[op](*inputs, *outputs, **attrs)) is not None:
             return calls
         call = super().prepare(task)

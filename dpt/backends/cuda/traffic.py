@@ -37,6 +37,15 @@ def all_gather(
     return calls if joined is by_rows else [*calls, *copy_jobs(joined, by_rows)]
 
 
+def reduce_scatter(
+    comm: NcclGroup, term: Array, placement: Sharded, share: Array
+) -> list[Job | Queued]:
+    """Every worker has one shard. NCCL deals only equal shares, so others cost an all-reduce."""
+    if len(set(placement.counts)) == 1:
+        return list(_aside(functools.partial(comm.queue_reduce_scatter, term, share)))
+    return [*all_reduce(comm, term), *copy_jobs(term[placement.span(comm.rank)], share)]
+
+
 def watch(comm: NcclGroup) -> None:
     """Have the watchdog see to it that the work queued so far comes to an end."""
     done = cupy.cuda.Event(disable_timing=True)

@@ -39,6 +39,7 @@ def compile_step(step: Step, group: ProcessGroup, device: Device) -> Plan:
     options = step.options
     assignment, backend = options.assignment(group), backend_for(device, group, options.is_compiled)
     buckets = Buckets(backend, assignment, options.is_bitwise)
+    weights = step.sharded_state if options.shards_weights and assignment.shards > 1 else []
     target = Target(
         assignment,
         options.bucket_bytes(group),
@@ -46,14 +47,19 @@ def compile_step(step: Step, group: ProcessGroup, device: Device) -> Plan:
         buckets.sums_on_read,
         options.gradient_dtype,
         backend.rewrite,
+        sharded_weights=weights,
+        is_bitwise=options.is_bitwise,
     )
-    stages = dict(passes(step.program, step.presplit, target, step.sharded_state))
-    program, report = stages["localize"], explain(stages["schedule"], group.size)
+    moments = [] if options.shards_weights else step.sharded_state
+    stages = dict(passes(step.program, step.presplit, target, moments))
+    program = stages["localize"]
+    report = explain(stages["gather" if weights else "schedule"], group.size)
     with device.working():
         backend.build(program)
     memory = plan_memory(program, options.reuses_memory, backend.defers_checks)
     placements = {x.attrs["name"]: x.output.placement for x in stages["partition"].of(LOAD)}
     sharded = {name: x for name, x in placements.items() if isinstance(x, Sharded)}
+    sharded |= {name: assignment.split(step.state[name].shape[0]) for name in weights}
     assumptions = size_assumptions(step.program)
     return Plan(
         program, memory, backend, buckets, assignment, sharded, assumptions, options.threads, report

@@ -42,7 +42,7 @@ class Workers:
                 self._agreed.add(step)
         return feeds, is_stale
 
-    def request_gather(self, storage: Storage) -> None:
+    def request_gather(self, storage: Storage, rows: slice | None = None) -> None:
         """Have the others join in a gather of state. Those that run the script come unasked."""
 
 

@@ -139,13 +139,18 @@ class LocalPool(_PoolMember):
         self.group.gather_counts(Tag.POOL_COMMAND, self._number(step))
         return super().agree(step, feeds, is_stale)
 
-    def request_gather(self, storage: Storage) -> None:
+    def request_gather(self, storage: Storage, rows: slice | None = None) -> None:
+        if not self.is_open and rows:
+            raise RuntimeError(
+                "The pool's workers held part of the weights (shard_parameters), and have ended. "
+                "Load the weights again, or restore a checkpoint."
+            )
         if not self.is_open:
             raise RuntimeError(
                 "The pool's workers held part of the optimizer's state (ReduceStrategy.Reduce), "
                 "and have ended. Create the optimizer again."
             )
-        self._call(PoolWorker.gather, self._number(storage))
+        self._call(PoolWorker.gather, self._number(storage), rows)
 
     def _number(self, item: Step | Storage) -> int:
         number = self._numbers.get(item)
@@ -191,8 +196,11 @@ class PoolWorker(_PoolMember):
             step.state[name] = self._known.setdefault(key, Storage.blank(shape, dtype))
         self._known[number] = step
 
-    def gather(self, number: int) -> None:
-        self._known[number].gathered()
+    def gather(self, number: int, rows: slice | None) -> None:
+        if rows:
+            self._known[number].rows(rows)
+        else:
+            self._known[number].gathered()
 
     def drop(self, number: int) -> None:
         del self._known[number]

@@ -1,0 +1,92 @@
+"""What launched workers do with sharded weights outside steps. Run as a script, in a folder."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dpt
+from collectives import CollectiveError
+from tests.sharded.training import SHARDED, Run, batch
+
+RANK = dpt.distributed.get_rank()
+
+
+def is_sharded(tensor):
+    storage = tensor._storage()
+    return storage.sharded_in and not storage._snapshots
+
+
+def eager_code_on_all_ranks_sees_whole_weights_and_leaves_them_sharded():
+    plain, run = Run(), Run(SHARDED)
+    for each in (plain, run):
+        dpt.seed(2)
+        each.train()
+        each.model.eval()
+    assert_allclose(run.weights(), plain.weights(), rtol=1e-9)
+    assert_allclose(run.model.first(np.ones(6)), plain.model.first(np.ones(6)), rtol=1e-9)
+    dpt.save(run.model.state_dict(), f"weights{RANK}")
+    assert_array_equal(dpt.load(f"weights{RANK}")["frozen.weight"], plain.model.frozen.weight)
+    assert all(is_sharded(x) for x in run.model.parameters() if x.ndim > 1)
+
+
+def reads_that_do_not_match_are_errors():
+    run = Run(SHARDED)
+    run.train()
+    before = run.weights()
+    with pytest.raises(CollectiveError, match="must run on every rank"):
+        (run.model.second if RANK else run.model.first).weight.numpy()
+    with pytest.raises(CollectiveError, match="rank 0: a read of the sharded weight"):
+        run.train() if RANK else run.model.first.weight.numpy()
+    assert_array_equal(run.weights(), before)
+
+
+def a_write_by_one_rank_counts_if_that_is_rank_0():
+    results = []
+    for strategy in (None, SHARDED):
+        run = Run(strategy)
+        for writer in (0, 1):
+            run.train()
+            if writer == RANK:
+                run.model.first.weight.set_value(np.full((6, 6), 0.1 + writer))
+        results.append(run.train())
+    assert_allclose(*results, rtol=1e-9)
+
+
+def a_bad_id_changes_nothing():
+    run = Run(SHARDED)
+    run.train()
+    before, (items, words, images) = run.weights(), batch(0)
+    items[-1, -1] = 23
+    with pytest.raises(ValueError, match="Id 23 is outside"):
+        run.step(items, words, images)
+    assert_array_equal(run.weights(), before)
+
+
+def a_checkpoint_moves_between_options_bit_for_bit():
+    os.environ["DPT_BITWISE_SHARDS"] = "4"
+    straight = Run()
+    straight.train(range(6))
+    for start, strategy in zip((0, 2, 4), (SHARDED, None, SHARDED), strict=True):
+        run = Run(strategy)
+        assert run.checkpointer("run").restore() == bool(start)
+        checkpointer = run.checkpointer("run")
+        checkpointer.restore()
+        run.train(range(start, start + 2))
+        checkpointer.save()
+    run.train([9])
+    assert checkpointer.restore()
+    assert_array_equal(run.weights(), straight.weights())
+    del os.environ["DPT_BITWISE_SHARDS"]
+
+
+if __name__ == "__main__":
+    dpt.set_default_dtype("float64")
+    eager_code_on_all_ranks_sees_whole_weights_and_leaves_them_sharded()
+    reads_that_do_not_match_are_errors()
+    a_write_by_one_rank_counts_if_that_is_rank_0()
+    a_bad_id_changes_nothing()
+    a_checkpoint_moves_between_options_bit_for_bit()
+    print("passed", file=sys.stderr)
