@@ -14,7 +14,14 @@ from tests import jobs, plans
 from tests.sharded.training import OPTIMIZERS, SHARDED, Run
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        "lazy adam",
+        pytest.param("adamw", marks=pytest.mark.slow),
+        pytest.param("lamb", marks=pytest.mark.slow),
+    ],
+)
 def test_it_gives_the_result_of_eager_code(optimizer, monkeypatch):
     monkeypatch.setenv("CPU_NUM", "3")
     dpt.set_default_dtype("float64")
@@ -49,7 +56,7 @@ def test_bitwise_mode_gives_the_bits_that_it_does_without(optimizer, monkeypatch
 def test_few_layers_are_ever_whole_at_once(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "2")
     blank = nn.initializer.Constant()
-    model = nn.Sequential(*(nn.Linear(1100, 1100, blank) for _ in range(8)))
+    model = nn.Sequential(*(x for _ in range(8) for x in (nn.Linear(1100, 1100, blank), nn.ReLU())))
     optimizer = dpt.optimizer.SGD(0.1, model.parameters())
 
     @dpt.data_parallel(build_strategy=SHARDED)
