@@ -238,7 +238,7 @@ from dpt.tensor.dtypes import (
     set_default_dtype,
     uint8,
 )
-from dpt.tensor.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from dpt.tensor.mode import LazyGuard, enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from dpt.tensor.tensor import Tensor
 
 __version__ = "0.1.0"
@@ -248,6 +248,7 @@ __all__ = [
     "CUDAPlace",
     "Checkpointer",
     "CustomPlace",
+    "LazyGuard",
     "Model",
     "ParamAttr",
     "Progress",

@@ -29,9 +29,9 @@ def cast_state(tensors: Iterable[Tensor], dtype: DTypeLike) -> None:
             "The parameters of a static program keep their dtype. Call dpt.set_default_dtype "
             "before building the layer."
         )
-    with mode.using(recorder=None, grad_enabled=False):
+    with mode.using(recorder=None, grad_enabled=False, is_lazy=True):
         for x in changing:
-            x._data = Storage(coerce(x, wanted)._array())
+            x._data = Storage(coerce(x, wanted)._elements())
             if x._grad is not None:
                 x._grad = mapped(lambda rows: coerce(rows, wanted), x._grad)
 

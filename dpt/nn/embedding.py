@@ -50,7 +50,7 @@ class Embedding(Layer):
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if padding_idx is not None and not isinstance(self.weight._data, Scoped):
             is_padding = positions(num_embeddings, 1) == padding_idx % num_embeddings
-            self.weight.set_value(where(is_padding, 0, self.weight))
+            self.weight.set_value(where(is_padding, 0, self.weight.detach()))
 
     def forward(self, x: TensorLike) -> Tensor:
         return embedding(x, self.weight, self.padding_idx, self.sparse)

@@ -69,7 +69,7 @@ def clone(x: TensorLike) -> Tensor:
 def detach(x: TensorLike) -> Tensor:
     """A new tensor with the same elements, through which no gradient flows."""
     x = as_tensor(x)
-    detached = Tensor(mode.recorder.value_of(x) if mode.recorder else x._array(), x._strength)
+    detached = Tensor(mode.recorder.value_of(x) if mode.recorder else x._elements(), x._strength)
     detached._lengths = x._lengths
     if mode.recorder:
         detached._shares_name = True

@@ -15,6 +15,8 @@ from dpt.ops.shapes import broadcast_to, reshape_exactly, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor, constant
 from dpt.tensor.foreign import is_foreign
+from dpt.tensor.lazy import LazyRows
+from dpt.tensor.mode import mode
 from dpt.tensor.ragged import is_ragged
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
@@ -72,7 +74,11 @@ def numel(x: TensorLike) -> Tensor:
 
 def positions(dim: Dim, trailing_axes: int = 0) -> Tensor:
     """0, 1, ..., dim - 1, along an axis that has `trailing_axes` of size 1 after it."""
-    return reshape_exactly(apply(IOTA, length=dim), (dim,) + (1,) * trailing_axes)
+    if mode.is_lazy and not mode.recorder and isinstance(dim, int):  # and so is what is drawn
+        line = Tensor(LazyRows([dim], dtypes.int64, lambda span: np.arange(span.start, span.stop)))
+    else:
+        line = apply(IOTA, length=dim)
+    return reshape_exactly(line, (dim,) + (1,) * trailing_axes)
 
 
 @takes_list("shape", then_numbers=1)

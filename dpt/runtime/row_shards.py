@@ -9,7 +9,8 @@ from collectives.group import ProcessGroup, Tag
 from dpt.backends import exchange
 from dpt.ir.placement import Sharded
 from dpt.tensor.device import Device
-from dpt.tensor.storage import Storage, row_blocks
+from dpt.tensor.lazy import row_blocks
+from dpt.tensor.storage import Storage
 
 
 def scatter_rows(

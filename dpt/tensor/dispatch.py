@@ -15,6 +15,7 @@ from dpt.ir.roles import Role
 from dpt.ir.structural import CONSTANT, ITEM, SIZE
 from dpt.tensor import dtypes
 from dpt.tensor.foreign import as_array, is_array
+from dpt.tensor.lazy import Lazy, LazyResult, inputs_cut_by_rows
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.scope import Scoped, global_scope
@@ -42,6 +43,8 @@ def _apply_all(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> lis
         operands: list[Any] = [recorder.value_of(x) for x in inputs]
         kinds = op.result_types(operands, attrs)
         outputs = recorder.record_all(op, operands, attrs, kinds)
+    elif mode.is_lazy and (lazy := _lazy_result(op, inputs, attrs)):
+        return [Tensor(lazy, _strength(inputs, lazy.dtype))]
     else:
         device = current_device()
         operands = [x._array(device) for x in inputs]
@@ -62,6 +65,23 @@ def _apply_all(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> lis
             recorded = recorder.program.operations[-1] if recorder else None
             link(results, Node(op, attrs, (*outputs, *operands), parents, recorded))
     return results
+
+
+def _lazy_result(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> Lazy | None:
+    has_lazy_input = any(isinstance(x._data, Storage) and x._data.lazy for x in inputs)
+    if op.several or not has_lazy_input or any(x._lengths is not None for x in inputs):
+        return None
+    if mode.grad_enabled and any(_parent(x) is not None for x in inputs):
+        return None  # its gradient would need the elements
+    device, operands = current_device(), [x._elements() for x in inputs]
+    kind = op.result_type(operands, attrs)
+    if (are_cut := inputs_cut_by_rows(op, operands, attrs, kind)) is None:
+        return None
+    operands = [
+        operand if is_cut else x._array(device)
+        for x, operand, is_cut in zip(inputs, operands, are_cut, strict=True)
+    ]
+    return LazyResult(op, operands, are_cut, attrs, kind, device)
 
 
 def link(results: Sequence[Tensor], node: Node) -> None:
@@ -155,7 +175,7 @@ def overwrite(target: Tensor, source: Tensor) -> None:
     elif isinstance(target._data, Scoped):
         target._data.store(global_scope(), source._array())
     elif isinstance(target._data, Storage):
-        target._data.write(source._array())
+        target._data.write(source._elements())
     else:
         target._data = Storage(source._array())
 
@@ -181,7 +201,7 @@ def new_state(cls: type[T], name: str, kind: Type, initial: Callable[[], Tensor]
     """A tensor that lasts from step to step. In a static program the start-up program fills it."""
     with mode.using(grad_enabled=False):
         recorder = mode.recorder
-        state = cls(recorder.new_state(name, kind, initial) if recorder else initial()._array())
+        state = cls(recorder.new_state(name, kind, initial) if recorder else initial()._elements())
     state._name = name
     state._persist()
     return state

@@ -19,6 +19,8 @@ class Mode(threading.local):
     """In place of the process's, as while an Executor runs."""
     precision: DType | None = None
     """Under `auto_cast`, the 16-bit type of matrix products."""
+    is_lazy = False
+    """Under `LazyGuard`."""
 
     @contextlib.contextmanager
     def using(self, **settings: Any) -> Iterator[None]:
@@ -104,6 +106,31 @@ class set_grad_enabled:
 def is_grad_enabled() -> bool:
     """Whether this thread's ops take part in gradients, as they do outside `no_grad`."""
     return mode.grad_enabled
+
+
+class LazyGuard:
+    """A block in which weights are built and loaded without taking memory yet.
+
+    Their values are the same as without it, and are worked out when they are first read. A step
+    with `shard_parameters` does that a few rows at a time, so the model is never whole anywhere.
+    Static programs are not affected.
+
+    Example:
+        >>> with dpt.LazyGuard():
+        ...     table = nn.Embedding(10**9, 256)
+        >>> table.weight.shape
+        [1000000000, 256]
+    """
+
+    def __init__(self) -> None:
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(mode.is_lazy)
+        mode.is_lazy = True
+
+    def __exit__(self, *exception: object) -> None:
+        mode.is_lazy = self._outer.pop()
 
 
 def can_read() -> bool:

@@ -1,20 +1,12 @@
 """Where the elements of a tensor are kept between ops."""
 
-import math
 from typing import Any, Protocol
 
 import numpy as np
 
 from dpt.ir.op import DType
 from dpt.tensor.device import HOST, Array, Device, device_of
-
-_BLOCK_ELEMENTS = 2**19
-
-
-def row_blocks(shape: tuple[int, ...]) -> list[slice]:
-    """Runs of rows that cover the shape, each of which takes little memory."""
-    step = max(_BLOCK_ELEMENTS // max(math.prod(shape[1:]), 1), 1)
-    return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
+from dpt.tensor.lazy import Lazy
 
 
 class Source(Protocol):
@@ -56,14 +48,23 @@ class Storage:
     """The runtime's store, while that has the value in shards and this has none."""
     deferred: Deferred | None = None
     """What will give the value, while this has none."""
+    lazy: Lazy | None = None
+    """Likewise, under `LazyGuard`. It can give some rows without the others."""
     _holder: Device | None = None
     """The device whose buffer is up to date."""
     _buffers: dict[Device, Array] | None = None
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array | Lazy) -> None:
         self.shape: tuple[int, ...] = array.shape
         self.dtype: DType = array.dtype
-        self._snapshots = {device_of(array): array}
+        self._hold(array)
+
+    def _hold(self, array: Array | Lazy) -> None:
+        self._snapshots: dict[Device, Array]
+        if isinstance(array, Lazy):
+            self._snapshots, self.lazy = {}, array
+        else:
+            self._snapshots, self.lazy = {device_of(array): array}, None
 
     @classmethod
     def blank(cls, shape: tuple[int, ...], dtype: DType) -> "Storage":
@@ -75,6 +76,8 @@ class Storage:
     def on(self, device: Device) -> Array:
         if self.deferred:
             self.catch_up()
+        if self.lazy:
+            self._hold(self.lazy.read())
         if self.sharded_in:
             return device.take(self.rows(slice(0, self.shape[0])))
         if not self._snapshots:
@@ -88,7 +91,9 @@ class Storage:
 
     def rows(self, span: slice) -> np.ndarray:
         """Some of them. Like any read of a weight that stays sharded, it needs all workers."""
-        return self.sharded_in.rows(self, span) if self.sharded_in else self.read()[span]
+        if self.sharded_in:
+            return self.sharded_in.rows(self, span)
+        return self.lazy.rows(span) if self.lazy else HOST.take(self.anywhere()[span])
 
     def anywhere(self) -> Array:
         """The value, on the device where it was made."""
@@ -104,14 +109,14 @@ class Storage:
             self.sharded_in.gather(self)
         return self
 
-    def write(self, array: Array) -> None:
-        self._snapshots = {device_of(array): array}
+    def write(self, array: Array | Lazy) -> None:
+        self._hold(array)
         self.version += 1
         self.sharded_in = self._holder = self.deferred = None
 
     def defer(self, writes: Deferred) -> None:
         """A write, whose value is worked out when it is first wanted."""
-        self._snapshots = {}
+        self._snapshots, self.lazy = {}, None
         self.version += 1
         self.deferred, self._holder = writes, None
 
@@ -136,4 +141,5 @@ class Storage:
 
     def hand_over(self, store: ShardStore) -> None:
         """Drop the value, which `store` now has in shards."""
+        self.lazy = None
         self._snapshots, self._holder, self.sharded_in = {}, None, store

@@ -19,6 +19,7 @@ from dpt.ir.roles import Role
 from dpt.spellings.attributes import refuse_call
 from dpt.tensor.counted_size import CountedSize
 from dpt.tensor.device import Array, Device
+from dpt.tensor.lazy import Lazy
 from dpt.tensor.mode import can_read, mode
 from dpt.tensor.recorder import FOREIGN_TENSOR
 from dpt.tensor.registry import register
@@ -122,7 +123,7 @@ class Tensor:
         """Takes `data` over without a copy. Users call `to_tensor`."""
         if not hasattr(data, "dtype"):
             raise TypeError("Make tensors with dpt.to_tensor(data).")
-        is_array = hasattr(data, "strides")
+        is_array = hasattr(data, "strides") or isinstance(data, Lazy)
         self._data: Source | Value = Storage(data) if is_array else data
         self._strength = strength
 
@@ -271,6 +272,13 @@ class Tensor:
             return storage.on(device) if device else storage.anywhere()
         return device.take(self._read()) if device else self._read()
 
+    def _elements(self) -> Array | Lazy:
+        """As `_array`, but if they are lazy they stay so."""
+        if mode.recorder or not (isinstance(self._data, Storage) and self._data.lazy):
+            return self._array()
+        self._note_use()
+        return self._data.lazy
+
     def _storage(self) -> Storage:
         """The elements as state that a step can load and store."""
         assert not isinstance(self._data, Value)
@@ -339,6 +347,8 @@ class Tensor:
         """A copy is a leaf with the same elements, and has no gradient yet."""
         kept = {key: item for key, item in vars(self).items() if key not in _NOT_COPIED}
         if isinstance(self._data, Storage):
+            if self._data.lazy:
+                return {**kept, "_data": self._data.lazy}
             self._data.gathered()  # as when an optimizer is copied
         return {**kept, "_data": self._read()}
 
@@ -381,6 +391,11 @@ class Parameter(Tensor):
     regularizer: Callable[[Tensor], Tensor] | None
 
     trainable = Tensor.requires_grad
+
+    def initialize(self) -> None:
+        """Work out its values now, if it was made under `LazyGuard`. Any read would do so too."""
+        if isinstance(self._data, Storage) and self._data.lazy:
+            self._data.anywhere()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({**state, "_name": unique_name.generate(f"{state['_name']}_copy")})

@@ -1,5 +1,7 @@
 """Small runs with the parts that sharded weights treat apart: tables, ties, norms and filters."""
 
+import contextlib
+
 import numpy as np
 
 import dpt
@@ -36,7 +38,8 @@ class Model(nn.Layer):
 class Run:
     def __init__(self, strategy=None, optimizer="lazy adam"):
         dpt.seed(1)
-        self.model = Model()
+        with dpt.LazyGuard() if strategy else contextlib.nullcontext():
+            self.model = Model()
         self.optimizer = OPTIMIZERS[optimizer](self.model.parameters())
         self.step = dpt.data_parallel(self.eager_step, build_strategy=strategy)
 
