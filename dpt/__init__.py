@@ -20,6 +20,7 @@ from dpt import (
     static,
     unique_name,
 )
+from dpt.autodiff.recomputation import recompute
 from dpt.autodiff.reverse import grad
 from dpt.checkpoint.checkpointer import Checkpointer
 from dpt.checkpoint.file import load, save
@@ -445,6 +446,7 @@ __all__ = [
     "randn",
     "randperm",
     "reciprocal",
+    "recompute",
     "regularizer",
     "remainder",
     "repeat_interleave",

@@ -21,6 +21,7 @@ from dpt.tensor.device import Array
 from dpt.tensor.dispatch import link, mark
 from dpt.tensor.mode import mode
 from dpt.tensor.provenance import as_gradient_of
+from dpt.tensor.replay import release, restored
 from dpt.tensor.tensor import Node, Tensor, TensorLike, method
 
 Vertex: TypeAlias = Node | Tensor
@@ -74,6 +75,7 @@ def backpropagate(
             else:
                 for parent, gradient in _pulled_back(node, gradients, useful):
                     sums_of(parent)[0].add(gradient)
+        _release_repeats(node)
         if not retain_graph:
             node.saved = None
 
@@ -192,7 +194,7 @@ def _parents_first(roots: Iterable[Vertex], barred: Callable[[Vertex], bool]) ->
 
 def _gradient_of(vertex: Vertex, gradients: dict[int, Tensor]) -> Tensor:
     if isinstance(vertex, Node):
-        return gradients[0] if gradients else zeros_like(Tensor(_saved(vertex)[0]))
+        return gradients[0] if gradients else zeros_like(Tensor(restored(_saved(vertex)[0])))
     gradient = gradients[0] if gradients else zeros_like(vertex)
     is_marked = vertex.persistable and not isinstance(gradient, RowGradient)
     return mark(gradient, Role.GRADIENT) if is_marked else gradient
@@ -226,9 +228,17 @@ def _saved(node: Node) -> tuple[Array | Value, ...]:
     return node.saved
 
 
+def _release_repeats(node: Node) -> None:
+    """Of its results, and of the inputs that no other Node will release."""
+    saved, count = _saved(node), len(node.parents)
+    for data, parent in zip(saved, (None,) * (len(saved) - count) + node.parents, strict=True):
+        if parent is None:
+            release(data)
+
+
 def _restore(node: Node) -> tuple[list[Tensor], list[Tensor]]:
     """Its results and inputs, linked to the graph so that gradients can be differentiated."""
-    tensors = [Tensor(data) for data in _saved(node)]
+    tensors = [Tensor(restored(data)) for data in _saved(node)]
     results, inputs = tensors[: -len(node.parents)], tensors[-len(node.parents) :]
     link(results, node)
     for tensor, origin in zip(inputs, node.parents, strict=True):

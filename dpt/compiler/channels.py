@@ -58,7 +58,8 @@ def keep_channels_last(program: Program) -> Program:
             image = turned[output] = output.replace(name=f"{output.name}.last", shape=shape)
             count = 1 if op in _WITH_TABLES else len(inputs)
             operands = [*(last(x, rank, source) for x in inputs[:count]), *inputs[count:]]
-            result.add(op, operands, image, source, **attrs)
+            turn = Operation(op, tuple(operands), (image,), attrs, source, block=operation.block)
+            result.operations.append(turn)
             result.add(TRANSPOSE, [image], output, source, perm=to_channels_first(rank))
             images.add(image)
         else:

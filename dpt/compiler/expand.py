@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dpt.ir.program import Operation, Program, Value
 from dpt.ops.composites import DEFINITIONS, written_out
-from dpt.tensor.provenance import attributed_to
+from dpt.tensor.provenance import attributed_to, within
 
 
 def expand(program: Program, has_kernel: Callable[[Operation], bool] = lambda _: False) -> Program:
@@ -19,7 +19,7 @@ def expand(program: Program, has_kernel: Callable[[Operation], bool] = lambda _:
             result.operations.append(operation)
             continue
         definition, stem = DEFINITIONS[operation.op], operation.outputs[0].name
-        with attributed_to(operation.source, operation.sequence_number):
+        with attributed_to(operation.source, operation.sequence_number), within(operation.block):
             steps, outputs = written_out(definition, operation.inputs, operation.attrs, stem)
         result.operations += steps
         for old, new in zip(operation.outputs, outputs, strict=True):

@@ -18,6 +18,7 @@ from dpt.compiler.micro_batches import check_micro_batches
 from dpt.compiler.narrowing import narrow_gradients
 from dpt.compiler.partition import partition
 from dpt.compiler.products import turn_products
+from dpt.compiler.recomputation import repeat_blocks
 from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
 from dpt.compiler.sharded_weights import shard_weights
@@ -75,6 +76,7 @@ def passes(
         check_micro_batches(program)
     if target.gradient_dtype is not None:
         yield "narrow", (program := narrow_gradients(program, target.gradient_dtype))
+    yield "recompute", (program := repeat_blocks(program))
     if weights := target.sharded_weights:
         yield "shard", (program := shard_weights(program, assignment, weights, target.is_bitwise))
     yield "copy", (program := descend(insert_copies, program))

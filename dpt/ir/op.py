@@ -129,6 +129,11 @@ class Op:
         if REGISTRY.setdefault(self.name, self) is not self:
             raise ValueError(f"An op named {self.name!r} exists already.")
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a second run surely gives the same results, and does nothing else."""
+        return self.kernel is not None and not (self.effect or self.waits or self.measures)
+
     def gradient(self, position: int) -> GradientRule | None:
         if callable(self.gradients):
             return self.gradients(position)

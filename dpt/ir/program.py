@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,14 @@ class Value:
         return f"{self.name}: {describe(self)}{placement}"
 
 
+class Block(NamedTuple):
+    """The call of `recompute` that an operation belongs to."""
+
+    path: tuple[int, ...]
+    """A number for each call around it, the outermost first, and one for itself."""
+    is_gradient: bool = False
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Operation:
     op: Op
@@ -62,6 +70,7 @@ class Operation:
     """The user's file and line. It is for people: no decision may depend on it."""
     sequence_number: int = 0
     """A forward operation shares it with the operations of its gradient, and with no others."""
+    block: Block | None = None
 
     @property
     def output(self) -> Value:

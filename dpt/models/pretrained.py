@@ -1,9 +1,10 @@
 """What all families of pretrained models have in common."""
 
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -86,6 +87,27 @@ class PretrainedModel(nn.Layer):
             'text-generation'
         """
         saving.write_model(Path(folder).expanduser(), self._export(), self.config, self._source)
+
+    def gradient_checkpointing_enable(self) -> None:
+        """Have each block run under `dpt.recompute`, which trades time for memory in training.
+
+        Example:
+            >>> config = {"model_type": "gpt2", "n_layer": 1, "n_embd": 12, "vocab_size": 9}
+            >>> model = dpt.models.from_config(config)
+            >>> model.gradient_checkpointing_enable()
+            >>> model([[4, 7]]).mean().backward()
+        """
+        for block in self._blocks():
+            vars(block)["forward"] = functools.partial(dpt.recompute, type(block).forward, block)
+
+    def gradient_checkpointing_disable(self) -> None:
+        """Have the blocks keep their activations again."""
+        for block in self._blocks():
+            vars(block).pop("forward", None)
+
+    def _blocks(self) -> Iterable[nn.Layer]:
+        base: Any = self.base
+        return base.blocks
 
     @classmethod
     def _option_names(cls) -> set[str]:

@@ -172,6 +172,9 @@ class ResNet(PretrainedModel):
         if task == IMAGES:
             self.classifier = linear(config.hidden_sizes[-1], num_labels)
 
+    def _blocks(self) -> list[nn.Layer]:
+        return [layer for layer in self.base.sublayers() if isinstance(layer, Block)]
+
     def forward(self, pixel_values: Any) -> Tensor:
         features = self.base(pixel_values)
         return self.classifier(features.mean([2, 3])) if self.task == IMAGES else features

@@ -54,7 +54,7 @@ class _Writer(Recorder[Tensor]):
 
 def _evaluate(definition: Definition, xp: Any, *arrays: Array, **attrs: Any) -> list[Array]:
     device = device_of(arrays[0])
-    with mode.using(recorder=None, grad_enabled=False, precision=None, device=device):
+    with mode.using(recorder=None, grad_enabled=False, precision=None, tape=None, device=device):
         return [result._array(device) for result in definition(*map(Tensor, arrays), **attrs)]
 
 

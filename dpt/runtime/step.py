@@ -61,10 +61,13 @@ class Step:
         numbers: dict[Value | str, int] = {name: i for i, name in enumerate(self.state)}
         lines: list[tuple[str, str]] = []
         firsts: dict[int, int] = {}
+        blocks: dict[tuple[int, ...], int] = {}
         for operation in self.program:
             numbers |= dict.fromkeys(operation.outputs, len(lines))
             first = firsts.setdefault(operation.sequence_number or -len(lines), len(lines))
             partner = f" for #{first}" * (first < len(lines))
+            if block := operation.block:
+                partner += f" in recomputed block {blocks.setdefault(block.path, len(blocks))}"
             lines.append((self._outline(operation, numbers) + partner, operation.source))
         return [*lines, (f"{self.options}, {[numbers[x] for x in self.sharded_state]}", "")]
 

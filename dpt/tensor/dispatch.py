@@ -50,6 +50,8 @@ def _apply_all(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> lis
         operands = [x._array(device) for x in inputs]
         kinds = op.result_types(operands, attrs)
         outputs = device.evaluate(op, operands, attrs, [kind.dtype for kind in kinds])
+        if mode.tape:
+            mode.tape.note(op, attrs, operands, outputs, device)
     results = [Tensor(data, _strength(inputs, data.dtype)) for data in outputs]
     for x, result in itertools.product(inputs, results):
         if x._lengths is not None and _keeps_rows(op, x, result):
@@ -86,6 +88,8 @@ def _lazy_result(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> Laz
 
 def link(results: Sequence[Tensor], node: Node) -> None:
     """Make `node` their origin. Each of several results gets a Node that leads to it."""
+    if mode.tape and node.saved:
+        node.saved = mode.tape.saving(node.saved)
     for position, result in enumerate(results):
         if is_float(result.dtype):
             result._origin, result._stop_gradient = node, False

@@ -10,6 +10,7 @@ from typing import Any
 from dpt.ir.op import DType
 from dpt.tensor.device import Device, default_device
 from dpt.tensor.recorder import Recorder
+from dpt.tensor.replay import Tape
 
 
 class Mode(threading.local):
@@ -21,6 +22,8 @@ class Mode(threading.local):
     """Under `auto_cast`, the 16-bit type of matrix products."""
     is_lazy = False
     """Under `LazyGuard`."""
+    tape: Tape | None = None
+    """In eager code, that of the innermost `recompute`."""
 
     @contextlib.contextmanager
     def using(self, **settings: Any) -> Iterator[None]:

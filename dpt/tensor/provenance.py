@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
-from dpt.ir.program import Operation
+from dpt.ir.program import Block, Operation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,6 +19,7 @@ _UNRECORDED = contextlib.nullcontext()
 class _Provenance(threading.local):
     source: str | None = None
     sequence_number = 0
+    block: Block | None = None
 
 
 provenance = _Provenance()
@@ -42,9 +43,25 @@ def attributed_to(source: str | None, sequence_number: int = 0) -> Iterator[None
         provenance.source, provenance.sequence_number = outer
 
 
+@contextlib.contextmanager
+def within(block: Block | None) -> Iterator[None]:
+    outer, provenance.block = provenance.block, block
+    try:
+        yield
+    finally:
+        provenance.block = outer
+
+
+@contextlib.contextmanager
+def _differentiating(forward: Operation) -> Iterator[None]:
+    block = forward.block and forward.block._replace(is_gradient=True)
+    with attributed_to(forward.source, forward.sequence_number), within(block):
+        yield
+
+
 def as_gradient_of(forward: Operation | None) -> contextlib.AbstractContextManager[None]:
     """`forward` is None in eager code."""
-    return attributed_to(forward.source, forward.sequence_number) if forward else _UNRECORDED
+    return _differentiating(forward) if forward else _UNRECORDED
 
 
 def user_line() -> str:

@@ -83,7 +83,8 @@ class Recorder(abc.ABC, Generic[T]):
             self.values.add(value)
             self.latest[value.name] = value
         number = provenance.sequence_number or len(self.program.operations) + 1
-        operation = Operation(op, tuple(inputs), tuple(outputs), dict(attrs), user_line(), number)
+        origin = user_line(), number, provenance.block
+        operation = Operation(op, tuple(inputs), tuple(outputs), dict(attrs), *origin)
         self.program.operations.append(operation)
         return outputs
 
