@@ -6,6 +6,7 @@ The decisions follow from the program's structure, never from sizes, so they hol
 from collections.abc import Callable
 
 from dpt.compiler.fuse import domain_of
+from dpt.compiler.tiles import BY_TILES
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, FUSED, REDUCE_SCATTER, SHARD
 from dpt.ops.casting import COPY
@@ -37,8 +38,8 @@ def insert_copies(program: Program) -> Program:
             return is_private(producer.inputs[0])
         return not producer.is_view
 
-    demands = {RESHAPE: is_dense, ALL_REDUCE: is_private} | dict.fromkeys(PRODUCTS, is_matrix)
-    demands[REDUCE_SCATTER] = is_private
+    demands = {RESHAPE: is_dense, ALL_REDUCE: is_private, REDUCE_SCATTER: is_private}
+    demands |= dict.fromkeys((*PRODUCTS, BY_TILES), is_matrix)
     demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS, *RESAMPLINGS, UNFOLD, FOLD, SCAN), is_dense)
     return _copying(
         program,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from dpt.compiler.assignment import ShardAssignment
+from dpt.compiler.attention_dropout import join_attention_dropout
 from dpt.compiler.bags import join_bags
 from dpt.compiler.channels import keep_channels_last
 from dpt.compiler.copies import insert_copies, insert_summing_copies
@@ -14,6 +15,7 @@ from dpt.compiler.fuse import as_loop, fits_a_loop, fuse
 from dpt.compiler.horizontal_fusion import fuse_horizontally
 from dpt.compiler.late_gathers import gather_late
 from dpt.compiler.localize import localize
+from dpt.compiler.logits import tile_logits
 from dpt.compiler.micro_batches import check_micro_batches
 from dpt.compiler.narrowing import narrow_gradients
 from dpt.compiler.partition import partition
@@ -24,6 +26,7 @@ from dpt.compiler.schedule import schedule
 from dpt.compiler.sharded_weights import shard_weights
 from dpt.compiler.slices import join_slices
 from dpt.compiler.specialize import fold_constants
+from dpt.compiler.tiles import unroll_tiles
 from dpt.ir.body import descend
 from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
@@ -39,6 +42,8 @@ class Loops:
     """They can work on some rows of a table, where those lie."""
     launch_together: bool = False
     """Independent ones that stand side by side cost one launch."""
+    adds_products: bool = False
+    """The backend can add a matrix product to a total, where that lies."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +73,12 @@ def passes(
     assignment, loops = target.assignment, target.loops
     fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
     alone = functools.partial(as_loop, fits=fits)
+    if loops:  # without them, drawing a mask twice would cost too much
+        program = descend(join_attention_dropout, program)
     yield "expand", (program := descend(target.rewrite, descend(join_slices, program)))
     yield "simplify", (program := turn_products(join_bags(descend(fold_constants, program))))
     yield "images", (program := pool_early(descend(keep_channels_last, program)))
+    yield "logits", (program := tile_logits(program))
     yield "partition", (program := partition(program, assignment, presplit, sharded_state))
     if assignment.micro_batches > 1:
         check_micro_batches(program)
@@ -88,5 +96,9 @@ def passes(
         yield "fuse", (program := update_rows_in_place(program) if loops.updates_rows else program)
     if target.sums_on_read:
         yield "sum on read", (program := insert_summing_copies(program, alone))
-    program = localize(program, assignment, alone)
+    program = unroll_tiles(
+        localize(program, assignment, alone),
+        lambda tiles: fuse(insert_copies(tiles), fits),
+        bool(loops and loops.adds_products),
+    )
     yield "localize", fuse_horizontally(program) if loops and loops.launch_together else program

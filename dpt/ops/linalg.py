@@ -83,6 +83,21 @@ MIXED_MATMUL: Op = Op(
 PRODUCTS = (MATMUL, MIXED_MATMUL)
 
 
+def _add_product(xp: Any, total: Any, x: Any, y: Any) -> Any:
+    total += deep_product(xp, x, y)
+    return total
+
+
+ADD_PRODUCT = Op(
+    "add_product",
+    lambda total, x, y: _product_type(x, y),
+    _add_product,
+    updates=True,
+    samples=[Sample(Draw((5, 3)), Draw((5, 4)), Draw((4, 3)))],
+)
+"""`total + x @ y`, for the compiler alone."""
+
+
 def _product(x: Tensor, y: Tensor, half: DType | None) -> Tensor:
     """With `half`, of operands rounded to it, added up and returned in float32."""
     if half is None:

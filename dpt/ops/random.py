@@ -153,8 +153,13 @@ def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of `shape` with random floats, uniform from 0 up to but not including 1."""
     float_type = _float_type(dtype)
     (unit,) = _draw(as_shape(shape))
-    steps = 2 / epsilon(float_type)  # round down, so that 1 never comes out
-    return coerce(floor(unit * steps) / steps, float_type)
+    return narrowed_noise(unit, float_type)
+
+
+def narrowed_noise(unit: Tensor, dtype: DType) -> Tensor:
+    """Rounded down, so that 1 never comes out."""
+    steps = 2 / epsilon(dtype)
+    return coerce(floor(unit * steps) / steps, dtype)
 
 
 @takes_list("shape")

@@ -170,3 +170,10 @@ def test_each_family_of_models_recomputes_its_blocks(family):
     plain, no_marks = outcome()
     assert_array_equal(recomputed, plain)
     assert (marks, no_marks) == (4, 0)  # each block, and its gradient
+
+
+def test_sharded_weights_keep_their_bits(monkeypatch):
+    monkeypatch.setenv("DPT_BITWISE_SHARDS", "3")
+    options = {"build_strategy": static.BuildStrategy(shard_parameters=True)}
+    decorate = dpt.data_parallel(exec_strategy=UNCOMPILED, **options)
+    assert_same_bits(lambda wrap: decorate(training("nested", wrap))(X))

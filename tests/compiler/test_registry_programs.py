@@ -45,7 +45,8 @@ def run(number, decorate):
         rng = np.random.default_rng(number)
         pool = [x @ weight]
         for op, sample in calls_of(number):
-            inputs = [shaped_like(d, pool[rng.integers(len(pool))], rng) for d in sample.inputs]
+            filled = [x for x in pool if x.dims[:1] != (0,)]  # a size's bearer has no mean
+            inputs = [shaped_like(d, filled[rng.integers(len(filled))], rng) for d in sample.inputs]
             pool += apply_all(op, *inputs, **sample.attrs)
         loss = sum(dpt.tanh(x.astype("float64")).mean() for x in pool)
         return *pool, dpt.grad(loss, weight)[0]

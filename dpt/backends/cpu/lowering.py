@@ -30,7 +30,7 @@ from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED
 from dpt.ops.embedding import DISTINCT, RANK
 from dpt.ops.indexing import TAKE
-from dpt.ops.linalg import MATMUL
+from dpt.ops.linalg import ADD_PRODUCT, MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.slicing import CONCAT
 
@@ -39,6 +39,7 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     **convolution.NATIVE,
     **composites.NATIVE,
     **resampling.NATIVE,
+    ADD_PRODUCT: products.added_product_call,
     CONCAT: lambda *xs, axis: functools.partial(np.concatenate, xs[:-1], axis, xs[-1]),
     MATMUL: products.product_call,
     RANK: rank_call,
@@ -54,7 +55,8 @@ _COPYING = LoopSource(None, None)
 
 
 class CpuBackend(Backend):
-    loops = Loops(updates_rows=True)  # C compilers differ too much about half precision
+    # C compilers differ too much about half precision.
+    loops = Loops(updates_rows=True, adds_products=True)
     summable = SUMMABLE
 
     @classmethod

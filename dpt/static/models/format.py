@@ -24,7 +24,10 @@ MOST_BODY_DEPTH = 16
 MEMORY_LIMIT = 8 * 2**30
 
 # Only the compiler and sparse updates make these, so they are free to change between releases.
-_INTERNAL_OPS = frozenset({"bag", "unbag", "distinct", "rank", "put_rows"})
+_INTERNAL_OPS = frozenset(
+    {"bag", "unbag", "distinct", "rank", "put_rows", "add_product"}
+    | {"dropped_attention", "dropped_attention_gradient"}
+)
 
 
 class ModelError(ValueError):

@@ -8,6 +8,7 @@
    that turns out to hold a number that is not finite is done again, with nothing skipped. */
 
 #include "../include/elements.h"
+#include "../../expressions.h"
 #include "../include/summation.h"
 #include "../include/tiles.h"
 
@@ -18,6 +19,14 @@ typedef struct {
     int64_t sample_stride, head_stride, row_stride, column_stride;
 } Heads;
 
+/* If there is a key, the dropout factors are drawn here. See ops/dropped_attention.py. */
+typedef struct {
+    const int64_t *starts;
+    int64_t sample_stride, head_stride, row_stride;
+    const uint64_t *key;
+    const float *limit, *scale;
+} Dropout;
+
 typedef struct {
     int64_t samples, heads, queries, keys, width, value_width, is_causal;
     Heads q, k, v, bias, factors;
@@ -25,6 +34,7 @@ typedef struct {
     Heads q_gradient, k_gradient, v_gradient;
     float *work;
     double *totals; /* for the sums of the keys and values, if there are many queries */
+    Dropout dropout;
 } Attention;
 
 typedef float Lanes[BLOCK];
@@ -34,7 +44,8 @@ typedef struct {
     Matrix q, bias, factors;
     int64_t k_stride, v_stride;
     float scale, *k, *v, *k_sums, *v_sums, *rows;
-    Lanes *columns, *weights, *pulls;
+    Lanes *columns, *weights, *pulls, *drawn;
+    const int64_t *starts;
     Upcoming next[MOST_OPERANDS]; /* the next head's, fetched one after another */
     int operands, skips;
 } Head;
@@ -59,6 +70,11 @@ static Head open_head(const Attention *job, int64_t sample, int64_t head) {
     h.columns = (Lanes *)h.rows + both;
     h.weights = h.columns + both;
     h.pulls = h.weights + job->keys;
+    const Dropout *d = &job->dropout;
+    if (d->key) {
+        h.drawn = h.pulls + job->keys;
+        h.starts = d->starts + sample * d->sample_stride + head * d->head_stride;
+    }
     copy_block(h.k, h.k_stride, matrix_of(job->k, sample, head), job->keys, job->width);
     copy_block(h.v, h.v_stride, matrix_of(job->v, sample, head), job->keys, job->value_width);
 
@@ -142,11 +158,26 @@ INLINE float weight(float x) {
     return fraction * (x < -87 ? 0 : power_of_two(k));
 }
 
+/* The factors of a block. A pair's noise is the top 24 bits of its hash, as a fraction. */
+OUTLINED void draw(const Dropout *d, Head *h, int64_t first, int64_t count, int64_t keys) {
+    const uint64_t key = *d->key;
+    const float limit = *d->limit * 0x1p24f, factor = *d->scale;
+    Lanes *restrict drawn = h->drawn;
+    uint64_t starts[BLOCK] = {0};
+    for (int i = 0; i < count; i++) starts[i] = mix_state(key, h->starts[(first + i) * d->row_stride]);
+    for (int64_t j = 0; j < keys; j++)
+        EACH_LANE {
+            const uint64_t bits = scramble(mix_state(starts[i], j - 1));
+            drawn[j][i] = (int32_t)(bits >> 40) >= limit ? factor : 0;
+        }
+}
+
 /* The weights of `count` queries from `first` on. Returns how many keys are not skipped. */
 static int64_t weigh(const Attention *job, Head *h, int64_t first, int64_t count) {
     const int skips = h->skips && first + count < job->queries;
     const int64_t keys = skips ? least(job->keys, first + count) : job->keys;
     Lanes *restrict w = h->weights, top, total;
+    if (h->drawn) draw(&job->dropout, h, first, count, keys);
     const int is_biased = !is_all(h->bias, 0);
     if (is_biased) to_lanes(h->pulls, from(h->bias, first, 0), count, keys);
     to_lanes(h->columns, from(h->q, first, 0), count, job->width);
@@ -167,7 +198,8 @@ static int64_t weigh(const Attention *job, Head *h, int64_t first, int64_t count
 
 /* Multiplies x by the block's dropout factors. */
 static void drop(Lanes *x, Head *h, int64_t first, int64_t count, int64_t keys) {
-    if (is_all(h->factors, 1)) return;
+    for (int64_t j = 0; h->drawn && j < keys; j++) EACH_LANE x[j][i] *= h->drawn[j][i];
+    if (h->drawn || is_all(h->factors, 1)) return;
     for (int64_t key = 0; key < keys; key += BLOCK) {
         Lanes factors[BLOCK];
         const int64_t length = least(BLOCK, keys - key);

@@ -16,6 +16,7 @@ from dpt.compiler.slices import slice_last
 from dpt.ir.op import Op
 from dpt.ir.program import Program
 from dpt.ops.attention import ATTENTION, ATTENTION_GRADIENT
+from dpt.ops.dropped_attention import DROPPED_ATTENTION, DROPPED_ATTENTION_GRADIENT
 from dpt.ops.row_norms import ROW_NORM, ROW_NORM_GRADIENT
 from dpt.ops.summation import is_long
 
@@ -31,12 +32,21 @@ class _Heads(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("strides", c_int64 * 4))
 
 
+class _Dropout(ctypes.Structure):
+    _fields_ = (
+        ("starts", c_void_p),
+        ("strides", c_int64 * 3),
+        *[(name, c_void_p) for name in ("key", "limit", "scale")],
+    )
+
+
 class _Attention(ctypes.Structure):
     _fields_ = (
         *integers(*_SIZES),
         *[(name, _Heads) for name in _OPERANDS],
         ("work", ctypes.POINTER(ctypes.c_float)),
         ("totals", ctypes.POINTER(ctypes.c_double)),
+        ("dropout", _Dropout),
     )
 
 
@@ -60,7 +70,7 @@ def _attention_call(function: str, *arrays: np.ndarray, causal: bool) -> NativeC
         for x in by_head
     ]
     padded = sum(math.ceil(size / _BLOCK) * _BLOCK for size in (width, value_width))
-    work = (ctypes.c_float * (2 * (keys + _BLOCK) * (padded + _BLOCK)))()  # see open_head
+    work = (ctypes.c_float * ((keys + _BLOCK) * (2 * padded + 3 * _BLOCK)))()  # see open_head
     job = _Attention(
         samples, heads, queries, keys, width, value_width, causal, *operands, work=work
     )
@@ -71,6 +81,21 @@ def _attention_call(function: str, *arrays: np.ndarray, causal: bool) -> NativeC
 
 def _attention_gradient_call(g: np.ndarray, *others: np.ndarray, causal: bool) -> NativeCall | None:
     return _attention_call("dpt_attention_gradient", *others[:5], g, *others[5:], causal=causal)
+
+
+def _dropping(plain: Callable[..., NativeCall | None], at: int) -> Callable[..., NativeCall | None]:
+    """The op has four inputs from `at` on, where `plain` has its factors."""
+
+    def prepare(*arrays: np.ndarray, causal: bool) -> NativeCall | None:
+        starts, key, limit, scale = arrays[at : at + 4]
+        unread = scale.reshape(1, 1, 1, 1)
+        if call := plain(*arrays[:at], unread, *arrays[at + 4 :], causal=causal):
+            strides = tuple(step // starts.itemsize for step in starts.strides[:3])
+            numbers = (x.ctypes.data for x in (key, limit, scale))
+            call.argument.dropout = _Dropout(starts.ctypes.data, strides, *numbers)
+        return call
+
+    return prepare
 
 
 def _row_norm_call(
@@ -91,18 +116,24 @@ def _row_norm_call(
     return NativeCall(_NORMALIZING.address(function), job)
 
 
-NATIVE: dict[Op, Callable[..., Call | None]] = {
-    ATTENTION: functools.partial(_attention_call, "dpt_attention"),
+_attention_forward_call = functools.partial(_attention_call, "dpt_attention")
+_ATTENTIONS: dict[Op, Callable[..., Call | None]] = {
+    ATTENTION: _attention_forward_call,
     ATTENTION_GRADIENT: _attention_gradient_call,
+    DROPPED_ATTENTION: _dropping(_attention_forward_call, 4),
+    DROPPED_ATTENTION_GRADIENT: _dropping(_attention_gradient_call, 5),
+}
+NATIVE: dict[Op, Callable[..., Call | None]] = {
+    **_ATTENTIONS,
     ROW_NORM: functools.partial(_row_norm_call, "dpt_row_norm", "x weight bias out"),
     ROW_NORM_GRADIENT: functools.partial(
         _row_norm_call, "dpt_row_norm_gradient", "g x weight out weight_gradient bias_gradient"
     ),
 }
-FILES = {ATTENTION: _ATTENDING, ROW_NORM: _NORMALIZING}
+FILES = {ATTENTION: _ATTENDING, DROPPED_ATTENTION: _ATTENDING, ROW_NORM: _NORMALIZING}
 
 
 def for_kernels(program: Program) -> Program:
     """With the composites that have a kernel here ready for it, and the others written out."""
     program = expand(program, lambda x: x.op in NATIVE and x.inputs[0].dtype == np.float32)
-    return slice_last(program, (ATTENTION, ATTENTION_GRADIENT))
+    return slice_last(program, _ATTENTIONS)

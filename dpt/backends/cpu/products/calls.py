@@ -37,6 +37,10 @@ class _PackedProduct(ctypes.Structure):
     _fields_ = (("product", _Product), ("panels", c_void_p))
 
 
+class _AddedProduct(ctypes.Structure):
+    _fields_ = (("product", _Product), ("total", c_void_p))
+
+
 def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | None:
     """None if this product has to go through NumPy."""
     name = {"f": "cblas_sgemm", "d": "cblas_dgemm"}.get(a.dtype.char)
@@ -52,6 +56,14 @@ def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | 
         *functions, a.itemsize == 8, m, n, k, _matrix(a), _matrix(b), out.ctypes.data
     )
     return NativeCall(_KERNELS.address("dpt_product"), product)
+
+
+def added_product_call(total: np.ndarray, *others: np.ndarray) -> NativeCall | None:
+    """`others` are those of `product_call`. The total is dense, as an earlier product left it."""
+    if (plain := product_call(*others)) is None:
+        return None
+    added = _AddedProduct(plain.argument, total.ctypes.data)
+    return NativeCall(_KERNELS.address("dpt_add_product"), added)
 
 
 def packed_calls(

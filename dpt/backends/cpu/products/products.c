@@ -195,17 +195,31 @@ static int narrow_product(const Product *p) {
 enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
 #define ORIENTATION(x) (x.column_stride == 1 ? AS_STORED : TRANSPOSED)
 #define STORED(x) x.data, x.row_stride * x.column_stride
-#define GEMM(T)                                                                                  \
+#define GEMM(T, BETA)                                                                            \
     ((void (*)(int, int, int, int64_t, int64_t, int64_t, T, const void *, int64_t, const void *, \
                int64_t, T, void *, int64_t))p->gemm)(ROW_MAJOR, ORIENTATION(p->a),               \
-        ORIENTATION(p->b), p->m, p->n, p->k, 1, STORED(p->a), STORED(p->b), 0, p->c, p->n)
+        ORIENTATION(p->b), p->m, p->n, p->k, 1, STORED(p->a), STORED(p->b), BETA, p->c, p->n)
 
 static void plain_product(const Product *p) {
 #ifdef HAS_OWN_PRODUCTS
     if (!p->is_double && (small_product(p) || sparse_product(p) || narrow_product(p))) return;
 #endif
-    if (p->is_double) GEMM(double);
-    else GEMM(float);
+    if (p->is_double) GEMM(double, 0);
+    else GEMM(float, 0);
+}
+
+/* A product that is added to a total, which may be c itself. */
+
+typedef struct {
+    Product product;
+    const void *total;
+} AddedProduct;
+
+void dpt_add_product(const AddedProduct *added) {
+    const Product *p = &added->product;
+    if (p->c != added->total) memcpy(p->c, added->total, p->m * p->n * (p->is_double ? 8 : 4));
+    if (p->is_double) GEMM(double, 1);
+    else GEMM(float, 1);
 }
 
 /* Products with a long inner axis, such as a weight's gradient over many rows. Its halves are
