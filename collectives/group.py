@@ -74,6 +74,11 @@ class ProcessGroup(Communicator):
         self.all_reduce(array)
         return lambda: None
 
+    def all_gather_into(self, own: np.ndarray, whole: np.ndarray) -> None:
+        """As `all_gather`, straight into a dense array that has room for all ranks' rows."""
+        lengths = self._agree_on_counts(f"all_gather({whole.dtype}{list(whole.shape)})", own.nbytes)
+        self._all_gather(bytes_of(own), bytes_of(whole), lengths)
+
     def all_to_all(self, sent: Sequence[np.ndarray], lengths: Sequence[int]) -> list[np.ndarray]:
         """Send each rank its own rows, and return those from each, who sends `lengths[rank]`."""
         own, empty = sent[self.rank], np.empty(0, np.uint8)

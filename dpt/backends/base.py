@@ -14,7 +14,7 @@ from dpt.compiler.pipeline import Loops
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import LOOKUP, REDUCE_SCATTER
-from dpt.tensor.device import Array, Device
+from dpt.tensor.device import HOST, Array, Device
 
 Call: TypeAlias = Any
 """A prepared call: a function of no arguments, or what else its backend can `make` and `link`."""
@@ -93,7 +93,9 @@ class Backend:
         return [functools.partial(exchange.require, self.comm, operation, inputs)]
 
     def all_gather(self, operation: Operation, parts: Sequence[Array], whole: Array) -> list[Call]:
-        axis = exchange.gathered_from(operation).axis
+        axis = (placement := exchange.gathered_from(operation)).axis
+        if axis == 0 and len(placement.split) == self.comm.size and self.device is HOST:
+            return [functools.partial(self.comm.all_gather_into, parts[0], whole)]
         return [lambda: _copy(exchange.all_gather(self.comm, parts, axis), whole)]
 
     def all_reduce(self, bucket: Array) -> tuple[list[Call], list[Call]]:

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from dpt.callbacks.base import Callback, Logs, at_least
-from dpt.distributed import get_rank
+from dpt.optimizer import slots
+from dpt.runtime.state import state_store
 
 
 class ModelCheckpoint(Callback):
@@ -41,7 +42,8 @@ class ModelCheckpoint(Callback):
 
 
 def save_on_rank_0(model: Any, folder: str | os.PathLike[str] | None, name: str) -> None:
-    if folder is not None and get_rank() == 0:
-        model.save(os.path.join(folder, name))
-    elif folder is not None and model.optimizer:
-        model.optimizer.state_dict()  # rank 0 gathers sharded state from all
+    if folder is None:
+        return
+    if model.optimizer:
+        slots.gather(model.optimizer._slots)
+    state_store.on_rank_0(lambda: model.save(os.path.join(folder, name)))

@@ -82,6 +82,20 @@ def a_checkpoint_moves_between_options_bit_for_bit():
     del os.environ["DPT_BITWISE_SHARDS"]
 
 
+def fit_saves_sharded_weights():
+    rng, results = np.random.default_rng(0), []
+    data = dpt.io.TensorDataset([rng.normal(size=(6, 4)), rng.integers(0, 3, 6)])
+    for folder, strategy in {"plain": None, "sharded": SHARDED}.items():
+        dpt.seed(0)
+        model = dpt.Model(dpt.nn.Linear(4, 3))
+        optimizer = dpt.optimizer.Adam(parameters=model.parameters())
+        model.prepare(optimizer, dpt.nn.CrossEntropyLoss(), build_strategy=strategy)
+        model.fit(data, data, batch_size=3, epochs=2, save_dir=folder, verbose=0)
+        results.append(dpt.load(f"{folder}/final.pdparams")["weight"])
+    assert is_sharded(model.network.weight)
+    assert_allclose(*results, rtol=1e-9)
+
+
 if __name__ == "__main__":
     dpt.set_default_dtype("float64")
     eager_code_on_all_ranks_sees_whole_weights_and_leaves_them_sharded()
@@ -89,4 +103,5 @@ if __name__ == "__main__":
     a_write_by_one_rank_counts_if_that_is_rank_0()
     a_bad_id_changes_nothing()
     a_checkpoint_moves_between_options_bit_for_bit()
+    fit_saves_sharded_weights()
     print("passed", file=sys.stderr)

@@ -65,6 +65,10 @@ def test_few_layers_are_ever_whole_at_once(monkeypatch):
         optimizer.clear_grad()
 
     step(np.ones((2, 1100), "float32"))
+    with pytest.warns(RuntimeWarning, match="39 MB of gradients, which every worker then has"):
+        dpt.data_parallel(lambda x: model(x).mean().backward(), build_strategy=SHARDED)(
+            np.ones((2, 1100), "float32")
+        )
     plan, layer_bytes = plans.plan_of(step), 1100 * 1100 * 4
     assert len(plan.program.of(REDUCE_SCATTER)) == 8
     assert len(plan.program.of(ALL_GATHER)) == 8 + 6  # the last is at hand, the first not needed

@@ -13,6 +13,7 @@ from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import LOAD
 from dpt.runtime.execution.buckets import Buckets
+from dpt.runtime.left_gradients import warn_of_whole_gradients
 from dpt.runtime.step import Step
 from dpt.tensor.device import Device
 
@@ -40,6 +41,8 @@ def compile_step(step: Step, group: ProcessGroup, device: Device) -> Plan:
     assignment, backend = options.assignment(group), backend_for(device, group, options.is_compiled)
     buckets = Buckets(backend, assignment, options.is_bitwise)
     weights = step.sharded_state if options.shards_weights and assignment.shards > 1 else []
+    if weights and group.size > 1 and group.rank == 0:
+        warn_of_whole_gradients(step.program)
     target = Target(
         assignment,
         options.bucket_bytes(group),
