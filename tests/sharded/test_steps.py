@@ -11,6 +11,7 @@ from dpt import nn
 from dpt.ir.structural import ALL_GATHER, LOOKUP, REDUCE_SCATTER
 from dpt.runtime.state import state_store
 from tests import jobs, plans
+from tests.cuda.machines import STANDIN
 from tests.sharded.training import OPTIMIZERS, SHARDED, Run
 
 
@@ -82,3 +83,15 @@ def test_few_layers_are_ever_whole_at_once(monkeypatch):
 def test_launched_workers(way, workers, tmp_path):
     job = jobs.run([Path(__file__).with_name("launched_cases.py")], workers, way, cwd=tmp_path)
     assert job.stderr.count("passed") == workers
+
+
+@pytest.mark.slow
+def test_on_gpus():
+    job = jobs.run(
+        [Path(__file__).with_name("gpu_job.py")],
+        2,
+        "nccl",
+        STANDIN.env(DPT_DEVICE="gpu"),
+        timeout=600,
+    )
+    assert job.stderr.count("passed") == 2
