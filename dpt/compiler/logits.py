@@ -30,8 +30,9 @@ TILE_ROWS = 256
 
 
 def tile_logits(program: Program) -> Program:
-    for logits in [x.output for x in program.of(*PRODUCTS) if _is_large(x)]:
-        if _reaches_a_maximum(logits, program):
+    scores = _leading_to_a_maximum(program)
+    for logits in [x.output for x in program.of(*PRODUCTS) if x.output in scores and _is_large(x)]:
+        if logits in program.producers():  # unless the tiles of other logits have taken it in
             program = _Tiler(program, logits).tiled() or program
     return program
 
@@ -43,16 +44,14 @@ def _is_large(product: Operation) -> bool:
     return logits.nbytes >= LEAST_BYTES and logits.sizes[0] > TILE_ROWS and logits.sizes[1] > 1
 
 
-def _reaches_a_maximum(logits: Value, program: Program) -> bool:
-    """As in a softmax."""
-    reached = {logits}
-    for operation in program:
-        if not reached.isdisjoint(operation.inputs):
-            if operation.op is MAX:
-                return True
-            if operation.op.elementwise or operation.op.view:
-                reached.add(operation.output)
-    return False
+def _leading_to_a_maximum(program: Program) -> set[Value]:
+    """As logits do, in a softmax."""
+    found: set[Value] = set()
+    for operation in reversed(program.operations):
+        op = operation.op
+        if op is MAX or ((op.elementwise or op.view) and operation.output in found):
+            found.update(operation.inputs)
+    return found
 
 
 class _Slice(NamedTuple):

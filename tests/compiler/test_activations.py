@@ -125,6 +125,19 @@ def test_compiled_tiles_add_up_the_weights_gradient(options, small_tiles):
     assert most_logits(shapes) <= 7
 
 
+def test_two_heads_with_sharded_weights_have_tiles_of_their_own(small_tiles, monkeypatch):
+    monkeypatch.setenv("DPT_BITWISE_SHARDS", "3")
+    heads = dpt.nn.LayerList(dpt.nn.Linear(6, CLASSES) for _ in range(2))
+
+    def run(x, y):
+        loss = sum(TILED["shifted"](dpt.recompute(head, x), y) for head in heads)
+        return loss, *dpt.grad(loss, heads.parameters())
+
+    sharded = static.BuildStrategy(shard_parameters=True)
+    shapes = assert_as_eager(run, X, LABELS, exec_strategy=UNCOMPILED, build_strategy=sharded)
+    assert most_logits(shapes) <= 7
+
+
 def test_tiles_follow_auto_cast(small_tiles):
     run = training(TILED["shifted"], precision=True)
     assert (
