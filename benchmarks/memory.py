@@ -12,6 +12,7 @@ import os
 import select
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -82,6 +83,28 @@ def lengths() -> None:
 def micro_batches() -> None:
     rows = {f"micro_batches={k}": measure("micro_batches", k) for k in (1, 8)}
     table("A batch of 32,768", rows)
+
+
+def saving(depth: int, *strategy: str, workers: int = 1) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        actions = {"Training": "train", "Saving": "save", "Resuming, then saving": "resume"}
+        rows = {
+            name: measure("checkpoints", depth, folder, action, *strategy, workers=workers)
+            for name, action in actions.items()
+        }
+    table(", ".join([f"{depth}M parameters under Adam", f"{workers} workers", *strategy]), rows)
+
+
+@report
+def checkpoints() -> None:
+    saving(30)
+    saving(30, workers=2)
+    saving(30, "Reduce", workers=4)
+
+
+@report
+def large_checkpoints() -> None:
+    saving(300)
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), pid: int = 0) -> int:
     """The cores that a process may run on, within the quotas of this one's control groups."""
     cores = len(os.sched_getaffinity(pid))
     for controller, files in _QUOTA_FILES.items():
-        for group in _own_groups(controller):
+        for group in own_groups(controller):
             folder = cgroups / controller / group
             if os.access(folder / files[0], os.R_OK):
                 quota, period = " ".join((folder / name).read_text() for name in files).split()
@@ -26,7 +26,7 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), pid: int = 0) -> int:
     return max(1, cores)
 
 
-def _own_groups(controller: str) -> list[Path]:
+def own_groups(controller: str) -> list[Path]:
     """This process's group and those above it, any of which may set a quota."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []:
         _, controllers, name = line.split(":", 2)

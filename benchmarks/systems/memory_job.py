@@ -75,6 +75,29 @@ def micro_batches(count):
     train(network(16, 128, 12), [batch(32_768, 16)] * 2, micro_batches=int(count))
 
 
+@case
+def checkpoints(depth, folder, action, strategy="AllReduce"):
+    """`action` is "train", "save", or "resume", which also saves."""
+    model, build = network(1000, 1000, int(depth) - 1), dpt.static.BuildStrategy()
+    build.reduce_strategy = build.ReduceStrategy[strategy]
+    optimizer = dpt.optimizer.Adam(0.001, parameters=model.parameters())
+    checkpointer = dpt.Checkpointer(folder, keep=1, model=model, optimizer=optimizer)
+
+    @dpt.data_parallel(build_strategy=build)
+    def step(inputs, labels):
+        F.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    if action == "resume":
+        assert checkpointer.restore()
+    for _ in range(2):
+        step(*batch(16, 1000))
+        if action != "train":
+            checkpointer.save()
+    settled()
+
+
 if len(sys.argv) < 2:
     sys.exit("Run benchmarks/memory.py instead.")
 CASES[sys.argv[1]](*sys.argv[2:])

@@ -1,35 +1,43 @@
 """Saves and restores a whole training run, on all workers together."""
 
 import contextlib
-import copy
 import operator
 import os
 import signal
 import sys
+import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from collectives.free_memory import free_bytes
+from collectives.group import Tag
 from collectives.world import connect
 from dpt import files
-from dpt.checkpoint.file import load
+from dpt.checkpoint import restoring
+from dpt.checkpoint.background import Interval, Write, wait_for_writes
+from dpt.checkpoint.capture import Capture
+from dpt.checkpoint.file import Contents, SavedFile
 from dpt.checkpoint.fingerprints import Fingerprint, fingerprint, shows_training
-from dpt.checkpoint.folder import Folder
+from dpt.checkpoint.folder import Folder, verified
+from dpt.checkpoint.gap import Gap, close_gap, open_gap
 from dpt.checkpoint.loop import Loop
 from dpt.checkpoint.messages import warn
-from dpt.checkpoint.names import Names, updated_by
+from dpt.checkpoint.names import updated_by
 from dpt.checkpoint.parts import Parts
+from dpt.checkpoint.ranks import from_rank_0
 from dpt.checkpoint.settings import Settings
-from dpt.distributed import broadcast_object, get_rank
+from dpt.distributed import broadcast_object, get_rank, get_world_size
 from dpt.io.loader import DataLoader
 from dpt.optimizer.optimizer import Optimizer
-from dpt.runtime.state import state_store
 from dpt.runtime.workers import signals
 from dpt.tensor.mode import mode
 from dpt.tensor.registry import registered
 
-T = TypeVar("T")
+_IS_DUE, _HAS_WRITTEN = 1, 2
+_GAP_SECONDS, _GAP_SHARE = 1.0, 0.02
+"""What capturing the state at the ends of passes may cost: at first, and of all time since."""
 
 
 class Checkpointer:
@@ -72,14 +80,42 @@ class Checkpointer:
         self._requests = 0
         """How many batches the loader's latest pass has been asked for."""
         self._optimizers_known = weakref.WeakSet(_live_optimizers())
+        self._interval: Interval | None = None
+        self._in_flight: Write | None = None
+        self._gap: Gap | None = None
+        self._gap_seconds, self._made_at = 0.0, time.monotonic()
+        self._steps_before_pass = 0
         if self._loader is not None and not files.is_dry_run:
             self._loader._position.observers.append(self._between_batches)
+            self._loader._position.end_observers.append(self._after_pass)
             signals.listen()
 
     def save(self) -> Path | None:
         """Write a checkpoint, and return its path on rank 0's host. A check writes nothing."""
         with _outside_steps("save"):
             return None if files.is_dry_run else self._save(is_signalled=False)
+
+    def save_every(self, *, minutes: float | None = None, iterations: int | None = None) -> None:
+        """From now on, save at the end of an iteration whenever that much has passed since a save.
+
+        If memory has room for a snapshot, training goes on while it is written, and a write that
+        fails raises its error at the end of a later iteration. With no DataLoader among the parts,
+        mark each iteration's end with `save_if_signalled`.
+
+        Args:
+            minutes: By rank 0's clock.
+            iterations: Of the training loop. With both, whichever comes first counts.
+
+        Example:
+            >>> loader = dpt.io.DataLoader(list(range(10)))
+            >>> checkpointer = dpt.Checkpointer("periodic", model=nn.Linear(4, 2), loader=loader)
+            >>> checkpointer.save_every(minutes=10)
+        """
+        with _outside_steps("save_every"):
+            interval = Interval(minutes, iterations)
+            if not files.is_dry_run:
+                from_rank_0(self._claim)  # now, and not after the first interval's work
+                self._interval = interval
 
     def restore(self) -> bool:
         """Go back to the last whole checkpoint, and return whether there is one.
@@ -89,43 +125,78 @@ class Checkpointer:
         with _outside_steps("restore"):
             if files.is_dry_run:  # a check's runs must start alike, and have steps left to take
                 return False
+            from_rank_0(self._finish_writing)
             if self._loader is not None:  # of several Checkpointers, this is the one to resume from
                 observers = self._loader._position.observers
                 observers.sort(key=lambda observe: observe != self._between_batches)
             now = fingerprint(self._parts, self._parts.own_state)
-            is_resuming, found = _from_rank_0(lambda: (self._is_resuming(now), self._find(now)))
-            if is_resuming:
-                self._settings.note_start()
-            if found is None:
-                return False
-            path, state = found
-            try:
-                names = self._set_state(state)
-            except ValueError as error:
-                raise ValueError(
-                    f"Cannot restore {path}. {error} To start afresh, use another folder."
-                ) from error
-            if self._loop:
-                self._loop.note_restore()
-            if path.name != self._files.aside.name:
-                self._at_head = fingerprint(self._parts, self._parts.own_state)
-                self._at_aside = None
-                _from_rank_0(lambda: self._files.resume(path, state))
+            with contextlib.ExitStack() as stack:
+                file: SavedFile | None = None
+
+                def find() -> tuple[bool, tuple[Path, Contents] | None]:
+                    nonlocal file
+                    if (file := self._find(now)) is None:
+                        return self._is_resuming(now), None
+                    return self._is_resuming(now), (file.path, stack.enter_context(file).contents())
+
+                is_resuming, found = from_rank_0(find)
+                if is_resuming:
+                    self._settings.note_start()
+                if found is None:
+                    return False
+                path, contents = found
+                try:
+                    state, names = restoring.restore(self._parts, contents, file, self.folder)
+                except ValueError as error:
+                    raise ValueError(
+                        f"Cannot restore {path}. {error} To start afresh, use another folder."
+                    ) from error
+                close_gap()
+                if self._interval:
+                    self._interval.restart()
+                if self._loop:
+                    self._loop.note_restore()
+                if path.name != self._files.aside.name:
+                    self._at_head = fingerprint(self._parts, self._parts.own_state)
+                    self._at_aside = None
+                    from_rank_0(lambda: None if file is None else self._files.resume(file))
             self._settings.restore(state, names, self._at_head.weights, is_resuming)
             return True
 
     def save_if_signalled(self) -> None:
         """Mark the end of an iteration outside the training loader's loop. It is next to free.
 
-        After SIGUSR1 this saves. After SIGTERM it saves, and exits with status 143.
+        After SIGUSR1 this saves. After SIGTERM it saves, and exits with status 143. With no
+        DataLoader among the parts, it is also where `save_every` saves.
         """
-        if files.is_dry_run:
-            return
+        if not files.is_dry_run:
+            self._end_iteration(counts=self._loop is None)
+
+    def _between_batches(self, is_first: bool) -> None:
+        assert self._loop
+        self._requests = 1 if is_first else self._requests + 1
+        if is_first:
+            self._steps_before_pass = _steps_taken()
+        if self._requests == 2:
+            with mode.using(recorder=None):
+                self._settings.note_modes()
+                self._settings.warn_if_undone(is_first_iteration=True)
+        counts = bool(self._interval) and (not is_first or self._loop.has_trained_on_one_batch())
+        if self._loop.note_request(is_first) and not files.is_dry_run:
+            self._end_iteration(counts)
+
+    def _end_iteration(self, counts: bool) -> None:
+        close_gap()
         signals.listen()
-        if not (received := signals.take()):
-            return
+        if signals.are_pending():
+            self._answer_signals(lambda: self._save(is_signalled=True))
+        elif counts and self._interval:
+            self._save_if_due(self._interval)
+
+    def _answer_signals(self, save: Callable[[], Path | None]) -> None:
+        received = signals.take()
         with _outside_steps("save"):
-            path = self._save(is_signalled=True)
+            path = save()
         if get_rank() == 0:
             outcome = f"saved {path}" if path else f"had nothing newer to save in {self.folder}"
             print(f"dpt: {outcome} on {received[-1].name}", file=sys.stderr, flush=True)
@@ -135,36 +206,127 @@ class Checkpointer:
             connect().barrier()  # a launcher ends all workers as soon as one has exited
             raise SystemExit(128 + signal.SIGTERM)
 
-    def _between_batches(self, is_first: bool) -> None:
-        assert self._loop
-        self._requests = 1 if is_first else self._requests + 1
-        if self._requests == 2:
-            with mode.using(recorder=None):
-                self._settings.note_modes()
-                self._settings.warn_if_undone(is_first_iteration=True)
-        if self._loop.note_request(is_first):
-            self.save_if_signalled()
+    def _save_if_due(self, interval: Interval) -> None:
+        """Rank 0 has the clock and the thread, so it tells the others."""
+        has_written = self._in_flight is not None and not self._in_flight.is_alive()
+        own = _IS_DUE * interval.count_iteration() | _HAS_WRITTEN * has_written
+        news = connect().gather_counts(Tag.COLLECTIVE, own, "the end of an iteration")[0]
+        if news:
+            from_rank_0(self._report_write)
+        if news & _IS_DUE:
+            with _outside_steps("save"):
+                capture = self._capture()
+                from_rank_0(lambda: self._start_writing(capture))
+            interval.restart()
+
+    def _start_writing(self, capture: Capture) -> None:
+        try:
+            snapshot = capture.copied(room=free_bytes() / 2)  # training may want more, too
+        except MemoryError:
+            snapshot = None
+        if snapshot is None:
+            self._write(capture, is_signalled=True)
+        else:
+            self._in_flight = Write(lambda: self._write(snapshot, is_signalled=True))
+
+    def _report_write(self) -> None:
+        wait_for_writes()
+        write, self._in_flight = self._in_flight, None
+        if write:
+            write.report()
+
+    def _finish_writing(self) -> None:
+        """A periodic save that failed must not keep the script from saving or going back."""
+        try:
+            self._report_write()
+        except (MemoryError, OSError, TypeError, ValueError) as error:
+            warn(f"The last periodic checkpoint was not saved: {error}")
+
+    def _claim(self) -> None:
+        wait_for_writes()
+        self._files.claim()
+
+    def _after_pass(self) -> None:
+        assert self._loader
+        position = self._loader._position
+        if mode.recorder or position.is_nested or position.observers[0] != self._between_batches:
+            return
+        gap = Gap(self._answer_in_gap)
+        if self._requests == 1:  # the run was restored to the end of this pass
+            gap.watch(x for x in self._parts.names().of if x._had_grad)
+        elif get_world_size() > 1 and _steps_taken() == self._steps_before_pass:
+            return  # this rank may have gone through the loader alone
+        elif not self._fill(gap):
+            return
+        self._gap = gap
+        open_gap(gap)
+
+    def _fill(self, gap: Gap) -> bool:
+        start = time.monotonic()
+        has_time = self._gap_seconds < _GAP_SECONDS + _GAP_SHARE * (start - self._made_at)
+        if not connect().gather_counts(Tag.COLLECTIVE, has_time, "the end of a pass")[0]:
+            return False
+        is_filled = False
+        with contextlib.suppress(Exception):  # a part that cannot be saved is for a save to report
+            capture = self._state()
+            is_filled = get_rank() > 0 or gap.hold(capture)
+        self._gap_seconds += time.monotonic() - start
+        return broadcast_object(is_filled)
+
+    def _answer_in_gap(self, is_together: bool) -> None:
+        if is_together:
+            self._answer_signals(lambda: from_rank_0(self._write_gap))
+            return
+        try:
+            if path := self._write_gap():
+                print(f"dpt: saved {path} after a signal", file=sys.stderr, flush=True)
+        except OSError as error:  # the other ranks would not hear of it
+            warn(f"Could not save after a signal: {error}")
+
+    def _write_gap(self) -> Path | None:
+        assert self._gap
+        self._finish_writing()
+        if self._gap.capture:
+            self._gap.path = self._write(self._gap.capture, is_signalled=True)
+            self._gap.capture = None
+        return self._gap.path
 
     def _save(self, is_signalled: bool) -> Path | None:
+        def write() -> Path | None:
+            self._finish_writing()
+            return self._write(capture, is_signalled)
+
+        capture = self._capture()
+        path = from_rank_0(write)
+        if self._gap:  # the script has made this the point to resume from
+            self._gap.capture = self._gap.path = None
+        if self._interval:
+            self._interval.restart()
+        return path
+
+    def _capture(self) -> Capture:
         if self._loop:
             self._loop.prepare_save()
+        capture = self._state()
+        self._warn_of_new_optimizers()
+        self._settings.warn_if_undone(is_first_iteration=False)
+        return capture
+
+    def _state(self) -> Capture:
         state = self._parts.state() | {"settings": self._settings.state()}
         if self._loop:
             state["parts"][self._loader_name] |= self._loop.state()
-        now = fingerprint(self._parts, state["parts"].__getitem__)
-        self._warn_of_new_optimizers()
-        self._settings.warn_if_undone(is_first_iteration=False)
-        return _from_rank_0(lambda: self._write(state, now, is_signalled))
+        return Capture.of(self._parts, state, bool(self._loop and not self._loop.is_under_way))
 
-    def _write(self, state: Any, now: Fingerprint, is_signalled: bool) -> Path | None:
+    def _write(self, capture: Capture, is_signalled: bool) -> Path | None:
+        state, now = capture.state, capture.weigh()
         is_new_run = self._files.head is None
         has_trained = now.is_past(self._at_head) or (is_new_run and self._came_trained)
         # A script may warm up on a batch before it restores. That begins no run of its own.
-        is_before_loop = self._loop is not None and not self._loop.is_under_way
-        is_warm_up = is_signalled and is_new_run and is_before_loop
+        is_warm_up = is_signalled and is_new_run and capture.is_before_loop
         counts = has_trained and not (is_warm_up and now.epochs == self._at_head.epochs)
         if not self._files.would_go_back(state, counts):
-            path = self._files.add(state, has_trained)
+            path = self._files.add(state, has_trained, capture.outline)
             self._at_head, self._at_aside = now, None
             return path
         if is_signalled and not has_trained:
@@ -178,14 +340,14 @@ class Checkpointer:
         has_trained = now.is_past(self._at_head) and shows_training(self._parts)
         return self._files.head is None and not has_trained
 
-    def _find(self, now: Fingerprint) -> tuple[Path, Any] | None:
+    def _find(self, now: Fingerprint) -> SavedFile | None:
         """A run that saved its start, and then trained, means to go back to that."""
         if self._at_aside and now.is_past(self._at_aside):
             warn(
                 f"Restored this run's own {self._files.aside.name}, since it has trained on from "
                 f"it. To resume the run in {self.folder}, call restore() before training."
             )
-            return self._files.aside, load(self._files.aside)
+            return verified(self._files.aside)
         return self._files.newest()
 
     def _warn_of_new_optimizers(self) -> None:
@@ -202,22 +364,9 @@ class Checkpointer:
                         "Checkpointer and list it as a part; it leaves frozen parameters alone."
                     )
 
-    def _set_state(self, state: Any) -> Names:
-        """On all workers or on none. Only trying shows whether a user's part takes its state."""
-        before = copy.deepcopy(self._parts.state())
-        with contextlib.ExitStack() as undo:
-            try:
-                self._parts.require_fit(state)
-                undo.callback(self._parts.set_state, before)
-                names = self._parts.set_state(state)
-            except Exception as error:
-                connect().all_gather_object(f"{type(error).__name__}: {error}")
-                raise
-            for rank, failure in enumerate(connect().all_gather_object("")):
-                if failure:
-                    raise ValueError(f"Rank {rank} failed with {failure}")
-            undo.pop_all()
-        return names
+
+def _steps_taken() -> int:
+    return connect()._steps if get_world_size() > 1 else 0
 
 
 def _live_optimizers() -> list[Optimizer]:
@@ -228,15 +377,3 @@ def _outside_steps(action: str) -> contextlib.AbstractContextManager[None]:
     if mode.recorder and mode.recorder.is_step:
         raise RuntimeError(f"Call Checkpointer.{action}() between steps, not inside one.")
     return mode.using(recorder=None)
-
-
-def _from_rank_0(work: Callable[[], T]) -> T:
-    """What `work` returns or raises on rank 0, on every rank."""
-    result: Any
-    try:
-        result = state_store.on_rank_0(work)
-    except (OSError, TypeError, ValueError, Warning) as error:
-        result = error
-    if isinstance(result := broadcast_object(result), Exception):
-        raise result
-    return result

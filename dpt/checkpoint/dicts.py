@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from dpt.checkpoint.structure import Keys
+from dpt.tensor.state_dicts import is_stored, set_tensor
 from dpt.tensor.tensor import Tensor
 
 
@@ -38,7 +39,7 @@ class DictPart:
                 return target
             if isinstance(target, Tensor) and described(target) == described(saved):
                 filled.add(id(target))
-                target.set_value(saved)
+                set_tensor(target, saved)
                 return target
             if _is_alike_list(target, saved) and any(x.persistable for _, x in tensors_in(target)):
                 filled.add(id(target))
@@ -49,6 +50,9 @@ class DictPart:
             return saved
 
         refill(self.contents, saved, ())
+        for _, tensor in tensors_in(self.contents):
+            if is_stored(tensor):  # it had no tensor to go into
+                tensor._storage()
 
 
 def tensors_in(item: object, holders: tuple[int, ...] = ()) -> Iterator[tuple[Keys, Tensor]]:

@@ -2,18 +2,20 @@
 
 import hashlib
 import json
+import math
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpt.checkpoint.index import DamagedFileError, StoredArrays
+from dpt.checkpoint.index import DamagedFileError, StoredArrays, bytes_of
 from dpt.checkpoint.structure import Encoder, decode
-from dpt.files import save_atomically
+from dpt.checkpoint.writing import write_arrays
+from dpt.ir.op import DType
 from dpt.tensor import dtypes
+from dpt.tensor.state_dicts import Stored
 from dpt.tensor.tensor import Tensor
 
 VERSION = 2
@@ -44,24 +46,13 @@ def save_as_version(version: int, obj: Any, path: str | os.PathLike[str]) -> Non
             f"Cannot save {path}: its Python values take {len(structure):,} bytes, and the limit "
             f"is {_LONGEST_STRUCTURE:,}. Turn long lists of numbers into arrays."
         )
-    contents = str(version), structure, _checksum(structure, encoder.arrays)
-    write_arrays(path, encoder.arrays, dict(zip(_FIELDS, contents, strict=True)))
-
-
-def write_arrays(
-    path: str | os.PathLike[str], arrays: Mapping[str, np.ndarray], metadata: dict[str, str]
-) -> None:
-    import safetensors.numpy
-
-    def write(draft: Path) -> None:
-        try:
-            safetensors.numpy.save_file(dict(arrays), draft, metadata)
-        except safetensors.SafetensorError as error:  # it keeps a system error only as text
-            if code := re.search(r"(?:os error|code:) (\d+)", str(error)):
-                raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
-            raise OSError(f"Cannot write {path}. {error}") from error
-
-    save_atomically(Path(path).expanduser(), write)
+    checksum = _Checksum(structure)
+    write_arrays(
+        path,
+        encoder.arrays,
+        lambda: dict(zip(_FIELDS, (str(version), structure, checksum.text()), strict=True)),
+        lambda name, x: checksum.passing(name, x.shape, x.dtype, x.pieces()),
+    )
 
 
 def load(path: str | os.PathLike[str], *, return_numpy: bool = False) -> Any:
@@ -70,39 +61,98 @@ def load(path: str | os.PathLike[str], *, return_numpy: bool = False) -> Any:
     `path` may also be the index of a model's shards, such as "model.safetensors.index.json". With
     `return_numpy`, tensors come back as NumPy arrays.
     """
-    metadata, arrays = _read(Path(path).expanduser())
-    if metadata.keys().isdisjoint(_FIELDS):
-        return {name: x if return_numpy else _tensor_if_possible(x) for name, x in arrays.items()}
-    version, structure, checksum = (metadata.get(field, "") for field in _FIELDS)
-    if version not in map(str, range(1, VERSION + 1)) or checksum != _checksum(structure, arrays):
-        raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum.")
-    return decode(json.loads(structure), arrays, return_numpy)
+    with SavedFile(Path(path).expanduser()) as file:
+        arrays = dict(file)
+        if not file.is_ours:
+            return {n: x if return_numpy else _tensor_if_possible(x) for n, x in arrays.items()}
+        file.verify(arrays)
+    tensor = None if return_numpy else lambda name: Tensor(arrays[name])
+    return decode(file.contents().structure, arrays.__getitem__, tensor)
 
 
 def digest(obj: Any) -> str:
     """Equal for objects that `save` would write alike."""
     encoder = Encoder()
-    return _checksum(json.dumps(encoder.encode(obj)), encoder.arrays)
+    checksum = _Checksum(json.dumps(encoder.encode(obj)))
+    for name, x in sorted(encoder.arrays.items()):
+        checksum.add(name, x.shape, x.dtype, x.pieces())
+    return checksum.text()
 
 
-def _read(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
-    with StoredArrays(path) as stored:
-        version = stored.metadata.get(_FIELDS[0], "")
-        if version.isdecimal() and int(version) > VERSION:
+class Contents(NamedTuple):
+    """All of a file but its arrays' elements."""
+
+    structure: Any
+    types: dict[str, tuple[tuple[int, ...], DType]]
+
+
+class SavedFile(StoredArrays):
+    """A file of `save`'s. Trust nothing in it before `verify`."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.is_ours = not self.metadata.keys().isdisjoint(_FIELDS)
+        self._version, self._structure, self._checksum = (self.metadata.get(x, "") for x in _FIELDS)
+        if self._version.isdecimal() and int(self._version) > VERSION:
+            self._stack.close()
             raise ValueError(
-                f"{path} has format version {version}, but this release of dpt reads up to "
+                f"{path} has format version {self._version}, but this release of dpt reads up to "
                 f"{VERSION}. Upgrade dpt."
             )
-        return stored.metadata, dict(stored)
+
+    def verify(self, arrays: Mapping[str, np.ndarray] | None = None) -> None:
+        """Unless its `arrays` have been read already, this reads through it and keeps nothing."""
+        if not self.is_ours:
+            return
+        checksum = _Checksum(self._structure)
+        for name in sorted(self):
+            pieces = self.pieces(name) if arrays is None else [bytes_of(arrays[name])]
+            checksum.add(name, *self.type_of(name), pieces)
+        is_known = self._version in map(str, range(1, VERSION + 1))
+        if not is_known or checksum.text() != self._checksum:
+            raise DamagedFileError(
+                f"{self.path} is damaged: its contents do not match its checksum."
+            )
+
+    def contents(self) -> Contents:
+        structure = json.loads(self._structure) if self.is_ours else None
+        return Contents(structure, {name: self.type_of(name) for name in self})
+
+    def skim(self) -> Any:
+        """The object, with its tensors left in the file, and zeros for arrays of many numbers."""
+
+        def array(name: str) -> np.ndarray:
+            shape, dtype = self.type_of(name)
+            is_number = math.prod(shape) == 1
+            return self[name] if is_number else np.broadcast_to(np.zeros((), dtype), shape)
+
+        def tensor(name: str) -> Tensor:
+            return Tensor(Stored(*self.type_of(name), lambda: self[name]))
+
+        return decode(self.contents().structure, array, tensor)
 
 
-def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:
-    hashed = hashlib.sha256(structure.encode())
-    for name in sorted(arrays):
-        array = arrays[name]
-        hashed.update(f"\n{name}\n{array.dtype.name}\n{list(array.shape)}\n".encode())
-        hashed.update(array.reshape(-1).view(np.uint8).data)
-    return hashed.hexdigest()
+class _Checksum:
+    def __init__(self, structure: str) -> None:
+        self._hash = hashlib.sha256(structure.encode())
+
+    def passing(
+        self, name: str, shape: tuple[int, ...], dtype: DType, pieces: Iterable[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """Adds an array while its pieces go on to another reader."""
+        self._hash.update(f"\n{name}\n{dtype.name}\n{list(shape)}\n".encode())
+        for piece in pieces:
+            self._hash.update(piece.data)
+            yield piece
+
+    def add(
+        self, name: str, shape: tuple[int, ...], dtype: DType, pieces: Iterable[np.ndarray]
+    ) -> None:
+        for _ in self.passing(name, shape, dtype, pieces):
+            pass
+
+    def text(self) -> str:
+        return self._hash.hexdigest()
 
 
 def _tensor_if_possible(array: np.ndarray) -> Tensor | np.ndarray:

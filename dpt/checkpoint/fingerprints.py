@@ -38,7 +38,7 @@ class Fingerprint:
         )
 
 
-def fingerprint(parts: Parts, state_of: Callable[[str], Any]) -> Fingerprint:
+def fingerprint(parts: Parts, state_of: Callable[[str], Any], weighs: bool = True) -> Fingerprint:
     """All workers call this, as a part's `state_dict` may gather. Only rank 0's is filled in."""
     others: str | None = ""
     if not parts.of(Optimizer):
@@ -48,7 +48,8 @@ def fingerprint(parts: Parts, state_of: Callable[[str], Any]) -> Fingerprint:
         with contextlib.suppress(Exception):  # a user's part may have no state to give yet
             states = [state_of(name) for name in parts if is_only_loaders or name not in skipped]
             others = state_store.on_rank_0(lambda: digest(states)) or ""
-    weights = state_store.on_rank_0(lambda: {x: checksum(x) for x in parts.names().of}) or {}
+    weighed = parts.names().of if weighs else {}
+    weights = state_store.on_rank_0(lambda: {x: checksum(x) for x in weighed}) or {}
     return Fingerprint(parts.epochs(), weights, others)
 
 

@@ -4,16 +4,18 @@ A run is a line of checkpoints, each trained on from the one before, and goes by
 first. A save deletes only checkpoints that its own state was trained on from.
 """
 
+import contextlib
 import os
 import re
 import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dpt.checkpoint.file import VERSION, load, save_as_version
+from dpt.checkpoint.file import VERSION, SavedFile, save_as_version
 from dpt.checkpoint.index import DamagedFileError
+from dpt.checkpoint.lock import WriteLock
 from dpt.checkpoint.messages import warn
-from dpt.checkpoint.parts import Parts, require_checkpoint
+from dpt.checkpoint.parts import Outline, Parts, require_checkpoint
 from dpt.files import UNFINISHED
 
 _NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
@@ -38,18 +40,25 @@ class Folder:
         self._is_own: dict[Path, bool | None] = {}
         """The files that this run knows of. None until one from before a restore has been read."""
         self._resumed_from: History | None = None
+        self._lock: WriteLock | None = None
+
+    def claim(self) -> None:
+        """Raises OSError if another job writes here. From now on, any other is refused."""
+        self._lock = WriteLock.on(self._path)
+        self._lock.hold()
 
     def would_go_back(self, contents: Any, has_trained: bool) -> bool:
         """Whether `contents` would hide the work of another run, with nothing newer to offer."""
         if (other := self._other_runs_newest()) is None or (has_trained and self.head is None):
             return False
-        if (history := self._read_history(other, must_fit=False)) is None:
+        if (history := self._read_history(other, None)) is None:
             return not has_trained
         if has_trained:
             return history.is_ahead_of(self._parts.saved_epoch(contents))
         return history.is_trained
 
     def set_aside(self, contents: Any) -> Path:
+        self.claim()
         self._write(contents, self.aside)
         warn(
             f"{self._path} holds later training than this run's, so its state was saved as "
@@ -58,8 +67,9 @@ class Folder:
         )
         return self.aside
 
-    def add(self, contents: Any, has_trained: bool) -> Path:
+    def add(self, contents: Any, has_trained: bool, outline: Outline) -> Path:
         """`has_trained` says whether it has since `head`, or at all if there is none."""
+        self.claim()
         earlier, head = self._newest_first(), self.head
         number = earlier[0][0] + 1 if earlier else 1
         epoch, other = self._parts.saved_epoch(contents), self._other_runs_newest()
@@ -73,7 +83,7 @@ class Folder:
             self._is_own = dict.fromkeys(self._is_own, False)
         self.head, self._is_own[path] = history, True
         if self._keep is not None:
-            for old in [x for _, x in earlier if self._may_delete(x)][self._keep - 1 :]:
+            for old in [x for _, x in earlier if self._may_delete(x, outline)][self._keep - 1 :]:
                 old.unlink(missing_ok=True)
                 del self._is_own[old]
         if other or went_back:
@@ -84,19 +94,26 @@ class Folder:
             )
         return path
 
-    def newest(self) -> tuple[Path, Any] | None:
-        """The last whole checkpoint and its contents. Only a damaged one is passed over."""
+    def newest(self) -> SavedFile | None:
+        """The last whole checkpoint, open. Only a damaged one is passed over."""
         self._warn_if_unwritable()
         damage: list[str] = []
         for _, path in self._newest_first():
             try:
-                contents = load(path)
+                file = verified(path)
             except DamagedFileError as error:
                 damage.append(str(error))
                 continue
-            for reason in damage:
-                warn(f"Skipped a checkpoint, and went back to {path.name}. {reason}")
-            return path, contents
+            except FileNotFoundError:
+                if path.is_symlink():
+                    raise
+                return self.newest()  # the job that writes here has saved since
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(file)
+                for reason in damage:
+                    warn(f"Skipped a checkpoint, and went back to {path.name}. {reason}")
+                stack.pop_all()
+            return file
         if damage:
             raise DamagedFileError(
                 f"No checkpoint in {self._path} is whole. To start afresh, move them away.\n"
@@ -104,15 +121,16 @@ class Folder:
             )
         return None
 
-    def resume(self, path: Path, contents: Any) -> None:
-        """Take note that the state is now that of `path`."""
-        self.head = self._resumed_from = head = self._history(path, contents)
+    def resume(self, file: SavedFile) -> None:
+        """Take note that the state is now that of `file`."""
+        path = file.path
+        self.head = self._resumed_from = head = self._history(path, file.skim())
         files = self._newest_first()
         self._is_own = {x: None if n < _number(path) else False for n, x in files}
         self._is_own[path] = head.run is not None
         first = _number(path) if head.run is None else head.run
         if older := next((x for number, x in files if number < first), None):
-            history = self._read_history(older)
+            history = self._read_history(older, self._parts.outline())
             if history and history.is_trained:
                 epoch = "" if history.epoch is None else f", at epoch {history.epoch:g}"
                 warn(
@@ -135,10 +153,10 @@ class Folder:
         """The newest checkpoint, if this run has neither written it nor seen it at a restore."""
         return next((x for _, x in self._newest_first()[:1] if x not in self._is_own), None)
 
-    def _may_delete(self, path: Path) -> bool:
+    def _may_delete(self, path: Path, outline: Outline) -> bool:
         """Any other file does not count as a checkpoint that is kept, either."""
         if self._is_own.get(path, False) is None and (resumed := self._resumed_from):
-            history = self._read_history(path)
+            history = self._read_history(path, outline)
             self._is_own[path] = (
                 history is not None
                 and history.run is not None
@@ -147,13 +165,15 @@ class Folder:
             )
         return bool(self._is_own.get(path))
 
-    def _read_history(self, path: Path, must_fit: bool = True) -> History | None:
+    def _read_history(self, path: Path, outline: Outline | None) -> History | None:
+        """None unless it is a whole checkpoint, which fits any `outline`."""
         try:
-            contents = load(path)
-            (self._parts.require_fit if must_fit else require_checkpoint)(contents)
+            with verified(path) as file:
+                contents = file.skim()
+                (outline.require_fit if outline else require_checkpoint)(contents)
+                return self._history(path, contents)
         except (OSError, ValueError):
             return None
-        return self._history(path, contents)
 
     def _history(self, path: Path, contents: Any) -> History:
         number = _number(path)
@@ -166,6 +186,15 @@ class Folder:
         nearest = next(x for x in (self._path, *self._path.parents) if x.exists())
         if not os.access(nearest, os.W_OK):
             warn(f"{nearest} is not writable, so saving a checkpoint there will fail.")
+
+
+def verified(path: Path) -> SavedFile:
+    """The file, open. What is read from it later is what was verified, even if it is replaced."""
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(SavedFile(path))
+        file.verify()
+        stack.pop_all()
+    return file
 
 
 def _number(path: Path) -> int:

@@ -48,6 +48,11 @@ class Loop:
         is_same_epoch = batches > 1 and bool(epochs) and epochs == self._latest.epochs
         return not (self._position.is_nested or is_same_epoch)
 
+    def has_trained_on_one_batch(self) -> bool:
+        """Whether a pass that was dropped after its first batch was an iteration, and no look."""
+        has_weights = bool(self._parts.of(Optimizer))
+        return has_weights and self._begun is not None and self._last_trained() is self._begun
+
     def prepare_save(self) -> None:
         self._undo_peek(is_beginning=False)
 

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
 from types import UnionType
 from typing import Any
 from weakref import WeakSet
 
 from dpt.checkpoint.dicts import DictPart, described, tensors_in
 from dpt.checkpoint.names import Names, in_order, updated_by
+from dpt.checkpoint.ranks import view_of
 from dpt.io.position import set_shuffles
 from dpt.nn.layer import Layer
 from dpt.ops import random
@@ -69,7 +71,10 @@ class Parts:
         return [repr(x.contents["epoch"]) for x in self._dicts.values() if "epoch" in x.contents]
 
     def state(self) -> dict[str, Any]:
-        """Every worker must call this, as sharded state is gathered."""
+        """Every worker must call this. It holds the tensors themselves, not snapshots of them.
+
+        Its optimizers' checksums are left for `weighed_entries`.
+        """
         names = self.names()
         gradients: dict[str, dict[object, Any]] = {}
         for parameter, (name, key) in names.of.items():
@@ -78,7 +83,7 @@ class Parts:
                 pending = (None, None) if parameter._grad is None else split(parameter._grad)
                 gradients.setdefault(name, {})[key] = pending
         return {
-            "parts": {name: self.own_state(name) for name in self._parts},
+            "parts": {name: self._view(name) for name in self._parts},
             "names": names.state(),
             "gradients": gradients,
             "deleted": {name: part.deleted() for name, part in self._dicts.items()},
@@ -90,25 +95,46 @@ class Parts:
             },
         }
 
-    def require_fit(self, state: Any) -> None:
-        """Layers and programs would take a state that covers only some of their tensors."""
-        require_checkpoint(state)
-        if state["parts"].keys() != self._parts.keys():
-            raise ValueError(f"It has the parts {list(state['parts'])}, not {list(self._parts)}.")
-        optimized = {x for optimizer in self.of(Optimizer).values() for x in updated_by(optimizer)}
+    def _view(self, name: str) -> Any:
+        part = self._parts[name]
+        if _inherits(part, Optimizer, "state_dict"):
+            return part._state(view_of)
+        if _inherits(part, Program, "state_dict"):
+            return {key: view_of(x) for key, x in part._lasting().items()}
+        return self.own_state(name)
+
+    def weighed_entries(self) -> dict[str, list[Tensor]]:
+        """For each optimizer whose checksums `state` leaves out, its entries' parameters."""
+        optimizers = self.of(Optimizer).items()
+        return {n: updated_by(x) for n, x in optimizers if _inherits(x, Optimizer, "state_dict")}
+
+    def streamed_tensors(self, state: Mapping[str, Any]) -> set[Tensor]:
+        """Those that `set_state` can read one at a time. A user's code might keep one unread."""
+        streamed, others = [], [state["gradients"]]
         for name, part in self._parts.items():
             saved = state["parts"][name]
+            if _inherits(part, Optimizer, "set_state_dict") and isinstance(saved, Mapping):
+                streamed.append(saved.get("parameters"))
+            elif name in self._dicts or any(
+                _inherits(part, kind, "set_state_dict") for kind in (Layer, Program)
+            ):
+                streamed.append(saved)
+            else:
+                others.append(saved)
+        return {x for _, x in tensors_in(streamed)} - {x for _, x in tensors_in(others)}
+
+    def outline(self) -> "Outline":
+        optimized = {x for optimizer in self.of(Optimizer).values() for x in updated_by(optimizer)}
+        outline = Outline(list(self._parts), {}, {})
+        for name, part in self._parts.items():
             if isinstance(part, Layer | Program):
                 own = part.state_dict() if isinstance(part, Layer) else part._lasting()
-                _require_same_tensors(name, saved, own)
+                outline.models[name] = {key: described(x) for key, x in own.items()}
             elif name in self._dicts:
-                if not isinstance(saved, dict):
-                    raise ValueError(f"Its part {name!r} is not a dict.")
-                weights = {key: x for key, x in part.items() if isinstance(x, Parameter)}
-                _require_same_tensors(name, {key: saved.get(key) for key in weights}, weights)
-                nested, there = dict(tensors_in(part)), dict(tensors_in(saved))
-                trained = {keys: x for keys, x in nested.items() if x in optimized}
-                _require_same_tensors(name, {keys: there.get(keys) for keys in trained}, trained)
+                weights = {k: described(x) for k, x in part.items() if isinstance(x, Parameter)}
+                trained = {keys: described(x) for keys, x in tensors_in(part) if x in optimized}
+                outline.dicts[name] = weights, trained
+        return outline
 
     def set_state(self, state: Mapping[str, Any]) -> Names:
         """Returns the names that the parameters have in `state`."""
@@ -147,6 +173,32 @@ class Parts:
                 yield name, executor._seeded.setdefault(part, WeakSet())
 
 
+@dataclass
+class Outline:
+    """The tensors that a checkpoint must have, each as it is `described`."""
+
+    parts: list[str]
+    models: dict[str, dict[Any, str]]
+    dicts: dict[str, tuple[dict[Any, str], dict[Any, str]]]
+    """A dict's own parameters, and the tensors at any depth that an optimizer updates."""
+
+    def require_fit(self, state: Any) -> None:
+        """Layers and programs would take a state that covers only some of their tensors."""
+        require_checkpoint(state)
+        if state["parts"].keys() != set(self.parts):
+            raise ValueError(f"It has the parts {list(state['parts'])}, not {self.parts}.")
+        for name in self.parts:
+            saved = state["parts"][name]
+            if name in self.models:
+                _require_same_tensors(name, saved, self.models[name])
+            elif name in self.dicts:
+                if not isinstance(saved, dict):
+                    raise ValueError(f"Its part {name!r} is not a dict.")
+                (weights, trained), there = self.dicts[name], dict(tensors_in(saved))
+                _require_same_tensors(name, {key: saved.get(key) for key in weights}, weights)
+                _require_same_tensors(name, {keys: there.get(keys) for keys in trained}, trained)
+
+
 def require_checkpoint(state: object) -> None:
     if not isinstance(state, dict) or state.keys() - _LATER_SECTIONS != _SECTIONS:
         raise ValueError("It was not written by a Checkpointer.")
@@ -160,6 +212,11 @@ def _naming(part: str) -> Iterator[None]:
         raise ValueError(f"The part {part!r} differs. {error}") from error
 
 
+def _inherits(part: object, kind: type, method: str) -> bool:
+    """Whether the part has dpt's own method, and no user's in its place."""
+    return getattr(getattr(part, method, None), "__func__", None) is getattr(kind, method)
+
+
 def _is_optimizer_snapshot(part: Mapping[str, Any]) -> bool:
     match part:
         case {"optimizer": str(), "parameters": [{"state": _}, *_]}:
@@ -167,10 +224,10 @@ def _is_optimizer_snapshot(part: Mapping[str, Any]) -> bool:
     return False
 
 
-def _require_same_tensors(name: str, saved: Any, own: Mapping[Any, Tensor]) -> None:
+def _require_same_tensors(name: str, saved: Any, own: Mapping[Any, str]) -> None:
     saved = saved if isinstance(saved, dict) else {}
     for key in {**own, **saved}:
-        there, here = described(saved.get(key)), described(own.get(key))
+        there, here = described(saved.get(key)), own.get(key, described(None))
         if there != here:
             raise ValueError(
                 f"The part {name!r} differs: {key!r} is {there} in the checkpoint, but {here} here."

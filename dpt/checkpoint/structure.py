@@ -1,11 +1,15 @@
 """Takes a nested object apart into JSON and named arrays, and puts it together again."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from dpt.checkpoint.writing import Elements
+from dpt.ir.program import Value
+from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor
 
 _DEEPEST = 100
@@ -19,8 +23,11 @@ Keys = tuple[object, ...]
 
 class Encoder:
     def __init__(self) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
-        self._stored: dict[int, tuple[object, str]] = {}  # holds each item, so its id stays its own
+        self.arrays: dict[str, Elements] = {}
+        """Not read yet."""
+        self.items: dict[str, Tensor | np.ndarray | np.generic] = {}
+        """What each array comes from. Held here, an item keeps its id."""
+        self._stored: dict[int, str] = {}
 
     def encode(self, item: Any, keys: Keys = ()) -> Any:
         if len(keys) > _DEEPEST:
@@ -57,7 +64,7 @@ class Encoder:
     def _store(self, item: Tensor | np.ndarray | np.generic, keys: Keys) -> str:
         """The array's name, which is its path, so that other tools can find it."""
         if id(item) not in self._stored:
-            array = np.asarray(item._read() if isinstance(item, Tensor) else item)
+            array = elements_of(item)
             if array.dtype.name not in _DTYPES:
                 raise TypeError(
                     f"Cannot save {_shown(keys)}: it holds {array.dtype} data, not real numbers. "
@@ -66,42 +73,58 @@ class Encoder:
             name = ".".join(map(str, keys)).encode(errors="replace").decode() or "value"
             while name in self.arrays or name == "__metadata__":
                 name += "'"
-            # safetensors writes an array's memory as it lies, whatever its strides.
-            self.arrays[name] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-            self._stored[id(item)] = item, name
-        return self._stored[id(item)][1]
+            self.arrays[name], self.items[name] = array, item
+            self._stored[id(item)] = name
+        return self._stored[id(item)]
 
 
-def decode(structure: Any, arrays: Mapping[str, np.ndarray], as_numpy: bool) -> Any:
-    tensors = arrays if as_numpy else {name: Tensor(array) for name, array in arrays.items()}
+def elements_of(item: Tensor | np.ndarray | np.generic) -> Elements:
+    if not isinstance(item, Tensor):
+        return Elements.of(np.asarray(item))
+    if mode.recorder or isinstance(item._data, Value):
+        return Elements.of(item._read())
+    return Elements(tuple(item.shape), item.dtype, item._peek, item._peek_blocks)
 
-    def build(node: Any) -> Any:
+
+def decode(
+    structure: Any, array: Callable[[str], np.ndarray], tensor: Callable[[str], Tensor] | None
+) -> Any:
+    """Each name is asked for once. Without `tensor`, tensors come as arrays."""
+    return _Decoder(functools.cache(array), tensor and functools.cache(tensor)).build(structure)
+
+
+class _Decoder:
+    def __init__(
+        self, array: Callable[[str], np.ndarray], tensor: Callable[[str], Tensor] | None
+    ) -> None:
+        self._array, self._tensor = array, tensor
+        self._scalar = functools.cache(lambda name: array(name)[()])
+
+    def build(self, node: Any) -> Any:
         match node:
             case list():
-                return [build(x) for x in node]
+                return [self.build(x) for x in node]
             case {"tuple": members}:
-                return tuple(map(build, members))
+                return tuple(map(self.build, members))
             case {"dict": pairs}:
-                return {build(key): build(x) for key, x in pairs}
+                return {self.build(key): self.build(x) for key, x in pairs}
             case {"float": text}:
                 return float(text)
             case {"bytes": digits}:
                 return bytes.fromhex(digits)
             case {"tensor": name}:
-                return tensors[name]
+                return (self._tensor or self._array)(name)
             case {"array": name}:
-                return arrays[name]
+                return self._array(name)
             case {"scalar": name}:
-                return arrays[name][()]
-            case {"ragged": [name, lengths]} if as_numpy:
-                return np.split(arrays[name], np.cumsum(arrays[lengths]))[:-1]
-            case {"ragged": [name, lengths]}:
-                tokens = Tensor(arrays[name])
-                tokens._lengths = Tensor(arrays[lengths])
+                return self._scalar(name)
+            case {"ragged": [name, lengths]} if self._tensor:
+                tokens = self._tensor(name)
+                tokens._lengths = self._tensor(lengths)
                 return tokens
+            case {"ragged": [name, lengths]}:
+                return np.split(self._array(name), np.cumsum(self._array(lengths)))[:-1]
         return node
-
-    return build(structure)
 
 
 def _shown(keys: Keys) -> str:

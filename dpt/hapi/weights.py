@@ -1,6 +1,5 @@
 """The files of `Model.save` and `Model.load`."""
 
-import copy
 import os
 import warnings
 from pathlib import Path
@@ -41,7 +40,7 @@ def load_state(
     if not (misfits or reset_optimizer):
         others = (suffix for suffix in parts if suffix != _WEIGHTS)
         states |= {x: load(prefix + x) for x in others if Path(prefix + x).exists()}
-    before = copy.deepcopy(own)
+    before = {key: x.detach() for key, x in own.items()}
     try:
         for suffix, state in states.items():
             parts[suffix].set_state_dict(state)

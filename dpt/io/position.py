@@ -16,6 +16,7 @@ from dpt.distributed import get_rank
 from dpt.io.batches import Bookmark, Draw
 from dpt.io.streams import Stream
 from dpt.ops import random
+from dpt.runtime.workers import signals
 
 Batches = Generator[tuple[Draw, Any], None, None]
 _PASS_KEYS = ("earlier_shuffles", "sampler", "batches", "checksum")
@@ -68,6 +69,8 @@ class Position:
     def __init__(self) -> None:
         self.observers: list[Callable[[bool], None]] = []
         """Called before each batch and after the last, with whether the pass is only beginning."""
+        self.end_observers: list[Callable[[], None]] = []
+        """Called when a pass turns out to have no batch left."""
         self._epochs = 0
         self._restored: Pass | None = None
         self._before_peek: tuple[Pass, Mapping[str, Any]] | None = None
@@ -83,6 +86,8 @@ class Position:
                 self._turn_to(current)
                 for observe in self.observers:
                     observe(is_first)
+                if signals.before_batch:
+                    signals.before_batch()
                 is_first = False
                 if self._restored:
                     self._forget(current)
@@ -91,6 +96,8 @@ class Position:
                 if current.rest is None:
                     current.rest = self._begin(source(), current)
                 if (item := next(current.rest, None)) is None:
+                    for observe_end in self.end_observers:
+                        observe_end()
                     return
                 current.count(item[0])
                 yield item[1]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import dpt
 from dpt import nn
 from dpt.checkpoint.index import StoredArrays
 from dpt.inference import ModelError
@@ -49,13 +48,12 @@ def save_lora(model: nn.Layer, folder: str | os.PathLike[str]) -> None:
     slots = _slots(model)
     trained = {slot.path for slot in slots if not slot.weight.stop_gradient}
     whole = [slot for slot in slots if slot.path in trained]
-    with dpt.no_grad():
-        arrays = {_STEM + x.key: x.stored(lora.merged_weight(x.layer, x.weight)) for x in whole}
-        saved_whole = {slot.key.rpartition(".")[0] for slot in whole}
-        adapter = next(iter(adapted.values())).lora
-        adapted = {path: layer for path, layer in adapted.items() if path not in saved_whole}
-        for path, layer in adapted.items():
-            arrays |= {slot.key: slot.stored(slot.weight) for slot in _adapter_slots(path, layer)}
+    arrays = {_STEM + slot.key: slot.stored(lora.merged_weight) for slot in whole}
+    saved_whole = {slot.key.rpartition(".")[0] for slot in whole}
+    adapter = next(iter(adapted.values())).lora
+    adapted = {path: layer for path, layer in adapted.items() if path not in saved_whole}
+    for path, layer in adapted.items():
+        arrays |= {slot.key: slot.stored() for slot in _adapter_slots(path, layer)}
     config = {
         "peft_type": "LORA",
         "r": adapter.rank,

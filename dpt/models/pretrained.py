@@ -8,10 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
 import dpt
 from dpt import Tensor, nn
+from dpt.checkpoint.writing import Elements
 from dpt.models import saving
 from dpt.models.config import Settings
 from dpt.models.lora import merged_weight
@@ -146,12 +145,8 @@ class PretrainedModel(nn.Layer):
         is_own = self.task in (*CLASSIFICATIONS, ANSWERS)
         return [pair for pair in self.named_children() if is_own and pair[0] != "base"]
 
-    def _export(self) -> dict[str, np.ndarray]:
-        with dpt.no_grad():
-            return {
-                slot.key: slot.stored(merged_weight(slot.layer, slot.weight))
-                for slot in self._slots()
-            }
+    def _export(self) -> dict[str, Elements]:
+        return {slot.key: slot.stored(merged_weight) for slot in self._slots()}
 
     def _first_values(self, path: str, weight: Tensor) -> Tensor:
         """What a weight that is not loaded starts as. Biases and norms start as they were built."""

@@ -10,6 +10,7 @@ import numpy as np
 
 import dpt
 from dpt import Tensor, nn
+from dpt.checkpoint.writing import Elements
 from dpt.inference import ModelError
 from dpt.models.config import (
     MOST_LAYERS,
@@ -189,11 +190,12 @@ class ResNet(PretrainedModel):
         outputs, _, *window = weight.shape
         return dpt.randn(weight.shape, weight.dtype) * math.sqrt(2 / (outputs * math.prod(window)))
 
-    def _export(self) -> dict[str, np.ndarray]:
+    def _export(self) -> dict[str, Elements]:
         """With PyTorch's count of batches, which plays no part but is missed if it is absent."""
         arrays = super()._export()
         norms = [key.removesuffix("running_mean") for key in arrays if key.endswith("running_mean")]
-        return arrays | {f"{norm}num_batches_tracked": np.zeros((), np.int64) for norm in norms}
+        count = Elements.of(np.zeros((), np.int64))
+        return arrays | {f"{norm}num_batches_tracked": count for norm in norms}
 
 
 class TimmResNet(ResNet):

@@ -2,15 +2,15 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpt import Tensor, nn
-from dpt.checkpoint.file import write_arrays
+from dpt import Tensor, nn, no_grad
 from dpt.checkpoint.index import file_in
+from dpt.checkpoint.writing import Elements, write_arrays
 from dpt.files import save_atomically
 from dpt.models.sources import COMPANIONS, CONFIG, WEIGHTS
 
@@ -29,24 +29,32 @@ class Slot(NamedTuple):
     def stored_shape(self) -> list[int]:
         return self.weight.shape[::-1] if self.is_transposed else self.weight.shape
 
-    def stored(self, values: Tensor) -> np.ndarray:
-        return (values.T if self.is_transposed else values).numpy()
+    def stored(self, values: Callable[[nn.Layer, Tensor], Tensor] = lambda _, x: x) -> Elements:
+        """`values` is given the layer and the weight, once their turn to be written has come."""
+
+        def read() -> np.ndarray:
+            with no_grad():
+                array = values(self.layer, self.weight)._peek()
+            array = array.astype(self.weight.dtype, copy=False)
+            return array.T if self.is_transposed else array
+
+        return Elements(tuple(self.stored_shape), self.weight.dtype, read)
 
 
 def write_folder(
     folder: Path,
     weights_name: str,
-    arrays: Mapping[str, np.ndarray],
+    arrays: Mapping[str, Elements],
     config_name: str,
     config: Mapping[str, Any],
 ) -> None:
     text = json.dumps(config, indent=2) + "\n"  # first, so that a bad config replaces nothing
-    write_arrays(folder / weights_name, arrays, {"format": "pt"})
+    write_arrays(folder / weights_name, arrays, lambda: {"format": "pt"})
     _write_bytes(folder / config_name, text.encode())
 
 
 def write_model(
-    folder: Path, arrays: Mapping[str, np.ndarray], config: Mapping[str, Any], source: Path | None
+    folder: Path, arrays: Mapping[str, Elements], config: Mapping[str, Any], source: Path | None
 ) -> None:
     dtype = next(iter(arrays.values())).dtype.name
     config = {**config, "dtype": dtype, "torch_dtype": dtype}

@@ -4,7 +4,7 @@ import itertools
 import warnings
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from dpt.tensor.tensor import Tensor
 Entries = Sequence[Mapping[str, Any]]
 
 
-def identities(parameters: Sequence[Tensor]) -> list[dict[str, Any]]:
+def identities(
+    parameters: Sequence[Tensor], checksum_of: Callable[[Tensor], int] | None = None
+) -> list[dict[str, Any]]:
     """For each parameter, what tells it from the others in another process."""
     names = _names(parameters)
     kinds = Counter((x.dims, x.dtype) for x in parameters)
@@ -26,7 +28,7 @@ def identities(parameters: Sequence[Tensor]) -> list[dict[str, Any]]:
             "shape": x.shape,
             "dtype": x.dtype.name,
             "name": names.get(x),
-            "checksum": checksum(x) if kinds[x.dims, x.dtype] > 1 else None,
+            "checksum": (checksum_of or checksum)(x) if kinds[x.dims, x.dtype] > 1 else None,
         }
         for x in parameters
     ]
@@ -62,7 +64,10 @@ def checksum(tensor: Tensor) -> int | None:
     """The CRC-32 of the elements, or None for a variable that has none yet."""
     if isinstance(tensor._data, Scoped) and global_scope().find_var(tensor._data.name) is None:
         return None
-    return zlib.crc32(np.ascontiguousarray(tensor._read()).reshape(-1).view(np.uint8).data)
+    total = 0
+    for block in tensor._peek_blocks():
+        total = zlib.crc32(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data, total)
+    return total
 
 
 def _paths(layer: Layer) -> dict[Tensor, str]:

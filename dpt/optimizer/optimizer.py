@@ -131,10 +131,13 @@ class Optimizer(abc.ABC):
 
         With `ReduceStrategy.Reduce` the state is gathered, so every worker must call this.
         """
+        return self._state()
+
+    def _state(self, view: Callable[[Tensor], Tensor] | None = None) -> dict[str, Any]:
         return {
             "optimizer": self._kind(),
             "learning_rate": self._schedule.state_dict() if self._schedule else self.get_lr(),
-            "parameters": slots.saved(self._slots, self._parameters or ()),
+            "parameters": slots.saved(self._slots, self._parameters or (), view),
         }
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:

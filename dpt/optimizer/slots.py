@@ -1,7 +1,7 @@
 """Takes an optimizer's state out and puts it back. Each entry returns to its own parameter."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from dpt import unique_name
@@ -10,6 +10,7 @@ from dpt.ops.creation import to_tensor
 from dpt.optimizer.matching import identities, saved_positions
 from dpt.tensor.dispatch import as_tensor, new_state
 from dpt.tensor.scope import Scoped
+from dpt.tensor.state_dicts import is_stored, set_tensor
 from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Tensor
 
@@ -23,16 +24,21 @@ def gather(slots: Slots) -> None:
             slot._data.gathered()
 
 
-def saved(slots: Slots, parameters: Iterable[Tensor]) -> list[dict[str, Any]]:
-    gather(slots)
-    owned = by_parameter(slots, parameters)
+def saved(
+    slots: Slots, parameters: Iterable[Tensor], view: Callable[[Tensor], Tensor] | None = None
+) -> list[dict[str, Any]]:
+    """With `view`, nothing is read: it stands in for each snapshot, and 0 for each checksum."""
+    if view is None:
+        gather(slots)
+    owned, take = by_parameter(slots, parameters), view or (lambda slot: Tensor(slot._read()))
+    identified = identities(list(owned), None if view is None else lambda _: 0)
     return [
         {
             **identity,
             "trainable": parameter.requires_grad,
-            "state": {name: Tensor(own[name]._read()) for name in sorted(own)},
+            "state": {name: take(own[name]) for name in sorted(own)},
         }
-        for (parameter, own), identity in zip(owned.items(), identities(list(owned)), strict=True)
+        for (parameter, own), identity in zip(owned.items(), identified, strict=True)
     ]
 
 
@@ -61,7 +67,8 @@ def fitted(
                 f"{sorted(own)}. Call minimize first."
             )
         for name, given in entry["state"].items():
-            value = values[parameter, name] = to_tensor(as_tensor(given))
+            value = given if is_stored(given) else to_tensor(as_tensor(given))
+            values[parameter, name] = value
             if value.shape not in ([own[name].shape] if name in own else [parameter.shape, []]):
                 raise ValueError(f"The state's {name} of shape {value.shape} does not fit {label}.")
     _warn_if_frozen_otherwise(owned, entries)
@@ -89,7 +96,7 @@ def replace(slots: Slots, values: Slots) -> None:
         del slots[key]
     for (parameter, name), value in values.items():
         if (parameter, name) in slots:
-            slots[parameter, name].set_value(value)
+            set_tensor(slots[parameter, name], value)
         else:
             label = unique_name.generate(f"{parameter.name}_{name}")
             kind = Type(value.dims, value.dtype)

@@ -24,6 +24,7 @@ from dpt.runtime.tracing.cache import TraceCache
 from dpt.runtime.tracing.recording import Recording
 from dpt.runtime.tracing.trace import trace
 from dpt.runtime.unsplit import warn_unsplit
+from dpt.runtime.workers import signals
 from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.runtime.workers.pool import LocalPool, PoolWorker
 from dpt.tensor.device import HOST, Array
@@ -64,6 +65,8 @@ def warn_once_if_unsplit(
 
 def run_step(step: Step, feeds: Mapping[str, Feed], count: int | None = None) -> list[Array]:
     """Static programs join here."""
+    if signals.before_step:
+        signals.before_step(step)
     with one_step_at_a_time:
         workers = current_workers(count)
         if not (_checks_nan or timeline.active):

@@ -21,7 +21,7 @@ from dpt.compiler.localize import part_name
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import Sharded
 from dpt.runtime import row_shards
-from dpt.tensor.device import Array, Device
+from dpt.tensor.device import Array, Device, to_host
 from dpt.tensor.storage import Storage
 
 T = TypeVar("T")
@@ -36,6 +36,8 @@ class Holders(Protocol):
     device: Device
 
     def request_gather(self, storage: Storage, rows: slice | None = None) -> None: ...
+
+    def request_join(self, storage: Storage) -> None: ...
 
 
 class Layout(NamedTuple):
@@ -59,7 +61,7 @@ class _Entry:
     shards: dict[tuple[Sharded, int], Storage] = field(default_factory=dict)
     """They outlast the layout, since bound plans point into them."""
     number: int = 0
-    """By which all workers know it, while it stays sharded."""
+    """By which all workers know it, while it is sharded."""
 
     def record(self, layout: Layout, storage: Storage) -> None:
         self.layout, self.version = layout, storage.version
@@ -147,12 +149,25 @@ class StateStore:
         shards = self._shards(storage, entry.layout)
         return row_shards.gather_rows(holders.group, holders.device, shards, split, span)
 
+    def stays_sharded(self, storage: Storage) -> bool:
+        return self._entries[storage].layout.stays_sharded
+
+    def joined(self, storage: Storage) -> np.ndarray:
+        """As `gather`, but the workers keep their shards, and the whole is a passing copy."""
+        entry = self._entries[storage]
+        assert entry.layout.holders is not None
+        entry.layout.holders.request_join(storage)
+        if self._is_served:
+            connect().broadcast_object((entry.number, None))
+        return to_host(self._joined(storage))
+
     def on_rank_0(self, work: Callable[[], T]) -> T | None:
         """All must call this. Rank 0 may read sharded weights in `work`: the others serve them."""
         group = connect()
         if group.rank:
             while self._may_have_weights and (request := group.broadcast_object(())):
-                self.rows(self._numbered[request[0]], request[1])
+                storage, span = self._numbered[request[0]], request[1]
+                self.rows(storage, span) if span else self.joined(storage)
             return None
         if self._is_served or not self._may_have_weights:
             return work()
@@ -180,11 +195,12 @@ class StateStore:
 
     def _distribute(self, storage: Storage, layout: Layout) -> None:
         holders, split = layout.holders, layout.split
-        if holders and split and layout.stays_sharded:
-            group, shards = holders.group, self._shards(storage, layout)
-            number = group.gather_counts(Tag.COLLECTIVE, next(self._numbers))[0]
+        if holders and split:
+            number = holders.group.gather_counts(Tag.COLLECTIVE, next(self._numbers))[0]
             self._entry(storage).number, self._numbered[number] = number, storage
             self._may_have_weights = True
+        if holders and split and layout.stays_sharded:
+            group, shards = holders.group, self._shards(storage, layout)
             row_shards.scatter_rows(group, holders.device, storage, shards, split)
             storage.hand_over(self)
         elif holders and split:

@@ -34,6 +34,7 @@ from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.recording import record
 from dpt.runtime.tracing.tracer import Tracer
+from dpt.runtime.workers import signals
 from dpt.runtime.workers.agreement import agree_on_step, compare_feeds
 from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.tensor.device import Array
@@ -52,6 +53,8 @@ def call_untraced(
             RuntimeWarning,
             stacklevel=4,
         )
+    if signals.before_step:
+        signals.before_step(None)
     with one_step_at_a_time:
         workers = launched_workers(current_device())
         runner = _Runner(workers, options, is_first)

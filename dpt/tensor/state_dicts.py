@@ -1,12 +1,34 @@
 """Gives named tensors, such as a layer's or a program's, the values of a state dict."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
+from dpt.ir.op import DType
 from dpt.tensor.mode import can_read
 from dpt.tensor.tensor import Tensor, TensorLike
+
+
+@dataclass
+class Stored:
+    """The elements of a tensor that is still in a file. Each `read` fetches them again."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    read: Callable[[], np.ndarray]
+
+
+def is_stored(value: object) -> bool:
+    return isinstance(value, Tensor) and isinstance(value._data, Stored)
+
+
+def set_tensor(tensor: Tensor, value: Tensor) -> None:
+    """`set_value`, after which a value from a file takes no more memory than the old one did."""
+    tensor.set_value(value)
+    if is_stored(value):
+        tensor._storage().move_to_buffer()
 
 
 def set_tensors(
@@ -26,20 +48,23 @@ def set_tensors(
     values: dict[Tensor, tuple[str, Tensor]] = {}
     for key in (key for key in own if key in state):
         try:
-            value = own[key]._detached_like(state[key])
+            value = state[key]
+            if not (is_stored(value) and value.shape == own[key].shape):
+                value = own[key]._detached_like(value)
         except ValueError as error:
             raise ValueError(
                 f"State {key!r} does not fit this {owner}. {error} To keep the {owner}'s own "
                 "value, as for a new head, leave that key out."
             ) from None
         first, expected = values.setdefault(own[key], (key, value))
-        if first != key and can_read() and not np.array_equal(value, expected, equal_nan=True):
+        is_compared = value is not expected and can_read()
+        if is_compared and not np.array_equal(value, expected, equal_nan=True):
             raise ValueError(
                 f"{first!r} and {key!r} are one tensor in this {owner}, but the state has "
                 "different values for them. Remove the one that should not count."
             )
     for tensor, (_, value) in values.items():
-        tensor.set_value(value)
+        set_tensor(tensor, value)
     if missing := [key for key, tensor in own.items() if tensor not in values]:
         warnings.warn(f"The state has no value for {missing}.", stacklevel=3)
     return missing, [key for key in state if key not in own]

@@ -103,6 +103,20 @@ class Storage:
             return next(iter(self._snapshots.values()))
         return self.on(self._holder or HOST)
 
+    def peek(self) -> np.ndarray:
+        """As `read`, but it takes no snapshot, so the next step may change what it returns."""
+        if self.lazy:
+            return self.lazy.read()
+        if self._buffers and self._holder and not self._snapshots:
+            return HOST.take(self._buffers[self._holder])
+        return self.read() if HOST in self._snapshots else HOST.take(self.anywhere())
+
+    def move_to_buffer(self) -> None:
+        """If steps have a buffer for the value, keep no second copy until the next of them."""
+        if self._buffers and len(self._buffers) == 1:
+            self.buffer(*self._buffers)
+            self.changed()
+
     def gathered(self) -> "Storage":
         """Itself, made whole unless it stays sharded. All workers must call this."""
         if self.sharded_in:

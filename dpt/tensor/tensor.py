@@ -19,7 +19,7 @@ from dpt.ir.roles import Role
 from dpt.spellings.attributes import refuse_call
 from dpt.tensor.counted_size import CountedSize
 from dpt.tensor.device import Array, Device
-from dpt.tensor.lazy import Lazy
+from dpt.tensor.lazy import Lazy, row_blocks
 from dpt.tensor.mode import can_read, mode
 from dpt.tensor.recorder import FOREIGN_TENSOR
 from dpt.tensor.registry import register
@@ -262,6 +262,26 @@ class Tensor:
         if isinstance(self._data, Value):
             raise RuntimeError(f"Tensor {self.name!r} has no elements: it {FOREIGN_TENSOR}")
         return self._data.read()
+
+    def _peek(self) -> np.ndarray:
+        """As `_read`, for a caller that is done with the elements before the next step."""
+        if mode.recorder or not isinstance(self._data, Storage | Scoped):
+            return self._read()
+        if self._unread or self._unread_in_views:
+            self._note_use()
+        return self._storage().gathered().peek()
+
+    def _peek_blocks(self) -> Iterator[np.ndarray]:
+        """`_peek`, in blocks of rows if it is lazy or stays sharded, and so may not fit whole."""
+        data = self._data
+        if (
+            not mode.recorder
+            and isinstance(data, Storage)
+            and (data.lazy or data.gathered().sharded_in)
+        ):
+            yield from map(data.rows, row_blocks(data.shape))
+        else:
+            yield self._peek()
 
     def _array(self, device: Device | None = None) -> Array:
         """The elements on `device`, or else wherever they are. Unlike `_read`, it need not wait."""

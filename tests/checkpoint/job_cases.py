@@ -16,7 +16,7 @@ import pytest
 import dpt
 from dpt import distributed
 from dpt.runtime.workers import signals
-from tests.checkpoint.machine import Machine
+from tests.checkpoint.machine import Machine, listed
 from tests.checkpoint.training import Run, sharded, static_losses
 from tests.checkpoint.twins import Trainer, freeze
 
@@ -82,7 +82,7 @@ def a_failed_save_is_raised_everywhere(folder, straight):
             checkpointer.save()
         assert caught.value.errno == code
     assert checkpointer.restore() and progress == {"epoch": 1}
-    assert os.listdir(folder) == [first.name]
+    assert listed(folder) == [first.name]
 
 
 def a_failed_restore_is_raised_everywhere(folder, straight):
@@ -100,7 +100,7 @@ def a_failed_restore_is_raised_everywhere(folder, straight):
 def sigusr1_to_one_rank_saves_sharded_state_and_goes_on(folder, straight):
     run = Run(folder, sharded).train(on_last_rank(["step 3"], signal.SIGUSR1))
     assert run.outcome() == straight
-    assert len(os.listdir(folder)) == 1
+    assert len(listed(folder)) == 1
     assert any(slot._storage().sharded_in for slot in run.optimizer._slots.values())
     assert run.checkpointer.restore() and len(run.progress["losses"]) == 3 + LAG
     assert run.train().outcome() == straight

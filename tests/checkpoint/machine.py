@@ -7,6 +7,7 @@ import numpy as np
 
 import dpt
 from dpt import nn
+from dpt.checkpoint.background import wait_for_writes
 from dpt.runtime.workers import signals
 
 BATCHES = 3
@@ -54,6 +55,10 @@ class Counter:
     def look(self):
         next(iter(self.loader), None)
 
+    def validate(self):
+        for _ in dpt.io.DataLoader([0, 1]):
+            self.predict(ONES)
+
     def epoch(self, before=lambda: None, within=lambda: None):
         for _ in self.loader:
             before()
@@ -75,6 +80,11 @@ def steps_in(path):
     return int(parts.get("model", parts.get("counter"))["weight"])
 
 
+def listed(folder):
+    """All that it holds but the lock."""
+    return sorted(x.name for x in folder.iterdir() if x.name != ".lock")
+
+
 def on_disk(folder):
     return {x.name: steps_in(x) for x in sorted(folder.glob("checkpoint-*"))}
 
@@ -94,7 +104,7 @@ class Machine:
         signals.stop_listening()
         self.run = Counter(self.folder, self.kind, self.keep, self.decorate)
         self.line = object()  # the training that the state in memory comes from
-        self.has_trained = self.is_resumed = False
+        self.has_trained = self.is_resumed = self.is_periodic = False
 
     def sigterm(self):
         signal.raise_signal(signal.SIGTERM)
@@ -108,6 +118,14 @@ class Machine:
     def poll(self):
         self.run.predict(ONES)  # a step, in which workers hear of a signal
         self.run.checkpointer.save_if_signalled()
+
+    def validate(self):
+        self.run.validate()
+
+    def save_every(self):
+        how_often = self.random.choice([{"iterations": 1}, {"iterations": 2}, {"minutes": 1e-9}])
+        self.run.checkpointer.save_every(**how_often)
+        self.is_periodic = True
 
     def save(self):
         assert steps_in(self.run.save()) == self.run.steps
@@ -127,7 +145,7 @@ class Machine:
         def within():
             self.has_trained = True
             if self.random.random() < 0.25:
-                self.do(self.random.choice(["sigterm", "sigusr1", "save", "look"]))
+                self.do(self.random.choice(["sigterm", "sigusr1", "save", "look", "validate"]))
 
         self.run.epoch(self.check, within)
 
@@ -139,6 +157,9 @@ class Machine:
             self.check()
 
     def check(self):
+        if self.is_periodic:
+            wait_for_writes()
+            dpt.distributed.barrier()
         self._check()
         dpt.distributed.barrier()  # rank 0 must not change the folder while others read it
 
@@ -157,7 +178,8 @@ class Machine:
 
     def go(self, count):
         actions = ["sigterm", "sigusr1", "look", "poll", "save", "restore", "train", "restart"]
-        for action in self.random.choices(actions, [1, 1, 2, 1, 2, 1, 2, 1], k=count):
+        actions += ["validate", "save_every"]
+        for action in self.random.choices(actions, [1, 1, 2, 1, 2, 1, 2, 1, 1, 1], k=count):
             try:
                 self.do(action)
             except SystemExit:

@@ -136,15 +136,18 @@ def test_bad_arguments(tmp_path):
 
 
 FILL_THE_DISK = """
-import errno, os, subprocess, sys, numpy, dpt, pytest
+import errno, gc, os, subprocess, sys, numpy, dpt, pytest
 state = {"x": numpy.ones(10)}
 checkpointer = dpt.Checkpointer(sys.argv[1], keep=1, state=state)
 first = checkpointer.save()
 state["x"] = numpy.ones(100_000)
 with pytest.raises(OSError, match="checkpoint-000002") as caught:
     checkpointer.save()
-assert caught.value.errno == errno.ENOSPC and os.listdir(sys.argv[1]) == [first.name]
+assert caught.value.errno == errno.ENOSPC and {*os.listdir(sys.argv[1])} == {".lock", first.name}
 assert checkpointer.restore() and len(state["x"]) == 10
+del checkpointer, caught  # their lock is open for writing
+checkpointer = dpt.Checkpointer(sys.argv[1], state=state)
+gc.collect()
 subprocess.run(["mount", "-o", "remount,bind,ro", sys.argv[1]], check=True)
 with pytest.warns(RuntimeWarning, match="is not writable") as said:
     assert checkpointer.restore() and said[0].filename == "<string>"

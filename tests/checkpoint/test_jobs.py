@@ -9,7 +9,7 @@ import pytest
 
 import dpt
 from tests import jobs
-from tests.checkpoint import job_cases
+from tests.checkpoint import job_cases, saving_cases
 from tests.checkpoint.machine import Counter, on_disk
 from tests.checkpoint.training import Run
 
@@ -99,6 +99,13 @@ def test_a_sigterm_before_restore_loses_nothing(tmp_path, way, workers):
     assert run.progress["epoch"] == 50
     run.train(2)
     assert list(on_disk(tmp_path).values()) == [153, 156]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", WORKERS)
+def test_ways_of_saving(tmp_path, way):
+    job = jobs.run([saving_cases.__file__, tmp_path], 2, way)
+    assert job.stdout.count("passed") == len(saving_cases.CASES)
 
 
 def test_a_short_soak():

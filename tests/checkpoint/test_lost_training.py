@@ -11,7 +11,7 @@ import pytest
 
 import dpt
 from dpt.runtime.workers import signals
-from tests.checkpoint.machine import Counter, Machine, on_disk, steps_in
+from tests.checkpoint.machine import Counter, Machine, listed, on_disk, steps_in
 from tests.checkpoint.training import Run, Stop
 
 
@@ -37,7 +37,7 @@ def test_a_signal_before_restore_writes_nothing(used, capsys):
     signal.raise_signal(signal.SIGTERM)
     with pytest.raises(SystemExit, match="143"):
         run.look()
-    assert sorted(x.name for x in used.iterdir()) == list(TRAINED)
+    assert listed(used) == list(TRAINED)
     assert "nothing newer to save" in capsys.readouterr().err
 
 
@@ -152,7 +152,7 @@ def test_version_1_is_deleted_only_by_a_run_that_is_as_far(tmp_path):
         run = Run(folder, keep=1)
         run.checkpointer.restore()
         run.checkpointer.save()
-        return sorted(int(x.stem[-1]) for x in folder.iterdir())
+        return sorted(int(x.stem[-1]) for x in folder.glob("checkpoint-*"))
 
     assert resumed([1, 2]) == [3]
     assert resumed([50, 0]) == [1, 3]  # as that version's signal before restore() left a folder

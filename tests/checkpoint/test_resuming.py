@@ -163,7 +163,7 @@ def test_a_check_starts_afresh_and_writes_nothing(tmp_path):
     with runs.Run(1).watching():
         checkpointer = Run(tmp_path).checkpointer
         assert checkpointer.restore() is False and checkpointer.save() is None
-    assert len(list(tmp_path.iterdir())) == 1
+    assert len(list(tmp_path.glob("checkpoint-*"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -195,13 +195,13 @@ def test_a_validation_loop_may_mark_its_iterations(tmp_path, straight):
 def test_a_loop_without_a_loader_marks_its_iterations(tmp_path):
     progress, saved_by_then = {"step": 0}, []
     checkpointer = dpt.Checkpointer(tmp_path, progress=progress)
-    signal.signal(signal.SIGUSR1, lambda *_: saved_by_then.extend(tmp_path.iterdir()))
+    signal.signal(signal.SIGUSR1, lambda *_: saved_by_then.extend(tmp_path.glob("checkpoint-*")))
     for step in range(1, 5):
         if step == 3:
             signal.raise_signal(signal.SIGUSR1)
         progress["step"] = step
         checkpointer.save_if_signalled()
-    assert list(tmp_path.iterdir()) == saved_by_then
+    assert list(tmp_path.glob("checkpoint-*")) == saved_by_then != []
     assert checkpointer.restore() and progress == {"step": 3}
 
 

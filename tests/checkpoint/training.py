@@ -84,6 +84,35 @@ class Run:
         return {**weights, **self.progress}
 
 
+class Validated(Run):
+    """Its code after the loop changes the schedule, the dict and the random state."""
+
+    def __init__(self, folder, decorate=lambda f: f, counts_first=False):
+        super().__init__(folder, decorate)
+        self.progress["scores"], self._counts_first = [], counts_first
+        self._score = decorate(lambda ids: F.dropout(self.model(ids)).mean())
+
+    def train(self, at=lambda place: None):
+        def validate(place):
+            at(place)
+            if place.startswith("epoch" if self._counts_first else "validation"):
+                self.schedule.step()
+                batches = dpt.io.DataLoader(list(range(20)), batch_size=5, shuffle=True)
+                for index, ids in enumerate(batches):
+                    at(f"validation {place[-1]}, batch {index}")
+                    self.progress["scores"].append(float(self._score(ids)))
+
+        return super().train(validate)
+
+
+def stop_at(wanted):
+    def at(place):
+        if place == wanted:
+            raise Stop
+
+    return at
+
+
 def sharded(function):
     return dpt.data_parallel(function, build_strategy=REDUCE)
 

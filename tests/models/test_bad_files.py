@@ -177,7 +177,7 @@ def test_mutated_files_load_whole_or_are_refused_in_little_memory(name, tmp_path
             refused += 1
         else:
             assert all(
-                np.array_equal(x, stored[key])
+                np.array_equal(x.read(), stored[key])
                 for key, x in model._export().items()
                 if key in stored
             )

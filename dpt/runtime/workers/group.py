@@ -45,6 +45,9 @@ class Workers:
     def request_gather(self, storage: Storage, rows: slice | None = None) -> None:
         """Have the others join in a gather of state. Those that run the script come unasked."""
 
+    def request_join(self, storage: Storage) -> None:
+        """Likewise, for a gather that leaves the state sharded."""
+
 
 @functools.cache
 def launched_workers(device: Device) -> Workers:

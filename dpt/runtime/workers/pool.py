@@ -26,6 +26,7 @@ from dpt.ops.checks import DataError
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
+from dpt.runtime.state import state_store
 from dpt.runtime.step import Step
 from dpt.runtime.workers.group import Workers
 from dpt.tensor.device import HOST
@@ -152,6 +153,11 @@ class LocalPool(_PoolMember):
             )
         self._call(PoolWorker.gather, self._number(storage), rows)
 
+    def request_join(self, storage: Storage) -> None:
+        if not self.is_open:
+            self.request_gather(storage)  # which says what was lost
+        self._call(PoolWorker.join, self._number(storage))
+
     def _number(self, item: Step | Storage) -> int:
         number = self._numbers.get(item)
         if number is None:
@@ -201,6 +207,9 @@ class PoolWorker(_PoolMember):
             self._known[number].rows(rows)
         else:
             self._known[number].gathered()
+
+    def join(self, number: int) -> None:
+        state_store.joined(self._known[number])
 
     def drop(self, number: int) -> None:
         del self._known[number]

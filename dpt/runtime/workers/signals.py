@@ -7,11 +7,12 @@ it at the same point of the script.
 import os
 import signal
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
 from dpt.distributed import get_world_size
+from dpt.runtime.step import Step
 
 _BITS = {signal.SIGUSR1: 1, signal.SIGTERM: 2}
 
@@ -20,6 +21,11 @@ received = 0
 _agreed = 0
 _earlier_handlers: dict[signal.Signals, Any] = {}
 
+before_step: Callable[[Step | None], None] | None = None
+"""Where a signal may be acted on outside the training loop. It gets None for an untraced step."""
+before_batch: Callable[[], None] | None = None
+"""Likewise, when any loader is asked for a batch."""
+
 
 def listen() -> None:
     if not _earlier_handlers and _is_main_thread():
@@ -27,7 +33,8 @@ def listen() -> None:
 
 
 def stop_listening() -> None:
-    global received, _agreed
+    global received, _agreed, before_step, before_batch
+    before_step = before_batch = None
     while _earlier_handlers:
         number, handler = _earlier_handlers.popitem()
         signal.signal(number, handler or signal.SIG_DFL)
@@ -39,6 +46,16 @@ def agree(by_rank: Iterable[int]) -> None:
     global _agreed
     for bits in by_rank:
         _agreed |= bits
+
+
+def have_come() -> bool:
+    """To this process, or to any other as of the last step."""
+    return bool(received or _agreed) and _is_main_thread()
+
+
+def are_pending() -> bool:
+    """Whether `take` would return any."""
+    return bool(_agreed if get_world_size() > 1 else received) and _is_main_thread()
 
 
 def take() -> list[signal.Signals]:

@@ -1,0 +1,81 @@
+"""Saves that come by themselves: when one is due, and the thread that writes it."""
+
+import copy
+import math
+import numbers
+import operator
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from collectives.health import exits
+from dpt.checkpoint import messages
+
+
+class Interval:
+    def __init__(self, minutes: float | None, iterations: int | None) -> None:
+        if minutes is None and iterations is None:
+            raise TypeError("Say how often, as in save_every(minutes=10) or (iterations=1000).")
+        if minutes is not None and not (isinstance(minutes, numbers.Real) and minutes > 0):
+            raise ValueError(f"minutes must be a number above 0, not {minutes!r}.")
+        if iterations is not None and operator.index(iterations) < 1:
+            raise ValueError(f"iterations must be at least 1, not {iterations}.")
+        self._seconds, self._iterations = 60 * (minutes or math.inf), iterations or math.inf
+        self.restart()
+
+    def restart(self) -> None:
+        self._start, self._count = time.monotonic(), 0
+
+    def count_iteration(self) -> bool:
+        """Returns whether a save is due."""
+        self._count += 1
+        return self._count >= self._iterations or time.monotonic() - self._start >= self._seconds
+
+
+class Write(threading.Thread):
+    """Python waits for it at exit. Its warnings and its error are kept for `report`."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        super().__init__(name="dpt-checkpoint", daemon=False)
+        self._work: Callable[[], object] | None = work
+        self._warnings: list[str] = []
+        self._error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
+        work, self._work = self._work, None  # its snapshot must not outlive it
+        assert work
+        try:
+            with messages.held_in(self._warnings):
+                work()
+        except Exception as error:
+            self._error = copy.copy(error)  # nor stay alive in a traceback
+            self._error.add_note("This was a checkpoint that save_every wrote in the background.")
+            _unreported.append(self._error)
+
+    def report(self) -> None:
+        self.join()
+        if self._error:
+            _unreported.remove(self._error)
+            raise self._error
+        for message in self._warnings:
+            messages.warn(message)
+
+
+_unreported: list[Exception] = []
+
+
+def wait_for_writes() -> None:
+    """Of any Checkpointer, since several may have one folder."""
+    for thread in threading.enumerate():
+        if isinstance(thread, Write):
+            thread.join()
+
+
+def _report_at_exit() -> None:
+    for error in _unreported:
+        print(f"dpt: the last periodic checkpoint was not saved: {error}", file=sys.stderr)
+
+
+exits.at_exit(_report_at_exit)
