@@ -30,6 +30,7 @@ from dpt.checkpoint.ranks import from_rank_0
 from dpt.checkpoint.settings import Settings
 from dpt.distributed import broadcast_object, get_rank, get_world_size
 from dpt.io.loader import DataLoader
+from dpt.io.position import Pass
 from dpt.optimizer.optimizer import Optimizer
 from dpt.runtime.workers import signals
 from dpt.tensor.mode import mode
@@ -84,7 +85,8 @@ class Checkpointer:
         self._in_flight: Write | None = None
         self._gap: Gap | None = None
         self._gap_seconds, self._made_at = 0.0, time.monotonic()
-        self._steps_before_pass = 0
+        self._steps_before: weakref.WeakKeyDictionary[Pass, int] = weakref.WeakKeyDictionary()
+        """For each pass, how many steps launched workers had taken when it began."""
         if self._loader is not None and not files.is_dry_run:
             self._loader._position.observers.append(self._between_batches)
             self._loader._position.end_observers.append(self._after_pass)
@@ -175,8 +177,8 @@ class Checkpointer:
     def _between_batches(self, is_first: bool) -> None:
         assert self._loop
         self._requests = 1 if is_first else self._requests + 1
-        if is_first:
-            self._steps_before_pass = _steps_taken()
+        if self._loader is not None and (current := self._loader._position.current):
+            self._steps_before.setdefault(current, _steps_taken())
         if self._requests == 2:
             with mode.using(recorder=None):
                 self._settings.note_modes()
@@ -247,24 +249,27 @@ class Checkpointer:
         self._files.claim()
 
     def _after_pass(self) -> None:
-        assert self._loader
+        """Ranks may have looked at the loader alone, so only rank 0's word decides what differs."""
+        assert self._loader is not None
         position = self._loader._position
-        if mode.recorder or position.is_nested or position.observers[0] != self._between_batches:
+        if mode.recorder or position.observers[0] != self._between_batches:
             return
-        gap = Gap(self._answer_in_gap)
-        if self._requests == 1:  # the run was restored to the end of this pass
-            gap.watch(x for x in self._parts.names().of if x._had_grad)
-        elif get_world_size() > 1 and _steps_taken() == self._steps_before_pass:
+        gap, steps = Gap(self._answer_in_gap), _steps_taken()
+        assert position.current
+        if self._requests == 1 and position.current.batches:  # it was restored to this pass's end
+            gap.watch(x for x in self._parts.names().of if x.requires_grad)
+        elif get_world_size() > 1 and steps == self._steps_before.get(position.current, steps):
             return  # this rank may have gone through the loader alone
-        elif not self._fill(gap):
+        elif not self._fill(gap, position.is_nested):
             return
         self._gap = gap
         open_gap(gap)
 
-    def _fill(self, gap: Gap) -> bool:
+    def _fill(self, gap: Gap, is_nested: bool) -> bool:
         start = time.monotonic()
         has_time = self._gap_seconds < _GAP_SECONDS + _GAP_SHARE * (start - self._made_at)
-        if not connect().gather_counts(Tag.COLLECTIVE, has_time, "the end of a pass")[0]:
+        is_wanted = has_time and not is_nested
+        if not connect().gather_counts(Tag.COLLECTIVE, is_wanted, "the end of a pass")[0]:
             return False
         is_filled = False
         with contextlib.suppress(Exception):  # a part that cannot be saved is for a save to report

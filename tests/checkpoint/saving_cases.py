@@ -71,6 +71,18 @@ def rank_0_saves_while_it_validates_alone(folder, straight):
         assert Run(folder, dpt.data_parallel).train(at).outcome() == straight
 
 
+def rank_0_may_look_at_the_loader_alone(folder, straight):
+    run, kept = Run(folder, sharded), []
+    run.loader.batch_sampler = dpt.io.BatchSampler(run.loader.dataset, batch_size=5)
+
+    def at(place):
+        if place in ("step 5", "step 12") and RANK == 0:
+            next(look := iter(run.loader))
+            kept.extend([look] if place == "step 12" else [])
+
+    assert len(run.train(at).progress["losses"]) == 20
+
+
 def sharded_weights_are_saved_in_the_background_and_taken_back(folder, straight):
     strategy = dpt.static.BuildStrategy(shard_parameters=True)
     picky = Picky("a")
@@ -91,6 +103,7 @@ CASES = [
     a_failed_periodic_save_is_raised_everywhere,
     a_signal_in_validation_saves_the_end_of_the_pass,
     rank_0_saves_while_it_validates_alone,
+    rank_0_may_look_at_the_loader_alone,
     sharded_weights_are_saved_in_the_background_and_taken_back,
 ]
 
