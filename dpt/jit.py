@@ -1,16 +1,31 @@
-"""Saves a layer for inference, and loads it again."""
+"""Compiles a function for one process, saves a layer for inference, and loads it again."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dpt.inference.layers import saved_layer
 from dpt.inference.translated import TranslatedLayer
 from dpt.nn.layer import Layer
+from dpt.runtime.alone import CompiledFunction
 from dpt.static.models import files
 from dpt.static.models.format import MEMORY_LIMIT
 
-__all__ = ["TranslatedLayer", "load", "save"]
+__all__ = ["TranslatedLayer", "compile", "load", "save"]
+
+
+def compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Run `function` compiled, on the whole batch and in this process alone.
+
+    It is traced as a `data_parallel` function is, and no gradient flows back through its results.
+    But it is not a step: like eager code it never communicates, so one rank may call it.
+
+    Example:
+        >>> predict = dpt.jit.compile(nn.Linear(4, 2))
+        >>> predict(dpt.ones([8, 4])).shape
+        [8, 2]
+    """
+    return CompiledFunction(function)
 
 
 def save(

@@ -22,7 +22,7 @@ from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.cache import TraceCache
 from dpt.runtime.tracing.recording import Recording
-from dpt.runtime.tracing.trace import trace
+from dpt.runtime.tracing.trace import Trace, trace
 from dpt.runtime.unsplit import warn_unsplit
 from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.runtime.workers.pool import LocalPool, PoolWorker
@@ -39,18 +39,24 @@ def call_step(
     function: Callable[..., Any], arguments: Arguments, options: Options, traces: TraceCache
 ) -> Any:
     """A call of a decorated function."""
-    traced = traces.find(arguments)
-    if traced is None:
-        new = trace(function, arguments, options.in_this_process())
-        arguments.note_use_of_metadata()
-        traced = traces.add(arguments, new)
-    else:
-        for assign, content in traced.guards.assignments:
-            assign(content)
+    traced = find_trace(function, arguments, options, traces)
     results = run_step(traced.step, traced.feeds(arguments))
     if traced.recording.unsplit:
         warn_once_if_unsplit(function, arguments, traced.recording, current_workers())
     return traced.recording.deliver(results, arguments)
+
+
+def find_trace(
+    function: Callable[..., Any], arguments: Arguments, options: Options, traces: TraceCache
+) -> Trace:
+    """One that stands for this call. Either way, the body's Python assignments are made."""
+    if traced := traces.find(arguments):
+        for assign, content in traced.guards.assignments:
+            assign(content)
+        return traced
+    new = trace(function, arguments, options.in_this_process())
+    arguments.note_use_of_metadata()
+    return traces.add(arguments, new)
 
 
 def warn_once_if_unsplit(

@@ -115,6 +115,12 @@ class Storage:
             self._holder = device
         return self._buffers[device]
 
+    def settle(self, device: Device) -> None:
+        """Have the value in that buffer. If it has to be copied there, the original is dropped."""
+        if self._holder is not device:
+            self.buffer(device)
+            self.changed()
+
     def changed(self) -> None:
         self._snapshots.clear()
 

@@ -92,7 +92,14 @@ class Arguments:
     suspects: Sequence[Any] = ()
     """If the body has failed, the records that it might have wanted as they are."""
 
-    def __init__(self, positional: tuple[Any, ...], keywords: dict[str, Any], usage: Usage) -> None:
+    def __init__(
+        self,
+        positional: tuple[Any, ...],
+        keywords: dict[str, Any],
+        usage: Usage,
+        is_step: bool = True,
+    ) -> None:
+        self._is_step = is_step
         self.positional, self.keywords, self.usage = positional, keywords, usage
         self.feeds: list[Feed] = []
         self.sources: list[Any] = []
@@ -140,7 +147,7 @@ class Arguments:
             return Identity(item)
         self.sources.append(item)
         if isinstance(item, Tensor):
-            feed = feed_of(item)
+            feed = feed_of(item, self._is_step)
             self.feeds.append(feed)
             placement = feed.placement if isinstance(feed, ShardedBatch) else type(feed)
             return feed.shape, feed.dtype, item._strength, item._stop_gradient, placement

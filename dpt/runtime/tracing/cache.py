@@ -97,7 +97,7 @@ class TraceCache:
     def _warn_once(self, what: str, cause: str) -> None:
         if what not in self._warned_of:
             self._warned_of.add(what)
-            warnings.warn(f"{self._name} {what}, because {cause}", RetraceWarning, stacklevel=7)
+            warnings.warn(f"{self._name} {what}, because {cause}", RetraceWarning, stacklevel=8)
 
 
 def _is_same_step(first: Step, second: Step) -> bool:
