@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dpt.nn.affine import Affine, check_vectors, narrowed
 from dpt.nn.parameters import ParamAttrLike
-from dpt.ops.casting import as_float, promote, widened
+from dpt.ops.casting import as_float, clone, promote, widened
 from dpt.ops.row_norms import ROW_NORM
 from dpt.ops.shapes import broadcast_to, reshape, reshape_exactly
 from dpt.tensor.dispatch import apply
@@ -67,7 +67,8 @@ def _normalized(
         0 if bias is None else reshape(bias, [width]),
     )
     rows = reshape_exactly(wide, (*wide.dims[: -len(shape)], width))
-    vectors = (y if y.ndim else broadcast_to(y, [width]) for y in (widened(scale), widened(shift)))
+    # The kernel reads dense vectors, and would otherwise be prepared again for a copy at each run.
+    vectors = (widened(y if y.ndim else clone(broadcast_to(y, [width]))) for y in (scale, shift))
     attrs = {"epsilon": float(epsilon), "centered": name == "layer_norm"}
     result = apply(ROW_NORM, widened(rows), *vectors, **attrs)
     return narrowed(reshape_exactly(result, wide.dims), values)

@@ -52,6 +52,13 @@ def test_products_of_narrow_layers(transposed):
         np.testing.assert_array_equal(compiled_product(a, b, transposed), a @ b)
 
 
+@pytest.mark.parametrize("transposed", LAYOUTS)
+def test_products_of_a_single_row(transposed):
+    for k, n in [(131, 531), (1, 40_000), (40_000, 1), (9000, 17)]:
+        a, b = whole_numbers((1, k)), whole_numbers((k, n))
+        np.testing.assert_array_equal(compiled_product(a, b, transposed), a @ b)
+
+
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 @pytest.mark.parametrize("side", [0, 1])
 def test_skipping_zeros_hides_no_nan(special, side):

@@ -25,6 +25,7 @@ class _Matrix(ctypes.Structure):
 class _Product(ctypes.Structure):
     _fields_ = (
         ("gemm", c_void_p),
+        ("gemv", c_void_p),
         ("blas_threads", c_void_p),
         *integers("is_double", "m", "n", "k"),
         ("a", _Matrix),
@@ -47,7 +48,7 @@ def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | 
     ):
         return None
     (m, k), n = a.shape, b.shape[1]
-    functions = blas_function(name), blas_function("openblas_get_num_threads")
+    functions = map(blas_function, (name, "cblas_sgemv", "openblas_get_num_threads"))
     product = _Product(
         *functions, a.itemsize == 8, m, n, k, _matrix(a), _matrix(b), out.ctypes.data
     )

@@ -8,6 +8,7 @@
 
 typedef struct {
     void *gemm; /* cblas_sgemm or cblas_dgemm, with 64-bit integers */
+    void *gemv; /* cblas_sgemv, likewise */
     int (*blas_threads)(void);
     int64_t is_double, m, n, k;
     Matrix a, b; /* one stride of each is 1 */
@@ -200,7 +201,22 @@ enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
                int64_t, T, void *, int64_t))p->gemm)(ROW_MAJOR, ORIENTATION(p->a),               \
         ORIENTATION(p->b), p->m, p->n, p->k, 1, STORED(p->a), STORED(p->b), 0, p->c, p->n)
 
+/* A single row, as when a text is generated. GEMM would first copy all of b. */
+
+enum { FEWEST_FOR_GEMV = 32 * 1024 };
+
+static int row_product(const Product *p) {
+    if (p->is_double || p->m != 1 || p->n * p->k < FEWEST_FOR_GEMV || !p->gemv) return 0;
+    const int by_rows = p->b.column_stride == 1;
+    ((void (*)(int, int, int64_t, int64_t, float, const void *, int64_t, const void *, int64_t,
+               float, void *, int64_t))p->gemv)(ROW_MAJOR, by_rows ? TRANSPOSED : AS_STORED,
+        by_rows ? p->k : p->n, by_rows ? p->n : p->k, 1, STORED(p->b), p->a.data,
+        p->a.column_stride, 0, p->c, 1);
+    return 1;
+}
+
 static void plain_product(const Product *p) {
+    if (row_product(p)) return;
 #ifdef HAS_OWN_PRODUCTS
     if (!p->is_double && (small_product(p) || sparse_product(p) || narrow_product(p))) return;
 #endif
