@@ -1,12 +1,13 @@
 """Reads the arrays of a safetensors file, or of the shards that a JSON index lists."""
 
 import contextlib
+import functools
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
@@ -26,18 +27,25 @@ class StoredArrays(Mapping[str, np.ndarray]):
     def __init__(self, path: Path) -> None:
         self.path, self.metadata = path, dict[str, str]()
         self._files: dict[str, Any] = {}
+        self._raw: dict[Any, _RawFile] = {}
         with contextlib.ExitStack() as stack:
             if path.name.endswith(".index.json"):
                 self._open_shards(stack)
             else:
-                file = stack.enter_context(_open(path))
+                file = self._enter(stack, path)
                 self._files, self.metadata = dict.fromkeys(file.keys(), file), file.metadata() or {}
             self._stack = stack.pop_all()
+
+    def _enter(self, stack: contextlib.ExitStack, path: Path) -> Any:
+        raw = stack.enter_context(path.open("rb"))  # also for Python's errors, which have the cause
+        file = stack.enter_context(_open(path))
+        self._raw[file] = _RawFile(raw)
+        return file
 
     def _open_shards(self, stack: contextlib.ExitStack) -> None:
         names = shard_names(self.path)
         for shard in sorted(set(names.values())):
-            file = stack.enter_context(_open(file_in(self.path, shard)))
+            file = self._enter(stack, file_in(self.path, shard))
             for key in file.keys():  # noqa: SIM118
                 if names.get(key, shard) == shard:
                     self._files[key] = file
@@ -71,12 +79,44 @@ class StoredArrays(Mapping[str, np.ndarray]):
             dtypes.as_dtype("bfloat16")  # teaches NumPy the name, by an import that is slow
         return self._files[name].get_tensor(name)
 
+    def floats(self, name: str, transposed: bool = False) -> np.ndarray:
+        """The array, dense, with bfloat16 as float32. Teaching NumPy that type takes a second."""
+        if self.dtype(name) != "BF16":
+            return np.asarray(self[name].T if transposed else self[name], order="C")
+        bits = self._raw[self._files[name]].bytes_of(name).view("<u2").reshape(self.shape(name))
+        wide = np.left_shift(bits.T if transposed else bits, 16, dtype=np.uint32, order="C")
+        return wide.view(np.float32)
+
     def shape(self, name: str) -> list[int]:
         return self._files[name].get_slice(name).get_shape()
 
     def dtype(self, name: str) -> str:
         """As the format spells it, such as "F32"."""
         return self._files[name].get_slice(name).get_dtype()
+
+
+class _RawFile:
+    """The bytes of a file whose header `safetensors` has checked."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    @functools.cached_property
+    def _header(self) -> tuple[dict[str, Any], int]:
+        """Its entries, and where the arrays begin."""
+        size = int.from_bytes(os.pread(self._file.fileno(), 8, 0), "little")
+        return json.loads(os.pread(self._file.fileno(), size, 8)), 8 + size
+
+    def bytes_of(self, name: str) -> np.ndarray:
+        entries, origin = self._header
+        start, stop = entries[name]["data_offsets"]
+        found, done = np.empty(stop - start, np.uint8), 0
+        while done < len(found):
+            count = os.preadv(self._file.fileno(), [found[done:].data], origin + start + done)
+            if not count:
+                raise DamagedFileError(f"{self._file.name} was cut short while it was read.")
+            done += count
+        return found
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -121,7 +161,6 @@ def file_in(anchor: Path, name: str) -> Path:
 def _open(path: Path) -> Any:
     import safetensors
 
-    path.open("rb").close()  # for Python's errors, which have the cause and the path
     try:
         return safetensors.safe_open(path, "np")
     except safetensors.SafetensorError as error:

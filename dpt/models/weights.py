@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from dpt.models.pretrained import FEATURES, PretrainedModel
 from dpt.models.saving import Slot
 
 _OLD_LEAVES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
+_READERS = 4
 _FLOATS = ("F16", "BF16", "F32", "F64")
 
 
@@ -48,21 +50,22 @@ def load(model: PretrainedModel, path: Path, saved_task: str | None, is_head_new
             loaded.append((slot, found))
         _refuse_unclaimed(model, stored, claimed, has_prefix, saved_task == model.task)
         require_room(model)
-        for slot, found in loaded:
-            slot.weight.set_value(read(stored, found, slot))
+        with ThreadPoolExecutor(_READERS) as pool:
+            reads = [(slot, pool.submit(read, stored, found, slot)) for slot, found in loaded]
+        for slot, values in reads:
+            slot.weight.set_value(values.result())
     randomize(model, fresh)
 
 
 def read(stored: StoredArrays, keys: list[str], slot: Slot) -> Tensor:
-    array = stored[keys[0]]
+    array = stored.floats(keys[0], slot.is_transposed)
     for twin in keys[1:]:
-        if not np.array_equal(array, stored[twin], equal_nan=True):
+        if not np.array_equal(array, stored.floats(twin, slot.is_transposed), equal_nan=True):
             raise ModelError(
                 f"{keys[0]!r} and {twin!r} differ in {stored.path}, but the config says that they "
                 "are one weight. To keep both, pass tie_word_embeddings=False."
             )
-    array = array.T if slot.is_transposed else array
-    return Tensor(array.astype(slot.weight.dtype, order="C", copy=False))
+    return Tensor(array.astype(slot.weight.dtype, copy=False))
 
 
 def _spellings(model: PretrainedModel, slot: Slot) -> list[str]:
