@@ -17,10 +17,10 @@ from dpt.models.config import (
     one_of,
     require_multiple,
 )
-from dpt.models.language_model import Decoder, LanguageModel
+from dpt.models.decoder import Attend, Decoder
+from dpt.models.language_model import LanguageModel
 from dpt.models.parts import Activation, FeedForward, Table, linear, split_heads
 from dpt.models.pretrained import FEATURES, GENERATION, TEXT
-from dpt.nn import functional as F
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,9 @@ class Attention(nn.Layer):
         self.query_key_value = linear(config.n_embd, 3 * config.n_embd)
         self.output = linear(config.n_embd, config.n_embd)
 
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, attend: Attend) -> Tensor:
         q, k, v = (split_heads(part, self.heads) for part in self.query_key_value(x).chunk(3, -1))
-        heads = F.scaled_dot_product_attention(q, k, v, mask, self.dropout, True, self.training)
-        return self.output(heads.flatten(2))
+        return self.output(attend(q, k, v, self.dropout if self.training else 0).flatten(2))
 
 
 class Block(nn.Layer):
@@ -69,8 +68,8 @@ class Block(nn.Layer):
         self.mlp = FeedForward(width, config.n_inner or 4 * width, config.activation_function)
         self.dropout = nn.Dropout(config.resid_pdrop)
 
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        x = x + self.dropout(self.attention(self.attention_norm(x), mask))
+    def forward(self, x: Tensor, attend: Attend) -> Tensor:
+        x = x + self.dropout(self.attention(self.attention_norm(x), attend))
         return x + self.dropout(self.mlp(self.mlp_norm(x)))
 
 
@@ -78,16 +77,17 @@ class Gpt2Decoder(Decoder):
     def __init__(self, config: Gpt2Config) -> None:
         super().__init__()
         self.most_tokens = config.n_positions
+        self.key_shape = config.n_head, config.n_embd // config.n_head
         self.words = Table(config.vocab_size, config.n_embd)
         self.positions = Table(config.n_positions, config.n_embd)
         self.dropout = nn.Dropout(config.embd_pdrop)
         self.blocks = nn.LayerList(Block(config) for _ in range(config.n_layer))
         self.norm = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
 
-    def decode(self, ids: Tensor, mask: Tensor | None, positions: Any) -> Tensor:
+    def decode(self, ids: Tensor, positions: Any, attend: Attend) -> Tensor:
         x = self.dropout(self.words(ids) + self.positions(positions))
         for block in self.blocks:
-            x = block(x, mask)
+            x = block(x, attend)
         return self.norm(x)
 
 

@@ -4,28 +4,12 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import dpt
-from dpt import Tensor, nn
+from dpt import Tensor
 from dpt.models.config import Settings, parse
-from dpt.models.parts import Table, key_mask, linear, token_ids
+from dpt.models.decoder import Decoder
+from dpt.models.generation import Generator
+from dpt.models.parts import linear
 from dpt.models.pretrained import GENERATION, TEXT, PretrainedModel
-
-
-class Decoder(nn.Layer):
-    """Blocks in which each position sees those before it. A family defines `decode`."""
-
-    words: Table
-    most_tokens: int | None = None
-
-    def forward(
-        self, input_ids: Any, attention_mask: Any = None, position_ids: Any = None
-    ) -> Tensor:
-        ids = token_ids(input_ids, self.most_tokens if position_ids is None else None)
-        if position_ids is None:
-            position_ids = dpt.arange(dpt.shape(ids)[1]).unsqueeze(0)
-        return self.decode(ids, key_mask(attention_mask, ids), position_ids)
-
-    def decode(self, ids: Tensor, mask: Tensor | None, positions: Any) -> Tensor:
-        raise NotImplementedError
 
 
 class LanguageModel(PretrainedModel):
@@ -38,6 +22,7 @@ class LanguageModel(PretrainedModel):
         config: Any = parse(self._config_class, settings)
         self._initializer_range, self._padding_id = config.initializer_range, config.pad_token_id
         self.base = self._decoder_class(config)
+        self._generator = Generator(self.base, self._word_scores) if task == GENERATION else None
         words, width = self.base.words.weight.shape
         if task == TEXT:
             self.classifier = linear(width, num_labels, bias=False)

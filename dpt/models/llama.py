@@ -25,10 +25,10 @@ from dpt.models.config import (
     parse,
     require_multiple,
 )
-from dpt.models.language_model import Decoder, LanguageModel
+from dpt.models.decoder import Attend, Decoder
+from dpt.models.language_model import LanguageModel
 from dpt.models.parts import ACTIVATIONS, Activation, Table, linear, split_heads
 from dpt.models.pretrained import FEATURES, GENERATION, TEXT
-from dpt.nn import functional as F
 
 _WIDEST_HEAD = 4096
 
@@ -120,12 +120,11 @@ class Attention(nn.Layer):
         self.key, self.value = (linear(width, self.key_heads * head, bias) for _ in range(2))
         self.output = linear(self.heads * head, width, bias)
 
-    def forward(self, x: Tensor, mask: Tensor | None, rotation: Rotation) -> Tensor:
+    def forward(self, x: Tensor, rotation: Rotation, attend: Attend) -> Tensor:
         q = rotate(split_heads(self.query(x), self.heads), rotation)
         k = rotate(split_heads(self.key(x), self.key_heads), rotation)
         v = split_heads(self.value(x), self.key_heads)
-        heads = F.scaled_dot_product_attention(q, k, v, mask, self.dropout, True, self.training)
-        return self.output(heads.flatten(2))
+        return self.output(attend(q, k, v, self.dropout if self.training else 0).flatten(2))
 
 
 class GatedFeedForward(nn.Layer):
@@ -147,25 +146,26 @@ class Block(nn.Layer):
         self.mlp_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.mlp = GatedFeedForward(config)
 
-    def forward(self, x: Tensor, mask: Tensor | None, rotation: Rotation) -> Tensor:
-        x = x + self.attention(self.attention_norm(x), mask, rotation)
+    def forward(self, x: Tensor, rotation: Rotation, attend: Attend) -> Tensor:
+        x = x + self.attention(self.attention_norm(x), rotation, attend)
         return x + self.mlp(self.mlp_norm(x))
 
 
 class LlamaDecoder(Decoder):
     def __init__(self, config: LlamaConfig) -> None:
         super().__init__()
+        self.key_shape = config.key_heads, config.head_width
         self.words = Table(config.vocab_size, config.hidden_size, config.pad_token_id)
         self.blocks = nn.LayerList(Block(config) for _ in range(config.num_hidden_layers))
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         # Not a buffer, since `astype` would round it with the weights.
         self.frequencies = tuple(config.rope.frequencies(config.head_width).tolist())
 
-    def decode(self, ids: Tensor, mask: Tensor | None, positions: Any) -> Tensor:
+    def decode(self, ids: Tensor, positions: Any, attend: Attend) -> Tensor:
         angles = dpt.unsqueeze(positions, [-1, -1]) * dpt.to_tensor(self.frequencies)
         x, rotation = self.words(ids), (angles.cos(), angles.sin())
         for block in self.blocks:
-            x = block(x, mask, rotation)
+            x = block(x, rotation, attend)
         return self.norm(x)
 
 

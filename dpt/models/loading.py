@@ -23,6 +23,7 @@ from dpt.models.config import (
     parse,
     whole,
 )
+from dpt.models.generation_options import defaults_in
 from dpt.models.gpt2 import Gpt2
 from dpt.models.llama import Llama
 from dpt.models.pretrained import (
@@ -34,7 +35,7 @@ from dpt.models.pretrained import (
     PretrainedModel,
 )
 from dpt.models.resnet import ResNet, TimmResNet
-from dpt.models.sources import Source
+from dpt.models.sources import GENERATION_CONFIG, Source
 from dpt.models.vit import Vit
 
 Family = type[PretrainedModel]
@@ -114,6 +115,8 @@ def from_pretrained(
     is_other = model.task != saved_task or (model.task != ANSWERS and count != saved_count)
     is_head_new = is_other and model.task in (*CLASSIFICATIONS, ANSWERS)
     weights.load(model, files.weights(), saved_task, is_head_new)
+    if (path := files.folder / GENERATION_CONFIG).exists() and model.task == GENERATION:
+        model.generation_config = defaults_in(read_json(path)) | defaults_in(options)
     model._source, model._source_name = files.folder, files.name
     return model.eval()
 

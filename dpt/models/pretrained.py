@@ -13,6 +13,8 @@ import dpt
 from dpt import Tensor, nn
 from dpt.models import saving
 from dpt.models.config import Settings
+from dpt.models.generation import Generator
+from dpt.models.generation_options import GenerationOptions, defaults_in
 from dpt.models.lora import merged_weight
 
 FEATURES, TEXT, TOKENS = "feature-extraction", "text-classification", "token-classification"
@@ -41,11 +43,14 @@ class PretrainedModel(nn.Layer):
     Attributes:
         config: What `save_pretrained` writes to config.json, such as "id2label". To change how the
             model computes, pass the option when it is loaded.
+        generation_config: The defaults of `generate`, from generation_config.json or else from
+            the config. Changes to it are not saved.
         task: One of the above.
         base: The layer that computes the features. All else is the head.
     """
 
     config: dict[str, Any]
+    generation_config: dict[str, Any]
     task: str
     base: nn.Layer
 
@@ -66,12 +71,50 @@ class PretrainedModel(nn.Layer):
     _initializer_range = 0.02
     _tied_paths: tuple[str, str] | None = None
     """The token embedding, and the output layer that is absent because it uses that weight."""
+    _generator: Generator | None = None
     _source: Path | None = None
     _source_name = ""
 
     def __init__(self, settings: Settings, task: str, num_labels: int) -> None:
         super().__init__()
         self.config, self.task = dict(settings), task
+        self.generation_config = defaults_in(settings)
+
+    def generate(self, input_ids: Any, attention_mask: Any = None, **options: Any) -> Tensor:
+        """Continue each row's text, with the options that `transformers` has for that.
+
+        Dropout is off, whatever the mode. It runs in this process alone, so one rank may call it.
+
+        Args:
+            input_ids: The prompts, [batch, length], padded on either side.
+            attention_mask: 0 for padding. Without it, `pad_token_id` marks the padding, unless
+                that also ends a text.
+            **options: Those below. One that is left out has its value in `generation_config`, or
+                else the one shown.
+
+        | Option | Meaning |
+        | --- | --- |
+        | `max_new_tokens=20` | The most tokens to add |
+        | `do_sample=False` | Whether to draw each token, following `dpt.seed`, or take the best |
+        | `temperature=1.0` | Divides the logits before a draw |
+        | `top_k=50` | Only so many of the likeliest tokens are drawn from. 0 or None is all |
+        | `top_p=1.0` | And of those, only the fewest whose chances add up to this |
+        | `repetition_penalty=1.0` | Lowers the logits of the row's earlier tokens by this factor |
+        | `eos_token_id=None` | The token, or a list of those, after which a row is finished |
+        | `pad_token_id=None` | Fills a finished row. By default, the first `eos_token_id` |
+
+        Returns:
+            `input_ids` and then the new tokens, [batch, length + the most that a row got].
+
+        Example:
+            >>> config = {"model_type": "gpt2", "n_layer": 1, "n_embd": 12, "vocab_size": 9}
+            >>> dpt.models.from_config(config).generate([[4, 7]], max_new_tokens=3).shape
+            [1, 5]
+        """
+        if self._generator is None:
+            raise TypeError(f"generate needs a model for {GENERATION}, not for {self.task}.")
+        chosen = GenerationOptions.of(self.generation_config, options)
+        return self._generator.generate(self, input_ids, attention_mask, chosen)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `from_pretrained` and the `transformers` library load.

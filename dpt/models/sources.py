@@ -9,11 +9,11 @@ from typing import Any
 from dpt.checkpoint.index import read_json, shard_names
 from dpt.inference import ModelError
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, GENERATION_CONFIG, WEIGHTS = "config.json", "generation_config.json", "model.safetensors"
 COMPANIONS = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "chat_template.jinja"),
-    *("generation_config.json", "preprocessor_config.json"),
+    *(GENERATION_CONFIG, "preprocessor_config.json"),
 )
 """Small files that go with a model to where it is saved."""
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pdparams")

@@ -224,3 +224,11 @@ def test_a_recurrent_model_trains_as_on_the_processor():
     found = trained(dpt.data_parallel), trained(lambda function: function)
     dpt.set_device("cpu")
     assert_allclose(found, [trained(lambda function: function)] * 2, atol=1e-6)
+
+
+def test_a_model_generates_as_it_computes_eagerly():
+    config = {"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 16, "vocab_size": 11}
+    config |= {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 8}
+    model = dpt.models.from_config(config, initializer_range=0.5)
+    text = model.generate([[3, 7, 5]], max_new_tokens=4)
+    assert_array_equal(model(text).argmax(-1)[:, 2:-1].numpy(), text[:, 3:].numpy())

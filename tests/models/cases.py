@@ -83,6 +83,28 @@ PUBLIC = [
     "microsoft/resnet-50",
     "google/vit-base-patch16-224",
 ]
+# The options of `generate`, which is recorded for each prompt by itself.
+GREEDY = {
+    "plain": {"max_new_tokens": 12, "eos_token_id": None},
+    "penalized": {"max_new_tokens": 12, "eos_token_id": None, "repetition_penalty": 3.0},
+    "ending": {"eos_token_id": [6, 9], "repetition_penalty": 3.0},
+    "defaults": {},
+}
+SAMPLING = [
+    {"temperature": 2.0},
+    {"top_k": 3},
+    {"top_p": 0.6, "temperature": 1.5},
+    {"top_k": 5, "top_p": 0.8, "temperature": 3.0, "repetition_penalty": 2.0},
+]
+TINY_WRITERS = ["gpt2-untied", "llama3"]
+PUBLIC_WRITERS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+
+
+def prompts_of(name):
+    if name in PUBLIC:
+        return [[464, 3139, 286, 4881, 318], [504, 1532, 970, 288, 835, 253, 1123, 314], [1318]]
+    long = np.random.default_rng(2).integers(3, 11, 250 if "llama" in name else 17).tolist()
+    return [[3, 7, 0, 9, 4, 4, 8], [5, 3], [8], long]
 
 
 def is_of_images(name):

@@ -87,10 +87,26 @@ def load_public(name):
     return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
 
 
+def record_writing(model, name):
+    """The greedy continuations of each prompt, and the chances of the first one's next token."""
+    prompts = [torch.tensor([prompt]) for prompt in cases.prompts_of(name)]
+    found = {
+        case: [model.generate(x, **options)[0, x.shape[1] :].tolist() for x in prompts]
+        for case, options in cases.GREEDY.items()
+    }
+    shown = {"max_new_tokens": 1, "output_scores": True, "return_dict_in_generate": True}
+    drawn = [model.generate(prompts[0], do_sample=True, **shown, **x) for x in cases.SAMPLING]
+    chances = [x.scores[0][0].softmax(0).double().round(decimals=5).tolist() for x in drawn]
+    return found if name in cases.PUBLIC else found | {"chances": chances}
+
+
 def main():
     with tempfile.TemporaryDirectory() as root:
         lines = {name: record_tiny(name, Path(root, name)) for name in cases.TINY}
         lines |= {f"{name} lora": record_adapter(name, Path(root, name)) for name in cases.ADAPTERS}
+        for name in cases.TINY_WRITERS + cases.PUBLIC_WRITERS:
+            model = load_public(name) if name in cases.PUBLIC else tiny(name, Path(root, name))[0]
+            lines[f"{name} writing"] = record_writing(model, name)
     for name in cases.PUBLIC:
         lines[name] = {"result": described(load_public(name), cases.inputs_of(name, 224))}
     text = ",\n".join(f"{json.dumps(name)}: {json.dumps(line)}" for name, line in lines.items())
