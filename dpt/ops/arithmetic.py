@@ -9,8 +9,11 @@ from dpt.ir.op import Draw, Linear, Op, Typed
 from dpt.ops.casting import as_precise, clone, convert, promote, widened
 from dpt.ops.families import ANY, POSITIVE, elementwise, flat
 from dpt.ops.logic import where
-from dpt.tensor.dispatch import apply
+from dpt.tensor.dispatch import apply, unobserved
+from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Strength, Tensor, TensorLike, method
+
+_READY = (Tensor, int, float)
 
 ADD = elementwise(
     "add",
@@ -149,6 +152,13 @@ INTEGER_POW = elementwise(
 
 
 def _combine(op: Op, x: TensorLike, y: TensorLike, at_least: str) -> Tensor:
+    # Most of a trace is this. Another kind of operand may be converted by the user's code.
+    if mode.recorder and isinstance(x, _READY) and isinstance(y, _READY):
+        return unobserved(_promote_and_apply, op, x, y, at_least)
+    return _promote_and_apply(op, x, y, at_least)
+
+
+def _promote_and_apply(op: Op, x: TensorLike, y: TensorLike, at_least: str) -> Tensor:
     left, right = promote(x, y, at_least=at_least)
     if left.dtype.kind == "b":  # only a product stays boolean
         return left & right

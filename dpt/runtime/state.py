@@ -52,27 +52,38 @@ class _Entry:
     shards: dict[tuple[Sharded, int], Storage] = field(default_factory=dict)
     """They outlast the layout, since bound plans point into them."""
 
-    def record(self, layout: Layout, storage: Storage) -> None:
-        self.layout, self.version = layout, storage.version
 
-
-class Claim(NamedTuple):
+@dataclass(eq=False)
+class Claim:
     """One step's state, and the layouts in which the step needs it."""
 
+    store: "StateStore"
     layouts: dict[Storage, Layout]
     entries: list[_Entry]
     local: dict[str, Storage]
     """What this worker's plan loads and stores, whole tensors and shards, by name."""
+    _fresh_versions: list[int] | None = None
+    _fresh_moves: int = -1
+    """The versions and the store's `moves` when each was last found in order."""
 
     def is_stale(self) -> bool:
         """Whether this worker needs a `reshard`. It is asked at every step, so it avoids loops."""
-        is_written = list(map(_VERSION, self.entries)) != list(map(_VERSION, self.layouts))
-        return is_written or list(map(_LAYOUT, self.entries)) != list(self.layouts.values())
+        if self._fresh_moves != self.store.moves:
+            if list(map(_LAYOUT, self.entries)) != list(self.layouts.values()):
+                return True
+            self._fresh_moves = self.store.moves
+        if (versions := list(map(_VERSION, self.layouts))) != self._fresh_versions:
+            if versions != list(map(_VERSION, self.entries)):
+                return True
+            self._fresh_versions = versions
+        return False
 
 
 class StateStore:
     def __init__(self) -> None:
         self._entries: weakref.WeakKeyDictionary[Storage, _Entry] = weakref.WeakKeyDictionary()
+        self.moves = 0
+        """Counts the changes of layout."""
 
     def claim(
         self,
@@ -86,7 +97,7 @@ class StateStore:
         for name, split in splits.items():
             layout = layouts[state[name]] = Layout(holders, split, assignment.own_shards)
             local |= {part_name(name, i): x for i, x in self._shards(state[name], layout).items()}
-        return Claim(layouts, list(map(self._entry, layouts)), local)
+        return Claim(self, layouts, list(map(self._entry, layouts)), local)
 
     def reshard(self, holders: Holders, layouts: Mapping[Storage, Layout]) -> None:
         """Give rank 0's values these layouts, where any worker lacks them. All must call this."""
@@ -118,7 +129,7 @@ class StateStore:
         """Store a value that all workers computed alike, so that no step has to send it."""
         storage.write(array)
         storage.buffer(holders.device)
-        self._entry(storage).record(Layout(holders), storage)
+        self._record(storage, Layout(holders))
 
     def _distribute(self, storage: Storage, layout: Layout) -> None:
         holders, split, _ = layout
@@ -134,7 +145,12 @@ class StateStore:
         elif holders:
             exchange.broadcast(holders.group, storage.buffer(holders.device))
             storage.changed()
-        self._entry(storage).record(layout, storage)
+        self._record(storage, layout)
+
+    def _record(self, storage: Storage, layout: Layout) -> None:
+        entry = self._entry(storage)
+        self.moves += entry.layout != layout
+        entry.layout, entry.version = layout, storage.version
 
     def _joined(self, storage: Storage) -> Array:
         holders, split, _ = layout = self._entries[storage].layout

@@ -22,14 +22,27 @@ from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Node, Strength, Tensor, TensorLike
 
 T = TypeVar("T", bound=Tensor)
+R = TypeVar("R")
 
 
 def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
-    if (recorder := mode.recorder) and recorder.call_unobserved:
-        (result,) = recorder.call_unobserved(_apply_all, op, inputs, attrs)
+    if mode.recorder:
+        (result,) = unobserved(_apply_all, op, inputs, attrs)
     else:
         (result,) = _apply_all(op, inputs, attrs)
     return result
+
+
+def unobserved(function: Callable[..., R], *arguments: Any) -> R:
+    """Call what runs none of the user's code, at full speed even while a step's body is watched."""
+    recorder = mode.recorder
+    if not (recorder and (call := recorder.call_unobserved)):
+        return function(*arguments)
+    try:
+        recorder.call_unobserved = None  # nested calls have nothing to turn off
+        return call(function, *arguments)
+    finally:
+        recorder.call_unobserved = call
 
 
 def apply_all(op: Op, *inputs: Tensor, **attrs: Any) -> list[Tensor]:

@@ -1,11 +1,15 @@
 """Where the elements of a tensor are kept between ops."""
 
+import operator
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
 
 from dpt.ir.op import DType
 from dpt.tensor.device import HOST, Array, Device, device_of
+
+_SNAPSHOTS = operator.attrgetter("_snapshots")
 
 
 class Source(Protocol):
@@ -127,3 +131,9 @@ class Storage:
     def hand_over(self, store: ShardStore) -> None:
         """Drop the value, which `store` now has in shards."""
         self._snapshots, self._holder, self.sharded_in = {}, None, store
+
+
+def all_changed(storages: Iterable[Storage]) -> None:
+    """`changed` for each. Most have not been read since the last step, and cost no Python call."""
+    for storage in filter(_SNAPSHOTS, storages):
+        storage.changed()

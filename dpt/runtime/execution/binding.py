@@ -19,7 +19,7 @@ from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
 from dpt.tensor.device import Array, Device
-from dpt.tensor.storage import Storage
+from dpt.tensor.storage import Storage, all_changed
 
 _scratch: Callable[[Device], Workspace] = functools.cache(Workspace)
 _is_running = False
@@ -204,8 +204,7 @@ class Binding(KernelEvaluator):
         for feed in self._dynamic_feeds:
             rows = np.asarray(self.rows_of(feed, feeds), feed.output.dtype, order="C")
             self.values[feed.output] = self.device.upload(rows)
-        for storage in self._written:
-            storage.changed()
+        all_changed(self._written)
 
     def _run_dynamic(self, operation: Operation) -> None:
         super().evaluate(operation, self._make_call)

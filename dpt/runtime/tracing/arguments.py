@@ -125,6 +125,10 @@ class Arguments:
 
     def _sort(self, item: Any) -> tuple[Any, ...] | Identity:
         kind = type(item)
+        if kind is np.ndarray:  # the usual argument, made quick
+            self.sources.append(item)
+            self.feeds.append(item)
+            return item.shape, item.dtype, True
         if kind is list:
             if is_ragged(item):
                 ragged = Ragged.of(item)
