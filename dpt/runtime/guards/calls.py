@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from dpt.ir.program import Value
-from dpt.runtime.guards import trust
+from dpt.runtime.guards import clock, trust
 from dpt.runtime.guards.footprint import Access, Depth, Footprint, is_layer
 from dpt.runtime.guards.locations import MISSING, class_member, is_a, native_base, plain_attribute
 from dpt.runtime.guards.trust import Trust, Unguardable, trust_in
@@ -38,12 +38,16 @@ class Calls:
         self.footprint, self.is_dpt = footprint, is_dpt
         self.access = Access.READ
         """COUNT while the target of an augmented assignment is read."""
+        self.gives_reading = False
+        """Whether the result of the current instruction comes from the clock."""
 
     def special(self, name: str, owner: Any, *rest: Any) -> Depth | None:
         """A method that the interpreter finds in the owner's class."""
         method = class_member(type(owner), name)
         if is_a(method, trust.NATIVE_METHODS):
             return self._native(method, (owner, *rest), {})
+        if method is MISSING and not self.is_dpt:
+            self.footprint.read_absence(type(owner), name)
         return None
 
     def get(self, owner: Any, name: str) -> Depth | None:
@@ -107,6 +111,8 @@ class Calls:
             return self._native(function, (*owner, *arguments), keywords)
         if issubclass(kind, type):
             is_native = _has_native_constructor(function)
+            if not self.is_dpt and class_member(function, "__init__") is object.__init__:
+                self.footprint.read_absence(function, "__init__")
         else:
             is_native = is_a(class_member(kind, "__call__"), trust.NATIVE_METHODS)
         return self._native(function, arguments, keywords) if is_native else None
@@ -123,6 +129,13 @@ class Calls:
                 raise Output
         if name == "settrace":
             raise Takeover
+        if function in clock.SOURCES:
+            self.gives_reading = True
+            return None
+        if function in trust.ASKS_CLASS and not self.is_dpt and footprint.is_outside(first):
+            asked = name, *map(id, arguments[1:])
+            read = functools.partial(function, *arguments)
+            footprint.look_up(first, asked, "the class of {}", read)
         if function in trust.READS_NO_ARGUMENT:
             return None
         if function in trust.OUTPUT or (function is open and _only_writes(*arguments, **keywords)):
@@ -164,12 +177,12 @@ class Calls:
             if not (is_a(owner, Tensor) and hasattr(Tensor, key)):  # the tracer replays those
                 footprint.write_attribute(owner, key)
         elif name in ("__len__", "__getitem__") and is_a(owner, tuple):
-            pass
+            footprint.read(*rest, depth=Depth.NESTED)
         elif name == "__len__":
             footprint.read_length(owner)
         elif name == "__getitem__" and (is_container or is_array):
             footprint.read_item(owner, key, self.access)
-            if is_array:
+            if not is_a(owner, dict):  # an index may be an array
                 footprint.read(key, depth=Depth.NESTED)
             elif is_a(owner, collections.defaultdict) and key not in owner:
                 footprint.read(owner.default_factory, depth=Depth.NESTED)

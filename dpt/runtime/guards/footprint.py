@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from dpt.runtime.guards import locations, trust
+from dpt.runtime.guards import clock, locations, trust
 from dpt.runtime.guards.checks import same
 from dpt.runtime.guards.frames import contents_of
 from dpt.runtime.guards.locations import MISSING, Location, class_member, is_a, native_base
@@ -24,7 +24,7 @@ from dpt.runtime.guards.trust import Trust, Unguardable, trust_in
 from dpt.tensor.foreign import is_foreign
 from dpt.tensor.tensor import Tensor
 
-_ARRAYS = (np.ndarray, bytearray, memoryview, array.array)
+_ARRAYS = (np.ndarray, np.void, bytearray, memoryview, array.array)
 _NAMESPACES = (type, types.ModuleType)
 _IS_IMMUTABLE_TYPE = 1 << 8
 
@@ -52,6 +52,7 @@ class Footprint:
         """The ids of dicts that dpt fills on first use, such as an optimizer's moments."""
         self.own_classes: set[str] = set()
         """The qualified names of classes that the body defines."""
+        self.readings = clock.Readings()
         self._outside: dict[int, tuple[object, str]] = {}
         self._counts: dict[int, Location] = {}
         self._taken_whole: set[int] = set()
@@ -161,6 +162,11 @@ class Footprint:
         else:
             read = functools.partial(class_member, cls, name)
         self.look_up(cls, name, "{}.{!s}", read)
+
+    def read_absence(self, cls: type, name: str) -> None:
+        """The class has no such special method, but may be given one."""
+        if not cls.__flags__ & _IS_IMMUTABLE_TYPE:
+            self._read_member(cls, name, MISSING)
 
     def write_attribute(self, owner: Any, name: str) -> None:
         member = class_member(type(owner), name)
@@ -295,6 +301,8 @@ class Footprint:
         pending, seen = list(items), {}
         while pending:
             item = pending.pop()
+            if id(item) in self.readings.by_id:
+                raise clock.misuse()
             if type(item) in trust.VALUES or issubclass(type(item), Tensor) or id(item) in seen:
                 continue
             seen[id(item)] = item
@@ -327,6 +335,9 @@ class Footprint:
                 parts += gc.get_referents(item)
         elif is_a(item, type):
             trust.require_pure(item)
+        elif is_a(item, BaseException) and is_outside:
+            self.read_attribute(item, "args")
+            parts += item.args
         elif base in (object, types.SimpleNamespace) or is_a(item, trust.STATELESS):
             pass
         elif is_outside:

@@ -1,6 +1,7 @@
 """What each bytecode instruction reads and writes, given its real operands."""
 
 import bisect
+import collections
 import dis
 import functools
 import itertools
@@ -9,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dpt.runtime.guards import locations, trust
+from dpt.runtime.guards import clock, locations, trust
 from dpt.runtime.guards.calls import Calls
 from dpt.runtime.guards.footprint import Access, Depth, Footprint
 from dpt.runtime.guards.frames import NULL, Slots
@@ -29,6 +30,9 @@ class Instruction(NamedTuple):
     by_jump: range
     """The frame must next be seen at one of these offsets, unless this leaves it."""
     leaves: bool
+    previous: int
+    top: int
+    """The offset of the instruction before it, and the slot where that leaves its result."""
 
 
 class Frame(Calls):
@@ -48,7 +52,45 @@ class Frame(Calls):
         assert instruction.effect
         self.access, self.is_output = instruction.access, False
         operands = map(self.slots.__getitem__, instruction.operands)
-        self.depth = instruction.effect(self, instruction.argument, *operands)
+        if self.footprint.readings.by_id:
+            self._run_beside_readings(instruction, list(operands))
+        else:
+            self.depth = instruction.effect(self, instruction.argument, *operands)
+
+    def _run_beside_readings(self, instruction: Instruction, operands: list[Any]) -> None:
+        """A reading of the clock may be moved, converted and logged. Any other use is refused."""
+        effect, argument = instruction.effect, instruction.argument
+        assert effect
+        is_used = any(map(self.footprint.readings.are_in, operands))
+        given = [x for x in operands if x is not NULL]
+        if is_used and effect in _COMPUTES and all(map(clock.is_plain, given)):
+            self.depth, self.gives_reading = None, True
+            return
+        self.depth = effect(self, argument, *operands)  # output ends here, by an exception
+        if is_used and not (self.gives_reading or self._only_moves(effect, argument, given)):
+            raise clock.misuse()
+
+    def _only_moves(self, effect: object, argument: Any, operands: list[Any]) -> bool:
+        first = operands[0]
+        if effect is Frame.load_attribute:
+            return is_a(locations.class_member(type(first), argument), trust.NATIVE_METHODS)
+        if effect is Frame.store_item:
+            return not any(map(self.footprint.readings.are_in, operands[1:]))
+        if effect not in _CALLS:
+            return False
+        if type(first) is types.BuiltinFunctionType:
+            first = trust.unbound(first)[0]
+        elif type(first) is types.MethodType:
+            first = first.__func__
+        is_python = type(first) is types.FunctionType and first not in trust.LOOKUP_METHODS
+        return is_python or first is list.append or first is collections.deque.append
+
+    def take_reading(self, last: Instruction | None, instruction: Instruction) -> None:
+        """The last instruction's result, which is on the stack when the next one starts."""
+        self.gives_reading = False
+        if last is None or last.offset != instruction.previous:
+            raise clock.misuse()
+        self.footprint.readings.add(self.slots[instruction.top])
 
     def load_global(self, name: str) -> None:
         if self._is_known(self.frame.f_globals, name, "{1}"):
@@ -139,6 +181,9 @@ class Frame(Calls):
         self.footprint.read(*operands, depth=Depth.NESTED)
         return Depth.NESTED
 
+    def hash_keys(self, _: object, *keys: Any) -> None:
+        """It reads nothing that could change, but does more than move them."""
+
     def match_class(self, _: object, subject: Any, *pattern: Any) -> Depth:
         self.footprint.read(subject, depth=Depth.ATTRIBUTES)
         return Depth.NESTED
@@ -180,6 +225,9 @@ _EFFECTS: dict[str, tuple[Any, int | None]] = {
         (Frame.store_item, 3, "STORE_SUBSCR"),
         (Frame.store_item, 4, "STORE_SLICE"),
         (Frame.operate, 2, "DELETE_SUBSCR"),
+        (Frame.operate, None, "BUILD_STRING"),
+        (Frame.hash_keys, None, "BUILD_SET"),
+        (Frame.hash_keys, 1, "SET_ADD"),
         (Frame.contains, 2, "CONTAINS_OP"),
         (Frame.test, 1, "TO_BOOL UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE"),
         (Frame.test, 1, "JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP"),
@@ -197,11 +245,14 @@ _EFFECTS: dict[str, tuple[Any, int | None]] = {
 }
 """With the number of operands. None stands for all that the instruction takes to leave a result."""
 
+_CALLS = (Frame.call_with, Frame.call_with_names, Frame.call_unpacking)
+_COMPUTES = (*_CALLS, Frame.operate, Frame.add_in_place)
+
 _ONLY_MOVES_REFERENCES = (
     *("LOAD_FAST", "STORE_FAST", "DELETE_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_CLOSURE"),
     *("LOAD_LOCALS", "LOAD_BUILD_CLASS", "LOAD_ASSERTION_ERROR", "LOAD_COMMON_CONSTANT"),
     *("LOAD_SPECIAL", "BUILD_", "MAKE_", "SET_FUNCTION_ATTRIBUTE", "SETUP_ANNOTATIONS"),
-    *("LIST_APPEND", "LIST_TO_TUPLE", "INTRINSIC_LIST_TO_TUPLE", "SET_ADD", "MAP_ADD"),
+    *("LIST_APPEND", "LIST_TO_TUPLE", "INTRINSIC_LIST_TO_TUPLE", "MAP_ADD"),
     *("COPY", "SWAP", "PUSH_", "POP_", "JUMP_", "IS_OP", "RETURN_", "YIELD_VALUE", "SEND", "END_"),
     *("RESUME", "NOP", "NOT_TAKEN", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "RAISE", "RERAISE"),
     *("CHECK_EXC_MATCH", "WITH_EXCEPT_START", "CLEANUP_THROW", "INTRINSIC_STOPITERATION_ERROR"),
@@ -239,6 +290,8 @@ def instructions_of(code: types.CodeType, is_dpt: bool) -> dict[int, Instruction
             up_to_landmark(start, offset + 1),
             up_to_landmark(target, target) if jumps(instruction) else range(0),
             leaves(instruction),
+            instructions[position - 1].offset,
+            stack.stop - 1,
         )
         found |= dict.fromkeys(range(start, offset + 1, 2), entry)
     return found

@@ -60,7 +60,17 @@ class Observer:
                 gc.enable()
         is_balanced = bool(self._entered) and not self.running and not self._ignoring
         self.is_complete &= is_in_place and is_balanced
+        if self.footprint.readings.by_id and not self.unguardable:
+            self._find_kept_readings(result)
         return result
+
+    def _find_kept_readings(self, result: Any) -> None:
+        """Later calls would return or assign the same time again."""
+        footprint = self.footprint
+        written = [(x.label, x.content()) for x in footprint.locations.values() if x.write]
+        for label, content in [("its result", result), *written]:
+            if footprint.readings.are_kept_by(content, footprint.is_outside):
+                self.unguardable = f"it keeps the time in {label}. Read the clock between steps."
 
     def _trace_function(self, outer: TraceFunction | None) -> TraceFunction:
         """What Python calls when a frame starts, or a generator's resumes."""
@@ -105,7 +115,7 @@ class Observer:
             return None
         slots = Slots(frame)
         function, arguments = slots.function(), slots.arguments()
-        if trust is Trust.IGNORED and hasattr(function, "__wrapped__"):  # as by `logger.catch`
+        if trust is Trust.IGNORED and _gives_a_result(function):
             trust = Trust.STANDARD
         elif trust is Trust.DPT and function in diagnostics:
             trust = Trust.IGNORED
@@ -215,8 +225,11 @@ class _Follower:
                 self._last = instruction = self._instructions[offset]
                 if last and offset not in last.onward and offset not in last.by_jump:
                     observer.is_complete &= last.leaves
-                if instruction.effect and not (last and last.offset == instruction.offset):
-                    observed.run(instruction)
+                if not (last and last.offset == instruction.offset):
+                    if observed.gives_reading:
+                        observed.take_reading(last, instruction)
+                    if instruction.effect:
+                        observed.run(instruction)
             elif event == "exception":
                 self._last = None
                 if last and offset not in last.onward and offset not in last.by_jump:
@@ -238,6 +251,11 @@ class _Follower:
         if sys.gettrace() is None:
             observer.let_go()
         return None if event == "return" else self.on_event  # they may have taken `f_trace`
+
+
+def _gives_a_result(function: FunctionType) -> bool:
+    """Of a library for output: a wrapper, as by `logger.catch`, or a progress bar's length."""
+    return hasattr(function, "__wrapped__") or function.__name__ == "__len__"
 
 
 def _is_aside(frame: FrameType, arguments: list[Any]) -> bool:

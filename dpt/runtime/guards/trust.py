@@ -79,9 +79,9 @@ _PURE_PACKAGES = """builtins abc array binascii bisect blake2 cmath codecs colle
     datetime decimal functools hashlib heapq io itertools json math ml_dtypes numpy operator pickle
     random re sre stat statistics string struct types typing unicodedata weakref zlib"""
 _PURE_NAMES = """allocate_lock lock RLock get_ident _path_normpath _path_splitroot_ex fspath
-    exc_info getrecursionlimit exception intern _getframe _getframemodulename sleep ContextVar"""
+    exc_info exception intern _getframe _getframemodulename sleep ContextVar"""
 _IMPURE_NAMES = """input breakpoint open open_code FileIO fromfile now today utcnow sample ranf
-    get_state get_bit_generator"""
+    get_state get_bit_generator __subclasses__ locked"""
 _PURE_PACKAGE, _PURE, _IMPURE = (
     set(x.split()) for x in (_PURE_PACKAGES, _PURE_NAMES, _IMPURE_NAMES)
 )
@@ -99,7 +99,7 @@ def is_pure(function: Any) -> bool:
         owner = native_base(bound)
     module = getattr(owner or function, "__module__", None) or ""
     if name in _PURE or (owner and issubclass(owner, _LOCKS)):
-        return True
+        return name not in _IMPURE
     return module.partition(".")[0].lstrip("_") in _PURE_PACKAGE and name not in _IMPURE
 
 
@@ -159,8 +159,14 @@ WRAPPERS: tuple[type, ...] = (
 
 LOOKUPS = (type(functools.cache(len)), weakref.ref)
 """Callables that give the same object again until something changes, so a guard may call them."""
-LOOKUP_METHODS = (contextvars.ContextVar.get, logging.Logger.isEnabledFor)
+LOOKUP_METHODS = (
+    contextvars.ContextVar.get,
+    logging.Logger.isEnabledFor,
+    logging.Logger.getEffectiveLevel,
+    sys.getrecursionlimit,
+)
 
+ASKS_CLASS = (isinstance, issubclass, callable, type)
 READS_NO_ARGUMENT = (
     *(isinstance, issubclass, callable, id, type, super, object, eval, exec, slice),
     *(functools.partial, types.MethodType, types.SimpleNamespace, weakref.ref, object.__new__),
