@@ -42,7 +42,7 @@ STORED_OPS = [
 # Users get these from functions, so their members are promised and their constructors are not.
 RETURNED_CLASSES = (
     *(DataParallel, dpt.Tensor, Parameter, Block, Operator, ScopeVariable),
-    *(Predictor, InputHandle, OutputHandle, dpt.jit.TranslatedLayer),
+    *(Predictor, InputHandle, OutputHandle, dpt.jit.TranslatedLayer, dpt.onnx.ImportedLayer),
     *(TensorHookRemoveHelper, Task),
     *(HookRemoveHelper, collectives.Communicator, dpt.static.BuildStrategy.ReduceStrategy),
 )

@@ -1,6 +1,7 @@
 """Every op goes through `apply`, which runs it or records it, and notes it for the gradient."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -53,12 +54,12 @@ def _apply_all(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> lis
     recorder = mode.recorder
     if recorder:
         operands: list[Any] = [recorder.value_of(x) for x in inputs]
-        kinds = op.result_types(operands, attrs)
+        kinds = _within_limit(op.result_types(operands, attrs))
         outputs = recorder.record_all(op, operands, attrs, kinds)
     else:
         device = current_device()
         operands = [x._array(device) for x in inputs]
-        kinds = op.result_types(operands, attrs)
+        kinds = _within_limit(op.result_types(operands, attrs))
         outputs = device.evaluate(op, operands, attrs, [kind.dtype for kind in kinds])
     results = [Tensor(data, _strength(inputs, data.dtype)) for data in outputs]
     for x, result in itertools.product(inputs, results):
@@ -75,6 +76,17 @@ def _apply_all(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> lis
             recorded = recorder.program.operations[-1] if recorder else None
             link(results, Node(op, attrs, (*outputs, *operands), parents, recorded))
     return results
+
+
+def _within_limit(kinds: list[Type]) -> list[Type]:
+    for shape, dtype in kinds if mode.bytes_left < math.inf else ():
+        nbytes = math.prod(n for n in shape if isinstance(n, int)) * dtype.itemsize
+        if nbytes > mode.bytes_left:
+            raise ValueError(
+                f"a result of shape {list(shape)} would take {nbytes:,} bytes, and memory_limit "
+                f"leaves {max(mode.bytes_left, 0):,}"
+            )
+    return kinds
 
 
 def link(results: Sequence[Tensor], node: Node) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,6 +20,8 @@ class Mode(threading.local):
     """In place of the process's, as while an Executor runs."""
     precision: DType | None = None
     """Under `auto_cast`, the 16-bit type of matrix products."""
+    bytes_left: float = math.inf
+    """While a model from a file runs, how large an op's results may be."""
 
     @contextlib.contextmanager
     def using(self, **settings: Any) -> Iterator[None]:

@@ -47,11 +47,11 @@ class Trust(enum.Enum):
 
 
 _MODULES = {
-    Trust.DPT: "dpt dpt.runtime.data_parallel dpt.runtime.guards.observer",
+    Trust.DPT: "dpt dpt.onnx.importing.layer dpt.runtime.data_parallel dpt.runtime.guards.observer",
     Trust.GLUE: "contextlib",
     Trust.ENGINE: """dpt.autodiff dpt.backends dpt.compiler dpt.control_flow dpt.cpp_extension
-        dpt.ir dpt.ops dpt.optimizer.update dpt.runtime dpt.settings dpt.static dpt.tensor
-        dpt.unique_name""",
+        dpt.ir dpt.onnx.importing dpt.ops dpt.optimizer.update dpt.runtime dpt.settings dpt.static
+        dpt.tensor dpt.unique_name""",
     Trust.PURE: "numpy ml_dtypes re",
     Trust.STANDARD: """collectives cuda cupy cupyx mpi4py threadpoolctl numpy.lib._datasource
         numpy.lib._npyio_impl numpy._core.memmap""",  # the last three read files
