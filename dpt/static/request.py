@@ -9,6 +9,7 @@ import numpy as np
 from dpt.compiler.specialize import prune, specialize
 from dpt.ir import program as ir
 from dpt.ir.dims import Symbol, may_equal
+from dpt.ir.kinds import kind_of
 from dpt.ir.structural import FEED, FETCH
 from dpt.runtime.feeds import Feed, ShardedBatch, feed_of
 from dpt.runtime.records import fields_of, is_record
@@ -18,6 +19,9 @@ from dpt.tensor.foreign import as_array
 from dpt.tensor.ragged import Ragged, token_count
 from dpt.tensor.scope import Scoped
 from dpt.tensor.tensor import Tensor
+
+_FEEDABLE = {"f": "fiub", "b": "b"}
+"""The kinds of array that an input of each kind takes."""
 
 
 class Request:
@@ -134,7 +138,7 @@ class Request:
                     f"The input {name!r} was declared with shape {shape}, but was fed "
                     f"{list(array.shape)}. Reshape the array, or declare a size that varies as -1."
                 )
-            if array.dtype.kind not in {"f": "fiub", "b": "b"}.get(declared.dtype.kind, "iub"):
+            if kind_of(array.dtype) not in _FEEDABLE.get(kind_of(declared.dtype), "iub"):
                 raise TypeError(
                     f"The input {name!r} was declared {declared.dtype}, but was fed {array.dtype}. "
                     f"If no information is lost, convert it with astype({declared.dtype.name!r})."
