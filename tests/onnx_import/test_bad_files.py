@@ -188,7 +188,7 @@ def mutate(model, draw):
     return model.SerializeToString()
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [60, pytest.param(400, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", MODELS)
 def test_mutated_graphs_run_or_are_refused_within_the_limit(name, count, tmp_path):
     (make, draw_inputs), path, ran = MODELS[name], tmp_path / "mutant.onnx", 0

@@ -16,7 +16,7 @@ from dpt.onnx.importing.converters.table import Context, Known, Raw, converts, o
 from dpt.onnx.importing.formulas import choose, least, less, most
 from dpt.onnx.importing.limits import MOST_STEPS
 from dpt.onnx.importing.values import Value, as_known, fixed, one, sizes
-from dpt.ops.axes import as_shape, one_axis, some_axes
+from dpt.ops.axes import as_dims, as_shape, one_axis, some_axes
 from dpt.ops.shapes import reshape_exactly
 from dpt.ops.slicing import narrow
 
@@ -178,7 +178,7 @@ def slice_(
     axes, steps = axes or range(len(starts)), fixed(steps or [1] * len(starts), "a step")
     if 0 in steps:
         raise ValueError("a step must not be 0")
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+    for axis, start, end, step in zip(axes, *map(as_dims, (starts, ends)), steps, strict=True):
         x = window(x, one_axis(axis, x.ndim), start, end, max(min(step, _ENDLESS), -_ENDLESS))
     return x
 
@@ -186,6 +186,7 @@ def slice_(
 @converts("Pad")
 def pad(x: Tensor, pads: Known, value: Any = None, axes: Known = None, *, mode: str) -> Tensor:
     modes = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+    pads = as_dims(pads)
     mode, axes = option("mode", mode, modes), range(x.ndim) if axes is None else axes
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         axis = one_axis(axis, x.ndim)
