@@ -165,7 +165,7 @@ class _Batch:
         return map_fields(cut, self._whole())
 
     def _tensor(self, rows: np.ndarray, path: str) -> Tensor:
-        dtypes.as_dtype(rows.dtype)
+        rows = np.asarray(rows, dtypes.as_dtype(rows.dtype))
         read = functools.partial(self._field, path)
         tensor = Tensor(
             shard := ShardedBatch(rows, self._placement, read, self._digest), Strength.ARRAY
@@ -192,7 +192,8 @@ class _Batch:
 
     def _field(self, path: str) -> np.ndarray:
         self._whole()
-        return self._by_path[path]  # type: ignore[index]
+        field = self._by_path[path]  # type: ignore[index]
+        return np.asarray(field, dtypes.as_dtype(field.dtype)) if is_numeric(field) else field
 
     def _digest(self) -> int:
         if self._checksum is None:

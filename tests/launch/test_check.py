@@ -119,6 +119,7 @@ def step(x):
     optimizer.clear_grad()
 
 for (x,) in dpt.io.DataLoader(dpt.io.TensorDataset([np.ones((40, 100), "float32")]), batch_size=4):
+    assert x.dtype == x.numpy().dtype == weight.dtype  # in a sharded batch too
     step(x * 1.1)
 """
 
