@@ -24,7 +24,7 @@ from dpt.tensor.tensor import Tensor
 
 
 class Output(Exception):
-    """The call only prints or logs, so nothing that it runs needs to be observed."""
+    """Nothing that the call runs bears on the result, as when it only prints or logs."""
 
 
 class Takeover(Exception):
@@ -162,6 +162,8 @@ class Calls:
         is_reflective = any(map(trust.is_reflective, [function, *given]))
         depth = Depth.ATTRIBUTES if is_reflective else Depth.NESTED
         footprint.read(*given, depth=depth)
+        if function is np.random.RandomState and any(type(x) is int for x in given):
+            raise Output  # it draws a seed by chance, and then drops that for the given one
         return depth
 
     def _touches_a_part(
