@@ -10,6 +10,7 @@ from dpt.optimizer.optimizer import Optimizer
 from dpt.optimizer.scheduler import LRScheduler
 from dpt.optimizer.settings import Parameters, WeightDecay, below_one, flag
 from dpt.optimizer.update import Options, Update
+from dpt.tensor.dispatch import unobserved
 from dpt.tensor.tensor import Tensor
 
 
@@ -42,13 +43,17 @@ class _TwoMoments(Optimizer):
         return options["lazy_mode"]
 
     def _change(self, update: Update, options: Options) -> Tensor:
-        gradient, beta1, beta2 = update.gradient, options["beta1"], options["beta2"]
-        mean = update.accumulate("moment1", beta1, (1 - beta1) * gradient)
-        square = update.accumulate("moment2", beta2, (1 - beta2) * (gradient * gradient))
-        # Both bias corrections are folded into scalars, which saves two divisions an element.
-        root = sqrt(1 - update.power("beta2_pow_acc", beta2))
-        rate = update.rate * root / (1 - update.power("beta1_pow_acc", beta1))
-        return rate * mean / (sqrt(square) + options["epsilon"] * root)
+        return unobserved(_adam, update, options["beta1"], options["beta2"], options["epsilon"])
+
+
+def _adam(update: Update, beta1: float, beta2: float, epsilon: float) -> Tensor:
+    gradient = update.gradient
+    mean = update.accumulate("moment1", beta1, (1 - beta1) * gradient)
+    square = update.accumulate("moment2", beta2, (1 - beta2) * (gradient * gradient))
+    # Both bias corrections are folded into scalars, which saves two divisions an element.
+    root = sqrt(1 - update.power("beta2_pow_acc", beta2))
+    rate = update.rate * root / (1 - update.power("beta1_pow_acc", beta1))
+    return rate * mean / (sqrt(square) + epsilon * root)
 
 
 class Adam(_TwoMoments):

@@ -65,5 +65,5 @@ class _Plan:
         for storage in self._state:
             storage.gathered().settle(self._device)
         for storage in self._written:  # as after an eager write, the next step takes rank 0's
-            storage.version += 1
+            storage.count_write()
         return self._executable.binding or bind(self._executable)

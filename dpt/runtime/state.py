@@ -19,7 +19,7 @@ from dpt.compiler.localize import part_name
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import Sharded
 from dpt.tensor.device import Array, Device
-from dpt.tensor.storage import Storage
+from dpt.tensor.storage import Storage, latest_write
 
 _VERSION, _LAYOUT = operator.attrgetter("version"), operator.attrgetter("layout")
 
@@ -62,9 +62,9 @@ class Claim:
     entries: list[_Entry]
     local: dict[str, Storage]
     """What this worker's plan loads and stores, whole tensors and shards, by name."""
-    _fresh_versions: list[int] | None = None
     _fresh_moves: int = -1
-    """The versions and the store's `moves` when each was last found in order."""
+    _fresh_write: object = None
+    """The store's `moves` and the latest write to any storage, when all was last found in order."""
 
     def is_stale(self) -> bool:
         """Whether this worker needs a `reshard`. It is asked at every step, so it avoids loops."""
@@ -72,10 +72,10 @@ class Claim:
             if list(map(_LAYOUT, self.entries)) != list(self.layouts.values()):
                 return True
             self._fresh_moves = self.store.moves
-        if (versions := list(map(_VERSION, self.layouts))) != self._fresh_versions:
-            if versions != list(map(_VERSION, self.entries)):
+        if self._fresh_write is not (write := latest_write()):
+            if list(map(_VERSION, self.entries)) != list(map(_VERSION, self.layouts)):
                 return True
-            self._fresh_versions = versions
+            self._fresh_write = write
         return False
 
 

@@ -10,6 +10,7 @@ from dpt.ir.op import DType
 from dpt.tensor.device import HOST, Array, Device, device_of
 
 _SNAPSHOTS = operator.attrgetter("_snapshots")
+_latest_write = object()
 
 
 class Source(Protocol):
@@ -94,14 +95,20 @@ class Storage:
 
     def write(self, array: Array) -> None:
         self._snapshots = {device_of(array): array}
-        self.version += 1
+        self.count_write()
         self.sharded_in = self._holder = self.deferred = None
 
     def defer(self, writes: Deferred) -> None:
         """A write, whose value is worked out when it is first wanted."""
         self._snapshots = {}
-        self.version += 1
+        self.count_write()
         self.deferred, self._holder = writes, None
+
+    def count_write(self) -> None:
+        """Nothing else may raise `version`, which steps read only once `latest_write` moves."""
+        global _latest_write
+        self.version += 1
+        _latest_write = object()
 
     def catch_up(self) -> None:
         if writes := self.deferred:
@@ -131,6 +138,11 @@ class Storage:
     def hand_over(self, store: ShardStore) -> None:
         """Drop the value, which `store` now has in shards."""
         self._snapshots, self._holder, self.sharded_in = {}, None, store
+
+
+def latest_write() -> object:
+    """The same object for as long as no storage's version changes."""
+    return _latest_write
 
 
 def all_changed(storages: Iterable[Storage]) -> None:

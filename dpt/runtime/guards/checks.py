@@ -95,8 +95,11 @@ class _Contents(_Group):
 
     def holds(self) -> bool:
         now = list(map(self._function, *self._columns))
-        has_lengths = list(map(len, now)) == self._expected
-        return has_lengths and _all_same(self._members, list(chain.from_iterable(now)))
+        if list(map(len, now)) != self._expected:
+            return False
+        if all(map(operator.is_, self._members, chain.from_iterable(now))):
+            return True
+        return _all_same(self._members, list(chain.from_iterable(now)))
 
 
 class Guards:

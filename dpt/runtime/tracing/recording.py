@@ -65,6 +65,8 @@ class Recording:
     returned: Any
     effects: list[tuple[Callable[[Any], None], Any]]
     """Setters, with what the body passed them: a Python value or a _Result."""
+    flags: list[tuple[Tensor, str, bool | None]]
+    """Fields of tensors that the body set to no tensor, as `clear_grad` does for each parameter."""
     argument_effects: list[tuple[int, Callable[[Any, Tensor], None], _Result]]
     writes: list[Write]
     """To the records among the arguments."""
@@ -79,7 +81,9 @@ class Recording:
         """Carry out the body's effects with a run's results, and return what the body returned."""
         resolve = functools.partial(_resolved, arrays)
         for write, content in self.effects:
-            write(content if content is None or content is True else resolve(content))
+            write(resolve(content))
+        for tensor, field, flag in self.flags:
+            setattr(tensor, field, flag)
         for position, change, result in self.argument_effects:
             change(arguments.sources[position], resolve(result))
         for written in self.writes:
@@ -125,6 +129,11 @@ def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -
             [x.name for x in stand_ins],
             returned,
             list(effects),
+            [
+                (x, field, flag)
+                for (_, field), (x, flag) in tracer.written.items()
+                if _is_flag(flag)
+            ],
             list(argument_effects),
             writes,
             unsplit_data(tracer.program, tracer.state),
@@ -138,12 +147,18 @@ def _effects(tracer: Tracer) -> Iterator[tuple[Callable[[Any], None], Any]]:
     for value, callback in tracer.callbacks:
         yield callback, result(Tensor(value))
     for (_, field), (tensor, content) in tracer.written.items():
+        if _is_flag(content):
+            continue
         if isinstance(content, RowGradient) and content.is_sparse:
             ids, rows = content.merged()
             content = _Rows(result(ids), result(rows), tensor)
         else:
             content = result(content)
         yield functools.partial(setattr, tensor, field), content
+
+
+def _is_flag(content: object) -> bool:
+    return content is None or type(content) is bool
 
 
 def _argument_effects(tracer: Tracer, stand_ins: list[_StandIn]) -> Iterator[Any]:
