@@ -32,6 +32,19 @@ class Draw:
     indices: np.ndarray
     bookmark: Bookmark | None = None
     state_after: Any = None
+    repeats: np.ndarray | None = None
+    """How often each index has come earlier in the pass, if any may have."""
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """What each sample's randomness goes by: its index, were the data set laid end to end."""
+        if self.repeats is None:
+            return self.indices
+        return self.indices + self.repeats * len(self.dataset)
+
+    def __getitem__(self, rows: slice) -> "Draw":
+        repeats = None if self.repeats is None else self.repeats[rows]
+        return Draw(self.dataset, self.indices[rows], repeats=repeats)
 
 
 def map_fields(function: Callable[[Any, str], Any], fields: Any) -> Any:

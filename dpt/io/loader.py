@@ -140,12 +140,15 @@ class DataLoader:
     def _batches(self, current: Pass) -> Batches:
         """Those that are left of the pass, each with the draw that it was read from."""
         key = current.seed % 2**64, current.epoch, get_rank() if self.local else 0
+        code = self.transform, self.collate_fn
+        reader = Reader(*code, (_TRANSFORMING, *key), self.num_workers, self._randomness)
         if self._stream and current.bookmark:
             draws = self._stream.draws((_SHUFFLING, *key), current.batches, current.bookmark)
         else:
-            draws = sampled_draws(self.dataset, self.batch_sampler, current)
-        code = self.transform, self.collate_fn
-        reader = Reader(*code, (_TRANSFORMING, *key), self.num_workers, self._randomness)
+            sampler = self.batch_sampler
+            is_each_once = type(sampler) is BatchSampler and sampler.sampler is None
+            counts_repeats = not (is_each_once or reader.only_gathers(self.dataset))
+            draws = sampled_draws(self.dataset, sampler, current, counts_repeats)
         with contextlib.closing(self._read(reader, draws)) as batches:
             whole = joined(batches, reader, current.batches) if self._parts > 1 else batches
             yield from waited_for(whole)
@@ -155,7 +158,7 @@ class DataLoader:
         if self._parts > 1:
             return functools.partial(read_share, reader)
         if workers == 1 or cores.bitwise_shards():  # bitwise steps take all rows
-            return lambda draw: (draw, whole_tensors(reader.fields(draw.dataset, draw.indices)))
+            return lambda draw: (draw, whole_tensors(reader.fields(draw)))
         return ShardedPass(reader, rank, workers, self._audit).read
 
     def _read(self, reader: Reader, draws: Iterator[Draw]) -> Batches:

@@ -44,7 +44,7 @@ def local(array: TensorLike) -> Tensor:
 def read_share(reader: Reader, draw: Draw) -> tuple[Draw, list[Any] | Exception]:
     """An error waits for the workers to meet, so that they all raise it."""
     try:
-        return draw, reader.samples(draw.dataset, draw.indices)
+        return draw, reader.samples(draw)
     except Exception as error:
         return draw, error
 

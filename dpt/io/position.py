@@ -14,6 +14,7 @@ import numpy as np
 from collectives.world import connect
 from dpt.distributed import get_rank
 from dpt.io.batches import Bookmark, Draw
+from dpt.io.repeats import with_repeats
 from dpt.io.streams import Stream
 from dpt.ops import random
 
@@ -186,14 +187,21 @@ class Position:
         ended.stop()
 
 
-def sampled_draws(dataset: Any, sampler: Iterable[Sequence[int]], saved: Pass) -> Iterator[Draw]:
+def sampled_draws(
+    dataset: Any, sampler: Iterable[Sequence[int]], saved: Pass, counts_repeats: bool
+) -> Iterator[Draw]:
     """Draws the pass's order again and skips what was done, without reading any samples."""
+
+    def from_the_start() -> Iterator[Draw]:
+        draws = map(_checked, itertools.repeat(dataset), sampler)
+        return with_repeats(draws, len(dataset)) if counts_repeats else draws
+
     if not saved.batches:
-        return map(_checked, itertools.repeat(dataset), sampler)
+        return from_the_start()
     again, shuffles = Pass({}, None), dict(random._shuffles)
     set_shuffles(saved.earlier_shuffles)
     try:
-        draws = map(_checked, itertools.repeat(dataset), sampler)
+        draws = from_the_start()
         for draw in itertools.islice(draws, saved.batches):
             again.count(draw)
     finally:

@@ -1,4 +1,4 @@
-"""Calls the user's code, so that a sample depends on its index, the epoch and the seed alone."""
+"""Calls the user's code, so that a sample depends on its number, the epoch and the seed alone."""
 
 import contextlib
 import functools
@@ -48,7 +48,7 @@ _thread = _Thread()
 
 
 class Reader:
-    """How the samples of one pass are read. `key` is all that their draws depend on, but the index.
+    """How the samples of one pass are read. `key` is what all of their draws depend on.
 
     Its last element is the rank of a local stream.
     """
@@ -74,20 +74,25 @@ class Reader:
         """Whether a batch is a copy of rows from dpt's own arrays, with none of the user's code."""
         return _takes_batches(dataset) and self.transform is None and self.collate_fn is None
 
-    def fields(self, dataset: Any, indices: np.ndarray) -> Any:
-        if self.only_gathers(dataset):
-            return dataset[indices]
+    def fields(self, draw: Draw) -> Any:
+        if self.only_gathers(draw.dataset):
+            return draw.dataset[draw.indices]
         if self.collate_fn is None:
-            return self.collate(self.samples(dataset, indices), indices)
-        return self.collated(lambda: self.samples(dataset, indices), full_digest(indices))
+            return self.collate(self.samples(draw), draw.indices)
+        return self.collated(lambda: self.samples(draw), full_digest(draw.numbers))
 
-    def samples(self, dataset: Any, indices: np.ndarray) -> list[Any]:
+    def samples(self, draw: Draw) -> list[Any]:
+        dataset, indices, numbers = draw.dataset, draw.indices.tolist(), draw.numbers.tolist()
         is_stored = type(dataset) in _STORES or _takes_batches(dataset)
         if is_stored and self.transform is None:
-            return [dataset[index] for index in indices.tolist()]
-        read = functools.partial(self._sample, dataset, is_stored)
+            return [dataset[index] for index in indices]
+        index_of = dict(zip(numbers, indices, strict=True))
+
+        def read(number: int) -> tuple[Any, Any]:
+            return self._sample(dataset, is_stored, index_of[number], number)
+
         with self._turn:
-            return self._each(read, indices.tolist(), self._sample_seed, self._sample_guard)
+            return self._each(read, numbers, self._sample_seed, self._sample_guard)
 
     def collated(self, samples: Callable[[], list[Any]], number: int) -> Any:
         """What `collate_fn` makes of them. `number` tells the batch from the pass's others."""
@@ -101,13 +106,13 @@ class Reader:
         with self._turn:
             return self._each(collate, [number], self._batch_seed, self._batch_guard)[0]
 
-    def _sample(self, dataset: Any, is_stored: bool, index: int) -> tuple[Any, Any]:
+    def _sample(self, dataset: Any, is_stored: bool, index: int, number: int) -> tuple[Any, Any]:
         """It, and what the user's code returned on the way."""
         try:
             item = dataset[index]
             if self.transform is None:
                 return copied(item), item
-            rng = np.random.default_rng((*self._key, index))
+            rng = np.random.default_rng((*self._key, number))
             changed = self.transform(copied(item, to_write=True), rng)
             return copied(changed), (None if is_stored else item, changed)
         except Exception as error:

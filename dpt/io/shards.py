@@ -82,7 +82,7 @@ class _Batch:
         if self._reader.collate_fn is not None:
             return self._cut_from_whole()
         if self._is_certain:
-            own = self._read(self._rows_of(self._pass.rank))
+            own = self._reader.fields(self._rows_of(self._pass.rank))
             return self._sharded(own) if _numeric_paths(own) else self._cut_from_whole()
         if (own := self._own()) is not None:
             self._layout = layout_of(own)
@@ -118,19 +118,19 @@ class _Batch:
         if current.paths is None:  # all workers read these rows, which a step's audit needs anyway
             if not current.begins_whole:
                 with contextlib.suppress(Exception):  # reading the whole batch will raise it
-                    self._first_row = self._read(self._draw.indices[:1])
+                    self._first_row = self._reader.fields(self._draw[:1])
             is_whole = self._first_row is None
             current.paths = _numeric_paths(self._whole() if is_whole else self._first_row)
         return self._usual(samples, current.rank) if self._fields is None else None
 
-    def _rows_of(self, rank: int) -> np.ndarray:
+    def _rows_of(self, rank: int) -> Draw:
         """A worker with no rows still has to learn what a row looks like."""
-        rows = self._draw.indices[self._placement.span(rank)]
-        return rows if len(rows) else self._draw.indices[:1]
+        rows = self._draw[self._placement.span(rank)]
+        return rows if len(rows.indices) else self._draw[:1]
 
     def _samples_of(self, rank: int) -> list[Any] | None:
         with contextlib.suppress(Exception):  # reading the whole batch will raise the first error
-            return self._reader.samples(self._draw.dataset, self._rows_of(rank))
+            return self._reader.samples(self._rows_of(rank))
         return None
 
     def _usual(self, samples: list[Any] | None, rank: int) -> Any:
@@ -138,11 +138,11 @@ class _Batch:
         if samples is None:
             return None
         with contextlib.suppress(Exception):  # as above
-            rows = self._reader.collate(samples, self._rows_of(rank))
+            rows = self._reader.collate(samples, self._rows_of(rank).indices)
             if not self._pass.paths or _numeric_paths(rows) != self._pass.paths:
                 return None
             if rank and any(type(x) is FromFirst for x in fields_by_path(rows).values()):
-                first = fields_by_path(self._read(self._draw.indices[:1]))
+                first = fields_by_path(self._reader.fields(self._draw[:1]))
                 return map_fields(lambda x, at: first[at] if type(x) is FromFirst else x, rows)
             return rows
         return None
@@ -173,15 +173,12 @@ class _Batch:
         shard.unconfirmed = None if self._is_certain else self
         return tensor
 
-    def _read(self, indices: np.ndarray) -> Any:
-        return self._reader.fields(self._draw.dataset, indices)
-
     def _whole(self) -> Any:
         if self._error:
             raise self._error
         if self._by_path is None:
             try:
-                fields = self._read(self._draw.indices)
+                fields = self._reader.fields(self._draw)
                 for array in filter(is_numeric, (by_path := fields_by_path(fields)).values()):
                     dtypes.as_dtype(array.dtype)
             except Exception as error:
@@ -203,7 +200,7 @@ class _Batch:
                     audited = self._whole()
                 else:
                     audited = self._first_row
-                    audited = self._read(draw.indices[:1]) if audited is None else audited
+                    audited = self._reader.fields(draw[:1]) if audited is None else audited
                 arrays += filter(is_numeric, fields_by_path(audited).values())
             source = draw.bookmark.checksum if draw.bookmark else len(draw.dataset)
             self._checksum = hash((source, *map(full_digest, arrays)))

@@ -181,6 +181,30 @@ def global_draws_go_by_the_sample_and_leave_the_loops_alone():
 
 
 @case
+def an_index_that_comes_again_draws_anew():
+    def epoch(size, **options):
+        sampler = dpt.io.BatchSampler(sampler=[2, 0, 2, 2, 1, 0, 2], batch_size=size)
+        return DataLoader(Computed(draws, 3), batch_sampler=sampler, **options)
+
+    def rows_of(batches):
+        return [row for batch in batches for row in step(batch).tolist()]
+
+    step = copying()
+    rows = rows_of(epoch(1))
+    assert len(np.unique(np.array(rows)[:, 1:])) == 7 * 4
+    assert [rows[1], rows[4], rows[0]] == rows_of(DataLoader(Computed(draws, 3)))
+    assert rows_of(epoch(4)) == rows_of(epoch(4, collate_fn=np.stack)) == rows
+    next(batches := iter(first := epoch(4)))
+    (resumed := epoch(4)).set_state_dict(first.state_dict())
+    assert rows_of(resumed) == rows_of(batches) == rows[4:]
+    for options in (
+        {"transform": lambda row, rng: rng.random(1)},
+        {"collate_fn": lambda samples: np.random.rand(1, 1)},
+    ):
+        assert len(np.unique(rows_of(epoch(1, **options)))) == 7
+
+
+@case
 def a_generator_that_the_data_set_holds_is_named_once():
     data = Computed(lambda index: data.rng.random(), 8)
     data.rng = np.random.default_rng(0)
