@@ -21,6 +21,7 @@ from dpt.metric import Metric
 from dpt.nn import Layer
 from dpt.optimizer import Optimizer
 from dpt.runtime.data_parallel import data_parallel
+from dpt.runtime.workers import signals
 from dpt.static import BuildStrategy, InputSpec
 from dpt.static.program import in_dynamic_mode
 from dpt.tensor.tensor import Parameter, Tensor
@@ -188,7 +189,8 @@ class Model:
             validates=eval_loader is not None,
             **self._params(verbose, save_dir or saving.save_dir),
         )
-        run.fit()
+        with signals.listening_ends():
+            run.fit()
 
     def evaluate(
         self,

@@ -1,5 +1,6 @@
 import functools
 import shutil
+import signal
 import struct
 import sys
 from pathlib import Path
@@ -87,9 +88,25 @@ def test_a_finished_run_goes_on_to_more_epochs(tmp_path):
     assert weights(tmp_path, 1, 3) == weights(None, 3)
 
 
-def test_the_first_format_still_resumes(tmp_path):
+def test_signals_have_their_usual_effect_after_it(tmp_path):
+    def fit(folder, *extra):
+        model = prepared(dpt, 0.1)
+        model.fit(dataset(dpt), None, 11, save_dir=tmp_path / folder, verbose=0, callbacks=extra)
+
+    fit("whole")
+    with pytest.raises(ZeroDivisionError):
+        fit("failed", at("on_epoch_end", 1, lambda: 1 / 0))
+    assert signal.getsignal(signal.SIGTERM) == signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+    with pytest.raises(SystemExit, match="143"):
+        fit("late", at("on_train_end", 1, terminate))
+    assert (tmp_path / "late/final.pdparams").exists()
+
+
+def test_the_first_format_still_resumes(tmp_path, monkeypatch):
+    # In the run that was saved, an index had the same noise each time that it came.
+    monkeypatch.setattr("dpt.io.position.with_repeats", lambda draws, length: draws)
     shutil.copytree(Path(__file__).with_name("version_1"), tmp_path, dirs_exist_ok=True)
-    for resumed, whole in zip(train(tmp_path)[0], unbroken()[0], strict=True):
+    for resumed, whole in zip(train(tmp_path)[0], train(None)[0], strict=True):
         assert resumed[2]["loss"] == pytest.approx(whole[2]["loss"], rel=1e-4)
 
 

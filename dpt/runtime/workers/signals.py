@@ -4,10 +4,12 @@ A signal is only noted. The next step's handshake tells all workers, so that eac
 it at the same point of the script.
 """
 
+import contextlib
 import os
 import signal
+import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -30,8 +32,27 @@ def stop_listening() -> None:
     global received, _agreed
     while _earlier_handlers:
         number, handler = _earlier_handlers.popitem()
-        signal.signal(number, handler or signal.SIG_DFL)
+        if signal.getsignal(number) is _note:  # or the script has set another since
+            signal.signal(number, handler or signal.SIG_DFL)
     received = _agreed = 0
+
+
+@contextlib.contextmanager
+def listening_ends() -> Iterator[None]:
+    """Listening that begins in the block ends with it. A signal that nobody took is obeyed then."""
+    if _earlier_handlers or not _is_main_thread():
+        yield
+        return
+    try:
+        yield
+        late = [number for number, bit in _BITS.items() if (received | _agreed) & bit]
+        for number in late:
+            pass_on(number)
+        if signal.SIGTERM in late:
+            raise SystemExit(128 + signal.SIGTERM)
+    finally:
+        if not isinstance(sys.exception(), SystemExit):  # another must not cut the exit short
+            stop_listening()
 
 
 def agree(by_rank: Iterable[int]) -> None:
