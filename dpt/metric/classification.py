@@ -9,9 +9,8 @@ import numpy as np
 
 from dpt.ir.dims import same_shape
 from dpt.metric.base import Metric
-from dpt.ops.casting import cast
+from dpt.metric.functional import hits_among_best
 from dpt.ops.reductions import argmax
-from dpt.ops.selection import topk as largest
 from dpt.ops.shapes import unsqueeze
 from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike
@@ -71,8 +70,7 @@ class Accuracy(Metric):
                 f"labels of shape {scores.shape[:-1]}, not {labels.shape}."
             )
         k = min(max(self.topk), operator.index(classes))  # type: ignore[arg-type]
-        best = argmax(scores, -1, keepdim=True) if k == 1 else largest(scores, k)[1]
-        return cast(best == labels, "float32")
+        return hits_among_best(scores, labels, k)
 
     def update(self, correct: TensorLike, *args: Any) -> float | list[float]:
         """Take in what `compute` returned, and return that batch's own accuracy."""

@@ -3,6 +3,7 @@
 from dpt.ir.dims import same_shape
 from dpt.ir.kinds import is_float
 from dpt.ops.casting import coerce
+from dpt.ops.checks import forbid
 from dpt.ops.creation import size_of
 from dpt.ops.reductions import argmax, sum
 from dpt.ops.selection import topk
@@ -27,9 +28,19 @@ def accuracy(input: TensorLike, label: TensorLike, k: int = 1) -> Tensor:
             f"accuracy needs a score for each class, but shape {scores.shape} has one column. For "
             "a yes-or-no score, take the mean of (score > threshold) == label."
         )
-    best = argmax(scores, 1, keepdim=True) if k == 1 else topk(scores, k)[1]
-    hits = coerce(best == reshape_exactly(label, column), dtypes.float32)
+    hits = hits_among_best(scores, reshape_exactly(label, column), k)
     # The cast makes the workers add up their counts, not their rounded shares of the mean.
     # As floats, the counts travel with the gradients and need no collective of their own.
     count = coerce(sum(hits), dtypes.int64)
     return coerce(count, dtypes.float32) / size_of(scores.dims[0])
+
+
+def hits_among_best(scores: Tensor, labels: Tensor, k: int) -> Tensor:
+    """For each of the `k` highest scores on the last axis, 1 if it is the label's and else 0."""
+    message = (
+        "Label {} names none of the classes that are scored, so it would count as a miss. To leave "
+        "such samples out, pass scores[kept] and labels[kept]."
+    )
+    forbid((labels < 0) | (labels >= size_of(scores.dims[-1])), labels, message, scores.dtype)
+    best = argmax(scores, -1, keepdim=True) if k == 1 else topk(scores, k)[1]
+    return coerce(best == labels, dtypes.float32)

@@ -39,3 +39,10 @@ def test_gradients_in_16_bits_do_not_round_the_count(monkeypatch):
 def test_one_score_for_yes_or_no_is_refused():
     with pytest.raises(ValueError, match="has one column"):
         accuracy([[0.9], [0.1]], [1, 0])
+
+
+@pytest.mark.parametrize("measure", [accuracy, dpt.metric.Accuracy((1, 2)).compute])
+@pytest.mark.parametrize("label", [-100, 3])
+def test_a_label_that_names_no_class_is_refused(measure, label):
+    with pytest.raises(ValueError, match=f"Label {label} names none.*test_accuracy.py"):
+        measure(SCORES, np.array([2, 1, 0, 1, label]))
