@@ -8,6 +8,7 @@ from dpt.ir.body import body_of
 from dpt.ir.dims import Symbol, is_counted, same_shape, substitute
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import CONSTANT, FEED, STORE
+from dpt.ops.checks import REQUIRE
 from dpt.ops.found_sizes import COUNT, MEASURE
 from dpt.ops.scan import SCAN, narrowed
 
@@ -100,12 +101,14 @@ def prune(program: Program) -> Program:
 
 
 def fold_constants(program: Program) -> Program:
-    """Evaluate scalar arithmetic on constants, and ops with no inputs, once and for all."""
+    """Evaluate scalar arithmetic on constants, ops with no inputs and checks that pass, once."""
     result = Program()
     known: dict[Value, np.ndarray] = {}
     for operation in program:
         op = operation.op
-        if (
+        if op is REQUIRE and (failures := known.get(operation.inputs[0])) == 0:
+            result.add(CONSTANT, (), operation.output, operation.source, value=failures)
+        elif (
             op.kernel
             and not (op.effect or op.several)
             and all(x in known for x in operation.inputs)

@@ -11,7 +11,7 @@ from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, widen
 from dpt.ops.families import elementwise
 from dpt.ops.functions import erf, exp, expm1, log, log1p, tanh
 from dpt.ops.logic import where
-from dpt.ops.reductions import max, sum
+from dpt.ops.reductions import largest_of, sum
 from dpt.ops.shortcuts import with_gradients
 from dpt.tensor.dispatch import apply
 from dpt.tensor.mode import no_grad
@@ -189,4 +189,4 @@ def log_softmax(x: TensorLike, axis: int = -1, dtype: DTypeLike | None = None) -
 def _shifted(x: Tensor, axis: int) -> Tensor:
     """Scores with the same softmax, whose exponentials cannot overflow."""
     x = widened(x)
-    return x - max(detach(x), axis, keepdim=True)
+    return x - largest_of(detach(x), axis)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpt.ir.dims import Dim, is_counted, same_shape
+from dpt.ir.dims import Dim, Symbol, same_shape
 from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
 from dpt.ops.casting import convert
 from dpt.ops.reductions import sum
@@ -117,7 +117,7 @@ def require_option(is_good: bool | Tensor, option: float | Tensor, message: str)
 @method()
 def _require_elements(x: Tensor, name: str, count: Dim) -> None:
     """For a reduction of `count` elements that has no result for none."""
-    if is_counted(count):
+    if isinstance(count, Symbol):
         size = as_tensor(count)
         forbid(size == 0, size, f"{name}: the tensor has no elements on that axis.", x.dtype)
     elif count == 0:

@@ -244,7 +244,7 @@ def all(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
 def logsumexp(x: TensorLike, axis: Axes = None, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along `axis` or over all elements, without overflow."""
     x = as_float(as_precise(x))
-    largest = max(detach(x), axis, keepdim=True)
+    largest = largest_of(detach(x), axis)
     shift = where(isfinite(largest), largest, 0)
     result = convert(log(sum(exp(widened(x) - shift), axis, keepdim=True)) + shift, x.dtype)
     return result if keepdim else without_axes(result, some_axes(axis, x.ndim))
@@ -301,6 +301,11 @@ def _locate(op: Op, x: TensorLike, axis: int | None, keepdim: bool, dtype: DType
     else:
         found = apply(op, x, axis=one_axis(axis, x.ndim))
     return coerce(found if keepdim else without_axes(found, some_axes(axis, x.ndim)), dtype)
+
+
+def largest_of(x: Tensor, axis: Axes) -> Tensor:
+    """With the axes kept. Unlike `max`, it takes an empty one, and gives the type's least value."""
+    return _reduce(MAX, x, axis, keepdim=True)
 
 
 def without_axes(x: Tensor, axes: tuple[int, ...]) -> Tensor:

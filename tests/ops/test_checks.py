@@ -1,5 +1,7 @@
 """Labels and indices that are out of range, and other bad input to losses."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,15 @@ def test_a_column_is_not_compared_with_a_row():
     dpt.enable_static()
     with pytest.raises(ValueError, match="every row with every other"):
         F.mse_loss(dpt.static.data("x", [-1, 1]), dpt.static.data("y", [-1]))
+
+
+@pytest.mark.parametrize("reduce", [dpt.max, dpt.min, dpt.median])
+def test_a_fed_axis_that_turns_out_empty_has_no_extreme(reduce):
+    dpt.enable_static()
+    with dpt.static.program_guard(main := dpt.static.Program()):
+        result = reduce(dpt.static.data("x", [-1, 2]), 0)
+    for program in (main, dpt.static.CompiledProgram(main)):
+        run = functools.partial(dpt.static.Executor().run, program, fetch_list=[result])
+        assert run({"x": np.float32([[1, 2]])})[0].tolist() == [1, 2]
+        with pytest.raises(ValueError, match=r"no elements on that axis.*test_checks\.py"):
+            run({"x": np.zeros((0, 2), "float32")})
