@@ -92,6 +92,9 @@ class Softmax2D(Layer):
         [[[0.5]], [[0.5]]]
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+
     def forward(self, x: TensorLike) -> Tensor:
         if (images := as_tensor(x)).ndim not in (3, 4):
             raise ValueError(f"Softmax2D takes 3 or 4 axes, but the shape is {images.shape}.")

@@ -52,6 +52,7 @@ from dpt.ops.distances import cosine_similarity
 from dpt.ops.embedding import embedding
 from dpt.ops.functions import tanh
 from dpt.ops.gating import glu, gumbel_softmax, maxout
+from dpt.ops.lengths import sequence_mask
 from dpt.ops.likelihood_losses import (
     dice_loss,
     gaussian_nll_loss,
@@ -168,6 +169,7 @@ __all__ = [
     "rrelu",
     "scaled_dot_product_attention",
     "selu",
+    "sequence_mask",
     "sequence_pool",
     "sigmoid",
     "sigmoid_focal_loss",

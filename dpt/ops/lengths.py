@@ -1,14 +1,38 @@
 """Reads the lengths of the samples in a padded batch."""
 
+from numpy.typing import DTypeLike
+
 from dpt.ir.dims import Dim, same_shape
 from dpt.ir.op import DType
+from dpt.ops.axes import as_shape
 from dpt.ops.casting import coerce
 from dpt.ops.checks import forbid
-from dpt.ops.creation import size_of
+from dpt.ops.creation import positions, size_of
+from dpt.ops.found_sizes import count_of
 from dpt.ops.logic import where
+from dpt.ops.reductions import largest_of
+from dpt.ops.shapes import flatten, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike
+
+
+def sequence_mask(x: TensorLike, maxlen: Dim | None = None, dtype: DTypeLike = "int64") -> Tensor:
+    """1 at the places of a padded batch that hold a token, and 0 at its padding.
+
+    Args:
+        x: The lengths, of any shape. The result has one more axis, of size `maxlen`.
+        maxlen: The padded length. By default, the longest in the whole batch.
+        dtype: The result's type.
+
+    Example:
+        >>> F.sequence_mask(dpt.to_tensor([1, 3]), 4).tolist()
+        [[1, 0, 0, 0], [1, 1, 1, 0]]
+    """
+    lengths = as_tensor(x)
+    if maxlen is None:
+        maxlen = count_of(largest_of(coerce(flatten(lengths), dtypes.int64), 0).clip(0))
+    return coerce(positions(*as_shape([maxlen])) < unsqueeze(lengths, -1), dtype)
 
 
 def checked_lengths(

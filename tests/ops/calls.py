@@ -65,6 +65,7 @@ x[ids == 2].mean(), x[y > 0].max(), x[x > 0][x[x > 0] < 0.5]
 unique(ids, True, True, True), unique(x), unique(columns // 2, True, True, True, 0, 'int32')
 unique_consecutive(columns, True, True), unique_consecutive(columns // 3, True, True, 0)
 bincount(ids), bincount(ids, x[:, 0], 7), repeat_interleave(x, ids, 0)
+nn.functional.sequence_mask(ids), nn.functional.sequence_mask(columns * 2, 3, 'float64')
 """.strip().splitlines()
 
 GROUPS = {"small": SMALL, "scatters": SCATTERS, "counted": COUNTED}
