@@ -214,7 +214,8 @@ class Model:
         warn_if_unused(batch_size, loader)
         length = min(filter(None, [length_of(loader), limit]), default=None)
         listed.attach(self, steps=length, **self._params(verbose))
-        earlier = [metric.state_dict() for metric in self._metrics]  # a callback may evaluate
+        # A callback may evaluate in the middle of an epoch.
+        earlier = [(dict(vars(metric)), metric.state_dict()) for metric in self._metrics]
         tally = Tally(self._metrics)
         try:
             listed.call("on_eval_begin", {"steps": length, "metrics": names})
@@ -222,7 +223,8 @@ class Model:
             listed.call("on_eval_end", logs := tally.totals())
         finally:
             tally.reset()
-            for metric, state in zip(self._metrics, earlier, strict=True):
+            for metric, (attributes, state) in zip(self._metrics, earlier, strict=True):
+                vars(metric).update(attributes)
                 metric.set_state_dict(state)
         return {name: logs[name] for name in names}
 

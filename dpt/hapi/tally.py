@@ -1,5 +1,6 @@
 """Adds up the losses and metrics of a pass through the data."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,13 +16,17 @@ def names_of(metrics: Sequence[Metric]) -> list[str]:
 class Tally:
     def __init__(self, metrics: Sequence[Metric]) -> None:
         self._metrics = {repr(metric.name()): metric for metric in metrics}
+        self._renewed: dict[str, set[str]] = {}
+        """The attributes that each metric's `reset` sets anew, which must hold its totals."""
         self.reset()
 
     def reset(self) -> None:
         self.steps = self._samples = self._last_rows = 0
         self._sums: list[float] = []
-        for metric in self._metrics.values():
+        for key, metric in self._metrics.items():
+            before = dict(vars(metric))
             metric.reset()
+            self._renewed[key] = {k for k, x in vars(metric).items() if before.get(k) is not x}
 
     def add(self, losses: Sequence[Any], rows: int) -> Logs:
         """Returns the batch's logs. Its metrics have been updated already."""
@@ -36,6 +41,14 @@ class Tally:
 
     def state_dict(self) -> dict[str, Any]:
         metrics = {key: x.state_dict() for key, x in self._metrics.items() if self.steps}
+        for key, state in metrics.items():
+            is_default = type(self._metrics[key]).state_dict is Metric.state_dict
+            if is_default and (lost := sorted(self._renewed[key] - state.keys())):
+                warnings.warn(
+                    f"A checkpoint cannot hold {lost} of the metric {key}, so its value would be "
+                    "wrong in a resumed epoch. Give it a state_dict and a set_state_dict.",
+                    stacklevel=1,
+                )
         counts = self.steps, self._samples, self._last_rows
         return {"counts": counts, "sums": self._sums, "metrics": metrics}
 

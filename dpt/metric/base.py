@@ -2,12 +2,16 @@
 
 import abc
 import copy
+from collections import defaultdict, deque
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from dpt.tensor.tensor import Tensor
+
+_SET = "members of a set"
 
 
 class Metric(abc.ABC):
@@ -58,28 +62,55 @@ class Metric(abc.ABC):
         return args
 
     def state_dict(self) -> dict[str, Any]:
-        """The attributes that are metrics, or that hold only numbers, text and arrays."""
-        return {
-            name: x.state_dict() if isinstance(x, Metric) else copy.deepcopy(x)
-            for name, x in vars(self).items()
-            if isinstance(x, Metric) or _is_data(x)
-        }
+        """The attributes that hold only numbers, text, arrays and metrics, in any containers."""
+        return {name: _saved(x) for name, x in vars(self).items() if _is_data(x)}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to the totals that `state_dict` returned."""
-        for name, saved in copy.deepcopy(state_dict).items():
-            if isinstance(own := getattr(self, name, None), Metric):
-                own.set_state_dict(saved)
-            elif isinstance(own, dict):  # a file has lost its type, such as Counter
-                own.clear()
-                own.update(saved)
-            else:
-                setattr(self, name, saved)
+        for name, saved in state_dict.items():
+            setattr(self, name, _restored(saved, getattr(self, name, None)))
 
 
 def _is_data(item: object) -> bool:
-    if isinstance(item, dict | list | tuple):
+    if isinstance(item, dict | list | tuple | set | deque):
         return all(map(_is_data, item.items() if isinstance(item, dict) else item))
-    if isinstance(item, np.ndarray | np.generic):
+    if isinstance(item, np.ndarray | np.generic) and not isinstance(item, str):
         return item.dtype.kind in "biuf"
-    return type(item) in (bool, int, float, str, type(None), Tensor)
+    return isinstance(item, Metric | str) or type(item) in (bool, int, float, type(None), Tensor)
+
+
+def _saved(item: Any) -> Any:
+    """A copy that a file can hold."""
+    if isinstance(item, Metric):
+        return item.state_dict()
+    if isinstance(item, dict):
+        return {key: _saved(x) for key, x in item.items()}
+    if isinstance(item, set):
+        return {_SET: list(item)}
+    if isinstance(item, list | deque):
+        return list(map(_saved, item))
+    return tuple(map(_saved, item)) if type(item) is tuple else copy.deepcopy(item)
+
+
+def _restored(saved: Any, own: Any) -> Any:
+    """`own` is what is there now. It knows what a file loses, such as that a dict is a Counter."""
+    if isinstance(own, Metric):
+        own.set_state_dict(saved)
+        return own
+    if isinstance(saved, dict) and _SET in saved:
+        return set(saved[_SET])
+    if isinstance(saved, dict):
+        own = own if isinstance(own, dict) else {}
+        parts = {key: _restored(x, _part_of(own, key)) for key, x in saved.items()}
+        own.clear()
+        own.update(parts)
+        return own
+    if type(saved) in (list, tuple):
+        owns = chain(own if isinstance(own, list | tuple) else (), repeat(None))
+        items = type(saved)(map(_restored, saved, owns))
+        return deque(items, own.maxlen) if isinstance(own, deque) else items
+    return copy.deepcopy(saved)
+
+
+def _part_of(own: dict[Any, Any], key: object) -> Any:
+    return own[key] if isinstance(own, defaultdict) else own.get(key)

@@ -3,6 +3,7 @@ import shutil
 import signal
 import struct
 import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,29 @@ def test_signals_have_their_usual_effect_after_it(tmp_path):
     with pytest.raises(SystemExit, match="143"):
         fit("late", at("on_train_end", 1, terminate))
     assert (tmp_path / "late/final.pdparams").exists()
+
+
+def test_totals_that_cannot_be_saved_are_warned_of_and_outlast_an_evaluation(tmp_path):
+    class Rows(dpt.metric.Recall):
+        def reset(self):
+            self.tally = types.SimpleNamespace(rows=0)
+
+        def update(self, outputs, labels):
+            self.tally.rows += len(labels)
+
+        def accumulate(self):
+            return self.tally.rows
+
+    model, data, counts = prepared(dpt, 0.1), dataset(dpt), []
+    model.prepare(model.optimizer, lambda outputs, labels: outputs.mean(), rows := Rows())
+    extras = [
+        at("on_train_batch_end", 1, lambda: model.evaluate(data, 11, verbose=0)),
+        at("on_epoch_end", 1, lambda: counts.append(rows.accumulate())),
+        ModelCheckpoint(save_dir=tmp_path, save_steps=1),
+    ]
+    with pytest.warns(UserWarning, match=r"cannot hold \['tally'\]"):
+        model.fit(data, None, 11, verbose=0, callbacks=extras)
+    assert counts == [len(data)]
 
 
 def test_the_first_format_still_resumes(tmp_path, monkeypatch):

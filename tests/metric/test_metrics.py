@@ -1,5 +1,5 @@
 import json
-from collections import Counter
+from collections import Counter, defaultdict, deque
 
 import numpy as np
 import pytest
@@ -86,3 +86,25 @@ def test_bad_input_changes_no_total(kind, preds, labels, message):
 def test_mistakes(mistake, message):
     with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
         mistake()
+
+
+def test_totals_in_sets_and_in_other_metrics_are_saved(tmp_path):
+    class Coverage(dpt.metric.Recall):
+        def reset(self):
+            self.seen, self.latest = defaultdict(set), deque(maxlen=2)
+            self.pairs, self.by_class = defaultdict(Counter), [dpt.metric.Recall()]
+
+        def update(self, user, item):
+            self.seen[user].add(item)
+            self.latest.append(item)
+            self.pairs[user][item] += 1
+            self.by_class[0].update([item / 10], [1])
+
+    first, second = Coverage(), Coverage()
+    for item in (9, 2):
+        first.update("a", item)
+    dpt.save(first.state_dict(), tmp_path / "state")
+    second.set_state_dict(dpt.load(tmp_path / "state"))
+    second.update("a", 3)
+    assert (second.seen, second.pairs) == ({"a": {9, 2, 3}}, {"a": {9: 1, 2: 1, 3: 1}})
+    assert list(second.latest) == [2, 3] and second.by_class[0].accumulate() == 1 / 3
