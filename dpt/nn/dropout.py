@@ -9,7 +9,7 @@ from dpt.ir.dims import may_equal, product
 from dpt.nn.images import Layout
 from dpt.nn.layer import Layer
 from dpt.nn.phases import while_training
-from dpt.ops.axes import some_axes
+from dpt.ops.axes import refuse_flag, some_axes
 from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.checks import forbid
 from dpt.ops.creation import ones_like
@@ -49,6 +49,8 @@ def dropout(
     p = as_tensor(p) if isinstance(p, np.ndarray) else p
     _check(p, mode)
     values, upscales = as_float(x), mode == "upscale_in_train"
+    if isinstance(p, Tensor) or p:
+        refuse_flag(axis, "training")
     axes = some_axes(axis, values.ndim)
     if isinstance(p, Tensor):
         p = detach(as_float(p))

@@ -16,14 +16,18 @@ ShapeLike: TypeAlias = Any
 
 
 def one_axis(axis: int, ndim: int) -> int:
-    if isinstance(axis, bool):  # as in `F.dropout(x, 0.5, self.training)`
-        raise TypeError(
-            f"An axis must be an integer, not {axis}. The arguments' order is not PyTorch's, so "
-            "give options such as `training` and `unbiased` by name."
-        )
     if not -ndim <= (axis := _integer(axis, "An axis")) < ndim:
         raise ValueError(f"Axis {axis} is out of range for a tensor with {ndim} dimensions.")
     return axis % ndim
+
+
+def refuse_flag(axis: Axes, name: str) -> None:
+    """For an axis in the place where PyTorch has the flag `name`."""
+    if isinstance(axis, bool):
+        raise TypeError(
+            f"An axis must be an integer, not {axis}. The arguments' order is not PyTorch's, so "
+            f"give `{name}` by name."
+        )
 
 
 def some_axes(axes: Axes, ndim: int) -> tuple[int, ...]:

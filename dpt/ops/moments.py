@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from dpt.ir.op import Op
 from dpt.ops.arithmetic import maximum
-from dpt.ops.axes import Axes, some_axes
+from dpt.ops.axes import Axes, refuse_flag, some_axes
 from dpt.ops.casting import as_double, as_float, as_precise, convert, widened
 from dpt.ops.functions import sqrt
 from dpt.ops.logic import where
@@ -90,6 +90,7 @@ def std(x: TensorLike, axis: Axes = None, unbiased: bool = True, keepdim: bool =
 
 
 def _variance(x: Tensor, axis: Axes, unbiased: bool, keepdim: bool) -> Tensor:
+    refuse_flag(axis, "unbiased")
     offsets, _ = center(widened(x), lambda y: wide_mean(y, axis))
     count = count_along(x, axis)
     variance = sum_of_squares(offsets, axis) / (maximum(count - 1, 1) if unbiased else count)

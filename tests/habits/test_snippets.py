@@ -60,3 +60,11 @@ def step(x):
 def test_a_flag_in_the_place_of_an_axis_is_refused():
     with pytest.raises(TypeError, match=r"not False.*`training`"):
         F.dropout(dpt.ones([2]), 0.5, False)
+    with pytest.raises(TypeError, match=r"not False.*`unbiased`"):
+        dpt.ones([2]).std(False)
+
+
+def test_elsewhere_a_flag_may_choose_the_axis():
+    x, is_batch_first = dpt.ones([2, 3]), True
+    assert dpt.stack([x], axis=is_batch_first).sum(is_batch_first).shape == [2, 3]
+    assert F.dropout(x, 0.0, True).tolist() == x.tolist()
