@@ -37,6 +37,7 @@ def accuracy(input: TensorLike, label: TensorLike, k: int = 1) -> Tensor:
 
 def hits_among_best(scores: Tensor, labels: Tensor, k: int) -> Tensor:
     """For each of the `k` highest scores on the last axis, 1 if it is the label's and else 0."""
+    labels = labels if is_float(labels.dtype) else coerce(labels, dtypes.int64)
     message = (
         "Label {} names none of the classes that are scored, so it would count as a miss. To leave "
         "such samples out, pass scores[kept] and labels[kept]."

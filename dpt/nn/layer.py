@@ -103,12 +103,12 @@ class Layer:
 
         def __getattr__(self, name: str) -> Any:
             """A weight that is derived from others, as by `weight_norm`, is made as it is read."""
-            if derive := vars(self).get("_derived", {}).get(name):
+            if derive := vars(self).get("_derived_weights", {}).get(name):
                 return derive(self)
             return object.__getattribute__(self, name)  # raises again, as from inside a property
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self).get("_derived", ()):
+        if name in vars(self).get("_derived_weights", ()):
             raise TypeError(f"{name!r} is computed from other parameters; set those.")
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
             raise TypeError(

@@ -8,7 +8,7 @@ from dpt.ops.axes import as_shape
 from dpt.ops.casting import coerce
 from dpt.ops.checks import forbid
 from dpt.ops.creation import positions, size_of
-from dpt.ops.found_sizes import count_of
+from dpt.ops.found_sizes import count_of, one_integer
 from dpt.ops.logic import where
 from dpt.ops.reductions import largest_of
 from dpt.ops.shapes import flatten, unsqueeze
@@ -17,12 +17,14 @@ from dpt.tensor.dispatch import as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike
 
 
-def sequence_mask(x: TensorLike, maxlen: Dim | None = None, dtype: DTypeLike = "int64") -> Tensor:
+def sequence_mask(
+    x: TensorLike, maxlen: Dim | Tensor | None = None, dtype: DTypeLike = "int64"
+) -> Tensor:
     """1 at the places of a padded batch that hold a token, and 0 at its padding.
 
     Args:
         x: The lengths, of any shape. The result has one more axis, of size `maxlen`.
-        maxlen: The padded length. By default, the longest in the whole batch.
+        maxlen: The padded length, which may be a tensor. By default, the whole batch's longest.
         dtype: The result's type.
 
     Example:
@@ -31,8 +33,10 @@ def sequence_mask(x: TensorLike, maxlen: Dim | None = None, dtype: DTypeLike = "
     """
     lengths = as_tensor(x)
     if maxlen is None:
-        maxlen = count_of(largest_of(coerce(flatten(lengths), dtypes.int64), 0).clip(0))
-    return coerce(positions(*as_shape([maxlen])) < unsqueeze(lengths, -1), dtype)
+        maxlen = largest_of(coerce(lengths, dtypes.int64), None)
+    if isinstance(maxlen, Tensor):
+        maxlen = count_of(flatten(one_integer(maxlen, "maxlen").clip(0)))
+    return coerce(positions(as_shape([maxlen])[0]) < unsqueeze(lengths, -1), dtype)
 
 
 def checked_lengths(

@@ -84,6 +84,8 @@ ATTRIBUTES: dict[str, dict[str, str]] = {
         "ConvTranspose1d": "`nn.Conv1DTranspose`",
         "ConvTranspose2d": "`nn.Conv2DTranspose`",
         "ConvTranspose3d": "`nn.Conv3DTranspose`",
+        "ReflectionPad1d ReflectionPad2d": "`nn.Pad1D` or `nn.Pad2D`, with `mode='reflect'`",
+        "ReplicationPad1d ReplicationPad2d": "`nn.Pad1D` or `nn.Pad2D`, with `mode='replicate'`",
         "HuberLoss": "`nn.SmoothL1Loss`",
         "loss": "`dpt.nn` itself, as in `nn.MSELoss`",
         "init": "`nn.initializer`, whose classes a layer takes as `weight_attr`",

@@ -46,3 +46,7 @@ def test_one_score_for_yes_or_no_is_refused():
 def test_a_label_that_names_no_class_is_refused(measure, label):
     with pytest.raises(ValueError, match=f"Label {label} names none.*test_accuracy.py"):
         measure(SCORES, np.array([2, 1, 0, 1, label]))
+
+
+def test_narrow_labels_may_have_more_classes_than_they_could_name():
+    assert accuracy(np.eye(2, 300), np.uint8([0, 2])).item() == 0.5

@@ -66,6 +66,7 @@ unique(ids, True, True, True), unique(x), unique(columns // 2, True, True, True,
 unique_consecutive(columns, True, True), unique_consecutive(columns // 3, True, True, 0)
 bincount(ids), bincount(ids, x[:, 0], 7), repeat_interleave(x, ids, 0)
 nn.functional.sequence_mask(ids), nn.functional.sequence_mask(columns * 2, 3, 'float64')
+nn.functional.sequence_mask(columns, ids.max().astype('int32'), 'bool')
 """.strip().splitlines()
 
 GROUPS = {"small": SMALL, "scatters": SCATTERS, "counted": COUNTED}

@@ -74,14 +74,14 @@ def remove_weight_norm(layer: L, name: str = "weight") -> L:
         layer: It is changed and returned.
         name: As given to `weight_norm`.
     """
-    derived = vars(layer).get("_derived", {})
+    derived = vars(layer).get("_derived_weights", {})
     if not isinstance(rule := derived.get(name), _WeightNorm):
         raise ValueError(f"This {type(layer).__name__}'s {name!r} has no weight_norm.")
     v = _parameter_of(layer, f"{name}_v")
     if isinstance(v._data, Scoped):
         raise TypeError("remove_weight_norm cannot change a static program's parameters.")
     weight = _successor(layer, v, v.shape, lambda: rule(layer))
-    vars(layer)["_derived"] = {key: x for key, x in derived.items() if key != name}
+    vars(layer)["_derived_weights"] = {key: x for key, x in derived.items() if key != name}
     delattr(layer, f"{name}_v")
     delattr(layer, f"{name}_g")
     layer.add_parameter(name, weight)
@@ -243,7 +243,7 @@ def _parameter_of(layer: Layer, name: str) -> Parameter:
         raise TraceError("A layer's parameters cannot be replaced in a step. Do it between steps.")
     if not isinstance(layer, Layer):
         raise TypeError(f"Expected a layer, not a {type(layer).__name__}.")
-    if name in vars(layer).get("_derived", ()):
+    if name in vars(layer).get("_derived_weights", ()):
         raise ValueError(f"This {type(layer).__name__}'s {name!r} is normalized already.")
     if not isinstance(parameter := vars(layer).get(name), Parameter):
         own = [key for key, _ in layer.named_parameters(include_sublayers=False)]
@@ -253,7 +253,7 @@ def _parameter_of(layer: Layer, name: str) -> Parameter:
 
 def _derive(layer: Layer, name: str, rule: Callable[[Layer], Tensor]) -> None:
     delattr(layer, name)
-    vars(layer)["_derived"] = {**vars(layer).get("_derived", {}), name: rule}
+    vars(layer)["_derived_weights"] = {**vars(layer).get("_derived_weights", {}), name: rule}
 
 
 def _is_held_by_an_optimizer(parameter: Parameter) -> bool:
