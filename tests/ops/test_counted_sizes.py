@@ -144,3 +144,11 @@ def test_a_product_at_a_repeated_index_has_a_gradient_at_zeros():
     values = dpt.to_tensor([[0.0, 3, 2, 0, 0, 5]], stop_gradient=False)
     result = dpt.full([1, 2], 7.0).put_along_axis([[0, 0, 0, 1, 1, 1]], values, 1, "mul")
     assert dpt.grad(result, values)[0].tolist() == [[42, 0, 0, 0, 0, 0]]
+
+
+def test_a_counted_size_is_returned_as_a_number(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "3")
+    step = dpt.data_parallel(lambda x, y: {"shape": x[y >= 0].shape, "n": x[y >= 0].shape[0] + 1})
+    for labels in LABELS:
+        count = int((labels >= 0).sum())
+        assert step(X, labels) == {"shape": [count, 3], "n": count + 1}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpt.ir.dims import Symbol
 from dpt.ops.embedding import RowGradient
 from dpt.runtime.nesting import holds, map_leaves
 from dpt.runtime.tracing.arguments import Arguments
@@ -15,7 +16,7 @@ from dpt.runtime.tracing.copies import Copies, Write, write_array
 from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.tracing.watched import unwatched
 from dpt.runtime.unsplit import unsplit_data
-from dpt.tensor.dispatch import overwrite
+from dpt.tensor.dispatch import as_tensor, overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Strength, Tensor
@@ -35,6 +36,13 @@ class _Result:
         if self.lengths is not None:
             tensor._lengths = Tensor(arrays[self.lengths])
         return tensor
+
+
+@dataclass(frozen=True)
+class _Size:
+    """Stands for a size that only a run finds, such as how many rows a mask selects."""
+
+    position: int
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,8 @@ class Recording:
 
 
 def _resolved(arrays: list[np.ndarray], item: Any, path: str = "") -> Any:
+    if type(item) is _Size:
+        return int(arrays[item.position])
     if type(item) is _Rows:
         return RowGradient([(item.ids.tensor(arrays), item.rows.tensor(arrays))], item.table)
     return item.tensor(arrays) if type(item) is _Result else item
@@ -189,16 +199,20 @@ def _fetched(tracer: Tracer, item: Any, path: str = "") -> Any:
     if isinstance(item, Tensor):
         lengths = None if item._lengths is None else tracer.fetch(item._lengths)
         return _Result(tracer.fetch(item), item._strength, lengths)
+    if isinstance(item, Symbol):
+        return _Size(tracer.fetch(as_tensor(item)))
     plain = unwatched(item)
     return item if plain is item else _with_results(tracer, plain)
 
 
 def holds_tensors(record: object) -> bool:
-    return holds(record, lambda part: isinstance(part, Tensor), None)
+    """Or sizes that a run finds. One of those is not itself taken apart."""
+    is_record = not isinstance(record, Symbol)
+    return is_record and holds(record, lambda part: isinstance(part, Tensor | Symbol), None)
 
 
 def _holds_results(record: object) -> bool:
-    return holds(record, lambda part: type(part) is _Result, None)
+    return holds(record, lambda part: type(part) in (_Result, _Size), None)
 
 
 def _strength_of(item: object) -> Strength:
