@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import pickle
+import random
 import types
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -20,7 +22,7 @@ class PythonState:
     """The objects nearest to a function, as they are now. Tensors are left to the tracer."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.prints = False
+        self.prints, self._generators = False, _global_generators()
         self._seen: dict[int, tuple[str, object, dict[str, object]]] = {}
         waiting: deque[tuple[str, object]] = deque([("", function)])
         while waiting and len(self._seen) < _MOST_OBJECTS:
@@ -32,6 +34,8 @@ class PythonState:
                 self.prints |= isinstance(item, types.FunctionType) and _is_printer(item)
 
     def what_changed(self) -> str | None:
+        if _global_generators() != self._generators:
+            return "draws from Python's or NumPy's generator"
         for label, item, before in self._seen.values():
             now = _members_of(item)
             for key in before.keys() | now.keys():
@@ -46,6 +50,10 @@ def definition_of(function: Any) -> str:
         function = function.func
     code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+
+
+def _global_generators() -> tuple[object, ...]:
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))
 
 
 def _members_of(item: Any) -> dict[str, object]:

@@ -2,9 +2,11 @@
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from dpt.autodiff.side_effects import PythonState
 from dpt.control_flow.builder import ScanBuilder, Stack
 from dpt.control_flow.gradient import Pullback, Tape, leaf
 from dpt.control_flow.recorder import BodyRecorder
@@ -15,6 +17,7 @@ from dpt.ir.program import Value, describe
 from dpt.ops.axes import as_shape
 from dpt.ops.casting import clone, convert
 from dpt.runtime.nesting import leaves, map_leaves
+from dpt.tensor import dtypes
 from dpt.tensor.dispatch import _parent, alias, as_tensor, overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.provenance import user_line
@@ -73,7 +76,14 @@ def scan(
     def trace(infers: bool = False) -> _Trace:
         return _Trace(function, (carry, xs), firsts, sequences, axis, infers)
 
-    traced = trace()
+    before, traced = PythonState(function), trace()
+    if effect := before.what_changed():
+        warnings.warn(
+            f"{user_line()}: the function of a scan {effect}, but its Python runs only to record "
+            "it, and not at each step. Keep a count in the carry, and draw with dpt's ops.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     while yielding := traced.weak_carries():
         firsts |= yielding
         traced = trace()
@@ -134,6 +144,9 @@ class _Trace:
                 )
             self.next_carry, self.output = returned
             outputs = _tensors(self.next_carry, "carry") | _tensors(self.output, "output")
+            for path, first in firsts.items():
+                if path in outputs and _is_rounding(first, outputs[path]):
+                    outputs[path] = convert(outputs[path], first.dtype)
             self.outputs = {path: self._own(y) for path, y in outputs.items()}
 
     def _own(self, y: Tensor) -> Tensor:
@@ -149,7 +162,9 @@ class _Trace:
             if following is None or following.dtype == first.dtype:
                 continue
             is_counter = first._strength is Strength.NUMBER and not is_float(first.dtype)
-            if following._strength > first._strength and (is_float(following.dtype) or is_counter):
+            is_firmer = following._strength > first._strength
+            yields = is_firmer and (is_float(following.dtype) or is_counter)
+            if yields or _is_rounding(following, first):
                 converted[path] = convert(first, following.dtype)
                 converted[path]._strength = following._strength
         return converted
@@ -208,6 +223,11 @@ class _Trace:
             constants = {feed: x for feed, x in captured.items() if feed not in carries}
             pullback.attach([found[path] for path in tracked], sources, builder.stacks, constants)
         return {**found, **{state: lasts[feed] for state, feed in states.items()}}  # type: ignore[dict-item]
+
+
+def _is_rounding(wide: Tensor, narrow: Tensor) -> bool:
+    """Whether the types differ as `auto_cast` makes them. A carry then keeps the wider."""
+    return bool(mode.precision) and (wide.dtype, narrow.dtype) == (dtypes.float32, mode.precision)
 
 
 def _opens(record: object) -> bool:

@@ -126,16 +126,22 @@ def _unroll(
         advance = functools.partial(cell, **options)
         states = cell.get_initial_states(inputs) if states is None else states
 
-    def step(old: Nest, current: tuple[Nest, Tensor | None]) -> tuple[Nest, Nest]:
-        x, is_real = current
-        output, new = advance(x, old)
-        if is_real is not None:
-            new = _zipped(lambda a, b: where(_aligned(is_real, a), a, b), new, old)
-        return new, output
-
+    step = functools.partial(_step, advance)
     mask = None if lengths is None else _real_steps(lengths, first)
     states, outputs = scan(step, states, (inputs, mask), reverse=is_reverse, axis=1)
     return map_leaves(lambda y, _: y if y is None else _swapped(y, time_major), outputs), states
+
+
+def _step(
+    advance: Callable[[Nest, Nest], tuple[Nest, Nest]],
+    old: Nest,
+    current: tuple[Nest, Tensor | None],
+) -> tuple[Nest, Nest]:
+    x, is_real = current
+    output, new = advance(x, old)
+    if is_real is not None:
+        new = _zipped(lambda a, b: where(_aligned(is_real, a), a, b), new, old)
+    return new, output
 
 
 def _is_plain(cell: GatedCell) -> bool:

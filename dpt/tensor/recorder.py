@@ -16,8 +16,8 @@ from dpt.tensor.ragged import token_count
 from dpt.tensor.storage import Deferred, Source, Storage
 
 FOREIGN_TENSOR = (
-    "belongs to another program, or was computed inside a data_parallel step and kept. "
-    "Return it from the step, or copy it into an existing tensor with set_value."
+    "belongs to another program, or was computed inside a data_parallel step or a scan, and kept. "
+    "Return it from the step or scan, or copy it into an existing tensor with set_value."
 )
 
 

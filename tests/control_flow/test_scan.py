@@ -277,3 +277,29 @@ def test_misuse_names_its_cause_and_the_line(message):
 def test_sequences_must_have_one_length(arguments, message):
     with pytest.raises(ValueError, match=message):
         dpt.scan(lambda c, x: (c, x), None, **arguments)
+
+
+@pytest.mark.parametrize("first", ["float32", "bfloat16"])
+def test_a_carry_stays_wide_under_auto_cast(first):
+    turn, xs = dpt.to_tensor([[0, 1], [1, 0]], "float32"), dpt.ones([3, 1, 2], "float32")
+    start = dpt.to_tensor([[1, 2]], first)
+    with dpt.amp.auto_cast(dtype="bfloat16"):
+        (rounded, wide), _ = dpt.scan(
+            lambda h, x: ((h[0] @ turn, h[1] + x), None), (start, start), xs
+        )
+    assert (rounded.dtype, wide.dtype) == (first, "float32")
+    assert (rounded.tolist(), wide.tolist()) == ([[2, 1]], [[4, 5]])
+
+
+def test_python_that_would_differ_from_step_to_step_is_warned_of():
+    class Counting(nn.GRUCell):
+        turns = 0
+
+        def forward(self, x, h):
+            self.turns += 1
+            return super().forward(x * self.turns, h)
+
+    with pytest.warns(RuntimeWarning, match=r"test_scan.py.*changes .*turns"):
+        nn.RNN(Counting(2, 2))(dpt.ones([1, 3, 2]))
+    with pytest.warns(RuntimeWarning, match="draws from Python's or NumPy's generator"):
+        dpt.scan(lambda h, x: (x if np.random.rand() < 0.5 else h, None), 0.0, dpt.ones([3]))
