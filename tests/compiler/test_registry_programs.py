@@ -43,12 +43,13 @@ def run(number, decorate):
 
     def step(x):
         rng = np.random.default_rng(number)
-        pool = [x @ weight]
+        pool, empty = [x @ weight], []  # the mean of an empty result would spread NaN
         for op, sample in calls_of(number):
             inputs = [shaped_like(d, pool[rng.integers(len(pool))], rng) for d in sample.inputs]
-            pool += apply_all(op, *inputs, **sample.attrs)
+            for result in apply_all(op, *inputs, **sample.attrs):
+                (pool if result.size else empty).append(result)
         loss = sum(dpt.tanh(x.astype("float64")).mean() for x in pool)
-        return *pool, dpt.grad(loss, weight)[0]
+        return *pool, *empty, dpt.grad(loss, weight)[0]
 
     return [x.numpy() for x in decorate(step)(data.normal(size=(ROWS, 4)))]
 
