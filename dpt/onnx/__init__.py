@@ -22,7 +22,7 @@ _OPSET = 17
 def load(
     path: str | os.PathLike[str],
     *,
-    also_train: Iterable[str] = (),
+    also_train: Iterable[str] | None = None,
     memory_limit: int = format.MEMORY_LIMIT,
 ) -> ImportedLayer:
     """An ONNX model as a layer, whose weights are trainable parameters.
@@ -32,7 +32,7 @@ def load(
     Args:
         path: The ".onnx" file. Any external data must lie in its folder.
         also_train: The file's names for tensors to train that dpt would take for constants, such
-            as a learned temperature.
+            as a learned temperature. Without it, dpt warns of constants named like parameters.
         memory_limit: The most bytes for the weights, and again for the values of one call.
 
     Example:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,10 +13,15 @@ from dpt import nn
 from dpt.ir.kinds import is_float
 from dpt.nn.initializer import Assign
 from dpt.onnx.importing import rewrites
-from dpt.onnx.importing.graph import Model
+from dpt.onnx.importing.graph import Model, shown
 from dpt.onnx.importing.interpreter import Interpreter
 from dpt.onnx.importing.limits import MOST_KNOWN, MOST_NESTING
-from dpt.onnx.importing.weights import find_statistics, find_weights, separate_merged
+from dpt.onnx.importing.weights import (
+    find_doubtful,
+    find_statistics,
+    find_weights,
+    separate_merged,
+)
 from dpt.static.models.format import ModelError
 from dpt.tensor.tensor import TensorLike
 
@@ -30,14 +36,20 @@ class ImportedLayer(nn.Layer):
     A call returns a tensor, or a list in the order of `output_names` if there are several.
     """
 
-    def __init__(self, model: Model, also_train: Iterable[str], memory_limit: float) -> None:
+    def __init__(self, model: Model, also_train: Iterable[str] | None, memory_limit: float) -> None:
         super().__init__()
         self._model, self._memory_limit = model, memory_limit
         self._paths: dict[str, list[str]] = {}
         model.graph.prune()
         separate_merged(model)
         statistics = find_statistics(model)
-        weights = find_weights(model) | _named_floats(model, also_train)
+        weights = find_weights(model) | _named_floats(model, also_train or ())
+        if also_train is None and (doubtful := find_doubtful(model, weights | statistics)):
+            warnings.warn(
+                f"dpt takes {shown(doubtful)} for constants, but by their names they may be "
+                "learned. Pass those to train in also_train, or pass also_train=[].",
+                stacklevel=3,
+            )
         rewrites.fuse(model, weights)
         rewrites.tie(model, weights)
         layers = {x.weight: x for x in rewrites.find_linear_layers(model, weights)}

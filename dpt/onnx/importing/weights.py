@@ -29,6 +29,9 @@ _MOVING = {
 }
 _NO_GRADIENT = {"Shape", "Size", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 _BUFFER_NAMES = re.compile(r"(^|[._/])(mask|inv_freq|cos_cached|sin_cached|running_(mean|var))$")
+_LEARNED_NAMES = re.compile(
+    r"(^|\.)(weight|bias|gamma|beta|alpha|gate|temperature|(log|logit|layer)_scale|logit_bias)$"
+)
 _MASKING = 1e4
 """What models add to a score to mask it is at least this large."""
 
@@ -83,6 +86,17 @@ def find_weights(model: Model) -> set[str]:
     floats = {name for name, x in model.stored.items() if is_float(x.dtype) and x.ndim and x.size}
     floats = {name for name in floats if not _BUFFER_NAMES.search(name)}
     return _Search(model, floats & model.initializers).run() or _Search(model, floats).run()
+
+
+def find_doubtful(model: Model, settled: Container[str]) -> list[str]:
+    """The constants that are named as parameters usually are, such as a learned temperature."""
+    used = {name for node in model.graph.walk() for name in node.reads} & model.initializers
+    return sorted(
+        name
+        for name in used
+        if name not in settled and is_float(model.stored[name].dtype)
+        if _LEARNED_NAMES.search(name)
+    )
 
 
 class _Search:
