@@ -72,8 +72,8 @@ def save_lora(model: nn.Layer, folder: str | os.PathLike[str]) -> None:
 def load_lora(model: lora.L, source: str | os.PathLike[str]) -> lora.L:
     """Give `model` the adapters that `save_lora` or `peft` saved, and return it.
 
-    `source` is a folder or a name on the Hub. The model is frozen as by `add_lora`, and can be
-    trained further. If anything does not fit, it stays as it was.
+    `source` is a folder or a name on the Hub. The adapters and any layers that were saved with
+    them can be trained further, and all else is frozen. If anything does not fit, nothing changes.
     """
     files = Source(source, config=CONFIG)
     config = parse(AdapterConfig, files.settings)

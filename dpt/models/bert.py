@@ -1,4 +1,4 @@
-"""BERT, and RoBERTa and DistilBERT, which differ in their embeddings, heads and keys."""
+"""BERT: an encoder with learned positions, and a layer norm after each part of a block."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar
 
 import dpt
 from dpt import Tensor, nn
-from dpt.inference import ModelError
 from dpt.models.config import (
     Chance,
     Depth,
@@ -55,29 +54,16 @@ class BertConfig:
     tie_word_embeddings: Flag = True
     position_embedding_type: Annotated[str | None, one_of("absolute", None)] = "absolute"
     is_decoder: Off = False
+    is_causal: Off = False
+
+    # What sets BERT's relatives apart. No config.json says it.
+    has_token_types = True
+    drops_attention_output = True
+    counts_positions_from_padding = False
 
     def __post_init__(self) -> None:
         heads = self.num_attention_heads
         require_multiple("hidden size", self.hidden_size, "number of heads", heads)
-
-
-@dataclass(frozen=True)
-class RobertaConfig(BertConfig):
-    vocab_size: Size = 50265
-    pad_token_id: Token = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.pad_token_id is None or self.pad_token_id < 0:
-            raise ModelError("RoBERTa counts positions from its pad_token_id, so it needs one.")
-
-
-@dataclass(frozen=True)
-class DistilBertConfig(BertConfig):
-    num_hidden_layers: Depth = 6
-    seq_classif_dropout: Chance = 0.2
-    qa_dropout: Chance = 0.1
-    sinusoidal_pos_embds: Off = False
 
 
 class Block(nn.Layer):
@@ -87,7 +73,7 @@ class Block(nn.Layer):
         self.attention = SelfAttention(
             width, config.num_attention_heads, config.attention_probs_dropout_prob
         )
-        self.attention_dropout = nn.Dropout(0 if isinstance(config, DistilBertConfig) else p)
+        self.attention_dropout = nn.Dropout(p if config.drops_attention_output else 0)
         self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.mlp = FeedForward(width, config.intermediate_size, config.hidden_act)
         self.mlp_dropout = nn.Dropout(p)
@@ -103,12 +89,11 @@ class Encoder(nn.Layer):
         super().__init__()
         width, padding = config.hidden_size, config.pad_token_id
         # RoBERTa gives padding the position of its id, and counts the other tokens on from there.
-        offset = padding if isinstance(config, RobertaConfig) else None
+        offset = padding if config.counts_positions_from_padding else None
         self.most_tokens = config.max_position_embeddings - (0 if offset is None else offset + 1)
         self.words = Table(config.vocab_size, width, padding)
         self.positions = Table(config.max_position_embeddings, width, offset)
-        has_types = not isinstance(config, DistilBertConfig)
-        self.token_types = Table(config.type_vocab_size, width) if has_types else None
+        self.token_types = Table(config.type_vocab_size, width) if config.has_token_types else None
         self.norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.blocks = nn.LayerList(Block(config) for _ in range(config.num_hidden_layers))
@@ -153,7 +138,7 @@ class WordScores(nn.Layer):
         return dpt.matmul(x, embedding, transpose_y=True) + self.bias
 
 
-def _architectures(stem: str) -> dict[str, str]:
+def architectures(stem: str) -> dict[str, str]:
     return {
         FEATURES: f"{stem}Model",
         TEXT: f"{stem}ForSequenceClassification",
@@ -165,8 +150,9 @@ def _architectures(stem: str) -> dict[str, str]:
 
 class Bert(PretrainedModel):
     base: Encoder
-    _architectures = _architectures("Bert")
+    _architectures = architectures("Bert")
     _first_token_layer = "pooler"
+    _head_activation: ClassVar[str | None] = None
     _config_class: ClassVar[type] = BertConfig
     _prefix = "bert."
     _unused_keys = r"position_ids$|pooler\.dense\.|^cls\.seq_relationship\.|\.decoder\.bias$"
@@ -208,7 +194,7 @@ class Bert(PretrainedModel):
             self.spans = linear(width, 2)
         elif task == MASKS:
             self.transform = linear(width, width)
-            self.activation = "gelu" if isinstance(config, RobertaConfig) else config.hidden_act
+            self.activation = self._head_activation or config.hidden_act
             self.transform_norm = nn.LayerNorm(width, config.layer_norm_eps)
             self.word_scores = WordScores(config)
             if config.tie_word_embeddings:
@@ -241,77 +227,3 @@ class Bert(PretrainedModel):
             return 0
         given = config.classifier_dropout
         return config.hidden_dropout_prob if given is None else given
-
-
-class Roberta(Bert):
-    _architectures = _architectures("Roberta")
-    _config_class = RobertaConfig
-    _prefix = "roberta."
-    _keys: ClassVar[Mapping[str, str]] = {
-        **Bert._keys,
-        "pre_classifier": "classifier.dense",
-        "transform": "lm_head.dense",
-        "transform_norm": "lm_head.layer_norm",
-        "word_scores": "lm_head",
-        "word_scores.decoder": "lm_head.decoder",
-    }
-    _first_token_layer = "pre_classifier"
-    pre_classifier: nn.Linear
-
-    def _key_of(self, path: str, has_prefix: bool | None = None) -> str | None:
-        if path == "classifier" and self.task == TEXT:
-            return "classifier.out_proj"
-        return super()._key_of(path, has_prefix)
-
-    def _pool(self, first: Tensor) -> Tensor:
-        return F.tanh(self.pre_classifier(self.dropout(first)))
-
-
-class XlmRoberta(Roberta):
-    _architectures = _architectures("XLMRoberta")
-
-
-class DistilBert(Bert):
-    _architectures = _architectures("DistilBert")
-    _config_class = DistilBertConfig
-    _config_names: ClassVar[Mapping[str, str]] = {
-        "hidden_size": "dim",
-        "num_hidden_layers": "n_layers",
-        "num_attention_heads": "n_heads",
-        "intermediate_size": "hidden_dim",
-        "hidden_act": "activation",
-        "hidden_dropout_prob": "dropout",
-        "attention_probs_dropout_prob": "attention_dropout",
-        "layer_norm_eps": "",  # it is fixed
-    }
-    _prefix = "distilbert."
-    _unused_keys = r"position_ids$"
-    _keys: ClassVar[Mapping[str, str]] = {
-        "base.words": "*embeddings.word_embeddings",
-        "base.positions": "*embeddings.position_embeddings",
-        "base.norm": "*embeddings.LayerNorm",
-        "base.blocks.#.attention.query": "*transformer.layer.#.attention.q_lin",
-        "base.blocks.#.attention.key": "*transformer.layer.#.attention.k_lin",
-        "base.blocks.#.attention.value": "*transformer.layer.#.attention.v_lin",
-        "base.blocks.#.attention.output": "*transformer.layer.#.attention.out_lin",
-        "base.blocks.#.attention_norm": "*transformer.layer.#.sa_layer_norm",
-        "base.blocks.#.mlp.up": "*transformer.layer.#.ffn.lin1",
-        "base.blocks.#.mlp.down": "*transformer.layer.#.ffn.lin2",
-        "base.blocks.#.mlp_norm": "*transformer.layer.#.output_layer_norm",
-        "pre_classifier": "pre_classifier",
-        "classifier": "classifier",
-        "spans": "qa_outputs",
-        "transform": "vocab_transform",
-        "transform_norm": "vocab_layer_norm",
-        "word_scores": "vocab_projector",
-        "word_scores.decoder": "vocab_projector",
-    }
-    _first_token_layer = "pre_classifier"
-    pre_classifier: nn.Linear
-
-    def _pool(self, first: Tensor) -> Tensor:
-        return F.relu(self.pre_classifier(first))
-
-    def _head_dropout(self, config: Any) -> float:
-        own = {TEXT: config.seq_classif_dropout, ANSWERS: config.qa_dropout}
-        return own.get(self.task, config.hidden_dropout_prob)

@@ -59,6 +59,8 @@ Positive = Annotated[float, POSITIVE]
 Flag = Annotated[bool, one_of(True, False)]
 Off = Annotated[Any, Rule(lambda x: not x, "off")]
 """An option that changes the result when it is on, and is not implemented."""
+On = Annotated[bool, one_of(True)]
+"""One that changes the result when it is off."""
 
 
 def checked(name: str, value: T, rule: Rule) -> T:

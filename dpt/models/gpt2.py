@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 from dpt import Tensor, nn
 from dpt.models.config import (
@@ -10,11 +10,11 @@ from dpt.models.config import (
     Depth,
     Flag,
     Off,
+    On,
     OptionalSize,
     Positive,
     Size,
     Token,
-    one_of,
     require_multiple,
 )
 from dpt.models.decoder import Attend, Decoder
@@ -39,7 +39,8 @@ class Gpt2Config:
     layer_norm_epsilon: Positive = 1e-5
     initializer_range: Positive = 0.02
     tie_word_embeddings: Flag = True
-    scale_attn_weights: Annotated[bool, one_of(True)] = True
+    scale_attn_weights: On = True
+    is_causal: On = True
     scale_attn_by_inverse_layer_idx: Off = False
 
     def __post_init__(self) -> None:
@@ -99,6 +100,12 @@ class Gpt2(LanguageModel):
         TEXT: "GPT2ForSequenceClassification",
     }
     _config_class, _decoder_class = Gpt2Config, Gpt2Decoder
+    _aliases: ClassVar[Mapping[str, str]] = {
+        "hidden_size": "n_embd",
+        "max_position_embeddings": "n_positions",
+        "num_attention_heads": "n_head",
+        "num_hidden_layers": "n_layer",
+    }
     _prefix = "transformer."
     _stores_transposed = False
     _unused_keys = r"\.attn\.(masked_)?bias$"  # the causal mask

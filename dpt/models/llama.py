@@ -15,6 +15,7 @@ from dpt.models.config import (
     Depth,
     Flag,
     Off,
+    On,
     OptionalSize,
     Positive,
     Rule,
@@ -44,7 +45,7 @@ class RopeConfig:
     factor: Positive = 1.0
     low_freq_factor: Positive = 1.0
     high_freq_factor: Positive = 4.0
-    original_max_position_embeddings: Size = 8192
+    original_max_position_embeddings: Size = 2048
     partial_rotary_factor: Annotated[float | None, one_of(1, None)] = None
 
     def frequencies(self, width: int) -> np.ndarray:
@@ -66,6 +67,8 @@ class LlamaConfig:
     num_attention_heads: Size = 32
     num_key_value_heads: OptionalSize = None
     head_dim: OptionalSize = None
+    max_position_embeddings: Size = 2048
+    original_max_position_embeddings: OptionalSize = None
     pad_token_id: Token = None
     hidden_act: Activation = "silu"
     attention_dropout: Chance = 0.0
@@ -78,6 +81,7 @@ class LlamaConfig:
     rope_scaling: Options = None
     rope_parameters: Options = None
     rope_interleaved: Off = False
+    is_causal: On = True
     partial_rotary_factor: Annotated[float | None, one_of(1, None)] = None
 
     def __post_init__(self) -> None:
@@ -102,7 +106,9 @@ class LlamaConfig:
         """Older configs have it in two options, and call its kind "type"."""
         given = self.rope_scaling or self.rope_parameters or {}
         older = {"rope_theta": self.rope_theta, "rope_type": given.get("type", "default")}
-        return parse(RopeConfig, older | given)
+        length = "original_max_position_embeddings"
+        trained = self.original_max_position_embeddings or given.get(length)
+        return parse(RopeConfig, older | given | {length: trained or self.max_position_embeddings})
 
 
 def rotate(x: Tensor, rotation: Rotation) -> Tensor:

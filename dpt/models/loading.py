@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from dpt.checkpoint.index import read_json
 from dpt.inference import ModelError
 from dpt.models import weights
-from dpt.models.bert import Bert, DistilBert, Roberta, XlmRoberta
+from dpt.models.bert import Bert
 from dpt.models.config import (
     LARGEST_SIZE,
     Off,
@@ -23,6 +23,7 @@ from dpt.models.config import (
     parse,
     whole,
 )
+from dpt.models.distilbert import DistilBert
 from dpt.models.generation_options import defaults_in
 from dpt.models.gpt2 import Gpt2
 from dpt.models.llama import Llama
@@ -35,12 +36,20 @@ from dpt.models.pretrained import (
     PretrainedModel,
 )
 from dpt.models.resnet import ResNet, TimmResNet
+from dpt.models.roberta import Roberta, XlmRoberta
 from dpt.models.sources import GENERATION_CONFIG, Source
 from dpt.models.vit import Vit
 
 Family = type[PretrainedModel]
 
 _MOST_LABELS = 2**20
+# Entries of a config that a caller cannot change, since that would do nothing.
+_REMEDIES = {
+    **dict.fromkeys(["dtype", "torch_dtype"], "Call astype on the model"),
+    **dict.fromkeys(["output_hidden_states", "output_attentions"], "Add a hook to the layer"),
+    "architectures": "Pass a task",
+    "model_type": "It says what the weights are",
+}
 
 FAMILIES: dict[str, Family] = {
     "bert": Bert,
@@ -75,6 +84,7 @@ class CommonConfig:
     ] = None
     quantization_config: Off = None
     pruned_heads: Off = None
+    per_layer_config: Off = None
     add_cross_attention: Off = None
     is_encoder_decoder: Off = None
 
@@ -151,7 +161,9 @@ def from_config(
 def _family_of(settings: Settings) -> Family:
     if "architecture" in settings and settings.get("model_type") in (None, "timm_wrapper"):
         return TimmResNet
-    return FAMILIES[checked("model_type", settings.get("model_type", ""), one_of(*FAMILIES))]
+    known = one_of(*FAMILIES)
+    rule = Rule(known.allows, f"{known.meaning}. dpt.onnx.load reads other models from ONNX files")
+    return FAMILIES[checked("model_type", settings.get("model_type", ""), rule)]
 
 
 def _saved_head(family: Family, settings: Settings) -> tuple[str | None, int]:
@@ -177,12 +189,7 @@ def _build(
     family: Family, saved: Settings, num_labels: int | None, task: str | None, options: Settings
 ) -> PretrainedModel:
     """The model with blank weights, whose config says which head it has."""
-    known = {*saved, *family._option_names(), "id2label", "label2id", "problem_type"}
-    if unknown := sorted(options.keys() - known):
-        raise TypeError(
-            f"This model's config has no option {unknown[0]!r}. It has {sorted(known)}."
-        )
-    settings = {**saved, **copy.deepcopy(options)}
+    settings = _with_options(family, saved, options)
     saved_task, saved_count = _saved_head(family, saved)
     named = parse(CommonConfig, settings).id2label if "id2label" in options else None
     if named and num_labels not in (None, len(named)):
@@ -199,8 +206,29 @@ def _build(
         settings = {name: value for name, value in settings.items() if name not in stale}
     if task in CLASSIFICATIONS and not settings.get("id2label"):
         settings["id2label"] = {str(number): f"LABEL_{number}" for number in range(count)}
+    elif named:
+        settings["id2label"] = {str(number): label for number, label in named.items()}
     settings["architectures"] = [family._architectures[task]]
     return family(settings, task, count)
+
+
+def _with_options(family: Family, saved: Settings, options: Settings) -> dict[str, Any]:
+    saved, options = _without_aliases(family, saved), _without_aliases(family, options)
+    if fixed := sorted(options.keys() & _REMEDIES):
+        raise TypeError(f"dpt takes no option {fixed[0]!r}. {_REMEDIES[fixed[0]]}.")
+    known = {*saved, *family._option_names(), "id2label", "label2id", "problem_type"}
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(
+            f"This model's config has no option {unknown[0]!r}. It has {sorted(known)}."
+        )
+    return saved | copy.deepcopy(options)
+
+
+def _without_aliases(family: Family, settings: Settings) -> dict[str, Any]:
+    """As in `transformers`, an alias overrides the option that it stands for."""
+    aliases = family._aliases
+    plain = {name: x for name, x in settings.items() if name not in aliases}
+    return plain | {aliases[name]: x for name, x in settings.items() if name in aliases}
 
 
 def _chosen_task(

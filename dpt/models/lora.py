@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -32,6 +33,8 @@ class Adapter(nn.Layer):
 
 
 def _add_change(layer: Any, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
+    if not inputs:
+        raise TypeError("A linear layer that has a LoRA adapter needs its input by position.")
     return output + layer.lora(inputs[0])
 
 
@@ -79,6 +82,13 @@ def merge_lora(model: L) -> L:
     """
     if not (layers := [layer for _, layer in adapted(model)]):
         raise ValueError("This model has no adapters to merge. add_lora and load_lora add them.")
+    everyone = model.sublayers(include_self=True)
+    owners = Counter(id(x) for layer in everyone for x in layer.parameters(include_sublayers=False))
+    if tied := [path for path, layer in adapted(model) if owners[id(layer.weight)] > 1]:
+        raise ValueError(
+            f"{tied[0]!r} shares its weight with another layer, which merging would change too. "
+            "Keep the adapters, or give it a weight of its own."
+        )
     with dpt.no_grad():
         for layer in layers:
             layer.weight.set_value(merged_weight(layer, layer.weight))

@@ -41,8 +41,8 @@ class PretrainedModel(nn.Layer):
     | "question-answering" | The logits of the answer's start and of its end, each [batch, length] |
 
     Attributes:
-        config: What `save_pretrained` writes to config.json, such as "id2label". To change how the
-            model computes, pass the option when it is loaded.
+        config: What `save_pretrained` writes to config.json, such as "id2label", whose keys are
+            strings. To change how the model computes, pass the option when it is loaded.
         generation_config: The defaults of `generate`, from generation_config.json or else from
             the config. Changes to it are not saved.
         task: One of the above.
@@ -57,6 +57,8 @@ class PretrainedModel(nn.Layer):
     _config_class: ClassVar[type]
     _config_names: ClassVar[Mapping[str, str]] = {}
     """The name in config.json of each option that has another in the config class."""
+    _aliases: ClassVar[Mapping[str, str]] = {}
+    """Other names that `transformers` takes for options, each with the name that it saves."""
     _architectures: ClassVar[Mapping[str, str]]
     """The name of the class in `transformers` for each task."""
     _prefix: ClassVar[str]

@@ -25,6 +25,7 @@ from dpt.models.config import (
 )
 from dpt.models.parts import ACTIVATIONS, BLANK, Activation, linear
 from dpt.models.pretrained import FEATURES, IMAGES, PretrainedModel
+from dpt.nn import functional as F
 
 _MOST_STAGES = 8
 
@@ -125,7 +126,7 @@ class Block(nn.Layer):
         *inner, last = self.layers
         y = x
         for layer in inner:
-            y = ACTIVATIONS[self.activation](layer(y))
+            y = F.relu(layer(y))  # hidden_act is only for a block's result
         return ACTIVATIONS[self.activation](last(y) + self.shortcut(x))
 
 

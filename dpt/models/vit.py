@@ -8,9 +8,11 @@ import dpt
 from dpt import Tensor, nn
 from dpt.inference import ModelError
 from dpt.models.config import (
+    LARGEST_SIZE,
     Chance,
     Depth,
     Flag,
+    Off,
     OptionalSize,
     Positive,
     Settings,
@@ -49,12 +51,19 @@ class VitConfig:
     qkv_bias: Flag = True
     layer_norm_eps: Positive = 1e-12
     initializer_range: Positive = 0.02
+    is_causal: Off = False
 
     def __post_init__(self) -> None:
         heads = self.num_attention_heads
         require_multiple("hidden_size", self.hidden_size, "num_attention_heads", heads)
         if self.patch_size > self.image_size:
             raise ModelError("The config's patch_size is larger than its image_size.")
+        patches = (self.image_size // self.patch_size) ** 2
+        if max(patches, self.num_channels * self.patch_size**2) > LARGEST_SIZE:
+            raise ModelError(
+                f"The config's image_size, patch_size and num_channels give over {LARGEST_SIZE:,} "
+                "patches, or values in a patch."
+            )
 
 
 class Embedding(nn.Layer):

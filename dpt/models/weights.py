@@ -37,13 +37,15 @@ def load(model: PretrainedModel, path: Path, saved_task: str | None, is_head_new
     """Everything is checked against the files' headers before a weight is read."""
     with StoredArrays(path) as stored:
         has_prefix = any(key.startswith(model._prefix) for key in stored)
-        _drop_missing_pooler(model, stored, has_prefix)
+        pooler = model._key_of("pooler", has_prefix)
+        has_pooler = any(key.startswith(f"{pooler}.") for key in stored)
+        if pooler and not has_pooler and model.task == FEATURES:
+            vars(model)["pooler"] = None  # it is kept only to be saved again
         loaded, fresh, claimed = [], [], set[str]()
         for slot in model._slots(has_prefix):
             found = [key for key in _spellings(model, slot) if key in stored]
-            fits = bool(found) and stored.shape(found[0]) == slot.stored_shape
             claimed.update(found)
-            if is_head_new and _is_replaced(slot, fits, saved_task == model.task):
+            if is_head_new and _is_replaced(slot, has_pooler, saved_task == model.task):
                 fresh.append(slot)
                 continue
             require_fit(stored, found, slot.key, slot.stored_shape)
@@ -76,19 +78,12 @@ def _spellings(model: PretrainedModel, slot: Slot) -> list[str]:
     return [key, *old]
 
 
-def _is_replaced(slot: Slot, fits: bool, is_same_task: bool) -> bool:
+def _is_replaced(slot: Slot, has_pooler: bool, is_same_task: bool) -> bool:
     """For a new head: whether this weight is one of those that start afresh."""
     part = slot.path.split(".")[0]
     if part == "pooler":  # pretraining trains it too, so any checkpoint may have one
-        return not fits
+        return not (has_pooler or is_same_task)
     return part != "base" and (not is_same_task or part == "classifier")
-
-
-def _drop_missing_pooler(model: PretrainedModel, stored: StoredArrays, has_prefix: bool) -> None:
-    """A model of features keeps a pooler only to save it again."""
-    key = model._key_of("pooler", has_prefix)
-    if key and model.task == FEATURES and f"{key}.weight" not in stored:
-        vars(model)["pooler"] = None
 
 
 def require_fit(stored: StoredArrays, found: list[str], wanted: str, shape: list[int]) -> None:

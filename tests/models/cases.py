@@ -61,7 +61,10 @@ TINY = {
         "ResNetForImageClassification",
         RESNET | {"layer_type": "basic", "downsample_in_first_stage": True},
     ),
-    "resnet-features": ("ResNetModel", RESNET | {"downsample_in_bottleneck": True}),
+    "resnet-features": (
+        "ResNetModel",
+        RESNET | {"downsample_in_bottleneck": True, "hidden_act": "silu"},
+    ),
     "timm": ("resnet18", {"num_classes": 3}),
     "vit": ("ViTForImageClassification", VIT),
     "vit-features": ("ViTModel", VIT | {"qkv_bias": False}),

@@ -34,6 +34,10 @@ INDEX = "model.safetensors.index.json"
         ("bert", {"num_hidden_layers": 10**6}, "from 1 to 1024"),
         ("bert", {"vocab_size": 2**24}, r"has shape \[11, 8\]"),
         ("bert", {"architectures": ["BertForMaskedLM"]}, "lacks the weight 'cls.predictions"),
+        ("bert", {"is_causal": True}, "is_causal"),
+        ("llama", {"is_causal": False}, "is_causal"),
+        ("llama", {"per_layer_config": {"0": {"hidden_act": "relu"}}}, "per_layer_config"),
+        ("vit", {"image_size": 2**24, "patch_size": 1, "hidden_size": 2**24}, "patches"),
         ("distilbert-text", {"dim": "8"}, "dim is '8'"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("gpt2", {"tie_word_embeddings": False}, "lacks the weight 'lm_head.weight'"),
@@ -52,6 +56,8 @@ def test_wrong_arguments_are_named(tmp_path):
     folder = folder_of("bert", tmp_path)
     with pytest.raises(TypeError, match="no option 'dropout'"):
         from_pretrained(folder, dropout=0)
+    with pytest.raises(TypeError, match=r"no option 'dtype'\. Call astype"):
+        from_pretrained(folder, dtype="bfloat16")
     with pytest.raises(ValueError, match="needs num_labels"):
         from_pretrained(folder, task="token-classification")
     with pytest.raises(ValueError, match="not one of this family's"):
@@ -68,6 +74,15 @@ def test_wrong_arguments_are_named(tmp_path):
         from_pretrained(folder)(np.zeros((1, 10), "int64"))
     with pytest.raises(ValueError, match="attention_mask has shape"):
         from_pretrained(folder)([[1, 2]], [[1]])
+
+
+def test_a_new_head_hides_no_damage_to_the_pooler(tmp_path):
+    arrays, key = cases.weights_of(RECORDED["bert"]["shapes"]), "pooler.dense.bias"
+    bias = arrays.pop(key)
+    for damaged, message in (({}, "lacks the weight"), ({key: bias[1:]}, "has shape")):
+        cases.write(tmp_path, RECORDED["bert"]["config"], arrays | damaged)
+        with pytest.raises(ModelError, match=message):
+            from_pretrained(tmp_path, num_labels=2)
 
 
 class Trap:

@@ -92,6 +92,7 @@ def test_only_a_new_head_is_random(name, options, new, tmp_path):
     first.save_pretrained(tmp_path / "tuned")
     again, inputs = from_pretrained(tmp_path / "tuned"), cases.inputs_of(name)
     assert np.array_equal(result_of(again, inputs), result_of(first, inputs))
+    assert again.config.get("id2label") == first.config.get("id2label")
     assert len(again.config.get("label2id", ())) == len(first.config.get("id2label", ()))
 
 
@@ -126,6 +127,24 @@ def test_older_configs_give_rotary_options_other_names(tmp_path):
     assert_as_recorded(from_pretrained(folder)(**cases.inputs_of("llama")), "llama-features")
 
 
+@pytest.mark.parametrize(("name", "heads"), [("gpt2", "n_head"), ("distilbert-text", "n_heads")])
+def test_an_alias_overrides_its_option_and_an_argument_overrides_both(name, heads, tmp_path):
+    inputs = cases.inputs_of(name)
+    folder_of(name, tmp_path, **{heads: 1, "num_attention_heads": 2})
+    assert_as_recorded(from_pretrained(tmp_path)(**inputs), name)
+    folder_of(name, tmp_path, num_attention_heads=1)
+    for option in (heads, "num_attention_heads"):
+        assert_as_recorded(from_pretrained(tmp_path, **{option: 2})(**inputs), name)
+
+
+@pytest.mark.parametrize("option", ["max_position_embeddings", "original_max_position_embeddings"])
+def test_llama_3_may_give_its_first_length_outside_the_rotary_options(option, tmp_path):
+    rope = dict(cases.LLAMA3)
+    length = {option: rope.pop("original_max_position_embeddings")}
+    folder = folder_of("llama3", tmp_path, rope_parameters=rope, **length)
+    assert_as_recorded(from_pretrained(folder)(**cases.inputs_of("llama")), "llama3")
+
+
 def test_a_tokenizer_goes_with_the_model(tmp_path):
     (folder_of("bert", tmp_path / "in") / "tokenizer.json").write_text("{}")
     from_pretrained(tmp_path / "in").save_pretrained(tmp_path / "out")
@@ -139,6 +158,14 @@ def test_a_config_gives_random_weights_of_the_usual_spread():
     assert block.mlp.up.weight.std().item() == pytest.approx(0.02, rel=0.05)
     assert block.mlp.down.weight.std().item() == pytest.approx(0.01, rel=0.05)
     assert (block.mlp_norm.weight == 1).all() and not block.mlp.up.bias.any()
+
+
+def test_sinusoidal_positions_are_only_how_a_distilbert_starts(tmp_path):
+    name = "distilbert-text"
+    folder = folder_of(name, tmp_path, sinusoidal_pos_embds=True)
+    assert_as_recorded(from_pretrained(folder)(**cases.inputs_of(name)), name)
+    waves = [wave(angle) for angle in (3, 0.3, 0.03, 0.003) for wave in (np.sin, np.cos)]
+    assert from_config(folder).base.positions.weight[3].tolist() == pytest.approx(waves)
 
 
 @pytest.mark.hub

@@ -71,6 +71,15 @@ def test_any_layer_takes_adapters_and_a_copy_has_its_own():
     assert (len(model.parameters()), len(merged.parameters())) == (4, 2)
 
 
+def test_an_adapter_is_not_merged_into_a_weight_that_another_layer_uses():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    model[1].weight = model[0].weight
+    with pytest.raises(ValueError, match="'1' shares its weight"):
+        merge_lora(add_lora(model, targets=["1"]))
+    with pytest.raises(TypeError, match="by position"):
+        model[1](input=dpt.ones([1, 3]))
+
+
 FROZEN = """
 import numpy as np, dpt
 from dpt import nn
