@@ -22,7 +22,7 @@ _OPSET = 17
 def load(
     path: str | os.PathLike[str],
     *,
-    also_train: Iterable[str] | None = None,
+    also_train: Iterable[str] = (),
     memory_limit: int = format.MEMORY_LIMIT,
 ) -> ImportedLayer:
     """An ONNX model as a layer, whose weights are trainable parameters.

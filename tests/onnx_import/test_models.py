@@ -89,7 +89,7 @@ def test_a_matrix_that_is_used_twice_is_one_layer_and_a_scalar_trains_on_request
     proto = build(text, w=[3, 3], b=[3], temperature=np.float32(2))
     with pytest.warns(UserWarning, match="temperature.* for constants") as caught:
         layer, x = load(proto, tmp_path), np.ones((2, 3), "float32")
-        load(proto, tmp_path, also_train=[])
+        load(proto, tmp_path, also_train=["temperature"])
     assert len(caught) == 1
     assert names(layer.named_parameters()) == ["b", "w.weight"]
     assert_allclose(layer(x), run_in_onnxruntime(proto, x)[0], **CLOSE)

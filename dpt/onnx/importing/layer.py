@@ -36,18 +36,18 @@ class ImportedLayer(nn.Layer):
     A call returns a tensor, or a list in the order of `output_names` if there are several.
     """
 
-    def __init__(self, model: Model, also_train: Iterable[str] | None, memory_limit: float) -> None:
+    def __init__(self, model: Model, also_train: Iterable[str], memory_limit: float) -> None:
         super().__init__()
         self._model, self._memory_limit = model, memory_limit
         self._paths: dict[str, list[str]] = {}
         model.graph.prune()
         separate_merged(model)
         statistics = find_statistics(model)
-        weights = find_weights(model) | _named_floats(model, also_train or ())
-        if also_train is None and (doubtful := find_doubtful(model, weights | statistics)):
+        weights = find_weights(model) | _named_floats(model, also_train)
+        if not also_train and (doubtful := find_doubtful(model, weights | statistics)):
             warnings.warn(
                 f"dpt takes {shown(doubtful)} for constants, but by their names they may be "
-                "learned. Pass those to train in also_train, or pass also_train=[].",
+                "learned. If so, name them in also_train.",
                 stacklevel=3,
             )
         rewrites.fuse(model, weights)
