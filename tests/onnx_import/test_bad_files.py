@@ -188,6 +188,7 @@ def mutate(model, draw):
     return model.SerializeToString()
 
 
+@pytest.mark.filterwarnings("ignore:dpt takes .* for constants")
 @pytest.mark.parametrize("count", [60, pytest.param(400, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", MODELS)
 def test_mutated_graphs_run_or_are_refused_within_the_limit(name, count, tmp_path):
