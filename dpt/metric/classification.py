@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from dpt.ir.dims import same_shape
+from dpt.ir.kinds import is_float
 from dpt.metric.base import Metric
 from dpt.metric.functional import hits_among_best
+from dpt.ops.checks import forbid
 from dpt.ops.reductions import argmax
 from dpt.ops.shapes import unsqueeze
 from dpt.tensor.dispatch import as_tensor
@@ -70,6 +72,12 @@ class Accuracy(Metric):
                 f"labels of shape {scores.shape[:-1]}, not {labels.shape}."
             )
         k = min(max(self.topk), operator.index(classes))  # type: ignore[arg-type]
+        labels = labels if is_float(labels.dtype) else labels.astype("int64")
+        message = (
+            "Label {} names none of the classes that are scored, so it would count as a miss. To "
+            "leave such samples out, pass scores[kept] and labels[kept]."
+        )
+        forbid((labels < 0) | (labels >= classes), labels, message, scores.dtype)
         return hits_among_best(scores, labels, k)
 
     def update(self, correct: TensorLike, *args: Any) -> float | list[float]:

@@ -3,7 +3,6 @@
 from dpt.ir.dims import same_shape
 from dpt.ir.kinds import is_float
 from dpt.ops.casting import coerce
-from dpt.ops.checks import forbid
 from dpt.ops.creation import size_of
 from dpt.ops.reductions import argmax, sum
 from dpt.ops.selection import topk
@@ -14,7 +13,17 @@ from dpt.tensor.tensor import Tensor, TensorLike
 
 
 def accuracy(input: TensorLike, label: TensorLike, k: int = 1) -> Tensor:
-    """The share of rows whose label is among their `k` highest scores, as a float32."""
+    """The share of rows whose label is among their `k` highest scores, as a float32.
+
+    Args:
+        input: Scores, [rows, classes].
+        label: Integers, [rows] or [rows, 1]. One that names no class, such as -100, is a miss.
+        k: How many of the highest scores count.
+
+    Example:
+        >>> dpt.metric.accuracy([[0.1, 0.9], [0.8, 0.2]], [1, 1]).item()
+        0.5
+    """
     scores, label = as_tensor(input), as_tensor(label)
     column = (*scores.dims[:1], 1)
     fits = scores.ndim == 2 and label.ndim and same_shape(label.dims, column[: label.ndim])
@@ -37,11 +46,5 @@ def accuracy(input: TensorLike, label: TensorLike, k: int = 1) -> Tensor:
 
 def hits_among_best(scores: Tensor, labels: Tensor, k: int) -> Tensor:
     """For each of the `k` highest scores on the last axis, 1 if it is the label's and else 0."""
-    labels = labels if is_float(labels.dtype) else coerce(labels, dtypes.int64)
-    message = (
-        "Label {} names none of the classes that are scored, so it would count as a miss. To leave "
-        "such samples out, pass scores[kept] and labels[kept]."
-    )
-    forbid((labels < 0) | (labels >= size_of(scores.dims[-1])), labels, message, scores.dtype)
     best = argmax(scores, -1, keepdim=True) if k == 1 else topk(scores, k)[1]
     return coerce(best == labels, dtypes.float32)

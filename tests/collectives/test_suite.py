@@ -6,7 +6,8 @@ from tests import jobs
 from tests.collectives import cases
 
 SETUPS = [
-    *[(way, None, size) for way in jobs.LAUNCHED for size in (1, 2, 3, 4)],
+    *[(way, None, size) for way in jobs.LAUNCHED for size in (1, 2, 3)],
+    *[pytest.param(way, None, 4, marks=pytest.mark.slow) for way in jobs.LAUNCHED],
     ("mpiexec", None, 2),
     ("mpiexec", "shm", 3),
     ("cpu_num", None, 2),

@@ -21,14 +21,14 @@ def hashes(workers, way, strategy="AllReduce", shards="6"):
 @pytest.mark.parametrize(
     "job",
     [
-        (2, "shm"),
+        pytest.param((2, "shm"), marks=pytest.mark.slow),
         (3, "shm"),
-        (4, "shm"),
+        pytest.param((4, "shm"), marks=pytest.mark.slow),
         (2, "mpi"),
-        (4, "mpi"),
+        pytest.param((4, "mpi"), marks=pytest.mark.slow),
         (3, "cpu_num"),
         (2, "shm", "Reduce"),
-        (3, "mpi", "Reduce"),
+        pytest.param((3, "mpi", "Reduce"), marks=pytest.mark.slow),
     ],
     ids=str,
 )

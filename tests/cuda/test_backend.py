@@ -45,10 +45,10 @@ def run_cases(name, machine, folder, workers=1, backend="nccl", selection="cases
 @pytest.mark.parametrize(
     ("name", "workers"),
     [
-        ("kernel_cases.py", 1),
+        pytest.param("kernel_cases.py", 1, marks=pytest.mark.slow),
         ("step_cases.py", 1),
         ("lifetime_cases.py", 1),
-        ("training_cases.py", 2),
+        pytest.param("training_cases.py", 2, marks=pytest.mark.slow),
     ],
 )
 def test_cases_pass_and_their_kernels_compile(name, workers, machine, tmp_path):

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests import jobs
 
 EXAMPLE = jobs.ROOT / "examples" / "resnet.py"
@@ -20,6 +22,7 @@ def test_it_learns_the_bundled_sample_with_one_hash_in_bitwise_mode(tmp_path):
     assert float(re.search(r"test accuracy ([\d.]+)%\n[0-9a-f]{64}\n", alone)[1]) >= 90
 
 
+@pytest.mark.slow
 def test_it_passes_the_check():
     job = jobs.run(["--check", "--check-steps", 5, EXAMPLE], 2)
     assert "PASSED" in job.stdout + job.stderr

@@ -22,7 +22,7 @@ def test_uncompiled_runs_match_paddle(program):
     assert_allclose(losses, PADDLE[program.__name__], rtol=1e-5)
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3, 4])
+@pytest.mark.parametrize("workers", [1, 2, 3, pytest.param(4, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("way", jobs.WAYS)
 def test_jobs_match_paddle(way, workers):
     ranks = json.loads(jobs.run([training.__file__], workers, way).stdout)

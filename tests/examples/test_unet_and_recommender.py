@@ -27,6 +27,7 @@ def test_it_learns_with_one_hash_in_bitwise_mode(tmp_path, name, epochs, figure,
     assert float(re.search(figure + r"\n[0-9a-f]{64}\n", alone)[1]) > least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["unet", "recommender"])
 def test_it_passes_the_check(name):
     job = jobs.run(["--check", "--check-steps", 3, EXAMPLES / f"{name}.py"], 2)

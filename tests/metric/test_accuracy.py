@@ -41,11 +41,11 @@ def test_one_score_for_yes_or_no_is_refused():
         accuracy([[0.9], [0.1]], [1, 0])
 
 
-@pytest.mark.parametrize("measure", [accuracy, dpt.metric.Accuracy((1, 2)).compute])
 @pytest.mark.parametrize("label", [-100, 3])
-def test_a_label_that_names_no_class_is_refused(measure, label):
+def test_a_label_that_names_no_class_is_a_miss_or_is_refused(label):
+    assert accuracy(np.eye(2, 3), [0, label]).item() == 0.5
     with pytest.raises(ValueError, match=f"Label {label} names none.*test_accuracy.py"):
-        measure(SCORES, np.array([2, 1, 0, 1, label]))
+        dpt.metric.Accuracy((1, 2)).compute(SCORES, np.array([2, 1, 0, 1, label]))
 
 
 def test_narrow_labels_may_have_more_classes_than_they_could_name():

@@ -175,7 +175,16 @@ def mutated(tree, chance):
     return tree
 
 
-@pytest.mark.parametrize("name", ["roberta-text", "gpt2", "llama3", "resnet", "vit"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "llama3",
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in ("roberta-text", "gpt2", "resnet", "vit")
+        ),
+    ],
+)
 def test_mutated_files_load_whole_or_are_refused_in_little_memory(name, tmp_path):
     chance, refused = random.Random(name), 0
     files = {INDEX: sharded(name, tmp_path), "config.json": RECORDED[name]["config"]}
