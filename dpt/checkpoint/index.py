@@ -108,6 +108,14 @@ class StoredArrays(Mapping[str, np.ndarray]):
         dtype = dtypes.as_dtype("bfloat16") if kind == "BF16" else np.dtype(DTYPES[kind])
         return tuple(self.shape(name)), dtype
 
+    def floats(self, name: str, transposed: bool = False) -> np.ndarray:
+        """The array, dense, with bfloat16 as float32. Teaching NumPy that type takes a second."""
+        if self.dtype(name) != "BF16":
+            return np.asarray(self[name].T if transposed else self[name], order="C")
+        self.read_into(name, bits := np.empty(self.shape(name), "<u2"))
+        wide = np.left_shift(bits.T if transposed else bits, 16, dtype=np.uint32, order="C")
+        return wide.view(np.float32)
+
     def shape(self, name: str) -> list[int]:
         return list(self._files[name].entries[name]["shape"])
 

@@ -15,6 +15,7 @@ from dpt.models.config import (
     Depth,
     Flag,
     Off,
+    On,
     OptionalSize,
     Positive,
     Rule,
@@ -25,10 +26,10 @@ from dpt.models.config import (
     parse,
     require_multiple,
 )
-from dpt.models.language_model import Decoder, LanguageModel
+from dpt.models.decoder import Attend, Decoder
+from dpt.models.language_model import LanguageModel
 from dpt.models.parts import ACTIVATIONS, Activation, Table, linear, split_heads
 from dpt.models.pretrained import FEATURES, GENERATION, TEXT
-from dpt.nn import functional as F
 
 _WIDEST_HEAD = 4096
 
@@ -44,7 +45,7 @@ class RopeConfig:
     factor: Positive = 1.0
     low_freq_factor: Positive = 1.0
     high_freq_factor: Positive = 4.0
-    original_max_position_embeddings: Size = 8192
+    original_max_position_embeddings: Size = 2048
     partial_rotary_factor: Annotated[float | None, one_of(1, None)] = None
 
     def frequencies(self, width: int) -> np.ndarray:
@@ -66,6 +67,8 @@ class LlamaConfig:
     num_attention_heads: Size = 32
     num_key_value_heads: OptionalSize = None
     head_dim: OptionalSize = None
+    max_position_embeddings: Size = 2048
+    original_max_position_embeddings: OptionalSize = None
     pad_token_id: Token = None
     hidden_act: Activation = "silu"
     attention_dropout: Chance = 0.0
@@ -78,6 +81,7 @@ class LlamaConfig:
     rope_scaling: Options = None
     rope_parameters: Options = None
     rope_interleaved: Off = False
+    is_causal: On = True
     partial_rotary_factor: Annotated[float | None, one_of(1, None)] = None
 
     def __post_init__(self) -> None:
@@ -102,7 +106,9 @@ class LlamaConfig:
         """Older configs have it in two options, and call its kind "type"."""
         given = self.rope_scaling or self.rope_parameters or {}
         older = {"rope_theta": self.rope_theta, "rope_type": given.get("type", "default")}
-        return parse(RopeConfig, older | given)
+        length = "original_max_position_embeddings"
+        trained = self.original_max_position_embeddings or given.get(length)
+        return parse(RopeConfig, older | given | {length: trained or self.max_position_embeddings})
 
 
 def rotate(x: Tensor, rotation: Rotation) -> Tensor:
@@ -120,12 +126,11 @@ class Attention(nn.Layer):
         self.key, self.value = (linear(width, self.key_heads * head, bias) for _ in range(2))
         self.output = linear(self.heads * head, width, bias)
 
-    def forward(self, x: Tensor, mask: Tensor | None, rotation: Rotation) -> Tensor:
+    def forward(self, x: Tensor, rotation: Rotation, attend: Attend) -> Tensor:
         q = rotate(split_heads(self.query(x), self.heads), rotation)
         k = rotate(split_heads(self.key(x), self.key_heads), rotation)
         v = split_heads(self.value(x), self.key_heads)
-        heads = F.scaled_dot_product_attention(q, k, v, mask, self.dropout, True, self.training)
-        return self.output(heads.flatten(2))
+        return self.output(attend(q, k, v, self.dropout if self.training else 0).flatten(2))
 
 
 class GatedFeedForward(nn.Layer):
@@ -147,25 +152,26 @@ class Block(nn.Layer):
         self.mlp_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.mlp = GatedFeedForward(config)
 
-    def forward(self, x: Tensor, mask: Tensor | None, rotation: Rotation) -> Tensor:
-        x = x + self.attention(self.attention_norm(x), mask, rotation)
+    def forward(self, x: Tensor, rotation: Rotation, attend: Attend) -> Tensor:
+        x = x + self.attention(self.attention_norm(x), rotation, attend)
         return x + self.mlp(self.mlp_norm(x))
 
 
 class LlamaDecoder(Decoder):
     def __init__(self, config: LlamaConfig) -> None:
         super().__init__()
+        self.key_shape = config.key_heads, config.head_width
         self.words = Table(config.vocab_size, config.hidden_size, config.pad_token_id)
         self.blocks = nn.LayerList(Block(config) for _ in range(config.num_hidden_layers))
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         # Not a buffer, since `astype` would round it with the weights.
         self.frequencies = tuple(config.rope.frequencies(config.head_width).tolist())
 
-    def decode(self, ids: Tensor, mask: Tensor | None, positions: Any) -> Tensor:
+    def decode(self, ids: Tensor, positions: Any, attend: Attend) -> Tensor:
         angles = dpt.unsqueeze(positions, [-1, -1]) * dpt.to_tensor(self.frequencies)
         x, rotation = self.words(ids), (angles.cos(), angles.sin())
         for block in self.blocks:
-            x = block(x, mask, rotation)
+            x = block(x, rotation, attend)
         return self.norm(x)
 
 

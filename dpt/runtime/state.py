@@ -22,7 +22,7 @@ from dpt.ir.dims import with_dim
 from dpt.ir.placement import Sharded
 from dpt.runtime import row_shards
 from dpt.tensor.device import Array, Device, to_host
-from dpt.tensor.storage import Storage
+from dpt.tensor.storage import Storage, latest_write
 
 T = TypeVar("T")
 
@@ -63,22 +63,31 @@ class _Entry:
     number: int = 0
     """By which all workers know it, while it is sharded."""
 
-    def record(self, layout: Layout, storage: Storage) -> None:
-        self.layout, self.version = layout, storage.version
 
-
-class Claim(NamedTuple):
+@dataclass(eq=False)
+class Claim:
     """One step's state, and the layouts in which the step needs it."""
 
+    store: "StateStore"
     layouts: dict[Storage, Layout]
     entries: list[_Entry]
     local: dict[str, Storage]
     """What this worker's plan loads and stores, whole tensors and shards, by name."""
+    _fresh_moves: int = -1
+    _fresh_write: object = None
+    """The store's `moves` and the latest write to any storage, when all was last found in order."""
 
     def is_stale(self) -> bool:
         """Whether this worker needs a `reshard`. It is asked at every step, so it avoids loops."""
-        is_written = list(map(_VERSION, self.entries)) != list(map(_VERSION, self.layouts))
-        return is_written or list(map(_LAYOUT, self.entries)) != list(self.layouts.values())
+        if self._fresh_moves != self.store.moves:
+            if list(map(_LAYOUT, self.entries)) != list(self.layouts.values()):
+                return True
+            self._fresh_moves = self.store.moves
+        if self._fresh_write is not (write := latest_write()):
+            if list(map(_VERSION, self.entries)) != list(map(_VERSION, self.layouts)):
+                return True
+            self._fresh_write = write
+        return False
 
 
 class StateStore:
@@ -87,6 +96,8 @@ class StateStore:
         self._numbers = itertools.count(1)
         self._numbered: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
         self._may_have_weights = self._is_served = False
+        self.moves = 0
+        """Counts the changes of layout."""
 
     def claim(
         self,
@@ -103,7 +114,7 @@ class StateStore:
                 holders, split, assignment.own_shards, stays_sharded
             )
             local |= {part_name(name, i): x for i, x in self._shards(state[name], layout).items()}
-        return Claim(layouts, list(map(self._entry, layouts)), local)
+        return Claim(self, layouts, list(map(self._entry, layouts)), local)
 
     def reshard(self, holders: Holders, layouts: Mapping[Storage, Layout]) -> None:
         """Give rank 0's values these layouts, where any worker lacks them. All must call this."""
@@ -122,7 +133,7 @@ class StateStore:
                 continue
             if are_shards_right:  # another rank wrote alone, which does not count
                 storage.hand_over(self)
-                self._entry(storage).record(layout, storage)
+                self._record(storage, layout)
                 continue
             if needs_shards:
                 storage.write(self._joined(storage))
@@ -191,7 +202,7 @@ class StateStore:
         """Store a value that all workers computed alike, so that no step has to send it."""
         storage.write(array)
         storage.buffer(holders.device)
-        self._entry(storage).record(Layout(holders), storage)
+        self._record(storage, Layout(holders))
 
     def _distribute(self, storage: Storage, layout: Layout) -> None:
         holders, split = layout.holders, layout.split
@@ -215,7 +226,12 @@ class StateStore:
         elif holders:
             exchange.broadcast(holders.group, storage.buffer(holders.device))
             storage.changed()
-        self._entry(storage).record(layout, storage)
+        self._record(storage, layout)
+
+    def _record(self, storage: Storage, layout: Layout) -> None:
+        entry = self._entry(storage)
+        self.moves += entry.layout != layout
+        entry.layout, entry.version = layout, storage.version
 
     def _joined(self, storage: Storage) -> Array:
         layout = self._entries[storage].layout

@@ -1,6 +1,7 @@
 """Every op goes through `apply`, which runs it or records it, and notes it for the gradient."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -23,14 +24,27 @@ from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Node, Strength, Tensor, TensorLike
 
 T = TypeVar("T", bound=Tensor)
+R = TypeVar("R")
 
 
 def apply(op: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
-    if (recorder := mode.recorder) and recorder.call_unobserved:
-        (result,) = recorder.call_unobserved(_apply_all, op, inputs, attrs)
+    if mode.recorder:
+        (result,) = unobserved(_apply_all, op, inputs, attrs)
     else:
         (result,) = _apply_all(op, inputs, attrs)
     return result
+
+
+def unobserved(function: Callable[..., R], *arguments: Any) -> R:
+    """Call what runs none of the user's code, at full speed even while a step's body is watched."""
+    recorder = mode.recorder
+    if not (recorder and (call := recorder.call_unobserved)):
+        return function(*arguments)
+    try:
+        recorder.call_unobserved = None  # nested calls have nothing to turn off
+        return call(function, *arguments)
+    finally:
+        recorder.call_unobserved = call
 
 
 def apply_all(op: Op, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
@@ -41,14 +55,14 @@ def _apply_all(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> lis
     recorder = mode.recorder
     if recorder:
         operands: list[Any] = [recorder.value_of(x) for x in inputs]
-        kinds = op.result_types(operands, attrs)
+        kinds = _within_limit(op.result_types(operands, attrs))
         outputs = recorder.record_all(op, operands, attrs, kinds)
     elif mode.is_lazy and (lazy := _lazy_result(op, inputs, attrs)):
         return [Tensor(lazy, _strength(inputs, lazy.dtype))]
     else:
         device = current_device()
         operands = [x._array(device) for x in inputs]
-        kinds = op.result_types(operands, attrs)
+        kinds = _within_limit(op.result_types(operands, attrs))
         outputs = device.evaluate(op, operands, attrs, [kind.dtype for kind in kinds])
         if mode.tape:
             mode.tape.note(op, attrs, operands, outputs, device)
@@ -84,6 +98,17 @@ def _lazy_result(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> Laz
         for x, operand, is_cut in zip(inputs, operands, are_cut, strict=True)
     ]
     return LazyResult(op, operands, are_cut, attrs, kind, device)
+
+
+def _within_limit(kinds: list[Type]) -> list[Type]:
+    for shape, dtype in kinds if mode.bytes_left < math.inf else ():
+        nbytes = math.prod(n for n in shape if isinstance(n, int)) * dtype.itemsize
+        if nbytes > mode.bytes_left:
+            raise ValueError(
+                f"a result of shape {list(shape)} would take {nbytes:,} bytes, and memory_limit "
+                f"leaves {max(mode.bytes_left, 0):,}"
+            )
+    return kinds
 
 
 def link(results: Sequence[Tensor], node: Node) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,6 +25,8 @@ class Mode(threading.local):
     """Under `LazyGuard`."""
     tape: Tape | None = None
     """In eager code, that of the innermost `recompute`."""
+    bytes_left: float = math.inf
+    """While a model from a file runs, how large an op's results may be."""
 
     @contextlib.contextmanager
     def using(self, **settings: Any) -> Iterator[None]:

@@ -1,5 +1,7 @@
 """Where the elements of a tensor are kept between ops."""
 
+import operator
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -7,6 +9,9 @@ import numpy as np
 from dpt.ir.op import DType
 from dpt.tensor.device import HOST, Array, Device, device_of
 from dpt.tensor.lazy import Lazy
+
+_SNAPSHOTS = operator.attrgetter("_snapshots")
+_latest_write = object()
 
 
 class Source(Protocol):
@@ -125,14 +130,20 @@ class Storage:
 
     def write(self, array: Array | Lazy) -> None:
         self._hold(array)
-        self.version += 1
+        self.count_write()
         self.sharded_in = self._holder = self.deferred = None
 
     def defer(self, writes: Deferred) -> None:
         """A write, whose value is worked out when it is first wanted."""
         self._snapshots, self.lazy = {}, None
-        self.version += 1
+        self.count_write()
         self.deferred, self._holder = writes, None
+
+    def count_write(self) -> None:
+        """Nothing else may raise `version`, which steps read only once `latest_write` moves."""
+        global _latest_write
+        self.version += 1
+        _latest_write = object()
 
     def catch_up(self) -> None:
         if writes := self.deferred:
@@ -150,6 +161,12 @@ class Storage:
             self._holder = device
         return self._buffers[device]
 
+    def settle(self, device: Device) -> None:
+        """Have the value in that buffer. If it has to be copied there, the original is dropped."""
+        if self._holder is not device:
+            self.buffer(device)
+            self.changed()
+
     def changed(self) -> None:
         self._snapshots.clear()
 
@@ -157,3 +174,14 @@ class Storage:
         """Drop the value, which `store` now has in shards."""
         self.lazy = None
         self._snapshots, self._holder, self.sharded_in = {}, None, store
+
+
+def latest_write() -> object:
+    """The same object for as long as no storage's version changes."""
+    return _latest_write
+
+
+def all_changed(storages: Iterable[Storage]) -> None:
+    """`changed` for each. Most have not been read since the last step, and cost no Python call."""
+    for storage in filter(_SNAPSHOTS, storages):
+        storage.changed()

@@ -39,3 +39,14 @@ def test_gradients_in_16_bits_do_not_round_the_count(monkeypatch):
 def test_one_score_for_yes_or_no_is_refused():
     with pytest.raises(ValueError, match="has one column"):
         accuracy([[0.9], [0.1]], [1, 0])
+
+
+@pytest.mark.parametrize("label", [-100, 3])
+def test_a_label_that_names_no_class_is_a_miss_or_is_refused(label):
+    assert accuracy(np.eye(2, 3), [0, label]).item() == 0.5
+    with pytest.raises(ValueError, match=f"Label {label} names none.*test_accuracy.py"):
+        dpt.metric.Accuracy((1, 2)).compute(SCORES, np.array([2, 1, 0, 1, label]))
+
+
+def test_narrow_labels_may_have_more_classes_than_they_could_name():
+    assert accuracy(np.eye(2, 300), np.uint8([0, 2])).item() == 0.5

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpt.ir.dims import Symbol
 from dpt.ops.embedding import RowGradient
 from dpt.runtime.nesting import holds, map_leaves
 from dpt.runtime.tracing.arguments import Arguments
@@ -15,7 +16,7 @@ from dpt.runtime.tracing.copies import Copies, Write, write_array
 from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.tracing.watched import unwatched
 from dpt.runtime.unsplit import unsplit_data
-from dpt.tensor.dispatch import overwrite
+from dpt.tensor.dispatch import as_tensor, overwrite
 from dpt.tensor.mode import mode
 from dpt.tensor.provenance import attributed_to
 from dpt.tensor.tensor import Strength, Tensor
@@ -35,6 +36,13 @@ class _Result:
         if self.lengths is not None:
             tensor._lengths = Tensor(arrays[self.lengths])
         return tensor
+
+
+@dataclass(frozen=True)
+class _Size:
+    """Stands for a size that only a run finds, such as how many rows a mask selects."""
+
+    position: int
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,8 @@ class Recording:
     returned: Any
     effects: list[tuple[Callable[[Any], None], Any]]
     """Setters, with what the body passed them: a Python value or a _Result."""
+    flags: list[tuple[Tensor, str, bool | None]]
+    """Fields of tensors that the body set to no tensor, as `clear_grad` does for each parameter."""
     argument_effects: list[tuple[int, Callable[[Any, Tensor], None], _Result]]
     writes: list[Write]
     """To the records among the arguments."""
@@ -79,7 +89,9 @@ class Recording:
         """Carry out the body's effects with a run's results, and return what the body returned."""
         resolve = functools.partial(_resolved, arrays)
         for write, content in self.effects:
-            write(content if content is None or content is True else resolve(content))
+            write(resolve(content))
+        for tensor, field, flag in self.flags:
+            setattr(tensor, field, flag)
         for position, change, result in self.argument_effects:
             change(arguments.sources[position], resolve(result))
         for written in self.writes:
@@ -90,6 +102,8 @@ class Recording:
 
 
 def _resolved(arrays: list[np.ndarray], item: Any, path: str = "") -> Any:
+    if type(item) is _Size:
+        return int(arrays[item.position])
     if type(item) is _Rows:
         return RowGradient([(item.ids.tensor(arrays), item.rows.tensor(arrays))], item.table)
     return item.tensor(arrays) if type(item) is _Result else item
@@ -125,6 +139,11 @@ def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -
             [x.name for x in stand_ins],
             returned,
             list(effects),
+            [
+                (x, field, flag)
+                for (_, field), (x, flag) in tracer.written.items()
+                if _is_flag(flag)
+            ],
             list(argument_effects),
             writes,
             unsplit_data(tracer.program, tracer.state),
@@ -138,12 +157,18 @@ def _effects(tracer: Tracer) -> Iterator[tuple[Callable[[Any], None], Any]]:
     for value, callback in tracer.callbacks:
         yield callback, result(Tensor(value))
     for (_, field), (tensor, content) in tracer.written.items():
+        if _is_flag(content):
+            continue
         if isinstance(content, RowGradient) and content.is_sparse:
             ids, rows = content.merged()
             content = _Rows(result(ids), result(rows), tensor)
         else:
             content = result(content)
         yield functools.partial(setattr, tensor, field), content
+
+
+def _is_flag(content: object) -> bool:
+    return content is None or type(content) is bool
 
 
 def _argument_effects(tracer: Tracer, stand_ins: list[_StandIn]) -> Iterator[Any]:
@@ -174,16 +199,20 @@ def _fetched(tracer: Tracer, item: Any, path: str = "") -> Any:
     if isinstance(item, Tensor):
         lengths = None if item._lengths is None else tracer.fetch(item._lengths)
         return _Result(tracer.fetch(item), item._strength, lengths)
+    if isinstance(item, Symbol):
+        return _Size(tracer.fetch(as_tensor(item)))
     plain = unwatched(item)
     return item if plain is item else _with_results(tracer, plain)
 
 
 def holds_tensors(record: object) -> bool:
-    return holds(record, lambda part: isinstance(part, Tensor), None)
+    """Or sizes that a run finds. One of those is not itself taken apart."""
+    is_record = not isinstance(record, Symbol)
+    return is_record and holds(record, lambda part: isinstance(part, Tensor | Symbol), None)
 
 
 def _holds_results(record: object) -> bool:
-    return holds(record, lambda part: type(part) is _Result, None)
+    return holds(record, lambda part: type(part) in (_Result, _Size), None)
 
 
 def _strength_of(item: object) -> Strength:
