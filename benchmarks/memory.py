@@ -20,7 +20,7 @@ from typing import NamedTuple
 import psutil
 
 JOB = Path(__file__).resolve().parent / "systems/memory_job.py"
-SAMPLE_SECONDS = 0.05
+SAMPLE_SECONDS = 0.2
 REPORTS: dict[str, Callable[[], None]] = {}
 
 
@@ -69,7 +69,10 @@ def report(function: Callable[[], None]) -> None:
 
 @report
 def workers() -> None:
-    rows = {f"{n} workers": measure("deep", workers=n) for n in (2, 4)}
+    rows = {f"{n} workers": measure("deep", workers=n) for n in (2, 4, 16)}
+    rows["4 workers of CPU_NUM"] = measure("deep", workers=4, way="CPU_NUM")
+    rows["16 workers, built under LazyGuard"] = measure("deep", "lazy", workers=16)
+    rows["4 workers that share nothing"] = measure("deep", workers=4, DPT_SHARE_FROM_MB="inf")
     table("16 layers of 2,000 x 2,000 under Adam", rows)
 
 

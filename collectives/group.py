@@ -1,6 +1,7 @@
 """The process group: what a training engine needs of its workers, beyond the public collectives."""
 
 import abc
+import contextlib
 import enum
 import functools
 import hashlib
@@ -12,7 +13,9 @@ import numpy as np
 
 from collectives.arrays import Array, bytes_of
 from collectives.communicator import Communicator
-from collectives.handshake import HEADER_BYTES, NOTE_BYTES, CollectiveError
+from collectives.handshake import HEADER_BYTES, NOTE_BYTES, CollectiveError, SharedMemoryError
+from collectives.mappings import Mapping
+from collectives.segment import Segment
 
 
 class Tag(enum.StrEnum):
@@ -22,6 +25,8 @@ class Tag(enum.StrEnum):
     STEP = "a step"
     STEP_END = "a step's end"
     BUCKET = "a step's all_reduce of"
+    SHARED_UPDATE = "an update of shared state"
+    LOAD = "an untraced step's read of state"
     LOCAL_ROWS = "a step on local rows of"
     LOADED_ROWS = "a step on a DataLoader's batch"
     LOCAL_BATCH = "the next batch of a DataLoader(local=True)"
@@ -41,7 +46,15 @@ class ProcessGroup(Communicator):
     """A communicator as the engine sees it. What this class adds is not public."""
 
     shares_memory = False
+    """Whether all ranks share a host's memory, and exchange arrays through it."""
+    most_on_a_host = 1
+    """The greatest length that `host_ranks` has on any rank."""
     _steps = 0
+
+    @property
+    def host_ranks(self) -> Sequence[int]:
+        """The ranks that can map this one's memory, itself included, in order."""
+        return [self.rank]
 
     def handshake(self, tag: Tag, note: bytes = b"", detail: str = "") -> list[bytes]:
         """A barrier that checks that all ranks bring the same `tag` and `detail`.
@@ -94,8 +107,26 @@ class ProcessGroup(Communicator):
         raise CollectiveError(f"The {self.backend} backend has no all_to_all.")
 
     def allocate_shared(self, nbytes: int) -> np.ndarray:
-        """Zeroed bytes that all ranks see, if the group `shares_memory`."""
-        raise CollectiveError(f"The {self.backend} backend has no shared memory.")
+        """Zeroed bytes that all of `host_ranks` see. If any host lacks them, all ranks raise."""
+        first, address, fault = self.host_ranks[0], "", None
+        with contextlib.ExitStack() as stack:
+            try:
+                if self.rank == first:
+                    address = stack.enter_context(contextlib.closing(Segment(nbytes))).address
+            except OSError as error:
+                fault = error.strerror
+            address = self.all_gather_object(address)[first]
+            try:
+                memory = Mapping.of_segment(address) if address else None
+            except OSError as error:
+                fault = error.strerror
+            if any(self.gather_counts(Tag.COLLECTIVE, bool(fault), f"allocate_shared({nbytes})")):
+                rank, fault = next(x for x in enumerate(self.all_gather_object(fault)) if x[1])
+                raise SharedMemoryError(
+                    f"Rank {rank} could not get {nbytes / 1e6:,.1f} MB of shared memory: {fault}. "
+                    "Give the job more memory, or use fewer workers on a host or a smaller model."
+                )
+        return np.asarray(memory)[:nbytes]
 
     @abc.abstractmethod
     def _exchange(self, record: bytes) -> list[bytes]:

@@ -20,6 +20,10 @@ class StallError(CollectiveError):
     """The error for a wait that ran past the time limit. The group is of no further use."""
 
 
+class SharedMemoryError(CollectiveError, MemoryError):
+    """The error for shared memory that a host cannot give. All ranks raise it, and may go on."""
+
+
 def departure(rank: int, steps: int) -> DepartureError:
     when = f" after step {steps}" if steps else ""
     return DepartureError(

@@ -1,5 +1,6 @@
 """The environment variables that dpt itself reads. The launcher's are in `collectives.cores`."""
 
+import math
 import os
 import shlex
 from pathlib import Path
@@ -29,6 +30,18 @@ def cuda_compiler() -> list[str]:
 def profile_file() -> Path | None:
     name = os.environ.get(environment.PROFILE)
     return Path(name).absolute() if name else None
+
+
+def shared_from_bytes() -> float:
+    """The size of a step's weights from which a host's workers keep one copy of its state."""
+    text = os.environ.get("DPT_SHARE_FROM_MB", "").strip() or "8"
+    try:
+        mebibytes = float(text)
+    except ValueError:
+        mebibytes = math.nan
+    if not mebibytes >= 0:
+        raise ValueError(f"DPT_SHARE_FROM_MB must be a number from 0 to inf, not {text!r}.")
+    return mebibytes * 2**20
 
 
 def checks_nan() -> bool:

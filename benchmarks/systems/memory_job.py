@@ -1,5 +1,6 @@
 """Runs one of memory.py's cases. A case gets its arguments as strings, and calls `settled` once."""
 
+import contextlib
 import sys
 import warnings
 
@@ -59,8 +60,10 @@ def train(model, batches, optimizer_name="SGD", **options):
 
 
 @case
-def deep():
-    train(network(2000, 2000, 15), [batch(64, 2000)] * 3, "Adam")
+def deep(lazy=""):
+    with dpt.LazyGuard() if lazy else contextlib.nullcontext():
+        model = network(2000, 2000, 15)
+    train(model, [batch(64, 2000)] * 3, "Adam")
 
 
 @case

@@ -20,7 +20,7 @@ from collectives.health import exits
 from collectives.health.stall_monitor import StallMonitor
 from collectives.mpi import startup
 from collectives.mpi.communication_thread import CommunicationThread
-from collectives.mpi.hierarchy import Hierarchy
+from collectives.mpi.hierarchy import Hierarchy, within_reach
 from collectives.mpi.side_channel import MpiChannel
 
 _SPIN_SECONDS = 0.002
@@ -76,8 +76,12 @@ class MpiGroup(ProcessGroup):
         self._channel = channel = MpiChannel(self._world, host)
         self._monitor = StallMonitor(channel, self.rank, self.size)
         self._hierarchy = self._thread = None
+        near = within_reach(host)
+        self._host_ranks: list[int] = near.allgather(self.rank)
+        self.most_on_a_host = max(self._world.allgather(near.size))
         if host.size < self.size:
-            self._hierarchy = Hierarchy(self._world, host, self._monitor, self._await)
+            self._hierarchy = Hierarchy(self._world, near, self._monitor, self._await)
+        near.Free()
         host.Free()
         _unlink_shared_memory()  # every rank has mapped it by now
         if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
@@ -98,6 +102,10 @@ class MpiGroup(ProcessGroup):
         self._fault: CollectiveError | None = None
         exits.on_uncaught(self._fail)
         exits.at_exit(self.leave)
+
+    @property
+    def host_ranks(self) -> Sequence[int]:
+        return self._host_ranks
 
     def start_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
         """The communication thread takes turns with this one on the same MPI communicator.

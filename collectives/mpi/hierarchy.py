@@ -29,9 +29,11 @@ class Hierarchy:
     def __init__(
         self, world: Any, host: Any, monitor: StallMonitor, complete: Callable[[Any], None]
     ) -> None:
-        """`world` and `host` are MPI's communicators, and `complete` waits for an MPI request."""
+        """`world` and `host` are MPI's communicators, and `complete` waits for an MPI request.
+
+        All of `host` must be `within_reach`.
+        """
         self._complete = complete
-        host = _within_reach(host)
         self._local_rank, self._lanes = host.rank, min(world.allgather(host.size))
         ranks = host.allgather(world.rank)
         self._lane = world.Split(host.rank, key=ranks[0])
@@ -39,7 +41,6 @@ class Hierarchy:
         self.barrier: Barrier | None = None
         if host.size > 1:
             self._share_memory(host, ranks, monitor)
-        host.Free()
 
     def _share_memory(self, host: Any, ranks: list[int], monitor: StallMonitor) -> None:
         segments: list[ControlBlock | Segment] = []
@@ -97,7 +98,11 @@ class Hierarchy:
         return self._inbox[:needed].reshape(self._lane.size, nbytes)
 
 
-def _within_reach(host: Any) -> Any:
+def within_reach(host: Any) -> Any:
     """Ranks in containers of their own cannot map each other's memory, and count as hosts."""
-    spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("pid", "user")]
-    return host.Split(host.allgather(spaces).index(spaces))
+    files = [f"/proc/self/ns/{kind}" for kind in ("pid", "user")]
+    spaces = [os.stat(file).st_ino for file in files if os.path.exists(file)]
+    ranks = host.allgather((spaces, os.getpid()))
+    first = [theirs for theirs, _ in ranks].index(spaces)
+    # Nor can one that may not look at the first one's files, as under a set-user-ID program.
+    return host.Split(first if os.path.exists(f"/proc/{ranks[first][1]}/exe") else host.rank)

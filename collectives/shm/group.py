@@ -1,6 +1,5 @@
 """The process group of the shm backend."""
 
-import contextlib
 import functools
 import weakref
 from collections.abc import Sequence
@@ -14,7 +13,6 @@ from collectives.group import ProcessGroup
 from collectives.handshake import CollectiveError
 from collectives.health import exits
 from collectives.health.stall_monitor import StallMonitor
-from collectives.segment import Segment, map_segment
 from collectives.shm.control_block import STAGE_BYTES, Barrier, ControlBlock
 from collectives.shm.side_channel import PipeChannel
 
@@ -27,7 +25,7 @@ class ShmGroup(ProcessGroup):
 
     def __init__(self, address: str, rank: int, size: int) -> None:
         self.rank = self.local_rank = rank
-        self.size = self.local_size = size
+        self.size = self.local_size = self.most_on_a_host = size
         self._block = block = ControlBlock(size, address)
         channel = PipeChannel(block, rank)
         monitor = StallMonitor(channel, rank, size)
@@ -36,18 +34,16 @@ class ShmGroup(ProcessGroup):
         self._barrier = Barrier(block, rank, monitor)
         self._stages_like = functools.lru_cache(256)(functools.partial(_stages, block))
 
+    @property
+    def host_ranks(self) -> Sequence[int]:
+        return range(self.size)
+
     def allow_idling(self) -> None:
         """Take no wait for a stall, as suits a rank that waits for commands."""
         self._barrier.waits_endlessly = True
 
     def _exchange(self, record: bytes) -> list[bytes]:
         return self._barrier.exchange(record, self._steps)
-
-    def allocate_shared(self, nbytes: int) -> np.ndarray:
-        with contextlib.closing(Segment(nbytes)) as segment:  # only rank 0's is ever touched
-            memory = map_segment(self.broadcast_object(segment.address))
-            self._agree(f"allocate_shared({nbytes})")
-        return np.frombuffer(memory, np.uint8, nbytes)
 
     def _all_reduce(self, call: str, flat: np.ndarray, op: str) -> None:
         is_brief = self.size == 2 or flat.nbytes <= _ONE_PASS_BYTES

@@ -82,4 +82,4 @@ def _has_changed(parameter: Tensor, now: int | None, earlier: int | None) -> boo
 def _was_updated(variable: Tensor) -> bool:
     """By a plain run, which writes it, or by a compiled one, which works on its buffer."""
     storage = global_scope()._storages.get(variable.name)
-    return storage is not None and (storage.version > 0 or storage._holder is not None)
+    return storage is not None and bool(storage.version or storage._holder or storage.shared_in)

@@ -19,7 +19,7 @@ from dpt.tensor.tensor import Tensor
 T = TypeVar("T")
 
 _LEAST_SHARED_BYTES = 2**18
-_MOST_SHARED = 400  # each mapping may keep a file open
+_MOST_SHARED = 10_000  # a process may have only so many mappings
 
 
 def from_rank_0(work: Callable[[], T]) -> T:
@@ -96,7 +96,8 @@ class Handover:
 
     def _sent(self, want: "_Want") -> np.ndarray:
         group, array = self._group, np.empty(want.shape, want.dtype)
-        is_shared = want.is_constant and group.shares_memory and self._shared < _MOST_SHARED
+        is_on_one_host = group.most_on_a_host == group.size > 1
+        is_shared = want.is_constant and is_on_one_host and self._shared < _MOST_SHARED
         if is_shared := is_shared and array.nbytes >= _LEAST_SHARED_BYTES:
             array = group.allocate_shared(array.nbytes).view(want.dtype).reshape(want.shape)
             self._shared += 1

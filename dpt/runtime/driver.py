@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from collectives import CollectiveError, cores, environment
+from collectives.handshake import SharedMemoryError
 from collectives.world import connect
 from dpt import settings
 from dpt.ops.checks import DataError
@@ -81,7 +82,9 @@ def execute(workers: Workers, step: Step, feeds: Mapping[str, Feed]) -> list[Arr
     """One worker's part in a step. Binding may allocate shared memory, so agreeing comes first."""
     executable, claim = compiled(workers, step)
     with workers.running():
-        feeds, is_stale = workers.agree(step, feeds, claim.is_stale())
+        # Before a plan first points into shared state, the workers check that theirs is the same.
+        is_unsure = executable.binding is None and executable.host is not None
+        feeds, is_stale = workers.agree(step, feeds, is_unsure or claim.is_stale())
         if is_stale:
             state_store.reshard(workers, claim.layouts)
         binding = executable.binding or bind(executable, timed_calls if timeline.active else None)
@@ -93,8 +96,10 @@ def compiled(workers: Workers, step: Step) -> tuple[Executable, Claim]:
     if found is None:
         plan = compile_step(step, workers.group, workers.device)
         splits, stays_sharded = plan.sharded_state, step.options.shards_weights
-        claim = state_store.claim(workers, step.state, splits, plan.assignment, stays_sharded)
-        found = workers.compiled[step] = Executable(plan, claim.local, workers.bucket_memory), claim
+        claim = state_store.claim(
+            workers, step.state, splits, plan.assignment, stays_sharded, plan.shared_state
+        )
+        found = workers.compiled[step] = workers.executable(plan, claim), claim
     return found
 
 
@@ -119,5 +124,5 @@ def serve_pool() -> None:
     worker = PoolWorker(connect("shm"))
     with contextlib.suppress(CollectiveError):  # the script has ended
         while True:
-            with contextlib.suppress(DataError):  # the script reports it
+            with contextlib.suppress(DataError, SharedMemoryError):  # the script reports it
                 execute(worker, worker.next_step(), {})

@@ -7,13 +7,14 @@ that the layout is out of date, and `reshard` gives every worker rank 0's value.
 import itertools
 import operator
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from collectives.group import ProcessGroup, Tag
+from collectives.mappings import trim_heap
 from collectives.world import connect
 from dpt.backends import exchange
 from dpt.compiler.assignment import ShardAssignment
@@ -21,6 +22,7 @@ from dpt.compiler.localize import part_name
 from dpt.ir.dims import with_dim
 from dpt.ir.placement import Sharded
 from dpt.runtime import row_shards
+from dpt.runtime.shared_state import Host, SharedTensor
 from dpt.tensor.device import Array, Device, to_host
 from dpt.tensor.storage import Storage
 
@@ -34,20 +36,25 @@ class Holders(Protocol):
 
     group: ProcessGroup
     device: Device
+    host: Host
 
     def request_gather(self, storage: Storage, rows: slice | None = None) -> None: ...
 
     def request_join(self, storage: Storage) -> None: ...
 
+    def unbind_shared_state(self) -> None: ...
+
 
 class Layout(NamedTuple):
-    """Private to each process if it has no `holders`; else replicated, unless it has a `split`."""
+    """Private to each process if it has no `holders`; else replicated, unless it says otherwise."""
 
     holders: Holders | None = None
     split: Sharded | None = None
     own_shards: range = range(0)
     stays_sharded: bool = False
     """Its split is by rows, and code outside steps is only ever given passing copies."""
+    is_shared: bool = False
+    """Each host has one copy."""
 
 
 PRIVATE = Layout()
@@ -62,6 +69,8 @@ class _Entry:
     """They outlast the layout, since bound plans point into them."""
     number: int = 0
     """By which all workers know it, while it is sharded."""
+    shared: MutableMapping[Host, SharedTensor] = field(default_factory=weakref.WeakValueDictionary)
+    """Each lasts while it has the value, or a plan points into it."""
 
     def record(self, layout: Layout, storage: Storage) -> None:
         self.layout, self.version = layout, storage.version
@@ -72,7 +81,7 @@ class Claim(NamedTuple):
 
     layouts: dict[Storage, Layout]
     entries: list[_Entry]
-    local: dict[str, Storage]
+    local: dict[str, Storage | SharedTensor]
     """What this worker's plan loads and stores, whole tensors and shards, by name."""
 
     def is_stale(self) -> bool:
@@ -95,9 +104,14 @@ class StateStore:
         splits: Mapping[str, Sharded],
         assignment: ShardAssignment,
         stays_sharded: bool = False,
+        shared: Collection[str] = (),
     ) -> Claim:
         """`splits` has the state that is to be sharded. Nothing moves yet."""
-        layouts, local = dict.fromkeys(state.values(), Layout(holders)), dict(state)
+        layouts = dict.fromkeys(state.values(), Layout(holders))
+        local: dict[str, Storage | SharedTensor] = dict(state)
+        for name in shared:
+            layouts[state[name]] = Layout(holders, is_shared=True)
+            local[name] = self._shared(state[name], holders)
         for name, split in splits.items():
             layout = layouts[state[name]] = Layout(
                 holders, split, assignment.own_shards, stays_sharded
@@ -108,17 +122,21 @@ class StateStore:
     def reshard(self, holders: Holders, layouts: Mapping[Storage, Layout]) -> None:
         """Give rank 0's values these layouts, where any worker lacks them. All must call this."""
         group = holders.group
-        flags = np.zeros((len(layouts), 3), np.uint8)
+        flags = np.zeros((len(layouts), 5), np.int64)
         for row, (storage, layout) in zip(flags, layouts.items(), strict=True):
             entry = self._entry(storage)
             row[0] = (entry.layout, entry.version) != (layout, storage.version)
             owners = entry.layout.holders if storage.sharded_in else None
             row[1] = group.rank == 0 and owners is not None and owners.group is group
             row[2] = row[1] and layout.stays_sharded and not row[0]
+            if layout.is_shared:
+                row[3:] = (allocation := entry.shared[holders.host].allocation), -allocation
         group.all_reduce(flags, "max")
         for (storage, layout), row in zip(layouts.items(), flags, strict=True):
-            is_stale, needs_shards, are_shards_right = row
-            if not is_stale:
+            is_stale, needs_shards, are_shards_right, latest, minus_earliest = row
+            # Their memory differs if one worker alone has made the tensor anew.
+            needs_memory = layout.is_shared and (not latest or latest != -minus_earliest)
+            if not (is_stale or needs_memory):
                 continue
             if are_shards_right:  # another rank wrote alone, which does not count
                 storage.hand_over(self)
@@ -130,7 +148,19 @@ class StateStore:
                 storage.write(Storage.blank(storage.shape, storage.dtype).read())
             elif storage.sharded_in:  # another pool has it
                 self._make_whole(storage)
-            self._distribute(storage, layout)
+            if layout.is_shared:
+                self._share(holders, storage, needs_memory)
+            else:
+                self._distribute(storage, layout)
+            self._entry(storage).record(layout, storage)
+
+    def make_alike(self, holders: Holders, storage: Storage) -> None:
+        """Let every worker read rank 0's value, in whichever layout. All must call this."""
+        entry = self._entry(storage)
+        is_shared = entry.layout == Layout(holders, is_shared=True)
+        is_ready = is_shared and entry.version == storage.version
+        if not (holders.host.allocations and all(holders.group.gather_counts(Tag.LOAD, is_ready))):
+            self.reshard(holders, {storage: Layout(holders)})
 
     def gather(self, storage: Storage) -> None:
         """Make sharded state whole, for code outside steps. Launched workers must all call this."""
@@ -204,9 +234,7 @@ class StateStore:
             row_shards.scatter_rows(group, holders.device, storage, shards, split)
             storage.hand_over(self)
         elif holders and split:
-            is_root = holders.group.rank == 0
-            whole = storage.read() if is_root else np.empty(storage.shape, storage.dtype)
-            holders.group.broadcast(whole)
+            whole = _from_rank_0(holders.group, storage)
             for i, shard in self._shards(storage, layout).items():
                 rows = whole[(slice(None),) * split.axis + (split.span(i),)]
                 shard.buffer(holders.device)[...] = holders.device.upload(rows)
@@ -215,7 +243,32 @@ class StateStore:
         elif holders:
             exchange.broadcast(holders.group, storage.buffer(holders.device))
             storage.changed()
-        self._entry(storage).record(layout, storage)
+
+    def _share(self, holders: Holders, storage: Storage, needs_memory: bool) -> None:
+        """A tensor at a time, so that the workers drop their copies as the shared one grows."""
+        group, host = holders.group, holders.host
+        shared, value = self._shared(storage, holders), None
+        if host.size < group.size:
+            value = _from_rank_0(group, storage)
+        elif group.rank == 0 and (needs_memory or storage.shared_in is not shared):
+            value = storage.read()
+        if needs_memory:
+            if shared.allocation:
+                holders.unbind_shared_state()
+            shared.allocate()
+        shared.changed()
+        host.barrier()
+        if host.rank == 0 and value is not None:
+            shared.buffer()[...] = value
+        host.barrier()
+        storage.share(shared)
+        if needs_memory:
+            del value
+            trim_heap()
+
+    def _shared(self, storage: Storage, holders: Holders) -> SharedTensor:
+        by_host, host = self._entry(storage).shared, holders.host
+        return by_host.get(host) or by_host.setdefault(host, SharedTensor(host, storage))
 
     def _joined(self, storage: Storage) -> Array:
         layout = self._entries[storage].layout
@@ -235,6 +288,12 @@ class StateStore:
 
     def _entry(self, storage: Storage) -> _Entry:
         return self._entries.setdefault(storage, _Entry())
+
+
+def _from_rank_0(group: ProcessGroup, storage: Storage) -> np.ndarray:
+    whole = np.empty(storage.shape, storage.dtype) if group.rank else storage.read()
+    group.broadcast(whole)
+    return whole
 
 
 state_store = StateStore()

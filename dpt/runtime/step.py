@@ -2,8 +2,9 @@
 
 import functools
 import hashlib
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Parameter, Tensor
 
 _SHORTEST_SHARDED_VECTOR = 2**16
+_LEAST_SHARED_ELEMENTS = 4096
 
 
 @dataclass(eq=False)
@@ -27,6 +29,8 @@ class Step:
     """The feeds that arrive in shards."""
     sharded_state: list[str]
     options: Options
+    large_state: list[str] = field(default_factory=list)
+    """What is worth keeping once for each host, at the price of two barriers a step."""
 
     @classmethod
     def of(
@@ -43,7 +47,8 @@ class Step:
         sharded = moments if options.shards_optimizer else []
         if options.shards_weights:
             sharded = [name for name in names if _is_worth_sharding(tensors[name])]
-        return cls(program, state, placements_of(feeds), sharded, options)
+        large = _large(state, set(moments), options.shared_from_bytes)
+        return cls(program, state, placements_of(feeds), sharded, options, large)
 
     @functools.cached_property
     def feed_names(self) -> list[str]:
@@ -69,7 +74,8 @@ class Step:
             if block := operation.block:
                 partner += f" in recomputed block {blocks.setdefault(block.path, len(blocks))}"
             lines.append((self._outline(operation, numbers) + partner, operation.source))
-        return [*lines, (f"{self.options}, {[numbers[x] for x in self.sharded_state]}", "")]
+        layouts = [[numbers[x] for x in names] for names in (self.sharded_state, self.large_state)]
+        return [*lines, (f"{self.options}, {layouts}", "")]
 
     def _outline(self, operation: Operation, numbers: Mapping[Value | str, int]) -> str:
         attrs = dict(operation.attrs)
@@ -93,6 +99,15 @@ def _is_worth_sharding(tensor: Tensor) -> bool:
     is_weight = isinstance(tensor, Parameter) or not tensor._stop_gradient
     is_large = tensor.size >= (1 if tensor.ndim > 1 else _SHORTEST_SHARDED_VECTOR)
     return is_large and (is_weight or tensor._role is Role.OPTIMIZER_STATE)
+
+
+def _large(state: Mapping[str, Storage], moments: set[str], from_bytes: float) -> list[str]:
+    """Only the weights count, so that the steps that train and evaluate a model choose alike."""
+    sizes = {name: math.prod(x.shape) for name, x in state.items() if x.shape}
+    if sum(sizes[x] * state[x].dtype.itemsize for x in sizes.keys() - moments) < from_bytes:
+        return []
+    least = _LEAST_SHARED_ELEMENTS if from_bytes else 1
+    return [name for name, size in sizes.items() if size >= least]
 
 
 def placements_of(feeds: Mapping[str, Feed]) -> dict[str, Sharded]:

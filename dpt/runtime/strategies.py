@@ -8,19 +8,20 @@ from typing import ClassVar
 
 from collectives import cores
 from collectives.group import ProcessGroup
+from dpt import settings
 from dpt.compiler.assignment import ShardAssignment
 from dpt.ir.kinds import DType, is_half
 from dpt.ir.placement import split_evenly
 from dpt.tensor.dtypes import as_dtype, parse_dtype
 
-_BUCKET_MB, _BUCKET_MB_BETWEEN_HOSTS = 25, 1
+_BUCKET_MB, _BUCKET_MB_IF_SHARED, _BUCKET_MB_BETWEEN_HOSTS = 25, 8, 1
 
 
 class ReduceStrategy(enum.Enum):
     """Where the optimizer's state is kept and the update is computed."""
 
     AllReduce = 0
-    """Every worker keeps and updates all of the optimizer's state."""
+    """Every host keeps and updates all of the optimizer's state; if it is small, every worker."""
     Reduce = 1
     """Each keeps and updates its share, and the new weights are gathered."""
 
@@ -38,7 +39,8 @@ class BuildStrategy:
     bucket_size_mb: float | None = None
     """Gradients are sent as soon as this many MiB of them are ready; with `inf`, all at the end.
 
-    The default is 25 on one host, and 1 on several, where the link should get to work early.
+    The default is 25 on one host, or 8 if its workers share the weights. On several hosts it is 1,
+    so that the link gets to work early.
     """
     gradient_dtype: str | None = None
     """With "float16" or "bfloat16", gradients are rounded to that to be summed over the workers."""
@@ -74,6 +76,7 @@ class Options:
     gradient_dtype: DType | None
     bitwise_shards: int | None = None
     shards_weights: bool = False
+    shared_from_bytes: float = math.inf
 
     @property
     def is_bitwise(self) -> bool:
@@ -84,10 +87,11 @@ class Options:
         """None leaves them as they are. BLAS rounds differently with more of them."""
         return 1 if self.is_bitwise else self.num_threads or None
 
-    def bucket_bytes(self, group: ProcessGroup) -> float:
+    def bucket_bytes(self, group: ProcessGroup, is_shared: bool = False) -> float:
         if self.is_bitwise or self.micro_batches > 1:
             return math.inf  # one that left early would make each of a worker's shards stop midway
-        usual = _BUCKET_MB_BETWEEN_HOSTS if group.local_size < group.size else _BUCKET_MB
+        on_one_host = _BUCKET_MB_IF_SHARED if is_shared else _BUCKET_MB
+        usual = _BUCKET_MB_BETWEEN_HOSTS if group.local_size < group.size else on_one_host
         return (usual if self.bucket_size_mb is None else self.bucket_size_mb) * 2**20
 
     def assignment(self, group: ProcessGroup) -> ShardAssignment:
@@ -144,4 +148,5 @@ class Options:
 
     def in_this_process(self) -> "Options":
         """With what the environment adds. A pool is sent this, whatever its own says."""
-        return replace(self, bitwise_shards=cores.bitwise_shards())
+        shards, shared_from = cores.bitwise_shards(), settings.shared_from_bytes()
+        return replace(self, bitwise_shards=shards, shared_from_bytes=shared_from)

@@ -28,7 +28,7 @@ from dpt.runtime.driver import one_step_at_a_time, warn_once_if_unsplit
 from dpt.runtime.execution.buckets import add_in_order
 from dpt.runtime.execution.interpreter import KernelEvaluator, confirm_sizes
 from dpt.runtime.execution.threads import blas_threads
-from dpt.runtime.state import Layout, state_store
+from dpt.runtime.state import state_store
 from dpt.runtime.step import Step, placements_of
 from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
@@ -144,7 +144,7 @@ class _Runner(Tracer):
 
     def _load(self, operation: Operation, parts: list[Array]) -> list[Array]:
         storage = self.state[operation.attrs["name"]]._storage()
-        state_store.reshard(self._workers, {storage: Layout(self._workers)})
+        state_store.make_alike(self._workers, storage)
         return [storage.on(self._device)]
 
     def _require(self, operation: Operation, parts: list[Array]) -> list[Array]:

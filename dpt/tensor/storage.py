@@ -24,6 +24,10 @@ class ShardStore(Protocol):
     def rows(self, storage: "Storage", span: slice) -> np.ndarray: ...
 
 
+class SharedValue(Protocol):
+    def snapshot(self) -> np.ndarray: ...
+
+
 class Deferred(Protocol):
     """Writes to a tensor that have not been carried out yet."""
 
@@ -46,6 +50,8 @@ class Storage:
     """Counts the writes from outside steps, after which other workers may hold another value."""
     sharded_in: ShardStore | None = None
     """The runtime's store, while that has the value in shards and this has none."""
+    shared_in: SharedValue | None = None
+    """Where the value is, while a host's workers have one copy of it."""
     deferred: Deferred | None = None
     """What will give the value, while this has none."""
     lazy: Lazy | None = None
@@ -80,6 +86,8 @@ class Storage:
             self._hold(self.lazy.read())
         if self.sharded_in:
             return device.take(self.rows(slice(0, self.shape[0])))
+        if self.shared_in and not self._snapshots:
+            self._snapshots[HOST] = self.shared_in.snapshot()
         if not self._snapshots:
             # Straight there: with a snapshot beside each buffer, saving would need twice the room.
             assert self._buffers and self._holder
@@ -126,13 +134,13 @@ class Storage:
     def write(self, array: Array | Lazy) -> None:
         self._hold(array)
         self.version += 1
-        self.sharded_in = self._holder = self.deferred = None
+        self.sharded_in = self.shared_in = self._holder = self.deferred = None
 
     def defer(self, writes: Deferred) -> None:
         """A write, whose value is worked out when it is first wanted."""
         self._snapshots, self.lazy = {}, None
         self.version += 1
-        self.deferred, self._holder = writes, None
+        self.deferred, self.shared_in, self._holder = writes, None, None
 
     def catch_up(self) -> None:
         if writes := self.deferred:
@@ -147,7 +155,7 @@ class Storage:
         if self._holder is not device:
             with device.working():
                 self._buffers[device][...] = device.take(self.anywhere())
-            self._holder = device
+            self._holder, self.shared_in = device, None
         return self._buffers[device]
 
     def changed(self) -> None:
@@ -155,5 +163,10 @@ class Storage:
 
     def hand_over(self, store: ShardStore) -> None:
         """Drop the value, which `store` now has in shards."""
-        self.lazy = None
-        self._snapshots, self._holder, self.sharded_in = {}, None, store
+        self._snapshots, self.sharded_in = {}, store
+        self.shared_in = self._holder = self.lazy = None
+
+    def share(self, value: SharedValue) -> None:
+        """Drop the value, in favour of the one that this host's workers share."""
+        self._snapshots, self.shared_in = {}, value
+        self.sharded_in = self._holder = self.deferred = self.lazy = None

@@ -270,13 +270,14 @@ def bad_arguments(comm):
 @case
 def shared_memory(comm):
     assert comm.shares_memory == (comm.backend == "shm" and comm.size > 1)
-    if not comm.shares_memory:
-        raises(CollectiveError, lambda: comm.allocate_shared(8), "no shared memory")
-        return
+    raises(MemoryError, lambda: comm.allocate_shared(2**50), "Rank 0 could not get", "is free")
     memory = comm.allocate_shared(comm.size + 1)
     memory[comm.rank] = comm.rank + 1
     comm.barrier()
-    assert memory.tolist() == [*range(1, comm.size + 1), 0]
+    assert memory.tolist() == [
+        (rank + 1) * (rank in comm.host_ranks) for rank in range(len(memory))
+    ]
+    assert len(comm.host_ranks) == comm.most_on_a_host or comm.local_size < comm.size
 
 
 @case

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpt.backends.base import Call, Summed, Task
+from dpt.compiler.sharing import Division
 from dpt.ir.dims import is_bound, substitute
 from dpt.ir.evaluator import Handler
 from dpt.ir.program import Operation, Value
@@ -15,9 +16,11 @@ from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, FETCH, LOA
 from dpt.ops.checks import REQUIRE
 from dpt.runtime.execution.interpreter import KernelEvaluator, confirm_sizes
 from dpt.runtime.execution.plan import Plan
+from dpt.runtime.execution.shares import own_elements, own_share
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
+from dpt.runtime.shared_state import Host, SharedTensor
 from dpt.tensor.device import Array, Device
 from dpt.tensor.storage import Storage
 
@@ -30,8 +33,11 @@ class Executable:
     """A plan, the state that it works on, and its binding until a workspace has to grow."""
 
     plan: Plan
-    state: Mapping[str, Storage]
+    state: Mapping[str, Storage | SharedTensor]
     bucket_memory: Workspace
+    host: Host | None = None
+    common_memory: Workspace | None = None
+    """These two are for a plan with shared state."""
     binding: "Binding | None" = None
 
     def evict(self) -> None:
@@ -44,7 +50,9 @@ def bind(executable: Executable, link: Callable[..., Sequence[Call]] | None = No
     with backend.device.working():
         scratch = _scratch(backend.device).reserve(plan.memory.scratch_bytes, executable)
         slots = plan.buckets.reserve(executable.bucket_memory, plan.memory.bucket_bytes, executable)
-        binding = Binding(plan, executable.state, scratch, slots)
+        common = executable.common_memory
+        common_scratch = common.reserve(plan.memory.common_bytes, executable) if common else None
+        binding = Binding(plan, executable.state, scratch, slots, executable.host, common_scratch)
         calls = binding.prepare_calls()
         binding.linked = link(calls, backend) if link else backend.link([x for _, x in calls])
     executable.binding = binding
@@ -68,6 +76,8 @@ def run(binding: "Binding", feeds: Mapping[str, Feed]) -> list[Array]:
             return [binding.values[value].copy() for value in binding.results]
     finally:
         _is_running = False
+        if binding.host:
+            binding.host.release_interrupt()
 
 
 class Binding(KernelEvaluator):
@@ -79,13 +89,21 @@ class Binding(KernelEvaluator):
     linked: Sequence[Callable[[], object]]
 
     def __init__(
-        self, plan: Plan, state: Mapping[str, Storage], scratch: Array, slots: Array
+        self,
+        plan: Plan,
+        state: Mapping[str, Storage | SharedTensor],
+        scratch: Array,
+        slots: Array,
+        host: Host | None,
+        common: Array,
     ) -> None:
         super().__init__(plan.backend.device, plan.assumptions)
         self._calls: list[tuple[Operation, Call]] = []
         self.threads = blas_threads(plan.threads) if plan.threads else contextlib.nullcontext()
         self._backend, self._memory, self._buckets = plan.backend, plan.memory, plan.buckets
         self._program, self._state, self._scratch, self._slots = plan.program, state, scratch, slots
+        self.host, self._common = host, common
+        self._shared, self._division = plan.shared_state, plan.division
         self._feeds = [x for x in plan.program.of(FEED) if not x.output.is_dynamic]
         self._dynamic_feeds = [x for x in plan.program.of(FEED) if x.output.is_dynamic]
         self._written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
@@ -101,6 +119,11 @@ class Binding(KernelEvaluator):
 
     def evaluate(self, operation: Operation, handler: Handler | None) -> None:
         self._await_totals(operation)
+        if self.host and self._division:
+            if operation is self._division.opening:
+                self._add(operation, [self.host.begin_update])
+            elif operation in self._division.barriers:
+                self._add(operation, [self.host.barrier])
         super().evaluate(operation, handler)
 
     def apply(self, operation: Operation, inputs: list[Array]) -> Sequence[Array]:
@@ -125,9 +148,11 @@ class Binding(KernelEvaluator):
             return self._backend.check(operation, inputs)
         if operation.op is ALL_GATHER:
             return self._backend.all_gather(operation, inputs, outputs[0])
-        task = Task(
-            operation, self.attrs(operation), inputs, outputs, self._writes_state(operation)
-        )
+        is_update = operation in self._memory.updates
+        task = Task(operation, self.attrs(operation), inputs, outputs, is_update)
+        if self.host and self._division and (share := self._division.shares.get(operation)):
+            own = own_share(task, share, self.host)
+            return [self._backend.prepare(own)] if own else []
         return [self._backend.prepare(task)]
 
     def _writes_state(self, operation: Operation) -> bool:
@@ -143,6 +168,8 @@ class Binding(KernelEvaluator):
         if value in memory.bucketed:
             piece, offset = memory.bucketed[value]
             return _view(self._buckets.own(self._slots)[piece], offset, value)
+        if value in memory.common:
+            return _view(self._common, memory.common[value], value)
         return _view(self._scratch, memory.scratch[value], value)
 
     def _view_of(self, operation: Operation, source: Array) -> Array:
@@ -152,9 +179,13 @@ class Binding(KernelEvaluator):
 
     def _all_reduce(self, operation: Operation, inputs: list[Array]) -> list[Array]:
         span, dtype = self._memory.buckets[operation], operation.outputs[0].dtype
-        start, wait, total = self._buckets.all_reduce(self._slots, span, dtype)
-        self._add(operation, start)
-        self._in_flight.append((operation, wait))
+        if (offset := self._memory.streamed.get(operation)) is not None:
+            total = self._common[offset : offset + span.stop - span.start].view(dtype)
+            self._add(operation, self._buckets.stream(self._slots, span, total))
+        else:
+            start, wait, total = self._buckets.all_reduce(self._slots, span, dtype)
+            self._add(operation, start)
+            self._in_flight.append((operation, wait))
         flat = (total.first if isinstance(total, Summed) else total).view(np.uint8)
         parts = [_view(flat, self._memory.totals[x] - span.start, x) for x in operation.outputs]
         return [total._replace(first=x) for x in parts] if isinstance(total, Summed) else parts
@@ -191,9 +222,36 @@ class Binding(KernelEvaluator):
         self._fill = self._backend.feeder([arrays[feed.output] for feed in self._feeds])
         self.results = list(map(secured, self._program.of(FETCH)))
         sources = {name: arrays[secured(store)] for name, store in stores.items()}
+        if self.host and self._division:
+            self._finish_shared_update(self.host, self._division, stores, sources)
+            return
         for name, source in sources.items():
             target = self._state[name].buffer(self.device)
             self._add(stores[name], [copy(source, target, writes_state=True)])
+
+    def _finish_shared_update(
+        self,
+        host: Host,
+        division: Division,
+        stores: dict[str, Operation],
+        sources: dict[str, Array],
+    ) -> None:
+        """No worker leaves before the state is whole, so that eager code may read it."""
+        memory, last = self._memory, self._program.of(STORE)[-1]
+        owners = [memory.owners[store.inputs[0]] for store in stores.values()]
+        reads_shared = any(
+            x in memory.common or memory.state.get(x) in self._shared for x in owners
+        )
+        if division.opening is None:
+            self._add(last, [host.begin_update])
+        elif reads_shared or not self._shared.isdisjoint(stores):
+            self._add(last, [host.barrier])
+        for name, source in sources.items():
+            target = self._state[name].buffer(self.device)
+            if name in self._shared:
+                source, target = own_elements([source, target], target.shape, host)
+            self._add(stores[name], [self._backend.copy(source, target, writes_state=True)])
+        self._add(last, [host.end_update])
 
     # At run time.
 

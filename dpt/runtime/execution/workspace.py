@@ -1,5 +1,6 @@
 """Memory that all plans share, since only one runs at a time. It grows to the largest need."""
 
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Protocol
@@ -10,6 +11,7 @@ from collectives.group import ProcessGroup
 from dpt.tensor.device import HOST, Array, Device
 
 _BYTE = np.dtype(np.uint8)
+_MOST_SPARE_SHARED_BYTES = 4 * 2**20
 
 
 class Tenant(Protocol):
@@ -22,23 +24,27 @@ def is_shared(device: Device, comm: ProcessGroup) -> bool:
 
 
 class Workspace:
-    def __init__(self, device: Device = HOST, comm: ProcessGroup | None = None) -> None:
-        """The workers of `comm` all see the same memory, if `is_shared`."""
-        self._allocate: Callable[[int], Array] = lambda count: device.empty((count,), _BYTE)
-        if comm and is_shared(device, comm):
-            self._allocate = comm.allocate_shared
-        # The host's pages cost nothing until they are touched, so growing in big steps is free.
-        self._growth = 2 if device is HOST else 1
+    def __init__(
+        self, device: Device = HOST, allocate_shared: Callable[[int], Array] | None = None
+    ) -> None:
+        """With `allocate_shared` several workers see the memory, and must make it grow together."""
+        self._allocate = allocate_shared or (lambda count: device.empty((count,), _BYTE))
+        # A process's own pages cost nothing until they are touched, so big steps are free.
+        spare = _MOST_SPARE_SHARED_BYTES if allocate_shared else sys.maxsize
+        self._most_spare = spare if device is HOST else 0
         self._bytes: Array = device.empty((0,), _BYTE)
         self._tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
 
     def reserve(self, nbytes: int, tenant: Tenant) -> Array:
         """So many bytes, valid until the tenant is evicted."""
         if nbytes > len(self._bytes):
-            for other in list(self._tenants):
-                other.evict()
-            size = max(nbytes, self._growth * len(self._bytes))
+            self.evict_all()
+            size = max(nbytes, len(self._bytes) + min(len(self._bytes), self._most_spare))
             self._bytes = self._bytes[:0].copy()  # let go first, so that both need not fit
             self._bytes = self._allocate(size)
         self._tenants.add(tenant)
         return self._bytes[:nbytes]
+
+    def evict_all(self) -> None:
+        for tenant in list(self._tenants):
+            tenant.evict()

@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from collectives.group import ProcessGroup, Tag
 from collectives.world import connect
 from dpt.runtime.execution.binding import Executable
+from dpt.runtime.execution.plan import Plan
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
+from dpt.runtime.shared_state import Host
 from dpt.runtime.state import Claim
 from dpt.runtime.step import Step
 from dpt.runtime.workers.agreement import agree_on_step
@@ -22,10 +24,23 @@ class Workers:
 
     def __init__(self, group: ProcessGroup, device: Device = HOST) -> None:
         self.group, self.device = group, device
-        self.bucket_memory = Workspace(device, group)
+        self.host = Host(group)
+        self._own_buckets = Workspace(device)
+        self._shared_buckets = Workspace(HOST, group.allocate_shared)
+        self._common_memory = Workspace(HOST, self.host.allocate)
         self.compiled: weakref.WeakKeyDictionary[Step, tuple[Executable, Claim]]
         self.compiled = weakref.WeakKeyDictionary()
         self._agreed: weakref.WeakSet[Step] = weakref.WeakSet()
+
+    def executable(self, plan: Plan, claim: Claim) -> Executable:
+        buckets = self._shared_buckets if plan.buckets.are_shared else self._own_buckets
+        if not plan.shared_state:
+            return Executable(plan, claim.local, buckets)
+        return Executable(plan, claim.local, buckets, self.host, self._common_memory)
+
+    def unbind_shared_state(self) -> None:
+        """Some of it is about to move."""
+        self._common_memory.evict_all()
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds all of a step that involves the other workers."""

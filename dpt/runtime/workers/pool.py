@@ -16,7 +16,7 @@ import numpy as np
 
 from collectives import cores, environment
 from collectives.group import ProcessGroup, Tag
-from collectives.handshake import DepartureError
+from collectives.handshake import DepartureError, SharedMemoryError
 from collectives.shm.control_block import ControlBlock
 from collectives.shm.group import ShmGroup
 from dpt.compiler.memory import padded_bytes
@@ -43,7 +43,7 @@ class _PoolMember(Workers):
 
     def __init__(self, group: ProcessGroup) -> None:
         super().__init__(group)
-        self._feed_memory = Workspace(HOST, group)
+        self._feed_memory = Workspace(HOST, group.allocate_shared)
         self._feeds: weakref.WeakKeyDictionary[Step, dict[str, Any]] = weakref.WeakKeyDictionary()
 
     def agree(
@@ -117,14 +117,17 @@ class LocalPool(_PoolMember):
         try:
             with blas_threads(self._threads):  # between steps the script may use every core
                 yield
-        except DataError:
+        except (DataError, SharedMemoryError):
             raise  # all workers raised it at the same point, so they are still in step
         except DepartureError as error:
             statuses = ", ".join(str(x.poll()) for x in self.processes if x.poll())
             self.close()
-            raise RuntimeError(
-                f"A pool worker ended with status {statuses}. The next step starts a new pool."
-            ) from error
+            sequel = (
+                "It was updating its share of the weights, so load them and the optimizer's state."
+                if self.host.torn_update()
+                else "The next step starts a new pool."
+            )
+            raise RuntimeError(f"A pool worker ended with status {statuses}. {sequel}") from error
         except BaseException:
             self.close()
             raise
