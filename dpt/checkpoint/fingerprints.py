@@ -12,6 +12,7 @@ from dpt.nn.layer import Layer
 from dpt.ops.row_gradients import split
 from dpt.optimizer.matching import checksum
 from dpt.optimizer.optimizer import Optimizer
+from dpt.runtime.accumulation import DeferredGradient
 from dpt.runtime.state import state_store
 from dpt.static.program import Program
 from dpt.tensor.scope import Scoped, global_scope
@@ -66,8 +67,9 @@ def brief_fingerprint(parameters: Iterable[Tensor]) -> list[int | None]:
     trainable = [x for x in parameters if not x.stop_gradient]
     limit = max(_SMALL, min((x.size for x in trainable), default=0))
     small = [x for x in trainable if x.size <= limit]
+    gradients = [x._grad for x in small if x._grad is not None]
     return [checksum(x) for x in small] + [
-        checksum(split(x._grad)[1]) for x in small if x._grad is not None
+        x.serial if isinstance(x, DeferredGradient) else checksum(split(x)[1]) for x in gradients
     ]
 
 

@@ -35,7 +35,8 @@ from dpt.ops.logic import WHERE
 from dpt.ops.random import RANDOM
 from dpt.ops.reductions import SUM
 from dpt.ops.scan import SCAN, narrowed
-from dpt.ops.shapes import BROADCAST_TO
+from dpt.ops.shapes import BROADCAST_TO, RESHAPE
+from dpt.ops.terms import TERMS
 from dpt.tensor.dtypes import bool_
 
 _DEEPEST_DEMAND = 100  # beyond this many ops back, slicing the whole value will do
@@ -111,8 +112,13 @@ class Partitioner:
             sharding = Sharding(
                 (), [self._state.setdefault(name, self._share_of(operation.output))]
             )
+        elif op is TERMS and operation.attrs["count"] == self._assignment.shards > 1:
+            sharding = Sharding([PARTIAL], [self._share_of(operation.output)])
+            operation = operation.replace(op=RESHAPE, attrs={"shape": operation.output.shape})
+        elif op is STORE and name in self._sharded_state and operation.inputs[0].shape:
+            sharding = Sharding([self._state.get(name) or self._share_of(operation.inputs[0])], ())
         elif op is STORE:
-            sharding = Sharding([self._state.get(name, REPLICATED)], ())
+            sharding = Sharding([REPLICATED], ())
         else:
             sharding = self._as_partial(operation) or self._cheapest(operation)
         self._emit(operation, sharding)
@@ -227,7 +233,10 @@ class Partitioner:
     def _is_addend(self, value: Value) -> bool:
         """Whether its only use is in another sum, where it may meet another Partial."""
         users = self._consumers[value]
-        return len(users) == 1 and users[0].op.linear is Linear.JOINTLY and len(users[0].inputs) > 1
+        if len(users) != 1:
+            return False
+        op = users[0].op
+        return op is TERMS or (op.linear is Linear.JOINTLY and len(users[0].inputs) > 1)
 
     def _cheapest(self, operation: Operation) -> Sharding:
         """The one that gathers least; among equals, a sharded one, and then one with no sum."""

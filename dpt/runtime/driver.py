@@ -12,6 +12,7 @@ from collectives.handshake import SharedMemoryError
 from collectives.world import connect
 from dpt import settings
 from dpt.ops.checks import DataError
+from dpt.runtime.accumulation import DeferredGradient
 from dpt.runtime.debugging import nans, timeline
 from dpt.runtime.debugging.timing import timed_calls, timed_step
 from dpt.runtime.execution.binding import Executable, bind, run
@@ -24,12 +25,15 @@ from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.cache import TraceCache
 from dpt.runtime.tracing.recording import Recording
 from dpt.runtime.tracing.trace import trace
+from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.unsplit import warn_unsplit
 from dpt.runtime.workers import signals
 from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.runtime.workers.pool import LocalPool, PoolWorker
 from dpt.tensor.device import HOST, Array
-from dpt.tensor.mode import current_device
+from dpt.tensor.mode import current_device, mode
+from dpt.tensor.storage import Storage
+from dpt.tensor.tensor import Tensor
 
 _checks_nan = settings.checks_nan()
 _is_launched = functools.cache(lambda: environment.membership() is not None)
@@ -43,7 +47,8 @@ def call_step(
     """A call of a decorated function."""
     traced = traces.find(arguments)
     if traced is None:
-        new = trace(function, arguments, options.in_this_process())
+        size = current_workers().group.size if options.defers_gradients else 1
+        new = trace(function, arguments, options.in_this_process(), size)
         arguments.note_use_of_metadata()
         traced = traces.add(arguments, new)
     else:
@@ -112,6 +117,19 @@ def current_workers(count: int | None = None) -> Workers:
     if pool is None or not pool.is_open or pool.owner != os.getpid():
         pool = _pools[size] = LocalPool(size)
     return pool
+
+
+def _sum_terms(terms: Tensor) -> Storage:
+    """Its step is kept with the terms, and holds only their storage."""
+    options, steps = Options.of().in_this_process(), vars(terms).setdefault("_summing_steps", {})
+    if options not in steps:
+        with mode.using(recorder=(tracer := Tracer())):
+            tracer.fetch(terms.sum(0))
+        steps[options] = Step.of(tracer.program, tracer.state, {}, options)
+    return Storage(run_step(steps[options], {})[0])
+
+
+DeferredGradient.take_sum = _sum_terms
 
 
 def explain_step(step: Step, count: int | None = None) -> str:

@@ -31,6 +31,8 @@ class Step:
     options: Options
     large_state: list[str] = field(default_factory=list)
     """What is worth keeping once for each host, at the price of two barriers a step."""
+    gradient_terms: list[str] = field(default_factory=list)
+    """The state that is always sharded."""
 
     @classmethod
     def of(
@@ -47,8 +49,10 @@ class Step:
         sharded = moments if options.shards_optimizer else []
         if options.shards_weights:
             sharded = [name for name in names if _is_worth_sharding(tensors[name])]
-        large = _large(state, set(moments), options.shared_from_bytes)
-        return cls(program, state, placements_of(feeds), sharded, options, large)
+        terms = [name for name in names if tensors[name]._role is Role.GRADIENT_TERMS]
+        others = {name: state[name] for name in names if name not in terms}
+        large = _large(others, set(moments), options.shared_from_bytes)
+        return cls(program, state, placements_of(feeds), sharded, options, large, terms)
 
     @functools.cached_property
     def feed_names(self) -> list[str]:

@@ -49,6 +49,11 @@ class BuildStrategy:
 
     Weights are gathered as they are used. To read one outside a step then takes every rank.
     """
+    defer_gradient_sync: bool = False
+    """Gradients that a step leaves in `grad` stay with the workers, until a step applies them.
+
+    To use one outside a step is then a collective, which every rank must join.
+    """
 
     ReduceStrategy: ClassVar = ReduceStrategy
 
@@ -76,6 +81,7 @@ class Options:
     gradient_dtype: DType | None
     bitwise_shards: int | None = None
     shards_weights: bool = False
+    defers_gradients: bool = False
     shared_from_bytes: float = math.inf
 
     @property
@@ -132,6 +138,11 @@ class Options:
                 "With shard_parameters all rows pass each layer together, while its weights are "
                 "gathered, so micro_batches would save no memory. Use one or the other."
             )
+        if build.defer_gradient_sync and micro_batches > 1:
+            raise ValueError(
+                "With defer_gradient_sync, each micro-batch would keep a gradient of its own. Use "
+                "more calls on smaller batches in place of micro_batches."
+            )
         sent = None if build.gradient_dtype is None else parse_dtype(build.gradient_dtype)
         if sent is not None and not is_half(sent):
             raise ValueError(f"gradient_dtype must be None, float16 or bfloat16, not {sent}.")
@@ -144,6 +155,7 @@ class Options:
             micro_batches,
             None if sent is None else as_dtype(sent),
             shards_weights=bool(build.shard_parameters),
+            defers_gradients=bool(build.defer_gradient_sync),
         )
 
     def in_this_process(self) -> "Options":

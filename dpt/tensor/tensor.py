@@ -32,7 +32,7 @@ TensorLike: TypeAlias = Any
 """A Tensor, a NumPy array, a number or a nested list of numbers."""
 
 _NOT_COPIED = (
-    *("_origin", "_grad", "_had_grad", "_shares_name"),
+    *("_origin", "_grad", "_had_grad", "_gradient_terms", "_shares_name"),
     *("_links", "_is_in_chain", "_unread", "_unread_in_views"),
 )
 
@@ -105,6 +105,8 @@ class Tensor:
     _stop_gradient = True
     _grad: Tensor | None = None
     _had_grad = False
+    _gradient_terms: Tensor | None = None
+    """Where steps keep its gradient under `defer_gradient_sync`."""
     _hooks: tuple[Any, ...] = ()
     """A leaf's. Those of a computed tensor are on its Node."""
     _was_overwritten = False
@@ -198,7 +200,10 @@ class Tensor:
         """The whole batch's gradient: None before any backward pass, zeros after `clear_grad`."""
         if self._get("_grad") is None and self._get("_had_grad"):
             self._set("_grad", self._zeros_like())
-        return self._get("_grad")
+        gradient = self._get("_grad")
+        if gradient is not None and self._gradient_terms is not None and not mode.recorder:
+            gradient._catch_up()  # takes any deferred sum now, since later steps change its terms
+        return gradient
 
     @grad.setter
     def grad(self, gradient: TensorLike | None) -> None:

@@ -12,7 +12,7 @@ from dpt.compiler.sharing import Division, common_operations, divide
 from dpt.compiler.specialize import size_assumptions
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program
-from dpt.ir.structural import LOAD
+from dpt.ir.structural import LOAD, STORE
 from dpt.runtime.execution.buckets import Buckets
 from dpt.runtime.left_gradients import warn_of_whole_gradients
 from dpt.runtime.step import Step
@@ -61,7 +61,7 @@ def compile_step(step: Step, group: ProcessGroup, device: Device) -> Plan:
         is_bitwise=options.is_bitwise,
     )
     moments = [] if options.shards_weights or shared else step.sharded_state
-    stages = dict(passes(step.program, step.presplit, target, moments))
+    stages = dict(passes(step.program, step.presplit, target, [*moments, *step.gradient_terms]))
     program = stages["localize"]
     report = explain(stages["gather" if weights else "schedule"], group.size)
     with device.working():
@@ -74,7 +74,8 @@ def compile_step(step: Step, group: ProcessGroup, device: Device) -> Plan:
         report += (
             f"\nstate: {len(shared)} of {len(step.state)} tensors are shared by a host's workers"
         )
-    placements = {x.attrs["name"]: x.output.placement for x in stages["partition"].of(LOAD)}
+    accesses = stages["partition"].of(STORE, LOAD)
+    placements = {x.attrs["name"]: (x.outputs or x.inputs)[0].placement for x in accesses}
     sharded = {name: x for name, x in placements.items() if isinstance(x, Sharded)}
     sharded |= {name: assignment.split(step.state[name].shape[0]) for name in weights}
     assumptions = size_assumptions(step.program)

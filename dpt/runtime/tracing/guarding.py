@@ -7,6 +7,7 @@ from typing import Any
 
 from collectives import cores, environment
 from dpt.ir.program import Value
+from dpt.runtime.accumulation import deferred_terms
 from dpt.runtime.guards.checks import Guards, is_at
 from dpt.runtime.guards.footprint import Depth, Footprint
 from dpt.runtime.guards.locations import MISSING, Location
@@ -87,6 +88,7 @@ def _guard_field(guards: Guards, tensor: Tensor, field: str, content: Any) -> No
         guards.add(label, lambda: tensor._grad is not None, True)
         is_sparse = functools.partial(has_sparse_gradient, tensor)
         guards.add(label, is_sparse, is_sparse())
+        guards.add(label, functools.partial(deferred_terms, tensor), deferred_terms(tensor))
     else:
         guards.add(label, functools.partial(getattr, tensor, field, MISSING), content)
 

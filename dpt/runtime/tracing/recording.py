@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpt.ops.embedding import RowGradient
+from dpt.runtime.accumulation import defer_gradient, keep_terms, probe
 from dpt.runtime.nesting import holds, map_leaves
 from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.copies import Copies, Write, write_array
@@ -134,16 +135,22 @@ def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -
 
 
 def _effects(tracer: Tracer) -> Iterator[tuple[Callable[[Any], None], Any]]:
-    result = functools.partial(_fetched, tracer)
+    result, terms = functools.partial(_fetched, tracer), []
     for value, callback in tracer.callbacks:
         yield callback, result(Tensor(value))
     for (_, field), (tensor, content) in tracer.written.items():
         if isinstance(content, RowGradient) and content.is_sparse:
             ids, rows = content.merged()
             content = _Rows(result(ids), result(rows), tensor)
+        elif field == "_grad" and content is not None and tracer.gradient_terms > 1:
+            terms.append(keep_terms(tensor, content, tracer.gradient_terms))
+            yield functools.partial(defer_gradient, tensor), terms[-1]
+            continue
         else:
             content = result(content)
         yield functools.partial(setattr, tensor, field), content
+    if terms:
+        tracer.fetch(probe(terms))
 
 
 def _argument_effects(tracer: Tracer, stand_ins: list[_StandIn]) -> Iterator[Any]:

@@ -60,11 +60,15 @@ class Trace:
                 is_written[id(source)] = written
 
 
-def trace(function: Callable[..., Any], arguments: Arguments, options: Options) -> Trace:
+def trace(
+    function: Callable[..., Any], arguments: Arguments, options: Options, workers: int = 1
+) -> Trace:
     observer = Observer()
     tracer = Tracer(observer.footprint.mark)
     if hook.can_suspend() and frames.can_be_read():
         tracer.call_unobserved = hook.call_untraced
+    if options.defers_gradients:
+        tracer.gradient_terms = options.bitwise_shards or workers
     names = parameter_names(function, len(arguments.positional))
     named = {**dict(zip(names, arguments.positional, strict=True)), **arguments.keywords}
     labels = {id(item): name for name, item in named.items()}

@@ -11,6 +11,7 @@ from dpt.ir.op import Type
 from dpt.ir.program import Value
 from dpt.ir.structural import FEED, FETCH
 from dpt.ops.embedding import RowGradient
+from dpt.runtime.accumulation import deferred_terms
 from dpt.runtime.feeds import Feed
 from dpt.tensor import dtypes
 from dpt.tensor.mode import mode
@@ -52,6 +53,8 @@ def gradient_feeds(name: str, tensor: Tensor) -> dict[str, Feed]:
 
 class Tracer(Recorder[Tensor]):
     is_step = True
+    gradient_terms = 1
+    """If more than one, the gradients that the body leaves are kept as so many terms."""
 
     def __init__(self, note_outside: Callable[[object, str], None] | None = None) -> None:
         """`note_outside` is told of what outside tensors hold, such as hooks, with a label."""
@@ -117,6 +120,9 @@ class Tracer(Recorder[Tensor]):
             self.written[id(tensor), field] = tensor, content
 
     def _gradient_feed(self, tensor: Tensor) -> Tensor:
+        if not self.can_read and (terms := deferred_terms(tensor)) is not None:
+            self.written[id(tensor), "_grad"] = tensor, (gradient := terms.sum(0))
+            return gradient
         if tensor not in self._gradients:
             name = self.fresh_name("gradient")
             feeds = gradient_feeds(name, tensor).items()
