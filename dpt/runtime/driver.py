@@ -8,14 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from collectives import CollectiveError, cores, environment
-from collectives.handshake import SharedMemoryError
 from collectives.world import connect
 from dpt import settings
-from dpt.ops.checks import DataError
 from dpt.runtime.accumulation import DeferredGradient
 from dpt.runtime.debugging import nans, timeline
 from dpt.runtime.debugging.timing import timed_calls, timed_step
 from dpt.runtime.execution.binding import Executable, bind, run
+from dpt.runtime.execution.needs import Needs, may_not_fit, require_room
 from dpt.runtime.execution.plan import compile_step
 from dpt.runtime.feeds import Feed
 from dpt.runtime.state import Claim, state_store
@@ -29,7 +28,7 @@ from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.unsplit import warn_unsplit
 from dpt.runtime.workers import signals
 from dpt.runtime.workers.group import Workers, launched_workers
-from dpt.runtime.workers.pool import LocalPool, PoolWorker
+from dpt.runtime.workers.pool import JOINT_ERRORS, LocalPool, PoolWorker
 from dpt.tensor.device import HOST, Array
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.storage import Storage
@@ -89,8 +88,10 @@ def execute(workers: Workers, step: Step, feeds: Mapping[str, Feed]) -> list[Arr
     with workers.running():
         # Before a plan first points into shared state, the workers check that theirs is the same.
         is_unsure = executable.binding is None and executable.host is not None
-        feeds, is_stale = workers.agree(step, feeds, is_unsure or claim.is_stale())
+        doubts = executable.binding is None and may_not_fit(step, executable, workers.group)
+        feeds, is_stale = workers.agree(step, feeds, is_unsure or doubts or claim.is_stale())
         if is_stale:
+            require_room(step, executable, workers.group, doubts)
             state_store.reshard(workers, claim.layouts)
         binding = executable.binding or bind(executable, timed_calls if timeline.active else None)
         return run(binding, feeds)
@@ -133,8 +134,9 @@ DeferredGradient.take_sum = _sum_terms
 
 
 def explain_step(step: Step, count: int | None = None) -> str:
-    """What the step sends between workers."""
-    return compiled(current_workers(count), step)[0].plan.report
+    """What the step sends between workers, and the memory that it needs."""
+    plan = compiled(current_workers(count), step)[0].plan
+    return f"{plan.report}\n{Needs.of(step, plan)}"
 
 
 def serve_pool() -> None:
@@ -142,5 +144,5 @@ def serve_pool() -> None:
     worker = PoolWorker(connect("shm"))
     with contextlib.suppress(CollectiveError):  # the script has ended
         while True:
-            with contextlib.suppress(DataError, SharedMemoryError):  # the script reports it
+            with contextlib.suppress(*JOINT_ERRORS):  # the script reports it
                 execute(worker, worker.next_step(), {})

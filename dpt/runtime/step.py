@@ -33,6 +33,7 @@ class Step:
     """What is worth keeping once for each host, at the price of two barriers a step."""
     gradient_terms: list[str] = field(default_factory=list)
     """The state that is always sharded."""
+    optimizer_state: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -52,7 +53,7 @@ class Step:
         terms = [name for name in names if tensors[name]._role is Role.GRADIENT_TERMS]
         others = {name: state[name] for name in names if name not in terms}
         large = _large(others, set(moments), options.shared_from_bytes)
-        return cls(program, state, placements_of(feeds), sharded, options, large, terms)
+        return cls(program, state, placements_of(feeds), sharded, options, large, terms, moments)
 
     @functools.cached_property
     def feed_names(self) -> list[str]:

@@ -76,6 +76,13 @@ class Storage:
     def blank(cls, shape: tuple[int, ...], dtype: DType) -> "Storage":
         return cls(np.broadcast_to(np.zeros((), dtype), shape))
 
+    @property
+    def held_bytes(self) -> int:
+        """The most that it takes of the host's memory. One number that is broadcast takes none."""
+        self.catch_up()
+        arrays = (held.get(HOST) for held in (self._snapshots, self._buffers or {}))
+        return sum(x.nbytes for x in arrays if x is not None and any(x.strides))
+
     def read(self) -> np.ndarray:
         return self.on(HOST)
 

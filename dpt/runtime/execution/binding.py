@@ -44,6 +44,10 @@ class Executable:
         self.binding = None
 
 
+def scratch_of(device: Device) -> Workspace:
+    return _scratch(device)
+
+
 def bind(executable: Executable, link: Callable[..., Sequence[Call]] | None = None) -> "Binding":
     """All workers must call this together, since shared memory may have to grow."""
     plan, backend = executable.plan, executable.plan.backend

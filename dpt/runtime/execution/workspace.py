@@ -35,6 +35,10 @@ class Workspace:
         self._bytes: Array = device.empty((0,), _BYTE)
         self._tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
 
+    @property
+    def nbytes(self) -> int:
+        return len(self._bytes)
+
     def reserve(self, nbytes: int, tenant: Tenant) -> Array:
         """So many bytes, valid until the tenant is evicted."""
         if nbytes > len(self._bytes):

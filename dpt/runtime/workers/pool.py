@@ -23,6 +23,7 @@ from dpt.compiler.memory import padded_bytes
 from dpt.ir.op import DType
 from dpt.ir.structural import FEED
 from dpt.ops.checks import DataError
+from dpt.runtime.execution.needs import StepTooLargeError
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
@@ -36,6 +37,10 @@ _CALL = -1
 """As a command, in place of the number of a step to run: a call of a worker's method follows."""
 _SERVE = "from dpt.runtime.driver import serve_pool; serve_pool()"
 _FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+JOINT_ERRORS = (DataError, SharedMemoryError, StepTooLargeError)
+"""All workers raise these at the same point, so they are still in step."""
 
 
 class _PoolMember(Workers):
@@ -117,8 +122,8 @@ class LocalPool(_PoolMember):
         try:
             with blas_threads(self._threads):  # between steps the script may use every core
                 yield
-        except (DataError, SharedMemoryError):
-            raise  # all workers raised it at the same point, so they are still in step
+        except JOINT_ERRORS:
+            raise
         except DepartureError as error:
             statuses = ", ".join(str(x.poll()) for x in self.processes if x.poll())
             self.close()
