@@ -36,7 +36,12 @@ def measure(*case: object, workers: int = 2, way: str = "shm", **variables: str)
     launcher = ["-m", "launch", "-n", str(workers), "--backend", way]
     if way == "CPU_NUM":
         launcher, variables = [], variables | {way: str(workers)}
-    command, pipe = [sys.executable, *launcher, str(JOB), *map(str, case)], subprocess.PIPE
+    return measure_command([sys.executable, *launcher, str(JOB), *map(str, case)], **variables)
+
+
+def measure_command(command: list[str], **variables: str) -> Megabytes:
+    """It prints a line once it has settled, and then waits for one."""
+    pipe = subprocess.PIPE
     with subprocess.Popen(command, env=os.environ | variables, stdin=pipe, stdout=pipe) as job:
         peak = 0.0
         while not select.select([job.stdout], [], [], SAMPLE_SECONDS)[0]:
@@ -108,6 +113,19 @@ def checkpoints() -> None:
 @report
 def large_checkpoints() -> None:
     saving(300)
+
+
+@report
+def fine_tune() -> None:
+    """With PEER_PYTHON naming a Python that has torch and transformers, beside PyTorch."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    rows = {"dpt with recompute": measure("fine_tune", name, "recompute")}
+    rows["dpt"] = measure("fine_tune", name, "plain")
+    if peer := os.environ.get("PEER_PYTHON"):
+        torchrun = [peer, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+        script = str(JOB.with_name("fine_tune_with_torch.py"))
+        rows["PyTorch DDP"] = measure_command([*torchrun, "--nproc-per-node=2", script, name])
+    table("SmolLM2-135M under AdamW, 2 x 512 tokens, 2 workers", rows)
 
 
 def main() -> None:

@@ -101,6 +101,26 @@ def checkpoints(depth, folder, action, strategy="AllReduce"):
     settled()
 
 
+@case
+def fine_tune(name, blocks):
+    model = dpt.models.from_pretrained(name).train()
+    if blocks == "recompute":
+        model.gradient_checkpointing_enable()
+    optimizer = dpt.optimizer.AdamW(1e-5, parameters=model.parameters())
+
+    @dpt.data_parallel
+    def step(ids):
+        loss = F.cross_entropy(model(ids)[:, :-1], ids[:, 1:])
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
+
+    for ids in rng.integers(10_000, size=(2, 2, 512)):
+        step(ids)
+    settled()
+
+
 if len(sys.argv) < 2:
     sys.exit("Run benchmarks/memory.py instead.")
 CASES[sys.argv[1]](*sys.argv[2:])
