@@ -132,4 +132,4 @@ if __name__ == "__main__":
 
     check_traffic()
     for way in WAYS:
-        check(way, sys.argv[1], None)
+        check(way, sys.argv[1], None if way is in_the_last_call else UNCOMPILED)

@@ -19,9 +19,15 @@ def test_only_the_step_that_applies_gradients_sends_them(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", jobs.WAYS)
-def test_workers_do_the_same(way, tmp_path):
-    jobs.run([cases.__file__, tmp_path], 2, way)
+@pytest.mark.parametrize(("way", "shared_from"), [("shm", "0"), ("mpi", "inf"), ("cpu_num", "0")])
+def test_workers_do_the_same(way, shared_from, tmp_path):
+    jobs.run([cases.__file__, tmp_path], 2, way, {"DPT_SHARE_FROM_MB": shared_from}, timeout=300)
+
+
+def test_weights_may_be_sharded_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("DPT_BITWISE_SHARDS", "3")
+    monkeypatch.setattr(cases.DEFERRING, "shard_parameters", True)
+    cases.check(cases.in_the_last_call, tmp_path)
 
 
 @pytest.mark.slow
