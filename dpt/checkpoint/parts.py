@@ -80,7 +80,8 @@ class Parts:
         for parameter, (name, key) in names.of.items():
             # Once cleared, a gradient still makes an optimizer update with zeros.
             if parameter._had_grad and not isinstance(parameter._data, Scoped):
-                pending = (None, None) if parameter._grad is None else split(parameter.grad)
+                gradient = None if parameter._grad is None else parameter.grad  # with its sum taken
+                pending = (None, None) if gradient is None else split(gradient)
                 gradients.setdefault(name, {})[key] = pending
         return {
             "parts": {name: self._view(name) for name in self._parts},

@@ -127,7 +127,8 @@ def _sum_terms(terms: Tensor) -> Storage:
         with mode.using(recorder=(tracer := Tracer())):
             tracer.fetch(terms.sum(0))
         steps[options] = Step.of(tracer.program, tracer.state, {}, options)
-    return Storage(run_step(steps[options], {})[0])
+    with one_step_at_a_time:  # not `run_step`, before which a signal may save a checkpoint
+        return Storage(execute(current_workers(), steps[options], {})[0])
 
 
 DeferredGradient.take_sum = _sum_terms
