@@ -1,4 +1,4 @@
-"""memory.py's `fine_tune` case under PyTorch's plain DistributedDataParallel. torchrun starts it."""
+"""memory.py's `fine_tune` under PyTorch's plain DistributedDataParallel, for torchrun."""
 
 import sys
 
