@@ -49,6 +49,7 @@ def measure(millions: int, folder: str) -> None:
         save, pause = statistics.median(saves), statistics.median(pauses)
         print(f"{millions}M parameters under Adam, the median of {ROUNDS}")
         print(f"save(): {save:.2f} s; a periodic save: {pause:.2f} s, or {pause / save:.0%}")
+        print(f"The first periodic save, which has to get its memory: {pauses[0]:.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Saves that come by themselves: when one is due, and the thread that writes it."""
 
+import contextlib
 import copy
 import math
+import mmap
 import numbers
 import operator
 import sys
@@ -31,6 +33,30 @@ class Interval:
         """Returns whether a save is due."""
         self._count += 1
         return self._count >= self._iterations or time.monotonic() - self._start >= self._seconds
+
+
+class SnapshotMemory:
+    """Fresh pages take ten times as long to fill as used ones, so one block serves every save."""
+
+    def __init__(self) -> None:
+        self._block: mmap.mmap | None = None
+
+    def take(self, nbytes: int) -> mmap.mmap:
+        if self._block is None or len(self._block) < nbytes:
+            self._block = None
+            try:
+                self._block = mmap.mmap(-1, max(nbytes, 1), mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+            except OSError as error:
+                raise MemoryError from error
+        return self._block
+
+    def offer_back(self) -> None:
+        """The system takes the pages only if it runs short. Their contents are lost either way."""
+        with contextlib.suppress(AttributeError, OSError):  # Python or Linux may be too old for it
+            if self._block is not None:
+                self._block.madvise(mmap.MADV_FREE)
+                return
+        self._block = None
 
 
 class Write(threading.Thread):

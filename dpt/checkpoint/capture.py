@@ -1,7 +1,8 @@
 """A run's state at one moment, with all else that rank 0 needs in order to save it."""
 
 import collections
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from dpt.checkpoint.parts import Outline, Parts
 from dpt.checkpoint.structure import Encoder, decode
 from dpt.checkpoint.writing import Elements
 from dpt.optimizer.matching import checksum
+from dpt.tensor.device import ALIGNMENT
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.tensor import Tensor
 
@@ -40,7 +42,10 @@ class Capture:
         return cls(state, parts.outline(), is_before_loop, now, weights, parts.weighed_entries())
 
     def copied(
-        self, room: float, stays: Callable[[Tensor], bool] = lambda _: False
+        self,
+        room: float,
+        stays: Callable[[Tensor], bool] = lambda _: False,
+        allocate: Callable[[int], Any] = bytearray,
     ) -> "Capture | None":
         """A snapshot, unless it needs over `room` bytes. A tensor that `stays` is not copied."""
         encoder, weights = Encoder(), {k: x for k, x in self.weights.items() if _has_value(x)}
@@ -51,7 +56,7 @@ class Capture:
         distinct = {source: encoder.arrays[name] for name, source in sources.items()}
         if sum(x.nbytes for x in distinct.values()) > room:
             return None
-        copies = dict(zip(distinct, _copies(distinct.values()), strict=True))
+        copies = dict(zip(distinct, _copies(distinct.values(), allocate), strict=True))
 
         def tensor(name: str) -> Tensor:
             if name not in staying:
@@ -85,18 +90,21 @@ def _source(item: object) -> int:
     return id(item._storage() if isinstance(item._data, Scoped) else item._data)
 
 
-def _copies(arrays: Iterable[Elements]) -> list[np.ndarray]:
+def _copies(arrays: Collection[Elements], allocate: Callable[[int], Any]) -> list[np.ndarray]:
     """Training stands still meanwhile, so its cores are free. Reading may be a collective."""
-    threads = min(_MOST_THREADS, usable_cores())
-    copies: list[Future[np.ndarray] | np.ndarray] = []
-    running = collections.deque[Future[np.ndarray]]()
+    padded = (x.nbytes + -x.nbytes % ALIGNMENT for x in arrays)
+    *offsets, nbytes = itertools.accumulate(padded, initial=0)
+    block, threads = allocate(nbytes), min(_MOST_THREADS, usable_cores())
+    copies, running = [], collections.deque[Future[None]]()
     with ThreadPoolExecutor(threads) as pool:
-        for elements in arrays:
+        for elements, offset in zip(arrays, offsets, strict=True):
+            copies.append(copy := np.ndarray(elements.shape, elements.dtype, block, offset))
             if elements.nbytes < _LEAST_THREADED_BYTES:
-                copies.append(np.array(elements.read()))
-                continue
-            if len(running) > 2 * threads:
+                np.copyto(copy, elements.read())
+            else:
+                running.append(pool.submit(np.copyto, copy, elements.read()))
+            if len(running) > 4 * threads:  # what was read may be a passing copy
                 running.popleft().result()
-            running.append(pool.submit(np.array, elements.read()))
-            copies.append(running[-1])
-    return [x.result() if isinstance(x, Future) else x for x in copies]
+    for future in running:
+        future.result()
+    return copies

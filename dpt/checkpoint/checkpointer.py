@@ -16,7 +16,7 @@ from collectives.group import Tag
 from collectives.world import connect
 from dpt import files
 from dpt.checkpoint import restoring
-from dpt.checkpoint.background import Interval, Write, wait_for_writes
+from dpt.checkpoint.background import Interval, SnapshotMemory, Write, wait_for_writes
 from dpt.checkpoint.capture import Capture
 from dpt.checkpoint.file import Contents, SavedFile
 from dpt.checkpoint.fingerprints import Fingerprint, fingerprint, shows_training
@@ -83,6 +83,7 @@ class Checkpointer:
         self._optimizers_known = weakref.WeakSet(_live_optimizers())
         self._interval: Interval | None = None
         self._in_flight: Write | None = None
+        self._memory = SnapshotMemory()
         self._gap: Gap | None = None
         self._gap_seconds, self._made_at = 0.0, time.monotonic()
         self._steps_before: weakref.WeakKeyDictionary[Pass, int] = weakref.WeakKeyDictionary()
@@ -222,14 +223,20 @@ class Checkpointer:
             interval.restart()
 
     def _start_writing(self, capture: Capture) -> None:
-        try:
-            snapshot = capture.copied(room=free_bytes() / 2)  # training may want more, too
+        def write(chosen: Capture) -> None:
+            try:
+                self._write(chosen, is_signalled=True)
+            finally:
+                self._memory.offer_back()
+
+        try:  # training may come to want more memory too
+            snapshot = capture.copied(room=free_bytes() / 2, allocate=self._memory.take)
         except MemoryError:
             snapshot = None
         if snapshot is None:
-            self._write(capture, is_signalled=True)
+            write(capture)
         else:
-            self._in_flight = Write(lambda: self._write(snapshot, is_signalled=True))
+            self._in_flight = Write(lambda: write(snapshot))
 
     def _report_write(self) -> None:
         wait_for_writes()
