@@ -1,5 +1,6 @@
 """Runs one of memory.py's cases. A case gets its arguments as strings, and calls `settled` once."""
 
+import contextlib
 import sys
 import warnings
 
@@ -59,8 +60,10 @@ def train(model, batches, optimizer_name="SGD", **options):
 
 
 @case
-def deep():
-    train(network(2000, 2000, 15), [batch(64, 2000)] * 3, "Adam")
+def deep(lazy=""):
+    with dpt.LazyGuard() if lazy else contextlib.nullcontext():
+        model = network(2000, 2000, 15)
+    train(model, [batch(64, 2000)] * 3, "Adam")
 
 
 @case
@@ -95,6 +98,26 @@ def checkpoints(depth, folder, action, strategy="AllReduce"):
         step(*batch(16, 1000))
         if action != "train":
             checkpointer.save()
+    settled()
+
+
+@case
+def fine_tune(name, blocks):
+    model = dpt.models.from_pretrained(name).train()
+    if blocks == "recompute":
+        model.gradient_checkpointing_enable()
+    optimizer = dpt.optimizer.AdamW(1e-5, parameters=model.parameters())
+
+    @dpt.data_parallel
+    def step(ids):
+        loss = F.cross_entropy(model(ids)[:, :-1], ids[:, 1:])
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
+
+    for ids in rng.integers(10_000, size=(2, 2, 512)):
+        step(ids)
     settled()
 
 

@@ -10,10 +10,11 @@ from typing import Any
 from collectives import CollectiveError, cores, environment
 from collectives.world import connect
 from dpt import settings
-from dpt.ops.checks import DataError
+from dpt.runtime.accumulation import DeferredGradient
 from dpt.runtime.debugging import nans, timeline
 from dpt.runtime.debugging.timing import timed_calls, timed_step
 from dpt.runtime.execution.binding import Executable, bind, run
+from dpt.runtime.execution.needs import Needs, may_not_fit, require_room
 from dpt.runtime.execution.plan import compile_step
 from dpt.runtime.feeds import Feed
 from dpt.runtime.state import Claim, state_store
@@ -23,12 +24,15 @@ from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.cache import TraceCache
 from dpt.runtime.tracing.recording import Recording
 from dpt.runtime.tracing.trace import Trace, trace
+from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.unsplit import warn_unsplit
 from dpt.runtime.workers import signals
 from dpt.runtime.workers.group import Workers, launched_workers
-from dpt.runtime.workers.pool import LocalPool, PoolWorker
+from dpt.runtime.workers.pool import JOINT_ERRORS, LocalPool, PoolWorker
 from dpt.tensor.device import HOST, Array
-from dpt.tensor.mode import current_device
+from dpt.tensor.mode import current_device, mode
+from dpt.tensor.storage import Storage
+from dpt.tensor.tensor import Tensor
 
 _checks_nan = settings.checks_nan()
 _is_launched = functools.cache(lambda: environment.membership() is not None)
@@ -55,7 +59,8 @@ def find_trace(
         for assign, content in traced.guards.assignments:
             assign(content)
         return traced
-    new = trace(function, arguments, options.in_this_process())
+    size = current_workers().group.size if options.defers_gradients else 1
+    new = trace(function, arguments, options.in_this_process(), size)
     arguments.note_use_of_metadata()
     return traces.add(arguments, new)
 
@@ -87,8 +92,12 @@ def execute(workers: Workers, step: Step, feeds: Mapping[str, Feed]) -> list[Arr
     """One worker's part in a step. Binding may allocate shared memory, so agreeing comes first."""
     executable, claim = compiled(workers, step)
     with workers.running():
-        feeds, is_stale = workers.agree(step, feeds, claim.is_stale())
+        # Before a plan first points into shared state, the workers check that theirs is the same.
+        is_unsure = executable.binding is None and executable.host is not None
+        doubts = executable.binding is None and may_not_fit(step, executable, workers.group)
+        feeds, is_stale = workers.agree(step, feeds, is_unsure or doubts or claim.is_stale())
         if is_stale:
+            require_room(step, executable, workers.group, doubts)
             state_store.reshard(workers, claim.layouts)
         binding = executable.binding or bind(executable, timed_calls if timeline.active else None)
         return run(binding, feeds)
@@ -99,8 +108,10 @@ def compiled(workers: Workers, step: Step) -> tuple[Executable, Claim]:
     if found is None:
         plan = compile_step(step, workers.group, workers.device)
         splits, stays_sharded = plan.sharded_state, step.options.shards_weights
-        claim = state_store.claim(workers, step.state, splits, plan.assignment, stays_sharded)
-        found = workers.compiled[step] = Executable(plan, claim.local, workers.bucket_memory), claim
+        claim = state_store.claim(
+            workers, step.state, splits, plan.assignment, stays_sharded, plan.shared_state
+        )
+        found = workers.compiled[step] = workers.executable(plan, claim), claim
     return found
 
 
@@ -115,9 +126,24 @@ def current_workers(count: int | None = None) -> Workers:
     return pool
 
 
+def _sum_terms(terms: Tensor) -> Storage:
+    """Its step is kept with the terms, and holds only their storage."""
+    options, steps = Options.of().in_this_process(), vars(terms).setdefault("_summing_steps", {})
+    if options not in steps:
+        with mode.using(recorder=(tracer := Tracer())):
+            tracer.fetch(terms.sum(0))
+        steps[options] = Step.of(tracer.program, tracer.state, {}, options)
+    with one_step_at_a_time:  # not `run_step`, before which a signal may save a checkpoint
+        return Storage(execute(current_workers(), steps[options], {})[0])
+
+
+DeferredGradient.take_sum = _sum_terms
+
+
 def explain_step(step: Step, count: int | None = None) -> str:
-    """What the step sends between workers."""
-    return compiled(current_workers(count), step)[0].plan.report
+    """What the step sends between workers, and the memory that it needs."""
+    plan = compiled(current_workers(count), step)[0].plan
+    return f"{plan.report}\n{Needs.of(step, plan)}"
 
 
 def serve_pool() -> None:
@@ -125,5 +151,5 @@ def serve_pool() -> None:
     worker = PoolWorker(connect("shm"))
     with contextlib.suppress(CollectiveError):  # the script has ended
         while True:
-            with contextlib.suppress(DataError):  # the script reports it
+            with contextlib.suppress(*JOINT_ERRORS):  # the script reports it
                 execute(worker, worker.next_step(), {})

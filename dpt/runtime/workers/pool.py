@@ -16,13 +16,14 @@ import numpy as np
 
 from collectives import cores, environment
 from collectives.group import ProcessGroup, Tag
-from collectives.handshake import DepartureError
+from collectives.handshake import DepartureError, SharedMemoryError
 from collectives.shm.control_block import ControlBlock
 from collectives.shm.group import ShmGroup
 from dpt.compiler.memory import padded_bytes
 from dpt.ir.op import DType
 from dpt.ir.structural import FEED
 from dpt.ops.checks import DataError
+from dpt.runtime.execution.needs import StepTooLargeError
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
@@ -38,12 +39,16 @@ _SERVE = "from dpt.runtime.driver import serve_pool; serve_pool()"
 _FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
+JOINT_ERRORS = (DataError, SharedMemoryError, StepTooLargeError)
+"""All workers raise these at the same point, so they are still in step."""
+
+
 class _PoolMember(Workers):
     """The script or a worker. All run the script's step on its feeds, so nothing is compared."""
 
     def __init__(self, group: ProcessGroup) -> None:
         super().__init__(group)
-        self._feed_memory = Workspace(HOST, group)
+        self._feed_memory = Workspace(HOST, group.allocate_shared)
         self._feeds: weakref.WeakKeyDictionary[Step, dict[str, Any]] = weakref.WeakKeyDictionary()
 
     def agree(
@@ -117,14 +122,17 @@ class LocalPool(_PoolMember):
         try:
             with blas_threads(self._threads):  # between steps the script may use every core
                 yield
-        except DataError:
-            raise  # all workers raised it at the same point, so they are still in step
+        except JOINT_ERRORS:
+            raise
         except DepartureError as error:
             statuses = ", ".join(str(x.poll()) for x in self.processes if x.poll())
             self.close()
-            raise RuntimeError(
-                f"A pool worker ended with status {statuses}. The next step starts a new pool."
-            ) from error
+            sequel = (
+                "It was updating its share of the weights, so load them and the optimizer's state."
+                if self.host.torn_update()
+                else "The next step starts a new pool."
+            )
+            raise RuntimeError(f"A pool worker ended with status {statuses}. {sequel}") from error
         except BaseException:
             self.close()
             raise
