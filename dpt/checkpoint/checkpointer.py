@@ -28,6 +28,7 @@ from dpt.checkpoint.names import updated_by
 from dpt.checkpoint.parts import Parts
 from dpt.checkpoint.ranks import from_rank_0
 from dpt.checkpoint.settings import Settings
+from dpt.checkpoint.sharded import stays_sharded
 from dpt.distributed import broadcast_object, get_rank, get_world_size
 from dpt.io.loader import DataLoader
 from dpt.io.position import Pass
@@ -229,8 +230,10 @@ class Checkpointer:
             finally:
                 self._memory.offer_back()
 
-        try:  # training may come to want more memory too
-            snapshot = capture.copied(room=free_bytes() / 2, allocate=self._memory.take)
+        # Training may come to want more memory too. Sharded weights are never whole in one place.
+        room = 0 if any(map(stays_sharded, capture.weights)) else free_bytes() / 2
+        try:
+            snapshot = capture.copied(room, allocate=self._memory.take)
         except MemoryError:
             snapshot = None
         if snapshot is None:

@@ -15,6 +15,8 @@ from dpt.checkpoint.structure import Encoder, decode
 from dpt.checkpoint.writing import write_arrays
 from dpt.ir.op import DType
 from dpt.tensor import dtypes
+from dpt.tensor.lazy import Lazy
+from dpt.tensor.mode import mode
 from dpt.tensor.state_dicts import Stored
 from dpt.tensor.tensor import Tensor
 
@@ -59,15 +61,28 @@ def load(path: str | os.PathLike[str], *, return_numpy: bool = False) -> Any:
     """What `save` wrote, or a dict of the tensors in any other safetensors file.
 
     `path` may also be the index of a model's shards, such as "model.safetensors.index.json". With
-    `return_numpy`, tensors come back as NumPy arrays.
+    `return_numpy`, tensors come back as NumPy arrays. Under `LazyGuard` they stay in the file,
+    which is kept open, until they are read.
     """
     with SavedFile(Path(path).expanduser()) as file:
+        if mode.is_lazy and not return_numpy:
+            return _load_lazily(file)
         arrays = dict(file)
         if not file.is_ours:
             return {n: x if return_numpy else _tensor_if_possible(x) for n, x in arrays.items()}
         file.verify(arrays)
     tensor = None if return_numpy else lambda name: Tensor(arrays[name])
     return decode(file.contents().structure, arrays.__getitem__, tensor)
+
+
+def _load_lazily(file: "SavedFile") -> Any:
+    def elements(name: str) -> Lazy | np.ndarray:
+        return file.lazy(name) if file.shape(name) else file[name]
+
+    if not file.is_ours:
+        return {name: _tensor_if_possible(elements(name)) for name in file}
+    file.verify()
+    return decode(file.contents().structure, file.__getitem__, lambda name: Tensor(elements(name)))
 
 
 def digest(obj: Any) -> str:
@@ -155,9 +170,9 @@ class _Checksum:
         return self._hash.hexdigest()
 
 
-def _tensor_if_possible(array: np.ndarray) -> Tensor | np.ndarray:
+def _tensor_if_possible(array: Lazy | np.ndarray) -> Tensor | np.ndarray:
     try:
         dtypes.as_dtype(array.dtype)
     except TypeError:
-        return array
+        return array.read() if isinstance(array, Lazy) else array
     return Tensor(array)

@@ -1,11 +1,13 @@
 """Reads the arrays of a safetensors file, or of the shards that a JSON index lists."""
 
 import contextlib
+import functools
 import json
 import math
 import os
 import re
 import struct
+import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, Self
@@ -14,6 +16,7 @@ import numpy as np
 
 from dpt.ir.op import DType
 from dpt.tensor import dtypes
+from dpt.tensor.lazy import Lazy, LazyRows
 
 LARGEST_JSON = 32 * 2**20
 MOST_SHARDS = 1000
@@ -90,6 +93,17 @@ class StoredArrays(Mapping[str, np.ndarray]):
 
     def read_into(self, name: str, array: np.ndarray) -> None:
         self._files[name].read_into(name, 0, array)
+
+    def rows(self, name: str, span: slice) -> np.ndarray:
+        (_, *row), dtype = self.type_of(name)
+        rows = np.empty((span.stop - span.start, *row), dtype)
+        self._files[name].read_into(name, span.start * math.prod(row) * dtype.itemsize, rows)
+        return rows
+
+    def lazy(self, name: str) -> Lazy:
+        """An array with at least one axis, for whose sake the files then stay open."""
+        weakref.finalize(self, self._stack.pop_all().close)
+        return LazyRows(*self.type_of(name), functools.partial(self.rows, name))
 
     def pieces(self, name: str) -> Iterator[np.ndarray]:
         """Its bytes. Each piece is overwritten by the next."""

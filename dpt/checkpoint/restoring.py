@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from dpt.checkpoint import sharded
 from dpt.checkpoint.dicts import tensors_in
 from dpt.checkpoint.file import Contents, SavedFile
 from dpt.checkpoint.index import read_exactly
@@ -31,29 +32,32 @@ def restore(
     parts: Parts, contents: Contents, file: SavedFile | None, folder: Path
 ) -> tuple[Any, Names]:
     """Only rank 0 has `file`. Returns the state, whose tensors are spent, and its names."""
-    tensors: list[Tensor] = []
+    tensors: dict[Tensor, str] = {}
 
     def read_into(name: str, array: np.ndarray) -> None:
         assert file is not None
         file.read_into(name, array)
 
     def tensor(name: str) -> Tensor:
-        tensors.append(handover.tensor(name, *contents.types[name]))
-        return tensors[-1]
+        tensors[made := handover.tensor(name, *contents.types[name])] = name
+        return made
 
     with _together(handover := Handover(read_into)):
         state = decode(contents.structure, lambda x: handover.array(x, *contents.types[x]), tensor)
         parts.outline().require_fit(state)
+    lazies = sharded.leave_in_file(parts, state, tensors, file)
     with contextlib.closing(_Undo(parts, folder)) as undo:
         try:
             with _together(handover):
                 streamed = parts.streamed_tensors(state)
                 for x in (x for x in tensors if x not in streamed):
                     x._storage()
-                return state, parts.set_state(state)
+                names = parts.set_state(state)
         except BaseException:
             undo.apply()
             raise
+    sharded.deal_out(parts, lazies)
+    return state, names
 
 
 @contextlib.contextmanager
@@ -77,11 +81,14 @@ class _Undo:
         self._handover = Handover(self._read_into)
         state = parts.state()
         streamed = parts.streamed_tensors(state)
-        found = tensors_in(state["parts"])
+        self._shards = sharded.UntouchedShards(parts, list(streamed))
+        stand_ins = self._shards.stand_ins()
+        found = (pair for pair in tensors_in(state["parts"]) if pair[1] not in stand_ins)
         large = {repr(keys): x for keys, x in found if x in streamed and _is_large(x)}
         checksums = from_rank_0(lambda: self._keep(large))
         # Gradients are replaced and never written to, so they need no copy.
         copies = {id(x): x for _, x in tensors_in(state["gradients"])}
+        copies |= {id(x): stand_in for x, stand_in in stand_ins.items()}
         for key, x in large.items():
             if key in checksums and (get_rank() == 0 or _matches(x, checksums[key])):
                 copies[id(x)] = self._handover.tensor(key, tuple(x.shape), x.dtype)
@@ -90,6 +97,7 @@ class _Undo:
     def apply(self) -> None:
         with _together(self._handover):
             self._parts.set_state(self._state)
+        self._shards.put_back()
 
     def close(self) -> None:
         if self._spill:

@@ -12,6 +12,8 @@ from dpt.checkpoint.index import StoredArrays
 from dpt.inference import ModelError
 from dpt.models.pretrained import FEATURES, PretrainedModel
 from dpt.models.saving import Slot
+from dpt.tensor.lazy import LazyTranspose, row_blocks
+from dpt.tensor.mode import mode
 
 _OLD_LEAVES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
 _FLOATS = ("F16", "BF16", "F32", "F64")
@@ -19,7 +21,7 @@ _FLOATS = ("F16", "BF16", "F32", "F64")
 
 def require_room(model: PretrainedModel) -> None:
     needed = sum(x.size * x.dtype.itemsize for x in model.parameters())
-    if needed > (total := psutil.virtual_memory().total):
+    if needed > (total := psutil.virtual_memory().total) and not mode.is_lazy:
         raise ModelError(
             f"The config describes {needed / 1e9:,.1f} GB of weights, but this host has "
             f"{total / 1e9:,.1f} GB of memory."
@@ -54,15 +56,24 @@ def load(model: PretrainedModel, path: Path, saved_task: str | None, is_head_new
 
 
 def read(stored: StoredArrays, keys: list[str], slot: Slot) -> Tensor:
-    array = stored[keys[0]]
     for twin in keys[1:]:
-        if not np.array_equal(array, stored[twin], equal_nan=True):
+        if not _are_equal(stored, keys[0], twin):
             raise ModelError(
                 f"{keys[0]!r} and {twin!r} differ in {stored.path}, but the config says that they "
                 "are one weight. To keep both, pass tie_word_embeddings=False."
             )
-    array = array.T if slot.is_transposed else array
+    if mode.is_lazy:
+        lazy = stored.lazy(keys[0])
+        return Tensor(LazyTranspose(lazy) if slot.is_transposed else lazy).astype(slot.weight.dtype)
+    array = stored[keys[0]].T if slot.is_transposed else stored[keys[0]]
     return Tensor(array.astype(slot.weight.dtype, order="C", copy=False))
+
+
+def _are_equal(stored: StoredArrays, first: str, second: str) -> bool:
+    return all(
+        np.array_equal(stored.rows(first, block), stored.rows(second, block), equal_nan=True)
+        for block in row_blocks(tuple(stored.shape(first)))
+    )
 
 
 def _spellings(model: PretrainedModel, slot: Slot) -> list[str]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from collectives import CollectiveError, cores, environment
@@ -17,7 +17,7 @@ from dpt.runtime.execution.binding import Executable, bind, run
 from dpt.runtime.execution.needs import Needs, may_not_fit, require_room
 from dpt.runtime.execution.plan import compile_step
 from dpt.runtime.feeds import Feed
-from dpt.runtime.state import Claim, state_store
+from dpt.runtime.state import Claim, Layout, state_store
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
@@ -132,6 +132,17 @@ def _sum_terms(terms: Tensor) -> Storage:
 
 
 DeferredGradient.take_sum = _sum_terms
+
+
+def shard_by_rows(storages: Iterable[Storage]) -> None:
+    """Lay rank 0's values out as a step with `shard_parameters` would. All ranks must call this."""
+    workers = current_workers()
+    assignment = Options.of().in_this_process().assignment(workers.group)
+    layouts = {
+        x: Layout(workers, assignment.split(x.shape[0]), assignment.own_shards, stays_sharded=True)
+        for x in storages
+    }
+    state_store.reshard(workers, layouts)
 
 
 def explain_step(step: Step, count: int | None = None) -> str:

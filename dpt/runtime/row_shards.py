@@ -1,6 +1,7 @@
 """Moves rows of state into and out of the workers' shards, without the whole being anywhere."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from dpt.ir.placement import Sharded
 from dpt.tensor.device import Device
 from dpt.tensor.lazy import row_blocks
 from dpt.tensor.storage import Storage
+
+_SHORTEST_VECTOR = 2**16
+
+
+def is_worth_sharding(shape: Sequence[int]) -> bool:
+    """Short vectors are not, since each would cost a step three collectives."""
+    return math.prod(shape) >= (1 if len(shape) > 1 else _SHORTEST_VECTOR)
 
 
 def scatter_rows(

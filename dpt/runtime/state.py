@@ -139,8 +139,7 @@ class StateStore:
             if not (is_stale or needs_memory):
                 continue
             if are_shards_right:  # another rank wrote alone, which does not count
-                storage.hand_over(self)
-                self._entry(storage).record(layout, storage)
+                self.return_to_shards(storage)
                 continue
             if needs_shards:
                 storage.write(self._joined(storage))
@@ -178,6 +177,12 @@ class StateStore:
         row_shards.agree_on_read(holders.group, entry.number, span)
         shards = self._shards(storage, entry.layout)
         return row_shards.gather_rows(holders.group, holders.device, shards, split, span)
+
+    def return_to_shards(self, storage: Storage) -> None:
+        """Forget what this worker has written to a weight since its shards last changed."""
+        entry = self._entries[storage]
+        storage.hand_over(self)
+        entry.record(entry.layout, storage)
 
     def stays_sharded(self, storage: Storage) -> bool:
         return self._entries[storage].layout.stays_sharded

@@ -13,11 +13,11 @@ from dpt.ir.program import Operation, Program, Value, describe
 from dpt.ir.roles import Role
 from dpt.ir.structural import FEED, LOAD, STORE
 from dpt.runtime.feeds import Feed, ShardedBatch, full_digest
+from dpt.runtime.row_shards import is_worth_sharding
 from dpt.runtime.strategies import Options
 from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Parameter, Tensor
 
-_SHORTEST_SHARDED_VECTOR = 2**16
 _LEAST_SHARED_ELEMENTS = 4096
 
 
@@ -49,7 +49,7 @@ class Step:
         moments = [name for name in names if tensors[name]._role is Role.OPTIMIZER_STATE]
         sharded = moments if options.shards_optimizer else []
         if options.shards_weights:
-            sharded = [name for name in names if _is_worth_sharding(tensors[name])]
+            sharded = [name for name in names if _is_sharded_weight(tensors[name])]
         terms = [name for name in names if tensors[name]._role is Role.GRADIENT_TERMS]
         others = {name: state[name] for name in names if name not in terms}
         large = _large(others, set(moments), options.shared_from_bytes)
@@ -99,11 +99,9 @@ class Step:
         return f"{operation.op}({', '.join(arguments)}){results}"
 
 
-def _is_worth_sharding(tensor: Tensor) -> bool:
-    """Weights and their moments, but for short vectors, which would cost a collective each."""
+def _is_sharded_weight(tensor: Tensor) -> bool:
     is_weight = isinstance(tensor, Parameter) or not tensor._stop_gradient
-    is_large = tensor.size >= (1 if tensor.ndim > 1 else _SHORTEST_SHARDED_VECTOR)
-    return is_large and (is_weight or tensor._role is Role.OPTIMIZER_STATE)
+    return is_worth_sharding(tensor.shape) and (is_weight or tensor._role is Role.OPTIMIZER_STATE)
 
 
 def _large(state: Mapping[str, Storage], moments: set[str], from_bytes: float) -> list[str]:

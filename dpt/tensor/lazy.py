@@ -91,6 +91,20 @@ class LazyResult(Lazy):
         return device.evaluate(self._op, operands, attrs, [self.dtype])[0]
 
 
+class LazyTranspose(Lazy):
+    """That of a matrix, which is kept whole from when the first rows are read until the last."""
+
+    def __init__(self, matrix: Lazy) -> None:
+        self.shape, self.dtype = matrix.shape[::-1], matrix.dtype
+        self._matrix = matrix
+        self._whole: np.ndarray | None = None
+
+    def rows(self, span: slice) -> np.ndarray:
+        whole = self._matrix.read() if self._whole is None else self._whole
+        self._whole = whole if span.stop < self.shape[0] else None
+        return np.ascontiguousarray(whole.T[span])
+
+
 def inputs_cut_by_rows(
     op: Op, inputs: Sequence[Array | Lazy], attrs: dict[str, Any], kind: Type
 ) -> list[bool] | None:

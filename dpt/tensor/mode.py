@@ -116,7 +116,8 @@ class LazyGuard:
 
     Their values are the same as without it, and are worked out when they are first read. A step
     with `shard_parameters` does that a few rows at a time, so the model is never whole anywhere.
-    Static programs are not affected.
+    `dpt.load` and `from_pretrained` leave tensors in their files until then. Static programs are
+    not affected.
 
     Example:
         >>> with dpt.LazyGuard():

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpt.ir.op import DType
-from dpt.tensor.mode import can_read
+from dpt.tensor.mode import can_read, mode
+from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Tensor, TensorLike
 
 
@@ -24,9 +25,14 @@ def is_stored(value: object) -> bool:
     return isinstance(value, Tensor) and isinstance(value._data, Stored)
 
 
+def _is_lazy(value: object) -> bool:
+    return isinstance(value, Tensor) and isinstance(value._data, Storage) and bool(value._data.lazy)
+
+
 def set_tensor(tensor: Tensor, value: Tensor) -> None:
     """`set_value`, after which a value from a file takes no more memory than the old one did."""
-    tensor.set_value(value)
+    with mode.using(is_lazy=True):  # one that is lazy stays so, even if it is cast
+        tensor.set_value(value)
     if is_stored(value):
         tensor._storage().move_to_buffer()
 
@@ -49,7 +55,7 @@ def set_tensors(
     for key in (key for key in own if key in state):
         try:
             value = state[key]
-            if not (is_stored(value) and value.shape == own[key].shape):
+            if not ((is_stored(value) or _is_lazy(value)) and value.shape == own[key].shape):
                 value = own[key]._detached_like(value)
         except ValueError as error:
             raise ValueError(

@@ -71,15 +71,40 @@ def a_checkpoint_moves_between_options_bit_for_bit():
     straight.train(range(6))
     for start, strategy in zip((0, 2, 4), (SHARDED, None, SHARDED), strict=True):
         run = Run(strategy)
-        assert run.checkpointer("run").restore() == bool(start)
         checkpointer = run.checkpointer("run")
-        checkpointer.restore()
+        assert checkpointer.restore() == bool(start)
+        if start and strategy:
+            state = [*run.model.parameters(), *run.optimizer._slots.values()]
+            assert all(is_sharded(x) for x in state if x.ndim > 1)
         run.train(range(start, start + 2))
         checkpointer.save()
     run.train([9])
     assert checkpointer.restore()
     assert_array_equal(run.weights(), straight.weights())
     del os.environ["DPT_BITWISE_SHARDS"]
+
+
+class Stubborn:
+    def state_dict(self):
+        return {"is_saved": True}
+
+    def set_state_dict(self, state):
+        self.calls = getattr(self, "calls", 0) + 1
+        if self.calls == 1 and RANK == 1:
+            raise ValueError("not today")
+
+
+def a_failed_restore_leaves_the_shards_as_they_were():
+    twin = Run(SHARDED)
+    losses, run = twin.train(range(4)), Run(SHARDED)
+    parts = {"model": run.model, "optimizer": run.optimizer, "other": Stubborn()}
+    checkpointer = dpt.Checkpointer("failing", **parts)
+    checkpointer.save()  # of an optimizer without state
+    run.train(range(2))
+    with pytest.raises(ValueError, match="not today"):
+        checkpointer.restore()
+    assert run.train(range(2, 4)) == losses[2:]
+    assert_array_equal(run.weights(), twin.weights())
 
 
 def fit_saves_sharded_weights():
@@ -103,5 +128,6 @@ if __name__ == "__main__":
     a_write_by_one_rank_counts_if_that_is_rank_0()
     a_bad_id_changes_nothing()
     a_checkpoint_moves_between_options_bit_for_bit()
+    a_failed_restore_leaves_the_shards_as_they_were()
     fit_saves_sharded_weights()
     print("passed", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import pickle
 import tracemalloc
 
@@ -93,3 +94,39 @@ def test_a_huge_table_takes_no_memory():
     finally:
         tracemalloc.stop()
     assert np.count_nonzero(last_rows, axis=1).tolist() == [256, 0]
+
+
+def test_loaded_tensors_stay_in_the_file_even_if_that_is_replaced(tmp_path):
+    saved, path = nn.Linear(30, 7), tmp_path / "weights"
+    saved.twin = saved.weight
+    dpt.save({"model": saved.state_dict(), "count": dpt.to_tensor(3), "list": np.arange(2)}, path)
+    with dpt.LazyGuard():
+        layer, state = nn.Linear(30, 7).astype("float64"), dpt.load(path)
+    layer.twin = layer.weight
+    layer.set_state_dict(state["model"])
+    dpt.save({}, path)
+    assert (int(state["count"]), state["list"].tolist()) == (3, [0, 1])
+    assert layer.weight._storage().lazy
+    assert_array_equal(layer.weight.numpy(), saved.weight.numpy().astype("float64"), strict=True)
+
+
+def test_a_file_that_is_damaged_or_changes_is_an_error(tmp_path):
+    dpt.save(nn.Linear(30, 7).state_dict(), path := tmp_path / "weights")
+    with dpt.LazyGuard():
+        state = dpt.load(path)
+        path.write_bytes(path.read_bytes()[:-4] + b"oops")
+        os.utime(path, (0, 0))
+        with pytest.raises(ValueError, match="changed while it was read"):
+            state["weight"].numpy()
+        with pytest.raises(ValueError, match="do not match its checksum"):
+            dpt.load(path)
+
+
+def test_a_pretrained_model_with_a_new_head(tmp_path):
+    config = {"model_type": "bert", "num_hidden_layers": 1, "hidden_size": 12, "vocab_size": 20}
+    dpt.models.from_config(config, intermediate_size=30).save_pretrained(tmp_path)
+    runs = with_and_without(lambda: dpt.models.from_pretrained(tmp_path, num_labels=3))
+    (lazy, _), (eager, _) = runs
+    assert all(x._storage().lazy for x in lazy.parameters() if x.ndim > 1)
+    for ours, theirs in zip(lazy.parameters(), eager.parameters(), strict=True):
+        assert_array_equal(ours.numpy(), theirs.numpy(), strict=True)

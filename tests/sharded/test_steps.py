@@ -95,3 +95,20 @@ def test_on_gpus():
         timeout=600,
     )
     assert job.stderr.count("passed") == 2
+
+
+@pytest.mark.slow
+def test_a_pool_resumes_what_one_worker_saved(monkeypatch, tmp_path):
+    dpt.set_default_dtype("float64")
+    losses, first = Run().train(range(4)), Run()
+    checkpointer = first.checkpointer(tmp_path)
+    first.train(range(2))
+    checkpointer.save()
+    del checkpointer
+    monkeypatch.setenv("CPU_NUM", "3")
+    run = Run(SHARDED)
+    checkpointer = run.checkpointer(tmp_path)
+    for _ in range(2):
+        assert checkpointer.restore()
+        assert run.model.items.weight._storage().lazy
+        assert_allclose(run.train(range(2, 4)), losses[2:], rtol=1e-9)
