@@ -147,7 +147,8 @@ class Storage:
         """A write, whose value is worked out when it is first wanted."""
         self._snapshots, self.lazy = {}, None
         self.version += 1
-        self.deferred, self.shared_in, self._holder = writes, None, None
+        self.deferred = writes
+        self.sharded_in = self.shared_in = self._holder = None
 
     def catch_up(self) -> None:
         if writes := self.deferred:

@@ -51,6 +51,9 @@ def a_write_by_one_rank_counts_if_that_is_rank_0():
             run.train()
             if writer == RANK:
                 run.model.first.weight.set_value(np.full((6, 6), 0.1 + writer))
+        with dpt.no_grad():
+            run.model.second.weight[1:3] = 0.5  # on all ranks, since it reads the other rows
+        assert (run.model.second.weight.numpy()[1] == 0.5).all()
         results.append(run.train())
     assert_allclose(*results, rtol=1e-9)
 

@@ -152,7 +152,7 @@ class LocalPool(_PoolMember):
         if not self.is_open and rows:
             raise RuntimeError(
                 "The pool's workers held part of the weights (shard_parameters), and have ended. "
-                "Load the weights again, or restore a checkpoint."
+                "Build the model and its optimizer again, and restore them from a checkpoint."
             )
         if not self.is_open:
             raise RuntimeError(
