@@ -13,6 +13,8 @@ from dpt.checkpoint.index import StoredArrays
 from dpt.inference import ModelError
 from dpt.models.pretrained import FEATURES, PretrainedModel
 from dpt.models.saving import Slot
+from dpt.tensor.lazy import LazyTranspose, row_blocks
+from dpt.tensor.mode import mode
 
 _OLD_LEAVES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
 _READERS = 4
@@ -21,7 +23,7 @@ _FLOATS = ("F16", "BF16", "F32", "F64")
 
 def require_room(model: PretrainedModel) -> None:
     needed = sum(x.size * x.dtype.itemsize for x in model.parameters())
-    if needed > (total := psutil.virtual_memory().total):
+    if needed > (total := psutil.virtual_memory().total) and not mode.is_lazy:
         raise ModelError(
             f"The config describes {needed / 1e9:,.1f} GB of weights, but this host has "
             f"{total / 1e9:,.1f} GB of memory."
@@ -53,21 +55,31 @@ def load(model: PretrainedModel, path: Path, saved_task: str | None, is_head_new
         _refuse_unclaimed(model, stored, claimed, has_prefix, saved_task == model.task)
         require_room(model)
         with ThreadPoolExecutor(_READERS) as pool:
-            reads = [(slot, pool.submit(read, stored, found, slot)) for slot, found in loaded]
-        for slot, values in reads:
+            reads = [pool.submit(read, stored, keys, slot, mode.is_lazy) for slot, keys in loaded]
+        for (slot, _), values in zip(loaded, reads, strict=True):
             slot.weight.set_value(values.result())
     randomize(model, fresh)
 
 
-def read(stored: StoredArrays, keys: list[str], slot: Slot) -> Tensor:
-    array = stored.floats(keys[0], slot.is_transposed)
+def read(stored: StoredArrays, keys: list[str], slot: Slot, is_lazy: bool = False) -> Tensor:
     for twin in keys[1:]:
-        if not np.array_equal(array, stored.floats(twin, slot.is_transposed), equal_nan=True):
+        if not _are_equal(stored, keys[0], twin):
             raise ModelError(
                 f"{keys[0]!r} and {twin!r} differ in {stored.path}, but the config says that they "
                 "are one weight. To keep both, pass tie_word_embeddings=False."
             )
+    if is_lazy:
+        lazy = stored.lazy(keys[0])
+        return Tensor(LazyTranspose(lazy) if slot.is_transposed else lazy).astype(slot.weight.dtype)
+    array = stored.floats(keys[0], slot.is_transposed)
     return Tensor(array.astype(slot.weight.dtype, copy=False))
+
+
+def _are_equal(stored: StoredArrays, first: str, second: str) -> bool:
+    return all(
+        np.array_equal(stored.rows(first, block), stored.rows(second, block), equal_nan=True)
+        for block in row_blocks(tuple(stored.shape(first)))
+    )
 
 
 def _spellings(model: PretrainedModel, slot: Slot) -> list[str]:

@@ -13,12 +13,14 @@ from dpt.runtime.driver import find_trace, one_step_at_a_time
 from dpt.runtime.execution.binding import Binding, Executable, bind, run
 from dpt.runtime.execution.plan import compile_step
 from dpt.runtime.execution.workspace import Workspace
+from dpt.runtime.shared_state import SharedTensor
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments, Usage
 from dpt.runtime.tracing.cache import TraceCache
-from dpt.tensor.device import Device
+from dpt.tensor.device import HOST, Device
 from dpt.tensor.mode import current_device, mode
+from dpt.tensor.storage import Storage
 
 
 class CompiledFunction:
@@ -56,14 +58,31 @@ class _Plan:
     def __init__(self, step: Step, device: Device) -> None:
         # Bitwise mode has no shards to cut here, but its results must not depend on the threads.
         options = replace(step.options, bitwise_shards=None, num_threads=step.options.threads or 0)
-        plan = compile_step(replace(step, options=options), LoneGroup(), device)
-        self._executable = Executable(plan, step.state, Workspace(device))
-        self._device, self._state = device, list(step.state.values())
-        self._written = [step.state[store.attrs["name"]] for store in step.program.of(STORE)]
+        self._plan = compile_step(replace(step, options=options), LoneGroup(), device)
+        self._device, self._state = device, step.state
+        self._written = {step.state[store.attrs["name"]] for store in step.program.of(STORE)}
+        self._executable: Executable | None = None
+        self._addresses: list[object] = []
 
     def ready(self) -> Binding:
-        for storage in self._state:
-            storage.gathered().settle(self._device)
-        for storage in self._written:  # as after an eager write, the next step takes rank 0's
-            storage.count_write()
+        sources = {name: self._source_of(storage) for name, storage in self._state.items()}
+        addresses = [(x, getattr(x, "allocation", 0)) for x in sources.values()]
+        if self._executable is None or addresses != self._addresses:
+            self._executable = Executable(self._plan, sources, Workspace(self._device))
+            self._addresses = list(addresses)
         return self._executable.binding or bind(self._executable)
+
+    def _source_of(self, storage: Storage) -> Storage | SharedTensor:
+        """Where the plan finds the value. Only a write takes it out of the workers' layout."""
+        storage.gathered()
+        if storage in self._written:  # as after an eager write, the next step takes rank 0's
+            if storage.sharded_in:
+                storage.write(storage.read())
+            storage.count_write()
+        elif isinstance(shared := storage.shared_in, SharedTensor) and self._device is HOST:
+            shared.require_whole()
+            return shared
+        elif storage.sharded_in or shared:
+            return Storage(storage.read())
+        storage.settle(self._device)
+        return storage

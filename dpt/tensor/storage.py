@@ -152,7 +152,8 @@ class Storage:
         """A write, whose value is worked out when it is first wanted."""
         self._snapshots, self.lazy = {}, None
         self.count_write()
-        self.deferred, self.shared_in, self._holder = writes, None, None
+        self.deferred = writes
+        self.sharded_in = self.shared_in = self._holder = None
 
     def count_write(self) -> None:
         """Nothing else may raise `version`, which steps read only once `latest_write` moves."""

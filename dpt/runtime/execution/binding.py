@@ -110,7 +110,9 @@ class Binding(KernelEvaluator):
         self._shared, self._division = plan.shared_state, plan.division
         self._feeds = [x for x in plan.program.of(FEED) if not x.output.is_dynamic]
         self._dynamic_feeds = [x for x in plan.program.of(FEED) if x.output.is_dynamic]
-        self._written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
+        written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
+        self._written = [x for x in written if isinstance(x, Storage)]
+        self._written_shared = [x for x in written if isinstance(x, SharedTensor)]
         self._last_reads = plan.program.last_reads()
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""
@@ -267,6 +269,8 @@ class Binding(KernelEvaluator):
             rows = np.asarray(self.rows_of(feed, feeds), feed.output.dtype, order="C")
             self.values[feed.output] = self.device.upload(rows)
         all_changed(self._written)
+        for shared in self._written_shared:
+            shared.changed()
 
     def _run_dynamic(self, operation: Operation) -> None:
         super().evaluate(operation, self._make_call)
