@@ -17,13 +17,14 @@ from dpt.ir.op import Cut, Draw, DType, GradientRule, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
 from dpt.ops.casting import convert
-from dpt.ops.summation import deep_product, total_type
+from dpt.ops.summation import DEEPEST_PLAIN_PRODUCT, deep_product, total_type
 from dpt.ops.windows import Pair, Windows, check_images, onnx_channels_first, onnx_channels_last
 from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor
 
 # Elements unfolded at a time: a processor's should stay in its cache, and a GPU wants few calls.
 _UNFOLDED_ON_HOST, _UNFOLDED_ON_DEVICE = 2**19, 2**25
+_FLOAT32_RUN_ON_HOST = 512
 
 
 def windows_of(window: Any, stride: Any, padding: Any, dilation: Any, **others: Any) -> Windows:
@@ -133,9 +134,11 @@ def _to_filters(xp: Any, x: Any, g: Any, groups: int, **attrs: Any) -> Any:
     w = xp.zeros((g.shape[3], *windows.window, x.shape[3] // groups), x.dtype)
     chunks = list(_chunks(xp, g, w, groups))
     totals = filters_by_group(w, groups).astype(total_type(w.dtype, len(chunks)), copy=False)
+    # On some CPUs, BLAS adds all the terms of a product with so small a result in turn.
+    run = _FLOAT32_RUN_ON_HOST if xp is np and x.dtype == np.float32 else DEEPEST_PLAIN_PRODUCT
     for rows, patches in chunks:
         unfolded = by_group(unfold(x[rows], patches, windows), groups)
-        totals += deep_product(xp, by_group(g[rows], groups).swapaxes(1, 2), unfolded)
+        totals += deep_product(xp, by_group(g[rows], groups).swapaxes(1, 2), unfolded, run)
     return totals.astype(w.dtype, copy=False).reshape(w.shape)
 
 

@@ -73,12 +73,12 @@ def scatter_sum(xp: Any, rows: Any, ids: Any, length: int, most_uses: int) -> An
     return table
 
 
-def deep_product(xp: Any, x: Any, y: Any) -> Any:
+def deep_product(xp: Any, x: Any, y: Any, run: int = DEEPEST_PLAIN_PRODUCT) -> Any:
     """The matrix product. The halves of a long inner axis are multiplied apart, and added."""
     depth = x.shape[-1]
-    if depth <= DEEPEST_PLAIN_PRODUCT or x.dtype.kind != "f":
+    if depth <= run or x.dtype.kind != "f":
         return xp.matmul(x, y)
     half = depth // 2
-    total = deep_product(xp, x[..., :half], y[..., :half, :])
-    total += deep_product(xp, x[..., half:], y[..., half:, :])
+    total = deep_product(xp, x[..., :half], y[..., :half, :], run)
+    total += deep_product(xp, x[..., half:], y[..., half:, :], run)
     return total
