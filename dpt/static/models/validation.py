@@ -3,6 +3,7 @@
 Tensor functions never emit an op with a wrong attribute or type, but a file can hold anything.
 """
 
+import inspect
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -91,6 +92,9 @@ def _values(operations: Iterable[Operation]) -> list[Value]:
 
 def _check_attributes(op: Op, inputs: Sequence[Value], attrs: dict[str, Any]) -> None:
     """An attribute is of the kind that the op's samples show, and an axis is one of its input."""
+    filled = inspect.signature(op.infer).bind_partial(*inputs).arguments if op.infer else {}
+    if any(key in filled for sample in op.samples for key in sample.attrs):
+        raise ModelError(f"{op} has an input in the place of an attribute")
     for key, item in attrs.items():
         kinds = {_kind(sample.attrs[key]) for sample in op.samples if key in sample.attrs}
         if (kinds or op.elementwise) and _kind(item) not in kinds:
