@@ -55,20 +55,21 @@ def load(model: PretrainedModel, path: Path, saved_task: str | None, is_head_new
         _refuse_unclaimed(model, stored, claimed, has_prefix, saved_task == model.task)
         require_room(model)
         with ThreadPoolExecutor(_READERS) as pool:
-            reads = [pool.submit(read, stored, keys, slot, mode.is_lazy) for slot, keys in loaded]
+            each = map if mode.is_lazy else pool.map  # LazyGuard holds only in this thread
+            reads = list(each(lambda pair: read(stored, pair[1], pair[0]), loaded))
         for (slot, _), values in zip(loaded, reads, strict=True):
-            slot.weight.set_value(values.result())
+            slot.weight.set_value(values)
     randomize(model, fresh)
 
 
-def read(stored: StoredArrays, keys: list[str], slot: Slot, is_lazy: bool = False) -> Tensor:
+def read(stored: StoredArrays, keys: list[str], slot: Slot) -> Tensor:
     for twin in keys[1:]:
         if not _are_equal(stored, keys[0], twin):
             raise ModelError(
                 f"{keys[0]!r} and {twin!r} differ in {stored.path}, but the config says that they "
                 "are one weight. To keep both, pass tie_word_embeddings=False."
             )
-    if is_lazy:
+    if mode.is_lazy:
         lazy = stored.lazy(keys[0])
         return Tensor(LazyTranspose(lazy) if slot.is_transposed else lazy).astype(slot.weight.dtype)
     array = stored.floats(keys[0], slot.is_transposed)

@@ -16,7 +16,7 @@ from dpt import nn
 from dpt.checkpoint import index, writing
 from tests.checkpoint.test_file import everything
 
-WIDTH, DEPTH = 256, 16
+WIDTH, DEPTH = 256, 32
 WEIGHT_BYTES = 4 * WIDTH * WIDTH * DEPTH
 
 

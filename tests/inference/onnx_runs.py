@@ -5,6 +5,10 @@ import onnx
 import onnxruntime
 
 import dpt
+from dpt.ir.op import REGISTRY
+from dpt.static.models.format import can_be_saved
+
+EXPORTED_OPS = [op for op in REGISTRY.values() if op.onnx and can_be_saved(op)]
 
 
 def runner(prefix):

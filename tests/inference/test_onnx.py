@@ -9,12 +9,11 @@ import pytest
 import dpt
 from dpt import nn, static
 from dpt.inference import ModelError
-from dpt.ir.op import REGISTRY
 from dpt.nn import functional as F
 from dpt.static import InputSpec
 from dpt.tensor.dispatch import apply_all
 from tests.inference.models import MODELS, Attention, BagOfWords, assert_match, eager_outputs
-from tests.inference.onnx_runs import runner
+from tests.inference.onnx_runs import EXPORTED_OPS, runner
 from tests.ops.checkers import draw
 
 
@@ -26,7 +25,7 @@ def check(forward, arrays, prefix, varying=False):
     assert_match(runner(prefix)(arrays), eager_outputs(layer, arrays))
 
 
-@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.onnx], ids=repr)
+@pytest.mark.parametrize("op", EXPORTED_OPS, ids=repr)
 def test_each_form_matches_its_kernel(op, prefix):
     assert op.samples
     for sample in op.samples:

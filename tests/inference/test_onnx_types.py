@@ -13,7 +13,7 @@ from dpt.inference import ModelError
 from dpt.ir.op import REGISTRY
 from dpt.nn import functional as F
 from dpt.tensor.dispatch import apply, apply_all
-from tests.inference.onnx_runs import exported
+from tests.inference.onnx_runs import EXPORTED_OPS, exported
 from tests.ops.checkers import draw
 
 FLOATS = {"float16": 2e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-12}
@@ -64,7 +64,7 @@ def elements(op, array, position, dtype, random):
     return np.asarray(random.choice(pool, array.shape))
 
 
-@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.onnx], ids=repr)
+@pytest.mark.parametrize("op", EXPORTED_OPS, ids=repr)
 def test_each_form_matches_its_kernel_at_every_type(op, prefix):
     """NumPy cannot hand bfloat16 to the runtime, so floats are rounded inside the model."""
     random = np.random.default_rng(0)
