@@ -3,22 +3,23 @@
 import functools
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from collectives.group import LoneGroup
 from dpt.ir.structural import STORE
 from dpt.runtime.driver import find_trace, one_step_at_a_time
-from dpt.runtime.execution.binding import Binding, Executable, bind, run
+from dpt.runtime.execution.binding import Executable, bind, run
 from dpt.runtime.execution.plan import compile_step
 from dpt.runtime.execution.workspace import Workspace
+from dpt.runtime.feeds import Feed
 from dpt.runtime.shared_state import SharedTensor
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments, Usage
 from dpt.runtime.tracing.cache import TraceCache
-from dpt.tensor.device import HOST, Device
+from dpt.tensor.device import HOST, Array, Device
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.storage import Storage
 
@@ -44,7 +45,7 @@ class CompiledFunction:
         with one_step_at_a_time:
             plans = self._plans.setdefault(traced.step, {})
             plan = plans.get(device) or plans.setdefault(device, _Plan(traced.step, device))
-            results = run(plan.ready(), feeds)
+            results = plan.run(feeds)
         return traced.recording.deliver(results, arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -64,13 +65,20 @@ class _Plan:
         self._executable: Executable | None = None
         self._addresses: list[object] = []
 
-    def ready(self) -> Binding:
+    def run(self, feeds: Mapping[str, Feed]) -> list[Array]:
         sources = {name: self._source_of(storage) for name, storage in self._state.items()}
         addresses = [(x, getattr(x, "allocation", 0)) for x in sources.values()]
         if self._executable is None or addresses != self._addresses:
             self._executable = Executable(self._plan, sources, Workspace(self._device))
             self._addresses = list(addresses)
-        return self._executable.binding or bind(self._executable)
+        executable = self._executable
+        if any(map(_is_passing_copy, sources.values(), self._state.values())):
+            self._executable, self._addresses = None, []
+            try:
+                return run(bind(executable), feeds)
+            finally:
+                executable.evict()
+        return run(executable.binding or bind(executable), feeds)
 
     def _source_of(self, storage: Storage) -> Storage | SharedTensor:
         """Where the plan finds the value. Only a write takes it out of the workers' layout."""
@@ -83,6 +91,10 @@ class _Plan:
             shared.require_whole()
             return shared
         elif storage.sharded_in or shared:
-            return Storage(storage.read())
+            storage = Storage(storage.read())
         storage.settle(self._device)
         return storage
+
+
+def _is_passing_copy(source: Storage | SharedTensor, storage: Storage) -> bool:
+    return isinstance(source, Storage) and source is not storage

@@ -17,6 +17,7 @@ from dpt.runtime.execution.binding import Executable, bind, run
 from dpt.runtime.execution.needs import Needs, may_not_fit, require_room
 from dpt.runtime.execution.plan import compile_step
 from dpt.runtime.feeds import Feed
+from dpt.runtime.shared_state import drop_copies_for_fork
 from dpt.runtime.state import Claim, Layout, state_store
 from dpt.runtime.step import Step
 from dpt.runtime.strategies import Options
@@ -91,6 +92,8 @@ def run_step(step: Step, feeds: Mapping[str, Feed], count: int | None = None) ->
 def execute(workers: Workers, step: Step, feeds: Mapping[str, Feed]) -> list[Array]:
     """One worker's part in a step. Binding may allocate shared memory, so agreeing comes first."""
     executable, claim = compiled(workers, step)
+    if executable.host:
+        drop_copies_for_fork()
     with workers.running():
         # Before a plan first points into shared state, the workers check that theirs is the same.
         is_unsure = executable.binding is None and executable.host is not None

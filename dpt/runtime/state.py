@@ -6,6 +6,7 @@ that the layout is out of date, and `reshard` gives every worker rank 0's value.
 
 import itertools
 import operator
+import os
 import weakref
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from dpt.ir.placement import Sharded
 from dpt.runtime import row_shards
 from dpt.runtime.shared_state import Host, SharedTensor
 from dpt.tensor.device import Array, Device, to_host
-from dpt.tensor.storage import Storage, latest_write
+from dpt.tensor.storage import Storage, latest_write, shared_state_lock
 
 T = TypeVar("T")
 
@@ -69,6 +70,8 @@ class _Entry:
     """They outlast the layout, since bound plans point into them."""
     number: int = 0
     """By which all workers know it, while it is sharded."""
+    process: int = 0
+    """The one that gave it that layout."""
     shared: MutableMapping[Host, SharedTensor] = field(default_factory=weakref.WeakValueDictionary)
     """Each lasts while it has the value, or a plan points into it."""
 
@@ -182,6 +185,7 @@ class StateStore:
         entry = self._entries[storage]
         holders, split = entry.layout.holders, entry.layout.split
         assert holders and split and entry.layout.stays_sharded, "it is gathered before it is read"
+        _refuse_forked_read(entry)
         holders.request_gather(storage, span)
         if self._is_served:
             connect().broadcast_object((entry.number, span))
@@ -201,6 +205,7 @@ class StateStore:
         """As `gather`, but the workers keep their shards, and the whole is a passing copy."""
         entry = self._entries[storage]
         assert entry.layout.holders is not None
+        _refuse_forked_read(entry)
         entry.layout.holders.request_join(storage)
         if self._is_served:
             connect().broadcast_object((entry.number, None))
@@ -229,6 +234,7 @@ class StateStore:
         if layout.stays_sharded:
             storage.write(storage.read())
             return
+        _refuse_forked_read(self._entries[storage])
         layout.holders.request_gather(storage)
         self.reshard(layout.holders, {storage: PRIVATE})
 
@@ -262,7 +268,7 @@ class StateStore:
     def _record(self, storage: Storage, layout: Layout) -> None:
         entry = self._entry(storage)
         self.moves += entry.layout != layout
-        entry.layout, entry.version = layout, storage.version
+        entry.layout, entry.version, entry.process = layout, storage.version, os.getpid()
 
     def _share(self, holders: Holders, storage: Storage, needs_memory: bool) -> None:
         """A tensor at a time, so that the workers drop their copies as the shared one grows."""
@@ -276,12 +282,13 @@ class StateStore:
             if shared.allocation:
                 holders.unbind_shared_state()
             shared.allocate()
-        shared.changed()
-        host.barrier()
-        if host.rank == 0 and value is not None:
-            shared.buffer()[...] = value
-        host.barrier()
-        storage.share(shared)
+        with shared_state_lock:
+            shared.changed()
+            host.barrier()
+            if host.rank == 0 and value is not None:
+                shared.buffer()[...] = value
+            host.barrier()
+            storage.share(shared)
         if needs_memory:
             del value
             trim_heap()
@@ -308,6 +315,15 @@ class StateStore:
 
     def _entry(self, storage: Storage) -> _Entry:
         return self._entries.setdefault(storage, _Entry())
+
+
+def _refuse_forked_read(entry: _Entry) -> None:
+    """The child would answer the other workers in its parent's place."""
+    if entry.process != os.getpid():
+        raise RuntimeError(
+            "A forked process cannot read a tensor of which each worker has only a shard. Read it "
+            "on every rank before the fork, as with numpy() or copy.deepcopy, and use that copy."
+        )
 
 
 def _from_rank_0(group: ProcessGroup, storage: Storage) -> np.ndarray:

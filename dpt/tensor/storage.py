@@ -1,17 +1,22 @@
 """Where the elements of a tensor are kept between ops."""
 
 import operator
+import threading
 from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
 
+from collectives.mappings import discard_pages
 from dpt.ir.op import DType
 from dpt.tensor.device import HOST, Array, Device, device_of
 from dpt.tensor.lazy import Lazy
 
 _SNAPSHOTS = operator.attrgetter("_snapshots")
 _latest_write = object()
+
+shared_state_lock = threading.RLock()
+"""Held while shared values change, so that another thread's snapshot waits for the new ones."""
 
 
 class Source(Protocol):
@@ -98,8 +103,13 @@ class Storage:
             self._hold(self.lazy.read())
         if self.sharded_in:
             return device.take(self.rows(slice(0, self.shape[0])))
-        if self.shared_in and not self._snapshots:
-            self._snapshots[HOST] = self.shared_in.snapshot()
+        if shared := self.shared_in:
+            if (snapshot := self._snapshots.get(device)) is not None:
+                return snapshot
+            with shared_state_lock:
+                if HOST not in self._snapshots:
+                    self._snapshots[HOST] = shared.snapshot()
+                return self._snapshots.setdefault(device, device.take(self._snapshots[HOST]))
         if not self._snapshots:
             # Straight there: with a snapshot beside each buffer, saving would need twice the room.
             assert self._buffers and self._holder
@@ -188,13 +198,19 @@ class Storage:
 
     def hand_over(self, store: ShardStore) -> None:
         """Drop the value, which `store` now has in shards."""
-        self._snapshots, self.sharded_in = {}, store
-        self.shared_in = self._holder = self.lazy = None
+        self.sharded_in, self.shared_in = store, None
+        self._drop_value()
 
     def share(self, value: SharedValue) -> None:
         """Drop the value, in favour of the one that this host's workers share."""
-        self._snapshots, self.shared_in = {}, value
-        self.sharded_in = self._holder = self.deferred = self.lazy = None
+        self.sharded_in, self.shared_in = None, value
+        self._drop_value()
+
+    def _drop_value(self) -> None:
+        self._snapshots = {}
+        self._holder = self.deferred = self.lazy = None
+        if self._buffers and HOST in self._buffers:  # plans may point to it, so it has to stay
+            discard_pages(self._buffers[HOST])
 
 
 def latest_write() -> object:

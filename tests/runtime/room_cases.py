@@ -52,7 +52,7 @@ def check_alone():
         before, message = layer.weight.numpy(), refusal(step, 1)
         assert_array_equal(layer.weight.numpy(), before)
         assert "weights 4.0 MB, optimizer state 8.0 MB, activations" in message
-        assert "recompute" in message
+        assert "recompute" in message and "shard_parameters" not in message
         assert step.explain().splitlines()[-1] in message
         held = tracemalloc.get_traced_memory()[0]
         with having(wanted_in(message) + 0.1):
@@ -71,6 +71,7 @@ def check_together():
     rank, (_, step) = dpt.distributed.get_rank(), training()
     message = refusal(step, 1 if rank else 1000, inode=rank)
     assert "more for rank 1, and the control group of rank 1 has 1.0 MB left" in message
+    assert "shard_parameters=True" in message
     enough_for_one = 1.5 * wanted_in(message)
     assert "more for 2 workers" in refusal(step, enough_for_one)
     with having(enough_for_one, inode=rank):

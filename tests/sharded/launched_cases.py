@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -39,6 +40,44 @@ def a_compiled_function_follows_the_sharded_weights():
         run.train()
         assert_allclose(predict(np.ones((1, 6))), run.model.first(np.ones((1, 6))), rtol=1e-9)
     assert is_sharded(run.model.first.weight)
+
+
+def a_compiled_function_keeps_no_whole_weight():
+    layer, x = dpt.nn.Linear(500, 500), np.ones((2, 500))
+    dpt.data_parallel(lambda x: layer(x), build_strategy=SHARDED)(x)
+    predict = dpt.jit.compile(lambda x: layer(x))
+    tracemalloc.start()
+    predict(x)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 500 * 500 * 8 / 2
+
+
+def a_forked_child_cannot_read_for_its_parent():
+    run = Run(SHARDED)
+    run.train()
+    before = run.weights()
+    if not (child := os.fork()):
+        try:
+            run.weights()
+        except RuntimeError as error:
+            os._exit(int("forked process" not in str(error)))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_array_equal(run.weights(), before)
+
+
+def a_step_takes_the_place_of_a_write_to_some_rows():
+    results = []
+    for strategy in (None, SHARDED):
+        run = Run(strategy)
+        run.train()
+        with dpt.no_grad():
+            run.model.first.weight[1] = 0.5
+        run.train()
+        results.append([run.model.first.weight[1].numpy(), run.model.first.weight.detach()[2]])
+    assert_allclose(*results, rtol=1e-9)
 
 
 def reads_that_do_not_match_are_errors():
@@ -137,6 +176,9 @@ if __name__ == "__main__":
     dpt.set_default_dtype("float64")
     eager_code_on_all_ranks_sees_whole_weights_and_leaves_them_sharded()
     a_compiled_function_follows_the_sharded_weights()
+    a_compiled_function_keeps_no_whole_weight()
+    a_forked_child_cannot_read_for_its_parent()
+    a_step_takes_the_place_of_a_write_to_some_rows()
     reads_that_do_not_match_are_errors()
     a_write_by_one_rank_counts_if_that_is_rank_0()
     a_bad_id_changes_nothing()

@@ -22,7 +22,7 @@ from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
 from dpt.runtime.shared_state import Host, SharedTensor
 from dpt.tensor.device import Array, Device
-from dpt.tensor.storage import Storage, all_changed
+from dpt.tensor.storage import Storage, all_changed, shared_state_lock
 
 _scratch: Callable[[Device], Workspace] = functools.cache(Workspace)
 _is_running = False
@@ -75,13 +75,24 @@ def run(binding: "Binding", feeds: Mapping[str, Feed]) -> list[Array]:
         _is_running = True
         with binding.device.working(), binding.threads:
             binding.load(feeds)
-            for call in binding.linked:
-                call()
+            if binding.written_shared:
+                _update_shared_state(binding)
+            else:
+                for call in binding.linked:
+                    call()
             return [binding.values[value].copy() for value in binding.results]
     finally:
         _is_running = False
         if binding.host:
             binding.host.release_interrupt()
+
+
+def _update_shared_state(binding: "Binding") -> None:
+    with shared_state_lock:
+        for shared in binding.written_shared:
+            shared.changed()
+        for call in binding.linked:
+            call()
 
 
 class Binding(KernelEvaluator):
@@ -112,7 +123,7 @@ class Binding(KernelEvaluator):
         self._dynamic_feeds = [x for x in plan.program.of(FEED) if x.output.is_dynamic]
         written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
         self._written = [x for x in written if isinstance(x, Storage)]
-        self._written_shared = [x for x in written if isinstance(x, SharedTensor)]
+        self.written_shared = [x for x in written if isinstance(x, SharedTensor)]
         self._last_reads = plan.program.last_reads()
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""
@@ -269,8 +280,6 @@ class Binding(KernelEvaluator):
             rows = np.asarray(self.rows_of(feed, feeds), feed.output.dtype, order="C")
             self.values[feed.output] = self.device.upload(rows)
         all_changed(self._written)
-        for shared in self._written_shared:
-            shared.changed()
 
     def _run_dynamic(self, operation: Operation) -> None:
         super().evaluate(operation, self._make_call)

@@ -93,7 +93,8 @@ def require_room(step: Step, executable: Executable, group: ProcessGroup, doubts
             wanted += claims[0].shared
         if wanted > (free := max(reports[rank][1][limit] for rank in ranks)):
             who = f"rank {ranks[0]}" if len(ranks) == 1 else f"{len(ranks)} workers"
-            advice = "".join(f"\n  - {x}" for x in _advice(step, claims[0].needs, len(ranks)))
+            options = _advice(step, claims[0].needs, len(ranks), group)
+            advice = "".join(f"\n  - {x}" for x in options)
             raise StepTooLargeError(
                 f"The step cannot fit: it needs {_shown(wanted)} more for {who}, and "
                 f"{limit.name} of rank {ranks[0]} has {_shown(free)} left.\n{claims[0].needs}\n"
@@ -131,7 +132,7 @@ def _claim(step: Step, executable: Executable, group: ProcessGroup) -> _Claim:
     return _Claim(needs, own, shared, list(group.host_ranks))
 
 
-def _advice(step: Step, needs: Needs, workers: int) -> Iterator[str]:
+def _advice(step: Step, needs: Needs, workers: int, group: ProcessGroup) -> Iterator[str]:
     """For each figure that is a tenth of the whole or more."""
     totals = Sizes(*(own * workers + shared for own, shared in zip(*needs, strict=True)))
     matters = Sizes(*(10 * size >= sum(totals) for size in totals))
@@ -144,6 +145,13 @@ def _advice(step: Step, needs: Needs, workers: int) -> Iterator[str]:
         yield "an optimizer with less state, or training fewer weights, as with LoRA"
         if workers > 1 and needs.own.optimizer_state > needs.shared.optimizer_state:
             yield "BuildStrategy(reduce_strategy=ReduceStrategy.Reduce)"
+    has_copies = group.size > (group.most_on_a_host if needs.shared.weights else 1)
+    if (
+        (matters.weights or matters.optimizer_state)
+        and has_copies
+        and not step.options.shards_weights
+    ):
+        yield "BuildStrategy(shard_parameters=True), with the model built under dpt.LazyGuard()"
     if matters.weights:
         yield "a smaller model"
     if workers > 1:
