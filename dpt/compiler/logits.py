@@ -17,11 +17,13 @@ from dpt.ir.dims import Shape, product, with_dim
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import CONSTANT, FETCH
+from dpt.ops.casting import CAST
 from dpt.ops.linalg import PRODUCTS
 from dpt.ops.logic import WHERE
 from dpt.ops.reductions import ARGMAX, MAX, SUM
 from dpt.ops.shapes import BROADCAST_TO, RESHAPE, TRANSPOSE
 from dpt.ops.slicing import SLICE, UNSLICE
+from dpt.tensor import dtypes
 
 LEAST_BYTES = 16 * 2**20
 TILE_BYTES = 2**20
@@ -222,6 +224,9 @@ class _Tiler:
         return True
 
     def _leave(self, value: Value, inner: Value) -> bool:
+        if not has_rows(inner) and inner.dtype.name in ("float16", "bfloat16"):
+            # Or the total would be rounded again after each tile.
+            inner = self._add(self._work, CAST, inner, dtype=dtypes.float32)
         self._results[value] = inner, self._all
         self._later.add(value)
         return True
@@ -281,6 +286,8 @@ class _Tiler:
             x = self._reshaped(self._after, x, (*before, x.shape[-1]))
             attrs = dict(zip(_Slice._fields[1:], window, strict=True))
             x = self._add(self._after, SLICE, x, **attrs)
+        if x.dtype != value.dtype:
+            x = self._add(self._after, CAST, x, dtype=value.dtype)
         self._after.add(RESHAPE, [x], value, self._root.source, shape=value.shape)
 
     def _reshaped(self, program: Program, x: Value, shape: Shape) -> Value:

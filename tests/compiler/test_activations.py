@@ -145,6 +145,21 @@ def test_tiles_follow_auto_cast(small_tiles):
     )
 
 
+def test_tiles_add_up_a_16_bit_gradient_in_float32(small_tiles):
+    """In float16, 2,048 is too large to take up a tile's term of under 1."""
+    weight = dpt.zeros([1, 2], "float16")
+    weight.stop_gradient = False
+    x = np.full((7 * 9, 1), 0.25, "float16")
+    x[:7] = [4096], *[[0]] * 6
+
+    def run(x, y):
+        loss = F.cross_entropy(dpt.matmul(x, weight).astype("float32"), y, reduction="sum")
+        return dpt.grad(loss, weight)
+
+    step = dpt.data_parallel(run, exec_strategy=UNCOMPILED)
+    assert step(x, np.zeros(len(x), "int64"))[0].tolist() == [[-2056, 2056]]  # 2,055, rounded
+
+
 def test_logits_that_are_fetched_stay_whole(small_tiles):
     def run(x, y):
         z = dpt.matmul(x, normal(6, CLASSES))
