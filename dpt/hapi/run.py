@@ -44,10 +44,13 @@ class Run:
         self.model.stop_training = False
         self.callbacks.call("on_train_begin", {})
         self.model.network.train()
-        if folder := self.saving.save_dir or self.saving.params["save_dir"]:
-            self._resume_from(folder)
-        while self._progress["phase"] != BETWEEN or not self._is_finished():
-            self._finish_epoch()
+        try:
+            if folder := self.saving.save_dir or self.saving.params["save_dir"]:
+                self._resume_from(folder)
+            while self._progress["phase"] != BETWEEN or not self._is_finished():
+                self._finish_epoch()
+        finally:
+            self._checkpointer = None  # it refers back to this, and would keep the folder locked
         self.callbacks.call("on_train_end", self._logs)
         barrier()  # so that any rank may load what rank 0 has saved
 

@@ -1,4 +1,5 @@
 import functools
+import gc
 import shutil
 import signal
 import struct
@@ -40,6 +41,15 @@ def test_after_sigterm_it_ends_as_an_unbroken_run(tmp_path, event, count, shares
     with pytest.raises(SystemExit, match="143"):
         train(tmp_path, at(event, count, terminate), shares_loader=shares_loader)
     assert train(tmp_path, shares_loader=shares_loader) == unbroken(shares_loader)
+
+
+def test_the_folder_is_free_for_another_job_once_fit_ends(tmp_path):
+    gc.disable()  # an idle process collects nothing
+    try:
+        train(tmp_path)
+        assert list(tmp_path.glob("checkpoint-*")) and not list(tmp_path.glob(".lock*"))
+    finally:
+        gc.enable()
 
 
 def scalars_in(folder):
