@@ -24,6 +24,7 @@ class Interval:
         if iterations is not None and operator.index(iterations) < 1:
             raise ValueError(f"iterations must be at least 1, not {iterations}.")
         self._seconds, self._iterations = 60 * (minutes or math.inf), iterations or math.inf
+        self._thread = threading.current_thread()
         self.restart()
 
     def restart(self) -> None:
@@ -31,6 +32,12 @@ class Interval:
 
     def count_iteration(self) -> bool:
         """Returns whether a save is due."""
+        if threading.current_thread() is not self._thread:
+            raise RuntimeError(
+                "The training loader is read by another thread than the one that called "
+                "save_every, so a save could fall in the middle of a step. Call save_every, read "
+                "the loader and train in one thread; the loader reads ahead by itself."
+            )
         self._count += 1
         return self._count >= self._iterations or time.monotonic() - self._start >= self._seconds
 

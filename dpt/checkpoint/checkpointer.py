@@ -5,6 +5,7 @@ import operator
 import os
 import signal
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -40,6 +41,7 @@ from dpt.tensor.registry import registered
 _IS_DUE, _HAS_WRITTEN = 1, 2
 _GAP_SECONDS, _GAP_SHARE = 1.0, 0.02
 """What capturing the state at the ends of passes may cost: at first, and of all time since."""
+_NOT_COPIED = {"_optimizers_known", "_interval", "_in_flight", "_memory", "_gap", "_steps_before"}
 
 
 class Checkpointer:
@@ -81,6 +83,12 @@ class Checkpointer:
         """As of the last `save()`, if that was set aside."""
         self._requests = 0
         """How many batches the loader's latest pass has been asked for."""
+        self._start_following()
+        if self._loop and not files.is_dry_run:
+            signals.listen()
+
+    def _start_following(self) -> None:
+        """Set up all that belongs to this process, and that a copy or a pickle must make anew."""
         self._optimizers_known = weakref.WeakSet(_live_optimizers())
         self._interval: Interval | None = None
         self._in_flight: Write | None = None
@@ -89,10 +97,16 @@ class Checkpointer:
         self._gap_seconds, self._made_at = 0.0, time.monotonic()
         self._steps_before: weakref.WeakKeyDictionary[Pass, int] = weakref.WeakKeyDictionary()
         """For each pass, how many steps launched workers had taken when it began."""
-        if self._loader is not None and not files.is_dry_run:
-            self._loader._position.observers.append(self._between_batches)
-            self._loader._position.end_observers.append(self._after_pass)
-            signals.listen()
+        if self._loop and not files.is_dry_run:
+            self._loop.position.observers.append(self._between_batches)
+            self._loop.position.end_observers.append(self._after_pass)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: x for key, x in vars(self).items() if key not in _NOT_COPIED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_following()
 
     def save(self) -> Path | None:
         """Write a checkpoint, and return its path on rank 0's host. A check writes nothing."""
@@ -119,6 +133,8 @@ class Checkpointer:
             interval = Interval(minutes, iterations)
             if not files.is_dry_run:
                 from_rank_0(self._claim)  # now, and not after the first interval's work
+                if self._others_on_folder():
+                    self._take_over()
                 self._interval = interval
 
     def restore(self) -> bool:
@@ -130,9 +146,6 @@ class Checkpointer:
             if files.is_dry_run:  # a check's runs must start alike, and have steps left to take
                 return False
             from_rank_0(self._finish_writing)
-            if self._loader is not None:  # of several Checkpointers, this is the one to resume from
-                observers = self._loader._position.observers
-                observers.sort(key=lambda observe: observe != self._between_batches)
             now = fingerprint(self._parts, self._parts.own_state)
             with contextlib.ExitStack() as stack:
                 file: SavedFile | None = None
@@ -147,6 +160,7 @@ class Checkpointer:
                 if is_resuming:
                     self._settings.note_start()
                 if found is None:
+                    self._take_over()
                     return False
                 path, contents = found
                 try:
@@ -156,6 +170,7 @@ class Checkpointer:
                         f"Cannot restore {path}. {error} To start afresh, use another folder."
                     ) from error
                 close_gap()
+                self._take_over()
                 if self._interval:
                     self._interval.restart()
                 if self._loop:
@@ -175,6 +190,24 @@ class Checkpointer:
         """
         if not files.is_dry_run:
             self._end_iteration(counts=self._loop is None)
+
+    def _take_over(self) -> None:
+        """Of several Checkpointers with one loader, this is now the one to resume from.
+
+        A loader keeps them alive. One from an earlier run of a notebook's cell would go on saving
+        the model that it had.
+        """
+        if self._loop:
+            self._loop.position.observers.sort(key=lambda x: x != self._between_batches)
+        for other in self._others_on_folder():
+            self._interval, other._interval = self._interval or other._interval, None
+
+    def _others_on_folder(self) -> list["Checkpointer"]:
+        """That follow the same loader."""
+        observers = self._loop.position.observers if self._loop else ()
+        owners = (getattr(observe, "__self__", None) for observe in observers)
+        others = (x for x in owners if isinstance(x, Checkpointer) and x is not self)
+        return [x for x in others if x.folder == self.folder]
 
     def _between_batches(self, is_first: bool) -> None:
         assert self._loop
@@ -264,6 +297,8 @@ class Checkpointer:
         position = self._loader._position
         if mode.recorder or position.observers[0] != self._between_batches:
             return
+        if threading.current_thread() is not threading.main_thread():
+            return  # it may be reading ahead of a step that is under way
         gap, steps = Gap(self._answer_in_gap), _steps_taken()
         assert position.current
         if self._requests == 1 and position.current.batches:  # it was restored to this pass's end

@@ -42,6 +42,9 @@ class Folder:
         self._resumed_from: History | None = None
         self._lock: WriteLock | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
     def claim(self) -> None:
         """Raises OSError if another job writes here. From now on, any other is refused."""
         self._lock = WriteLock.on(self._path)

@@ -19,7 +19,7 @@ class _Moment(NamedTuple):
 
 class Loop:
     def __init__(self, loader: DataLoader, parts: Parts) -> None:
-        self._loader, self._position, self._parts = loader, loader._position, parts
+        self._loader, self.position, self._parts = loader, loader._position, parts
         self.is_under_way = False
         """Whether a pass has gone beyond its first batch."""
         self._latest = _Moment(None, [])
@@ -36,7 +36,7 @@ class Loop:
         """The loader is asked for a batch. Returns whether an iteration of the loop ends here."""
         epochs = self._parts.epochs()
         if not is_first:
-            self._latest, self._begun = _Moment(self._position.current, epochs), None
+            self._latest, self._begun = _Moment(self.position.current, epochs), None
             self.is_under_way = True
             return True
         self._latest = self._last_trained()
@@ -44,9 +44,9 @@ class Loop:
         batches = self._latest.current.batches if self._latest.current else 0
         # Where each pass is one batch, that is no look, and a fingerprint would slow every step.
         weights = None if batches == 1 else self._weights()
-        self._begun = _Moment(self._position.current, epochs, weights)
+        self._begun = _Moment(self.position.current, epochs, weights)
         is_same_epoch = batches > 1 and bool(epochs) and epochs == self._latest.epochs
-        return not (self._position.is_nested or is_same_epoch)
+        return not (self.position.is_nested or is_same_epoch)
 
     def has_trained_on_one_batch(self) -> bool:
         """Whether a pass that was dropped after its first batch was an iteration, and no look."""
@@ -61,7 +61,7 @@ class Loop:
         latest = self._last_trained()
         is_same_epoch = latest.epochs and latest.epochs == self._parts.epochs()
         ended = latest.current if is_same_epoch else None
-        return self._position.state(self._loader._source(), ended)
+        return self.position.state(self._loader._source(), ended)
 
     def _last_trained(self) -> _Moment:
         if self._begun is None or self._is_untrained_since(self._begun):
@@ -70,12 +70,12 @@ class Loop:
 
     def _undo_peek(self, is_beginning: bool) -> None:
         restored = self._restored
-        if not (restored and self._position._before_peek):
+        if not (restored and self.position._before_peek):
             return
         if restored.epochs == self._parts.epochs():
             is_look = self._is_untrained_since(restored)
             if is_look or (is_beginning and restored.epochs):
-                self._position.undo_peek(self._loader._source(), once=not is_look)
+                self.position.undo_peek(self._loader._source(), once=not is_look)
 
     def _is_untrained_since(self, moment: _Moment) -> bool:
         return moment.weights is not None and moment.weights == self._weights()

@@ -79,6 +79,10 @@ class Position:
         self._open: list[Pass] = []
         """The passes that are being iterated. The one that moved last comes last."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a training loop's loader is not that loop's."""
+        return vars(self) | {"observers": [], "end_observers": []}
+
     def walk(self, source: Callable[[], Source]) -> Iterator[Any]:
         """Each batch that is left. `source` is asked late, since a sampler may be replaced."""
         current, is_first = self._next_pass(source()), True

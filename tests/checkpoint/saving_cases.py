@@ -4,8 +4,10 @@ import contextlib
 import io
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dpt
@@ -15,7 +17,7 @@ from tests.checkpoint.job_cases import RANK, SIZE, on_last_rank, small_files
 from tests.checkpoint.machine import listed
 from tests.checkpoint.test_bad_input import Picky
 from tests.checkpoint.test_streaming import Wide
-from tests.checkpoint.training import Run, Validated, sharded, stop_at
+from tests.checkpoint.training import BATCHES, Run, Validated, sharded, stop_at
 
 
 def large_tensors_are_handed_over_and_taken_back(folder, straight):
@@ -83,6 +85,19 @@ def rank_0_may_look_at_the_loader_alone(folder, straight):
     assert len(run.train(at).progress["losses"]) == 20
 
 
+def a_thread_may_read_the_loader(folder, straight):
+    """It comes to the end of the pass before the last step on one rank, and after it on others."""
+    run = Run(folder, dpt.data_parallel)
+    batches, ids = iter(run.loader), np.arange(4)
+    with ThreadPoolExecutor(1) as pool:
+        for index in range(BATCHES):
+            pool.submit(next, batches).result()
+            if index == BATCHES - 1 and RANK == 0:
+                pool.submit(list, batches).result()
+            run.step(ids, ids % 3)
+        assert not pool.submit(list, batches).result()
+
+
 def sharded_weights_are_saved_in_the_background_and_taken_back(folder, straight):
     strategy = dpt.static.BuildStrategy(shard_parameters=True)
     picky = Picky("a")
@@ -104,6 +119,7 @@ CASES = [
     a_signal_in_validation_saves_the_end_of_the_pass,
     rank_0_saves_while_it_validates_alone,
     rank_0_may_look_at_the_loader_alone,
+    a_thread_may_read_the_loader,
     sharded_weights_are_saved_in_the_background_and_taken_back,
 ]
 

@@ -1,9 +1,12 @@
 """`save_every`, and a signal that comes between two passes of the loop."""
 
 import contextlib
+import copy
 import errno
+import pickle
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -136,6 +139,53 @@ def test_exit_waits_for_the_write_and_reports_a_failure(tmp_path):
     assert job.stderr.count("periodic checkpoint was not saved") == 1
     (path,) = (tmp_path / "good").iterdir()  # the lock has gone too
     assert dpt.load(path)["parts"] == {"good": {"x": 1}}
+
+
+@pytest.mark.parametrize("call", ["restore", "save_every"])
+def test_a_cell_that_is_run_again_takes_over_the_periodic_saves(tmp_path, call):
+    run = Counter(tmp_path, keep=None)
+    run.checkpointer.save_every(iterations=2)
+    run.model = dpt.nn.Linear(1, 1, dpt.nn.initializer.Constant(10), bias_attr=False)
+    run.optimizer = dpt.optimizer.SGD(1, parameters=run.model.parameters())
+    parts = {name: vars(run)[name] for name in ("model", "optimizer", "loader", "progress")}
+    again = dpt.Checkpointer(tmp_path, None, **parts)
+    again.restore() if call == "restore" else again.save_every(iterations=2)
+    run.epoch()
+    signal.raise_signal(signal.SIGUSR1)
+    run.validate()
+    assert list(on_disk(tmp_path).values()) == [12, 13]
+
+
+def test_a_failed_restore_takes_over_no_saves(tmp_path):
+    run = Counter(tmp_path).train(1)
+    with pytest.raises(ValueError, match="Cannot restore"):
+        dpt.Checkpointer(tmp_path, loader=run.loader).restore()
+    signal.raise_signal(signal.SIGUSR1)
+    run.epoch()
+    assert list(on_disk(tmp_path).values()) == [3, 3]
+
+
+def test_a_thread_that_reads_ahead_saves_nothing(tmp_path):
+    run = Counter(tmp_path)
+    run.checkpointer.save_every(iterations=1)
+    with ThreadPoolExecutor() as pool, pytest.raises(RuntimeError, match="another thread"):
+        pool.submit(list, run.loader).result()
+    wait_for_writes()
+    assert not on_disk(tmp_path)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_loader_and_its_checkpointer_can_be_copied(tmp_path, clone):
+    run = Counter(tmp_path, keep=None)
+    run.checkpointer.save_every(iterations=2)
+    run.epoch()
+    loader, twin = clone(run.loader), clone(run)
+    assert len(list(loader)) == 3
+    twin.epoch()
+    assert list(on_disk(tmp_path).values()) == [2]
+    signal.raise_signal(signal.SIGUSR1)
+    twin.epoch()
+    assert list(on_disk(tmp_path).values()) == [2, 6] and run.steps == 3
 
 
 def terminate_at(wanted):
