@@ -45,11 +45,12 @@ class Source:
     def weights(self, name: str = WEIGHTS, companions: Iterable[str] = COMPANIONS) -> Path:
         """The path of the file of weights, or of the index of their shards."""
         single, index = self.folder / name, self.folder / f"{name}.index.json"
-        self._fetch([single.name, index.name, *companions])
+        self._fetch([single.name, index.name, *companions], single.exists() or index.exists())
         if single.exists():
             return single
         if index.exists():
-            self._fetch(shard_names(index).values())
+            shards = set(shard_names(index).values())
+            self._fetch(shards, all((self.folder / shard).exists() for shard in shards))
             return index
         pickles = sorted(path.name for path in self.folder.iterdir() if path.suffix in _PICKLES)
         found = f"has only pickled weights ({pickles[0]})" if pickles else f"has no {name}"
@@ -58,10 +59,15 @@ class Source:
             "run code. If you trust the model, load it with its own library and save it again."
         )
 
-    def _fetch(self, names: Iterable[str]) -> None:
+    def _fetch(self, names: Iterable[str], is_cached: bool) -> None:
+        """Cached weights may still lack a small companion, which is fetched in silence."""
         if self._is_remote:
-            commit = self.folder.name
-            self._hub("snapshot_download", revision=commit, allow_patterns=sorted(set(names)))
+            self._hub(
+                "snapshot_download",
+                revision=self.folder.name,
+                allow_patterns=sorted(set(names)),
+                tqdm_class=_hidden_bar() if is_cached else None,
+            )
 
     def _hub(self, function: str, **arguments: Any) -> str:
         try:
@@ -84,6 +90,17 @@ class Source:
                 f"There is no folder {self.name}, and the Hugging Face Hub has no such model, or "
                 f"not for your token: {error}"
             ) from None
+
+
+def _hidden_bar() -> type:
+    """The client draws a bar even with nothing to fetch, and its own switch is process-wide."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class HiddenBar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+    return HiddenBar
 
 
 def _may_be_on_hub(source: str | os.PathLike[str]) -> bool:

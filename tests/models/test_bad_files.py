@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 import random
+import shutil
 import tracemalloc
 
 import numpy as np
@@ -146,6 +147,32 @@ def test_with_no_network_the_error_says_so(tmp_path):
     env = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
     job = jobs.run(["load.py"], 1, "cpu_num", env, check=False, cwd=tmp_path)
     assert "ConnectionError: There is no folder some/model" in job.stderr
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_only_a_download_shows_progress(is_sharded, tmp_path, monkeypatch, capsys):
+    hub, tqdm = pytest.importorskip("huggingface_hub"), pytest.importorskip("tqdm")
+    settings = {"model_type": "bert", "num_hidden_layers": 1, "hidden_size": 12, "vocab_size": 9}
+    from_config(settings).save_pretrained(remote := tmp_path / "remote")
+    if is_sharded:
+        shard = (remote / "model.safetensors").rename(remote / "shard.safetensors")
+        places = dict.fromkeys(safetensors.numpy.load_file(shard), shard.name)
+        (remote / INDEX).write_text(json.dumps({"weight_map": places}))
+    (cache := tmp_path / "cache").mkdir()
+
+    def snapshot_download(name, revision, allow_patterns, tqdm_class=None):
+        found = [remote / file for file in allow_patterns if (remote / file).exists()]
+        for path in (tqdm_class or tqdm.tqdm)(found, desc="Fetching"):
+            shutil.copy(path, cache)
+
+    config = shutil.copy(remote / "config.json", cache)
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: config)
+    monkeypatch.setattr(hub, "snapshot_download", snapshot_download)
+    from_pretrained("some/model")
+    assert capsys.readouterr().err.count("Fetching: 100%") >= 1 + is_sharded
+    (remote / "vocab.txt").write_text("a")
+    from_pretrained("some/model")
+    assert capsys.readouterr().err == "" and (cache / "vocab.txt").exists()
 
 
 ODD_VALUES = [None, True, -1, 0, 1, 3, 2**24, 10**30, 0.5, float("nan"), float("inf"), "", "../x"]
