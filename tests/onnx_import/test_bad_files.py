@@ -39,7 +39,10 @@ def dense(body="y = MatMul(x, w)", opset=17, **weights):
         (dense("y = Gelu(x)"), "an operator that opset 17 lacks"),
         (dense("y = Add(x, x)", opset=6), "before opset 7"),
         (dense(opset=99), "has opset 99"),
-        (dense(w=[4, 2]), r"cannot run on 'x' \(float32\[2, 3\]\), 'w' \(float32\[4, 2\]\)"),
+        (
+            build("g (float[N, C] x) => (float[] y) { y = MatMul(x, w) }", w=[4, 2]),
+            r"cannot run on 'x' \(float32\[2, 3\]\), 'w' \(float32\[4, 2\]\)",
+        ),
         (dense("y = Expand(x, s)", s=[2**40, 2, 3] * np.ones(3, int)), "memory_limit leaves"),
         (dense("y = ConstantOfShape(s)", s=np.array([2**20, 2**20])), "memory_limit leaves"),
     ],
@@ -60,6 +63,59 @@ def test_weights_must_fill_their_shapes_and_fit_the_limit(tmp_path):
             load(model, tmp_path)
     with pytest.raises(ModelError, match="With 'w' the weights would take 24 bytes"):
         load(dense(), tmp_path, memory_limit=20)
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "shape"),
+    [
+        ("encoder", "matrix", [7, 8]),
+        ("encoder", "norm.weight", [7]),
+        ("encoder", "query.bias", [7]),
+        ("vision", "conv.weight", [4, 3, 3, 3]),
+        ("vision", "bn.mean", [5]),
+        ("vision", "up.weight", [3, 2, 3, 3]),
+        ("recurrent", "gr", [1, 12, 5]),
+    ],
+)
+def test_a_weight_that_misfits_its_node_is_refused_at_loading(name, weight, shape, tmp_path):
+    model = MODELS[name][0]()
+    (tensor,) = (x for x in model.graph.initializer if x.name == weight)
+    tensor.CopyFrom(numpy_helper.from_array(np.ones(shape, "float32"), weight))
+    with pytest.raises(ModelError, match=rf"node .* cannot run on .*'{weight}' \(float32"):
+        load(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "node"),
+    [
+        ("N, 2, H, W", 'Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(x, w)'),
+        ("N, 2, H, W", "Conv(x, x)"),
+        ("N, C, 4, 4", "InstanceNormalization(x, scale, scale)"),
+    ],
+)
+def test_a_weight_is_not_blamed_for_a_size_that_is_free(sizes, node, tmp_path):
+    text = f"g (float[{sizes}] x) => (float[] y) {{ y = {node} }}"
+    layer = load(build(text, w=[2, 2, 3, 3], scale=[2]), tmp_path)
+    assert layer(dpt.ones([1, 2, 4, 4])).ndim == 4
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ConstantOfShape(size)",
+        """y = Loop(turns, , x) <body = turn (int64 i, bool go, float[] a)
+            => (bool on, float[] b) { on = Identity(go)  b = Neg(a) }>""",
+    ],
+)
+def test_loading_makes_no_large_constant_and_unrolls_no_loop(body, tmp_path):
+    model = dense(body, size=np.array([2**24]), turns=np.array(10_000))
+    load(dense(), tmp_path)  # what the first load imports is not to count
+    tracemalloc.start()
+    try:
+        load(model, tmp_path)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_limit_counts_the_values_that_are_alive_together(tmp_path):

@@ -16,6 +16,8 @@ from dpt.onnx.importing import rewrites
 from dpt.onnx.importing.graph import Model, shown
 from dpt.onnx.importing.interpreter import Interpreter
 from dpt.onnx.importing.limits import MOST_KNOWN, MOST_NESTING
+from dpt.onnx.importing.rehearsal import require_fitting_weights
+from dpt.onnx.importing.values import Value
 from dpt.onnx.importing.weights import (
     find_doubtful,
     find_statistics,
@@ -75,6 +77,7 @@ class ImportedLayer(nn.Layer):
                 owner.register_buffer(key, dpt.to_tensor(array), persistable=name in statistics)
             else:
                 model.stored[name] = array
+        require_fitting_weights(model, self._members())
 
     @property
     def input_names(self) -> list[str]:
@@ -87,10 +90,12 @@ class ImportedLayer(nn.Layer):
         return list(self._model.output_names)
 
     def forward(self, /, *inputs: TensorLike, **named: TensorLike) -> Any:
-        members = {x: functools.reduce(getattr, path, self) for x, path in self._paths.items()}
-        interpreter = Interpreter(self.training, self._dtype)
+        interpreter, members = Interpreter(self.training, self._dtype), self._members()
         outputs = interpreter.call(self._model, members, inputs, named, self._memory_limit)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _members(self) -> dict[str, Value]:
+        return {x: functools.reduce(getattr, path, self) for x, path in self._paths.items()}
 
     def _add_linear(self, dense: rewrites.Dense, weight: np.ndarray, bias: Any) -> None:
         stems = [re.fullmatch(r"(.+)[./](weight|bias)", x or "") for x in dense[:2]]

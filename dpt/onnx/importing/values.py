@@ -35,6 +35,10 @@ _TYPE_NAMES = {  # by their numbers in TensorProto.DataType
 }
 
 
+class FreeSizeError(ValueError):
+    """A converter needs a number where there is still a symbol."""
+
+
 @dataclass(frozen=True)
 class Sizes:
     """Integers or booleans of which some are symbols, as in a static program or an export."""
@@ -99,7 +103,7 @@ def one(known: Any) -> Any:
 def fixed(known: Any, what: str) -> Any:
     """Raise if it holds a symbol."""
     if not is_bound(tuple(known) if isinstance(known, list) else known):
-        raise ValueError(f"{what} must be fixed before the program runs; give the inputs' sizes")
+        raise FreeSizeError(f"{what} must be fixed before the program runs; give the inputs' sizes")
     return known
 
 
