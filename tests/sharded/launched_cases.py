@@ -69,15 +69,21 @@ def a_forked_child_cannot_read_for_its_parent():
 
 
 def a_step_takes_the_place_of_a_write_to_some_rows():
-    results = []
-    for strategy in (None, SHARDED):
-        run = Run(strategy)
-        run.train()
-        with dpt.no_grad():
-            run.model.first.weight[1] = 0.5
-        run.train()
-        results.append([run.model.first.weight[1].numpy(), run.model.first.weight.detach()[2]])
-    assert_allclose(*results, rtol=1e-9)
+    weight = dpt.to_tensor(np.zeros((96, 96)), stop_gradient=False)
+    optimizer = dpt.optimizer.SGD(1.0, parameters=[weight])
+
+    @dpt.data_parallel(build_strategy=SHARDED)
+    def step(x):
+        (weight.sum() * x).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    for _ in range(2):  # a new trace would carry out the write
+        step(np.ones(2))
+    with dpt.no_grad():
+        weight[1] = 5.0
+    step(np.ones(2))
+    assert_array_equal(weight.detach()[1], np.full(96, 3.0))
 
 
 def reads_that_do_not_match_are_errors():

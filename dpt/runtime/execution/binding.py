@@ -75,24 +75,12 @@ def run(binding: "Binding", feeds: Mapping[str, Feed]) -> list[Array]:
         _is_running = True
         with binding.device.working(), binding.threads:
             binding.load(feeds)
-            if binding.written_shared:
-                _update_shared_state(binding)
-            else:
-                for call in binding.linked:
-                    call()
+            binding.make_calls()
             return [binding.values[value].copy() for value in binding.results]
     finally:
         _is_running = False
         if binding.host:
             binding.host.release_interrupt()
-
-
-def _update_shared_state(binding: "Binding") -> None:
-    with shared_state_lock:
-        for shared in binding.written_shared:
-            shared.changed()
-        for call in binding.linked:
-            call()
 
 
 class Binding(KernelEvaluator):
@@ -123,7 +111,7 @@ class Binding(KernelEvaluator):
         self._dynamic_feeds = [x for x in plan.program.of(FEED) if x.output.is_dynamic]
         written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
         self._written = [x for x in written if isinstance(x, Storage)]
-        self.written_shared = [x for x in written if isinstance(x, SharedTensor)]
+        self._written_shared = [x for x in written if isinstance(x, SharedTensor)]
         self._last_reads = plan.program.last_reads()
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""
@@ -138,7 +126,9 @@ class Binding(KernelEvaluator):
         self._await_totals(operation)
         if self.host and self._division:
             if operation is self._division.opening:
-                self._add(operation, [self.host.begin_update])
+                self._add(
+                    operation, [functools.partial(self.host.begin_update, self._written_shared)]
+                )
             elif operation in self._division.barriers:
                 self._add(operation, [self.host.barrier])
         super().evaluate(operation, handler)
@@ -260,7 +250,7 @@ class Binding(KernelEvaluator):
             x in memory.common or memory.state.get(x) in self._shared for x in owners
         )
         if division.opening is None:
-            self._add(last, [host.begin_update])
+            self._add(last, [functools.partial(host.begin_update, self._written_shared)])
         elif reads_shared or not self._shared.isdisjoint(stores):
             self._add(last, [host.barrier])
         for name, source in sources.items():
@@ -279,7 +269,17 @@ class Binding(KernelEvaluator):
         for feed in self._dynamic_feeds:
             rows = np.asarray(self.rows_of(feed, feeds), feed.output.dtype, order="C")
             self.values[feed.output] = self.device.upload(rows)
+
+    def make_calls(self) -> None:
         all_changed(self._written)
+        if self._written_shared:
+            with shared_state_lock:
+                for call in self.linked:
+                    call()
+        else:
+            for call in self.linked:
+                call()
+        all_changed(self._written)  # a Python op or a signal handler may have read the old values
 
     def _run_dynamic(self, operation: Operation) -> None:
         super().evaluate(operation, self._make_call)
