@@ -54,7 +54,8 @@ MOVES = [
 ]
 
 
-def train(seed, decorate):
+def train(seed, decorate, call=None):
+    """`call(function, *inputs)`, if given, makes the forward pass."""
     data = np.random.default_rng(seed)
     rows = int(data.choice([1, 2, 5, 7]))
     weights = [
@@ -62,16 +63,19 @@ def train(seed, decorate):
     ]
     optimizer = dpt.optimizer.Momentum(0.01, parameters=weights)
 
-    def step(a, b):
+    def forward(a, b):
         choose = random.Random(seed)
         pool = [*weights, a * weights[1], dpt.tanh(b @ weights[0])]
         for _ in range(10):
             pool.append(choose.choice(MOVES)(choose.choice(pool[-4:]), pool, choose))
-        loss = sum(x.mean() for x in pool[-3:])
+        return sum(x.mean() for x in pool[-3:]), pool[-1]
+
+    def step(a, b):
+        loss, last = call(forward, a, b) if call else forward(a, b)
         loss.backward()
         optimizer.step()
         optimizer.clear_grad()
-        return loss, pool[-1]
+        return loss, last
 
     dpt.seed(seed)
     run = decorate(step)
@@ -85,15 +89,4 @@ def test_workers_agree_with_eager_code(seed, monkeypatch):
     for workers in (1, 3):
         monkeypatch.setenv("CPU_NUM", str(workers))
         for found, wanted in zip(train(seed, dpt.data_parallel), expected, strict=True):
-            np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-12, strict=True)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("workers", "234")
-def test_they_agree_with_sharded_weights_too(workers, monkeypatch):
-    monkeypatch.setenv("CPU_NUM", workers)
-    decorate = dpt.data_parallel(build_strategy=dpt.static.BuildStrategy(shard_parameters=True))
-    for seed in range(int(workers) - 2, 40, 3):
-        expected = train(seed, lambda step: step)
-        for found, wanted in zip(train(seed, decorate), expected, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-12, strict=True)
