@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 
 import pytest
 
@@ -8,6 +9,19 @@ import dpt
 # Without bytecode, each of the many workers that tests start would compile dpt anew.
 for name in ("CPU_NUM", "DPT_BITWISE_SHARDS", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
+
+
+# Elsewhere, a test's job under MPI repeats its job over shared memory.
+_USUAL_RUN_USES_MPI = (
+    *("tests/collectives/", "tests/launch/"),
+    *("tests/runtime/test_launched.py", "tests/examples/test_training.py"),
+)
+
+
+def pytest_itemcollected(item):
+    uses_mpi = "mpi" in re.findall(r"[a-z]+", item.name.partition("[")[2])
+    if uses_mpi and not item.nodeid.startswith(_USUAL_RUN_USES_MPI):
+        item.add_marker("slow")
 
 
 def pytest_collection_finish():

@@ -64,6 +64,7 @@ assert [field.tolist() for field in next(iter(loader))] == [[[0.5, 1.5]], [1]]
 LAUNCHED = {"training"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if pages.script_of(page.read_text())],

@@ -17,6 +17,7 @@ def test_one_worker(case):
     case()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", jobs.LAUNCHED)
 def test_launched_workers(way):
     jobs.run([cases.__file__], 2, way)

@@ -39,6 +39,7 @@ def script(tmp_path):
     return tmp_path / "train.py"
 
 
+@pytest.mark.slow
 def test_racing_workers_build_once_and_no_batch_size_builds_again(script, tmp_path):
     log, compiler = tmp_path / "log", tmp_path / "logging-cc"
     compiler.write_text(f'#!/bin/sh\necho run >> "{log}"\nexec cc "$@"\n')
@@ -59,12 +60,14 @@ def test_without_a_compiler_there_is_one_warning_and_the_same_result(script, way
     assert job.stderr.count("no-such-compiler") == 1
 
 
+@pytest.mark.slow
 def test_an_unusable_cache_folder_costs_only_time(script):
     job = jobs.run([script, 8], env={"DPT_CACHE_DIR": str(script)})
     assert job.stdout == jobs.run([script, 8]).stdout
     assert not job.stderr
 
 
+@pytest.mark.slow
 def test_damaged_libraries_are_built_again(script, tmp_path):
     env = {"DPT_CACHE_DIR": str(tmp_path / "cache")}
     expected = jobs.run([script, 8], 1, "cpu_num", env).stdout

@@ -42,6 +42,7 @@ def finished(tmp_path_factory, straight):
     return results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WORKERS)
 @pytest.mark.parametrize("name", [case.__name__ for case in job_cases.CASES])
 def test_case(finished, way, name):
@@ -108,6 +109,7 @@ def test_ways_of_saving(tmp_path, way):
     assert job.stdout.count("passed") == len(saving_cases.CASES)
 
 
+@pytest.mark.slow
 def test_a_short_soak():
     job = jobs.run([jobs.ROOT / "benchmarks" / "soak.py", "--kills", 2, "--seed", 1], 1, "cpu_num")
     assert "2 kills within 30 steps" in job.stdout and "bit for bit" in job.stdout

@@ -34,6 +34,7 @@ def test_two_hosts_with_a_link(tmp_path):
     cases.check_reports(tmp_path, "mpi", 4, local_ranks=[0, 1, 0, 1])
 
 
+@pytest.mark.slow
 @needs_mpich
 def test_three_uneven_hosts_with_interleaved_ranks(tmp_path):
     jobs.run([host_cases.__file__], 4, "mpiexec", as_hosts(3), cwd=tmp_path)

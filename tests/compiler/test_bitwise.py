@@ -26,8 +26,8 @@ def hashes(workers, way, strategy="AllReduce", shards="6"):
         pytest.param((4, "shm"), marks=pytest.mark.slow),
         (2, "mpi"),
         pytest.param((4, "mpi"), marks=pytest.mark.slow),
-        (3, "cpu_num"),
-        (2, "shm", "Reduce"),
+        pytest.param((3, "cpu_num"), marks=pytest.mark.slow),
+        pytest.param((2, "shm", "Reduce"), marks=pytest.mark.slow),
         pytest.param((3, "mpi", "Reduce"), marks=pytest.mark.slow),
         pytest.param((4, "shm", "sharded"), marks=pytest.mark.slow),
     ],
@@ -38,6 +38,7 @@ def test_one_hash_at_any_worker_count(job):
     assert hashes(*job) == hashes(1, "cpu_num")
 
 
+@pytest.mark.slow
 def test_without_it_the_bits_differ():
     assert hashes(2, "shm", shards="") != hashes(1, "cpu_num", shards="")
 

@@ -54,6 +54,7 @@ def run(number, decorate):
     return [x.numpy() for x in decorate(step)(data.normal(size=(ROWS, 4)))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(PROGRAMS))
 def test_one_worker_and_many_agree(number, monkeypatch):
     expected = run(number, lambda step: step)

@@ -25,6 +25,7 @@ def test_agrees_with_eager_code(model, setting, workers, monkeypatch):
         cases.check(model, **cases.SETTINGS[setting])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("way", "workers"), [("shm", 3), ("mpi", 2)])
 def test_launched_workers_agree_with_eager_code(way, workers):
     assert jobs.run([cases.__file__], workers, way).stderr.count("agreed") == workers

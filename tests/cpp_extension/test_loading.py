@@ -103,6 +103,7 @@ def test_a_changed_source_reaches_steps_and_helpers(project, monkeypatch):
     assert step(np.zeros(3)).tolist() == [6, 6, 6]
 
 
+@pytest.mark.slow
 def test_four_workers_compile_once(project):
     (project.folder / "job.py").write_text(LOAD)
     jobs.run(["job.py"], 4, cwd=project.folder)
@@ -138,6 +139,7 @@ def test_a_header_that_is_saved_during_the_build_does_not_poison_the_cache(proje
     assert project.number() == 1
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_built_again(project, tmp_path):
     (project.folder / "job.py").write_text(LOAD)
     jobs.run(["job.py"], 1, "cpu_num", cwd=project.folder)

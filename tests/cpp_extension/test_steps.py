@@ -40,6 +40,7 @@ def test_bitwise_mode(ops, monkeypatch):
     cases.a_failure_in_one_shard_stops_the_step_everywhere(ops)
 
 
+@pytest.mark.slow
 def test_launched():
     assert jobs.run([cases.__file__], 2, "mpi").stdout.count("all hold") >= 1
 

@@ -46,7 +46,7 @@ def run_cases(name, machine, folder, workers=1, backend="nccl", selection="cases
     ("name", "workers"),
     [
         pytest.param("kernel_cases.py", 1, marks=pytest.mark.slow),
-        ("step_cases.py", 1),
+        pytest.param("step_cases.py", 1, marks=pytest.mark.slow),
         ("lifetime_cases.py", 1),
         pytest.param("training_cases.py", 2, marks=pytest.mark.slow),
     ],
@@ -60,6 +60,7 @@ def test_cases_pass_and_their_kernels_compile(name, workers, machine, tmp_path):
         assert compile_for_real(path.read_text(), options).startswith(b"\x7fELF")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("backend", jobs.LAUNCHED)
 def test_host_backends_carry_gpu_steps(backend, machine, tmp_path):

@@ -74,6 +74,7 @@ def test_mistakes_are_named(mistake, message):
     assert dpt.get_device() == "cpu"
 
 
+@pytest.mark.slow
 def test_another_package_adds_a_device_through_an_entry_point(tmp_path):
     """It has only what the interface asks for, and arrays that refuse to mix with NumPy's."""
     metadata = tmp_path / "other-1.dist-info"

@@ -36,6 +36,7 @@ def run(tmp_path, source, env, way="shm", arguments=()):
     return jobs.run([tmp_path / "program.py", *arguments], 2, way, env, check=False, timeout=90)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("machine", "way", "workers"),
     [(STANDIN, "shm", 1), (STANDIN, "shm", 3), (STANDIN, "mpiexec", 2), on_gpu("shm", 2)],

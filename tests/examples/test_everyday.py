@@ -16,6 +16,7 @@ def served(folder):
     return predictor.run([SENTENCES])[0]
 
 
+@pytest.mark.slow
 def test_four_jobs_learn_the_same_in_each_way(tmp_path):
     """One test, so that parallel test runs start the jobs only once."""
     script = Path(__file__).with_name("everyday.py")

@@ -34,6 +34,7 @@ def test_it_learns_to_write_the_text(trained):
     assert job.stderr == ""
 
 
+@pytest.mark.slow
 def test_two_workers_resume_to_the_same_bits_from_a_file_saved_on_windows(trained, tmp_path):
     data, job = trained
     first, last = sorted(data.with_name("gpt-text").glob("*.safetensors"))
@@ -48,6 +49,7 @@ def test_two_workers_resume_to_the_same_bits_from_a_file_saved_on_windows(traine
     np.testing.assert_equal(ours, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "way"), [(1, "cpu_num"), (2, "shm")])
 def test_it_reads_and_prints_any_character_in_an_ascii_locale(trained, workers, way):
     program = [EXAMPLE, "--data", trained[0], *SMALL, "--prompt", "zoë"]
@@ -56,6 +58,7 @@ def test_it_reads_and_prints_any_character_in_an_ascii_locale(trained, workers, 
     assert job.stdout.splitlines()[1].startswith("zoë")
 
 
+@pytest.mark.slow
 def test_it_passes_the_check(trained):
     program = ["--check", "--check-steps", 3, EXAMPLE, "--data", trained[0], *SMALL]
     assert "PASSED" in jobs.run(program, 2, cwd=trained[0].parent).stdout

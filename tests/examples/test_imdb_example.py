@@ -38,6 +38,7 @@ def test_it_learns(alone):
     assert is_only_progress(alone.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "way"), [(3, "shm"), (2, "cpu_num")])
 def test_several_workers_print_the_same(program, alone, workers, way):
     job = jobs.run(program, workers, way)

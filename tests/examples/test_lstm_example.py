@@ -18,6 +18,7 @@ def options(tmp_path):
     return ["--data", data, "--width", 16, "--steps", 100, "--sample-length", 60]
 
 
+@pytest.mark.slow
 def test_it_learns_to_write_the_text_with_one_hash_in_bitwise_mode(options, tmp_path):
     (script := tmp_path / "hashing.py").write_text(HASHING)
     (output,) = {

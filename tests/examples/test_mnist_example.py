@@ -42,6 +42,7 @@ def test_two_workers_print_the_same(alone, way):
     assert is_only_progress(job.stderr)
 
 
+@pytest.mark.slow
 def test_it_resumes_from_its_checkpoint(alone, tmp_path):
     jobs.run([EXAMPLE, "--checkpoint", tmp_path, "--epochs", 1], 1, "cpu_num")
     job = jobs.run([EXAMPLE, "--checkpoint", tmp_path], 1, "cpu_num")
@@ -89,6 +90,7 @@ def test_bad_options_give_a_plain_error(tmp_path, folder, options, message):
     assert job.returncode and message in job.stderr and "Traceback" not in job.stderr
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_epochs_accuracy_once(tmp_path):
     from tensorboardX.proto.event_pb2 import Event
 

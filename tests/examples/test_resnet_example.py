@@ -12,6 +12,7 @@ print(hashlib.sha256(b"".join(x.numpy().tobytes() for x in state.values())).hexd
 """
 
 
+@pytest.mark.slow
 def test_it_learns_the_bundled_sample_with_one_hash_in_bitwise_mode(tmp_path):
     (script := tmp_path / "hashing.py").write_text(HASHING)
     alone, together = (

@@ -13,6 +13,7 @@ if dpt.distributed.get_rank() == 0:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "epochs", "figure", "least"),
     [("unet", 2, r"([\d.]+) dB after", 14), ("recommender", 1, r"AUC ([\d.]+)", 0.7)],

@@ -144,6 +144,7 @@ def test_the_first_format_still_resumes(tmp_path, monkeypatch):
         assert resumed[2]["loss"] == pytest.approx(whole[2]["loss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_one_rank_gets_sigterm_and_other_workers_resume_to_the_same_bits(tmp_path):
     def run(folder, count, workers, way):
         program = [training.__file__, tmp_path / folder, "on_train_batch_end", count]

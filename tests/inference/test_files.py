@@ -284,6 +284,7 @@ def test_text_stays_text(prefix):
     assert not any("evil" in source for source in dpt.backends.cpu.kernels._addresses)
 
 
+@pytest.mark.slow
 def test_mutated_files_are_run_or_refused(tmp_path):
     """In a process of its own, so that a crash in C fails just this test."""
     job = jobs.run(["-m", "tests.inference.mutations", tmp_path, 0, 300], way="cpu_num")

@@ -64,6 +64,7 @@ def elements(op, array, position, dtype, random):
     return np.asarray(random.choice(pool, array.shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", EXPORTED_OPS, ids=repr)
 def test_each_form_matches_its_kernel_at_every_type(op, prefix):
     """NumPy cannot hand bfloat16 to the runtime, so floats are rounded inside the model."""

@@ -21,6 +21,7 @@ def job(request):
     return jobs.run([sample_cases.__file__], *request.param, check=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_case_in_a_job(job, name):
     assert f"passed {name}\n" in job.stdout and "Warning" not in job.stderr, job.stderr

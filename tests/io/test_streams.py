@@ -22,6 +22,7 @@ def job(request, tmp_path_factory):
     return jobs.run(program, workers, request.param, env, check=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [case.__name__ for case in stream_cases.CASES])
 def test_case(job, name):
     assert f"passed {name}\n" in job.stdout and "Warning" not in job.stderr, job.stderr

@@ -45,6 +45,7 @@ def check(program, workers, backend="shm", **options):
     return jobs.run(arguments, workers, backend, check=False, **options)
 
 
+@pytest.mark.slow
 def test_the_example_passes():
     job = jobs.run(["--check", jobs.ROOT / "examples/mnist.py", "--epochs", 1], 2)
     assert "in 10 steps agree" in job.stdout
@@ -60,6 +61,7 @@ def test_a_correct_script_is_stopped_quietly_and_leaves_nothing(script, tmp_path
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["program.py", "scratch"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "verdict", "output"),
     [
@@ -124,6 +126,7 @@ for (x,) in dpt.io.DataLoader(dpt.io.TensorDataset([np.ones((40, 100), "float32"
 """
 
 
+@pytest.mark.slow
 def test_doubtful_steps_are_settled_in_float64(script):
     job = check(script(TIPPED), 2)
     assert (job.returncode, job.stdout.count("ok in float64")) == (0, 3), job.stdout + job.stderr

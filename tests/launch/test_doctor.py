@@ -1,9 +1,12 @@
 import re
 
+import pytest
+
 from tests import jobs
 from tests.cuda.machines import STANDIN
 
 
+@pytest.mark.slow
 def test_the_doctor_says_what_works_what_is_missing_and_what_is_broken(tmp_path):
     (tmp_path / "launch.py").write_text("raise SystemExit('the doctor imported this')")
     variables = STANDIN.env(CC="no-such-compiler", STANDIN_NCCL=0, CUDA_VISIBLE_DEVICES="0,1")

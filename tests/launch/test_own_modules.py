@@ -52,6 +52,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "program", "way", "results"),
     [

@@ -41,6 +41,7 @@ assert (weight.numpy() == -2).all()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", jobs.WAYS)
 def test_200_mb_of_gradients_with_64_mb_of_dev_shm(way, script):
     mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'

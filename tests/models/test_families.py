@@ -43,6 +43,7 @@ for folder in pathlib.Path(sys.argv[1]).iterdir():
 """
 
 
+@pytest.mark.slow
 def test_two_workers_train_each_family_with_no_gather(tmp_path):
     for name in ("roberta-text", "gpt2", "llama", "resnet-basic", "vit"):
         folder_of(name, tmp_path / "models" / name)

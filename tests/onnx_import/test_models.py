@@ -174,6 +174,7 @@ def test_functions_branches_and_loops(tmp_path):
         dpt.data_parallel(lambda x, flag: layer(x, flag))(x, dpt.to_tensor(True))
 
 
+@pytest.mark.slow
 def test_workers_train_it_as_one_does_with_no_gather(tmp_path):
     job = jobs.run(["tests/onnx_import/training_job.py", tmp_path], 2, cwd=jobs.ROOT)
     assert all(f"{name} agrees" in job.stdout for name in MODELS)

@@ -19,6 +19,7 @@ PRODUCTS = ("product", "attention", "depthwise")
 NO_GRADIENT_IN_ONNX = ("batch_norm", "average pool")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES | GRADIENTS)
 def test_eager_compiled_and_exported_results_and_gradients(name, tmp_path):
     function, shape, kinds = (CASES | GRADIENTS)[name]

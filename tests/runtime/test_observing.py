@@ -229,6 +229,7 @@ def test_a_step_is_not_taken_over_for_other_weights():
             np.testing.assert_allclose(step(X), layer(X), 1e-5, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", jobs.WAYS)
 def test_workers_may_retrace_at_different_calls(way):
     job = jobs.run([__file__.replace("test_observing", "retracing_job")], 3, way)

@@ -214,6 +214,7 @@ print(step(np.arange(5)).item(), current_workers().group.size)
 """
 
 
+@pytest.mark.slow
 def test_a_notebook_runs_a_cell_twice_and_survives_an_interrupt(tmp_path):
     variables = {"CPU_NUM": "2", "PYTHONPATH": str(jobs.ROOT), "IPYTHONDIR": str(tmp_path)}
     manager, client = start_new_kernel(env=os.environ | variables, cwd=tmp_path)

@@ -90,7 +90,7 @@ def test_a_huge_table_takes_no_memory():
         with dpt.LazyGuard():
             table = nn.Embedding(10**9, 256, padding_idx=-1, sparse=True)
         last_rows = table.weight._storage().rows(slice(10**9 - 2, 10**9))
-        assert tracemalloc.get_traced_memory()[1] < 10**6
+        assert tracemalloc.get_traced_memory()[1] < 10**7  # Python's own tables may grow by 1 MB
     finally:
         tracemalloc.stop()
     assert np.count_nonzero(last_rows, axis=1).tolist() == [256, 0]

@@ -77,9 +77,8 @@ def test_few_layers_are_ever_whole_at_once(monkeypatch):
     assert plan.memory.scratch_bytes < (8 / 2 + 2) * layer_bytes
 
 
-@pytest.mark.parametrize(
-    ("way", "workers"), [("mpi", 2), pytest.param("shm", 3, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("way", "workers"), [("mpi", 2), ("shm", 3)])
 def test_launched_workers(way, workers, tmp_path):
     job = jobs.run([Path(__file__).with_name("launched_cases.py")], workers, way, cwd=tmp_path)
     assert job.stderr.count("passed") == workers

@@ -114,6 +114,7 @@ def test_mistakes(tmp_path, monkeypatch):
         images[0]
 
 
+@pytest.mark.slow
 def test_workers_and_threads_change_neither_draws_nor_samplers(tmp_path):
     for number in range(7):
         put(tmp_path, f"{number % 2}/{number}.png", image=Image.fromarray(PIXELS + number))
