@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from collectives.mappings import trim_heap
 from collectives.world import connect
 from dpt.checkpoint.index import bytes_of
 from dpt.distributed import broadcast_object
@@ -99,6 +100,7 @@ class Handover:
         is_on_one_host = group.most_on_a_host == group.size > 1
         is_shared = want.is_constant and is_on_one_host and self._shared < _MOST_SHARED
         if is_shared := is_shared and array.nbytes >= _LEAST_SHARED_BYTES:
+            trim_heap()  # shared memory cannot reuse what the replaced tensors left there
             array = group.allocate_shared(array.nbytes).view(want.dtype).reshape(want.shape)
             self._shared += 1
         from_rank_0(lambda: self._read_into(want.key, array))

@@ -14,6 +14,7 @@ import safetensors.numpy
 import dpt
 from dpt import nn
 from dpt.checkpoint import index, writing
+from tests import jobs
 from tests.checkpoint.test_file import everything
 
 WIDTH, DEPTH = 256, 32
@@ -133,3 +134,21 @@ def test_a_part_may_keep_the_tensors_that_it_is_given(tmp_path):
     dpt.Checkpointer(tmp_path, keeper=second, spare=spare).restore()
     assert np.array_equal(second.given["weight"], first.weight)
     assert float(spare["x"][0].sum()) == WIDTH * WIDTH
+
+
+RESTORING_JOB = """
+import sys, psutil, dpt
+model = dpt.nn.Sequential(*(dpt.nn.Linear(1000, 1000) for _ in range(20)))
+checkpointer = dpt.Checkpointer(sys.argv[1], model=model)
+checkpointer.save()
+before = psutil.Process().memory_full_info().uss
+assert checkpointer.restore()
+freed = before - psutil.Process().memory_full_info().uss
+assert freed > 60e6 or dpt.distributed.get_rank() == 0, freed  # rank 0 wrote the copy
+"""
+
+
+@pytest.mark.slow
+def test_workers_give_back_the_weights_that_a_shared_copy_replaces(tmp_path):
+    (script := tmp_path / "job.py").write_text(RESTORING_JOB)
+    assert jobs.run([script, tmp_path / "saved"], 2).returncode == 0
