@@ -20,7 +20,7 @@ from typing import NamedTuple
 import psutil
 
 JOB = Path(__file__).resolve().parent / "systems/memory_job.py"
-SAMPLE_SECONDS = 0.2
+SAMPLE_SECONDS = 0.05
 REPORTS: dict[str, Callable[[], None]] = {}
 
 
@@ -112,7 +112,7 @@ def checkpoints() -> None:
 
 @report
 def large_checkpoints() -> None:
-    saving(300)
+    saving(300, workers=2)
 
 
 @report
