@@ -9,11 +9,13 @@ from dpt.ir.op import REGISTRY
 from dpt.ir.structural import CONSTANT
 from dpt.nn import functional as F
 from dpt.ops.indexing import SCATTER_ADD
+from dpt.ops.linalg import ADD_PRODUCT
 from dpt.ops.sequences import POOL
 from dpt.tensor.device import HOST, device_of
 from dpt.tensor.dispatch import apply, apply_all
 from dpt.tensor.mode import mode
 from tests.ops.checkers import draw
+from tests.plans import plan_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -65,6 +67,24 @@ def test_every_op_and_gradient_matches_the_cpu(dtype, waits):
         for name, tensor in found.items():
             assert device_of(tensor._array()) is not HOST, name
             assert_same(tensor.numpy(), expected[name].numpy(), name)
+
+
+def test_logits_in_tiles_give_the_cpus_gradients(monkeypatch):
+    for name, size in {"LEAST_BYTES": 0, "TILE_BYTES": 0, "TILE_ROWS": 8}.items():
+        monkeypatch.setattr(f"dpt.compiler.logits.{name}", size)
+    arrays = RANDOM.normal(size=(45, 6)), RANDOM.normal(size=(6, 23)), RANDOM.integers(23, size=45)
+
+    def run(x, w, labels):
+        x.stop_gradient = w.stop_gradient = False
+        return dpt.grad(F.cross_entropy(x @ w, labels), [x, w])
+
+    with on_cpu():
+        expected = run(*map(dpt.to_tensor, arrays))
+    step = dpt.data_parallel(run)
+    for _ in range(3):
+        for found, truth in zip(step(*map(dpt.to_tensor, arrays)), expected, strict=True):
+            assert_same(found.numpy(), truth.numpy(), "")
+    assert plan_of(step).program.of(ADD_PRODUCT)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

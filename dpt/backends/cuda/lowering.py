@@ -12,7 +12,7 @@ from dpt.backends.cuda.device import Gpu
 from dpt.backends.cuda.graph import Graph
 from dpt.backends.cuda.kernels import Queued
 from dpt.backends.cuda.loops import Job
-from dpt.backends.cuda.products import product_calls
+from dpt.backends.cuda.products import added_product_calls, product_calls
 from dpt.backends.cuda.source import Body, loop_body
 from dpt.backends.cuda.transfers import STEPS_AHEAD, FeedUpload, Report
 from dpt.backends.exchange import gathered_from, split_of
@@ -25,7 +25,7 @@ from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import COLLECTIVES, FUSED, REDUCE_SCATTER
 from dpt.ops.checks import REQUIRE
-from dpt.ops.linalg import MATMUL, MIXED_MATMUL
+from dpt.ops.linalg import ADD_PRODUCT, MATMUL, MIXED_MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.slicing import CONCAT
 from dpt.tensor.device import Array
@@ -43,6 +43,7 @@ NATIVE: dict[Op, Callable[..., Sequence[Job | Queued] | None]] = {
     **convolution.NATIVE,
     MATMUL: product_calls,
     MIXED_MATMUL: lambda a, b, out, sources: product_calls(a, b, out),
+    ADD_PRODUCT: added_product_calls,
     CONCAT: _concat_jobs,
 }
 """For an op, (*inputs, *outputs, **attrs) -> better calls than its array kernel, or None."""
@@ -51,7 +52,7 @@ NATIVE: dict[Op, Callable[..., Sequence[Job | Queued] | None]] = {
 class CudaBackend(Backend):
     """A GPU's backend. Its calls are Jobs, Queued calls, host functions, and lists of those."""
 
-    loops = Loops(takes_halves=True, launch_together=True)
+    loops = Loops(takes_halves=True, launch_together=True, adds_products=True)
     device: Gpu
 
     def __init__(self, device: Gpu, comm: ProcessGroup) -> None:

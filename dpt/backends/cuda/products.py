@@ -43,12 +43,12 @@ class _Operand(NamedTuple):
     """Address, type, and the elements between neighbouring lines and between matrices."""
 
 
-def product_calls(a: Array, b: Array, out: Array) -> list[Job | Queued] | None:
-    """None if this product has to go through CuPy."""
+def product_calls(a: Array, b: Array, out: Array, adds: bool = False) -> list[Job | Queued] | None:
+    """None if this product has to go through CuPy. It replaces `out`, unless it `adds` to it."""
     if a.dtype.name not in _TYPES or max(*a.shape, *b.shape) >= 2**31:
         return None
     if a.size == 0 or out.size == 0:
-        return [Queued(lambda: out.fill(0))]
+        return [] if adds else [Queued(lambda: out.fill(0))]
     calls: list[Job | Queued] = []
     factors = []
     for matrix in (b, a):
@@ -57,7 +57,7 @@ def product_calls(a: Array, b: Array, out: Array) -> list[Job | Queued] | None:
             calls += copy_jobs(matrix, factors[-1])
     multiply, (right, left) = _cublas().multiply, factors
     # The arguments are bare addresses, so the arrays go along to stay alive.
-    product = functools.partial(multiply, _arguments(left, right, out), factors)
+    product = functools.partial(multiply, _arguments(left, right, out, adds), factors)
 
     def warm_up() -> None:
         spare = cupy.empty(out.shape, out.dtype)
@@ -66,15 +66,20 @@ def product_calls(a: Array, b: Array, out: Array) -> list[Job | Queued] | None:
     return [*calls, Queued(product, warm_up)]
 
 
-def _arguments(a: Array, b: Array, out: Array) -> tuple[Any, ...]:
+def added_product_calls(total: Array, a: Array, b: Array, out: Array) -> list[Job | Queued] | None:
+    calls = product_calls(a, b, out, adds=True)
+    return calls if calls is None or total is out else [*copy_jobs(total, out), *calls]
+
+
+def _arguments(a: Array, b: Array, out: Array, adds: bool = False) -> tuple[Any, ...]:
     first, second, result = map(_operand, [b, a, out])
     assert first and second and result
     (m, k), n = a.shape[-2:], b.shape[-1]
     is_double = a.itemsize == 8
-    one, zero = map(ctypes.c_double if is_double else ctypes.c_float, (1, 0))
+    one, kept = map(ctypes.c_double if is_double else ctypes.c_float, (1, int(adds)))
     return (
         *(first.is_transposed, second.is_transposed, n, m, k),
-        *(ctypes.byref(one), *first.fields, *second.fields, ctypes.byref(zero), *result.fields),
+        *(ctypes.byref(one), *first.fields, *second.fields, ctypes.byref(kept), *result.fields),
         *(out.size // (m * n), _IN_DOUBLE if is_double else _IN_SINGLE, _ANY_ALGORITHM),
     )
 
