@@ -55,8 +55,13 @@ def measure_command(command: list[str], **variables: str) -> Megabytes:
 
 def pss(pid: int) -> float:
     """In MB, of a process and all its descendants."""
-    root, total = psutil.Process(pid), 0
-    for process in (root, *root.children(recursive=True)):
+    root = psutil.Process(pid)
+    return total_pss([root, *root.children(recursive=True)])
+
+
+def total_pss(processes: list[psutil.Process]) -> float:
+    total = 0
+    for process in processes:
         with contextlib.suppress(psutil.Error):  # it has just ended
             total += process.memory_full_info().pss
     return total / 1e6

@@ -7,14 +7,13 @@ set size of a host's processes, from the start of the job to its end.
 """
 
 import argparse
-import contextlib
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
+from memory import total_pss
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
@@ -24,21 +23,13 @@ from tests.two_hosts import HOSTS, Cluster, two_hosts  # noqa: E402
 SAMPLE_SECONDS = 0.1
 
 
-def pss(processes: list[psutil.Process]) -> float:
-    total = 0
-    for process in processes:
-        with contextlib.suppress(psutil.Error):  # it has just ended
-            total += process.memory_full_info().pss
-    return total / 1e6
-
-
 def report(cluster: Cluster, label: str, ranks_per_host: int, *arguments: str) -> None:
     program, peaks = [HERE / "systems/sharded_job.py", *arguments], [0.0, 0.0]
     sent = cluster.bytes_sent()[1]
     with ThreadPoolExecutor() as pool:
         job = pool.submit(cluster.mpiexec, program, ranks_per_host, check=False, timeout=900)
         while not job.done():
-            peaks = [max(x, pss(cluster.processes(h))) for x, h in zip(peaks, HOSTS, strict=True)]
+            peaks = list(map(max, peaks, (total_pss(cluster.processes(x)) for x in HOSTS)))
             time.sleep(SAMPLE_SECONDS)
     ended, sent = job.result(), (cluster.bytes_sent()[1] - sent) / 1e6
     if ended.returncode and "MemoryError" not in ended.stderr:

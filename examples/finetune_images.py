@@ -89,20 +89,5 @@ def count_correct(images, labels):
     return (model(images).argmax(axis=1) == labels).sum()
 
 
-checkpointer, progress = finetuning.resumed(
-    options, files, "epoch", model=model.train(), optimizer=optimizer, loader=train_loader
-)
-for epoch in range(progress["epoch"] + 1, options.epochs + 1):
-    model.train()
-    for batch in (bar := dpt.Progress(train_loader, f"epoch {epoch}")):
-        bar.note(loss=train_step(*batch))
-        schedule.step()
-    model.eval()
-    accuracy = sum(int(count_correct(*batch)) for batch in test_loader) / len(test_set)
-    progress["epoch"] = epoch
-    checkpointer.save()
-    finetuning.say(f"epoch {epoch}: accuracy {accuracy:.2%} on {len(test_set):,} held-out images")
-
-if finetuning.is_main:
-    model.save_pretrained(options.output)
-    print(f"Saved in {options.output}")
+steps, loaders = (train_step, count_correct), (train_loader, test_loader)
+finetuning.tune_classifier(options, files, "images", model, optimizer, schedule, steps, loaders)

@@ -1,4 +1,4 @@
-"""What the three finetune_ examples share: options, a model's other files, and resuming."""
+"""What the three finetune_ examples share: options, a model's files, resuming and epochs."""
 
 import argparse
 import contextlib
@@ -109,3 +109,25 @@ def resumed(options, data, unit, **parts):
     if is_restored:
         say(f"Resuming after {unit} {progress[unit]}")
     return checkpointer, progress
+
+
+def tune_classifier(options, data, noun, model, optimizer, schedule, steps, loaders):
+    """Train for the epochs that are left, printing the held-out accuracy, and save the model."""
+    (train_step, count_correct), (train_loader, test_loader) = steps, loaders
+    checkpointer, progress = resumed(
+        options, data, "epoch", model=model.train(), optimizer=optimizer, loader=train_loader
+    )
+    held_out = len(test_loader.dataset)
+    for epoch in range(progress["epoch"] + 1, options.epochs + 1):
+        model.train()
+        for batch in (bar := dpt.Progress(train_loader, f"epoch {epoch}")):
+            bar.note(loss=train_step(*batch))
+            schedule.step()
+        model.eval()
+        accuracy = sum(int(count_correct(*batch)) for batch in test_loader) / held_out
+        progress["epoch"] = epoch
+        checkpointer.save()
+        say(f"epoch {epoch}: accuracy {accuracy:.2%} on {held_out:,} held-out {noun}")
+    if is_main:
+        model.save_pretrained(options.output)
+        print(f"Saved in {options.output}")
