@@ -63,22 +63,22 @@ class _Plan:
         self._device, self._state = device, step.state
         self._written = {step.state[store.attrs["name"]] for store in step.program.of(STORE)}
         self._executable: Executable | None = None
-        self._addresses: list[object] = []
+        self._addresses: list[tuple[Storage | SharedTensor, int]] = []
 
     def run(self, feeds: Mapping[str, Feed]) -> list[Array]:
         sources = {name: self._source_of(storage) for name, storage in self._state.items()}
+        if any(map(_is_passing_copy, sources.values(), self._state.values())):
+            self._executable, self._addresses = None, []
+            passing = Executable(self._plan, sources, Workspace(self._device))
+            try:
+                return run(bind(passing), feeds)
+            finally:
+                passing.evict()
         addresses = [(x, getattr(x, "allocation", 0)) for x in sources.values()]
         if self._executable is None or addresses != self._addresses:
             self._executable = Executable(self._plan, sources, Workspace(self._device))
-            self._addresses = list(addresses)
-        executable = self._executable
-        if any(map(_is_passing_copy, sources.values(), self._state.values())):
-            self._executable, self._addresses = None, []
-            try:
-                return run(bind(executable), feeds)
-            finally:
-                executable.evict()
-        return run(executable.binding or bind(executable), feeds)
+            self._addresses = addresses
+        return run(self._executable.binding or bind(self._executable), feeds)
 
     def _source_of(self, storage: Storage) -> Storage | SharedTensor:
         """Where the plan finds the value. Only a write takes it out of the workers' layout."""

@@ -16,7 +16,7 @@ from dpt.onnx.importing.converters import CONVERTERS
 from dpt.onnx.importing.converters.table import Context
 from dpt.onnx.importing.graph import ABSENT, Graph, Input, Model, Node, shown
 from dpt.onnx.importing.limits import MOST_KNOWN
-from dpt.onnx.importing.values import Sizes, Value, as_tensor, bytes_in
+from dpt.onnx.importing.values import Sizes, Value, are_known, as_tensor, bytes_in
 from dpt.ops.checks import DataError
 from dpt.static.models.format import ModelError
 from dpt.tensor import dispatch, dtypes
@@ -106,7 +106,7 @@ class Interpreter:
                 is_small = [isinstance(y, Tensor) and y.size <= MOST_KNOWN for y in made]
                 return [y.numpy() if small else y for y, small in zip(made, is_small, strict=True)]
 
-        if converter.folds and all(isinstance(x, np.ndarray | Sizes | None) for x in inputs):
+        if converter.folds and are_known(inputs):
             if any(isinstance(x, Sizes) for x in inputs):
                 known = formulas.evaluate(node, inputs, on_arrays)
             else:

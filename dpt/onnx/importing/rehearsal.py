@@ -8,13 +8,11 @@ import math
 from collections.abc import Mapping
 from typing import NoReturn
 
-import numpy as np
-
 from dpt import Tensor
 from dpt.ir.dims import is_bound
 from dpt.onnx.importing.graph import Model, Node
 from dpt.onnx.importing.interpreter import Interpreter
-from dpt.onnx.importing.values import FreeSizeError, Sizes, Value
+from dpt.onnx.importing.values import FreeSizeError, Value, are_known
 from dpt.static.models.format import ModelError
 from dpt.static.program import data
 from dpt.static.recorder import StaticRecorder
@@ -62,7 +60,7 @@ class _Rehearsal(Interpreter):
         if node.op in _UNROLLED:
             _end_rehearsal()
         inputs = [values[name] for name in node.inputs]
-        is_folded = all(isinstance(x, np.ndarray | Sizes | None) for x in inputs)
+        is_folded = are_known(inputs)
         try:
             with mode.using(bytes_left=_MOST_FOLDED_BYTES if is_folded else math.inf):
                 return super()._results(node, values)

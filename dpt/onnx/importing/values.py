@@ -77,6 +77,11 @@ def as_tensor(value: Value) -> Any:
     return dpt.to_tensor(value) if isinstance(value, np.ndarray) else value
 
 
+def are_known(values: list[Value]) -> bool:
+    """Whether all follow from constants and shapes alone."""
+    return all(isinstance(x, np.ndarray | Sizes | None) for x in values)
+
+
 def as_known(value: Value) -> Any:
     """As a Python number or nested lists, which may hold symbols."""
     if value is None:

@@ -3,6 +3,7 @@
 Tensor functions never emit an op with a wrong attribute or type, but a file can hold anything.
 """
 
+import functools
 import inspect
 import math
 from collections import Counter
@@ -24,6 +25,7 @@ from dpt.static.models.format import ModelError
 
 REFUSALS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 """What an op's rules raise when they are given what they were not written for."""
+_signature = functools.cache(inspect.signature)
 
 
 def is_size(item: object) -> bool:
@@ -92,7 +94,7 @@ def _values(operations: Iterable[Operation]) -> list[Value]:
 
 def _check_attributes(op: Op, inputs: Sequence[Value], attrs: dict[str, Any]) -> None:
     """An attribute is of the kind that the op's samples show, and an axis is one of its input."""
-    filled = inspect.signature(op.infer).bind_partial(*inputs).arguments if op.infer else {}
+    filled = _signature(op.infer).bind_partial(*inputs).arguments if op.infer else {}
     if any(key in filled for sample in op.samples for key in sample.attrs):
         raise ModelError(f"{op} has an input in the place of an attribute")
     for key, item in attrs.items():
