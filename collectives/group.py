@@ -61,19 +61,21 @@ class ProcessGroup(Communicator):
 
         Returns each rank's `note`. Notes have one length, of at most NOTE_BYTES.
         """
-        header = _header(tag, detail)
-        own = header + note.ljust(NOTE_BYTES, b"\0")
+        own = record_of(tag, note, detail)
         records = self._exchange(own)
         if records.count(own) == len(records):
             notes = [note] * len(records)
-        elif all(record.startswith(header) for record in records):
-            notes = [record[HEADER_BYTES : HEADER_BYTES + len(note)] for record in records]
         else:
-            calls = [record[1:HEADER_BYTES].decode().strip() for record in records]
-            raise self._mismatch([_TAGS[record[0]] for record in records], calls)
+            self._require_same_header(own, records)
+            notes = [record[HEADER_BYTES : HEADER_BYTES + len(note)] for record in records]
         if tag in _STEP_TAGS:
             self._steps += 1
         return notes
+
+    def _require_same_header(self, own: bytes, records: Sequence[bytes]) -> None:
+        if not all(record.startswith(own[:HEADER_BYTES]) for record in records):
+            calls = [record[1:HEADER_BYTES].decode().strip() for record in records]
+            raise self._mismatch([_TAGS[record[0]] for record in records], calls)
 
     def gather_counts(self, tag: Tag, count: int, detail: str = "") -> list[int]:
         """A handshake that returns each rank's `count`."""
@@ -89,7 +91,7 @@ class ProcessGroup(Communicator):
 
     def all_gather_into(self, own: np.ndarray, whole: np.ndarray) -> None:
         """As `all_gather`, straight into a dense array that has room for all ranks' rows."""
-        lengths = self._agree_on_counts(f"all_gather({whole.dtype}{list(whole.shape)})", own.nbytes)
+        lengths = self._agree_on_counts(_all_gather_call(whole), own.nbytes)
         self._all_gather(bytes_of(own), bytes_of(whole), lengths)
 
     def all_to_all(self, sent: Sequence[np.ndarray], lengths: Sequence[int]) -> list[np.ndarray]:
@@ -165,6 +167,20 @@ class LoneGroup(ProcessGroup):
 
     def _all_gather_on_gpu(self, call: str, mine: Array, joined: Array, _: Sequence[int]) -> None:
         joined[:] = mine
+
+
+def record_of(tag: Tag, note: bytes = b"", detail: str = "") -> bytes:
+    """What a rank brings to a handshake."""
+    return _header(tag, detail) + note.ljust(NOTE_BYTES, b"\0")
+
+
+def all_gather_record(own: np.ndarray, whole: np.ndarray) -> bytes:
+    """The one with which `all_gather_into` begins."""
+    return record_of(Tag.COLLECTIVE, _COUNT.pack(own.nbytes), _all_gather_call(whole))
+
+
+def _all_gather_call(whole: np.ndarray) -> str:
+    return f"all_gather({whole.dtype}{list(whole.shape)})"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -16,6 +16,7 @@ from collectives.health.stall_monitor import StallMonitor
 from collectives.shm.control_block import STAGE_BYTES, Barrier, ControlBlock
 from collectives.shm.side_channel import PipeChannel
 
+ALL_GATHER_DATA = "the data of an all_gather"
 _ONE_PASS_BYTES = 16 * 1024
 
 
@@ -37,6 +38,14 @@ class ShmGroup(ProcessGroup):
     @property
     def host_ranks(self) -> Sequence[int]:
         return range(self.size)
+
+    @property
+    def shared_barrier(self) -> Barrier:
+        return self._barrier
+
+    def finish_handshake(self, record: bytes, status: int) -> None:
+        """The rest of one that compiled code began, as in `Barrier.finish`."""
+        self._require_same_header(record, self._barrier.finish(status, self._steps))
 
     def allow_idling(self) -> None:
         """Take no wait for a stall, as suits a rank that waits for commands."""
@@ -91,7 +100,7 @@ class ShmGroup(ProcessGroup):
             window = slice(start, start + STAGE_BYTES)
             stages = self._stages_like(self._barrier.turn, mine.dtype, STAGE_BYTES)
             stages[self.rank][: len(mine[window])] = mine[window]
-            self._agree("the data of an all_gather")
+            self._agree(ALL_GATHER_DATA)
             for target, stage in zip(targets, stages, strict=True):
                 target[window] = stage[: len(target[window])]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from collectives.group import ProcessGroup
+from collectives.group import ProcessGroup, Tag
 from dpt.backends import exchange, sharded
 from dpt.compiler.expand import expand
 from dpt.compiler.pipeline import Loops
@@ -89,8 +89,16 @@ class Backend:
     def copy(self, source: Array, target: Array, writes_state: bool = False) -> Call:
         return functools.partial(_copy, source, target)
 
+    def unless_zero(self, number: Array, call: Callable[[], object]) -> Call:
+        """`call` has nothing to do while the scalar `number` is 0, and may then be left out."""
+        return call
+
     def check(self, operation: Operation, inputs: Sequence[Array]) -> list[Call]:
-        return [functools.partial(exchange.require, self.comm, operation, inputs)]
+        require = functools.partial(exchange.require, self.comm, operation, inputs)
+        return [self.unless_zero(inputs[0], require)]
+
+    def barrier(self, tag: Tag, detail: str = "") -> Call:
+        return functools.partial(self.comm.handshake, tag, b"", detail)
 
     def all_gather(self, operation: Operation, parts: Sequence[Array], whole: Array) -> list[Call]:
         axis = (placement := exchange.gathered_from(operation)).axis

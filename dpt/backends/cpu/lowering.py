@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from collectives.group import ProcessGroup, Tag, record_of
+from collectives.shm.group import ShmGroup
 from dpt.backends.base import Backend, Call, Task
 from dpt.backends.cpu.composites import calls as composites
 from dpt.backends.cpu.convolution import calls as convolution
+from dpt.backends.cpu.fast_paths.chain import FastPath, chain, unless_zero
+from dpt.backends.cpu.fast_paths.shm import NativeShm
 from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
-from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, chain, loop_call
+from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, loop_call
 from dpt.backends.cpu.loops.codegen import LoopSource, loop_source
 from dpt.backends.cpu.loops.transposing import transposing_call
 from dpt.backends.cpu.pool import Pool
@@ -22,6 +26,7 @@ from dpt.backends.cpu.resampling import calls as resampling
 from dpt.backends.cpu.scans import scan_call
 from dpt.backends.cpu.sparse import bags
 from dpt.backends.cpu.sparse.distinct import distinct_of, rank_call
+from dpt.backends.exchange import gathered_from
 from dpt.compiler.fuse import MOST_AXES, reduction_of
 from dpt.compiler.pipeline import Loops
 from dpt.ir.body import flattened
@@ -33,6 +38,7 @@ from dpt.ops.indexing import TAKE
 from dpt.ops.linalg import ADD_PRODUCT, MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.slicing import CONCAT
+from dpt.tensor.device import Device
 
 NATIVE: dict[Op, Callable[..., Call | None]] = {
     **bags.NATIVE,
@@ -58,6 +64,10 @@ class CpuBackend(Backend):
     # C compilers differ too much about half precision.
     loops = Loops(updates_rows=True, adds_products=True)
     summable = SUMMABLE
+
+    def __init__(self, device: Device, comm: ProcessGroup) -> None:
+        super().__init__(device, comm)
+        self._shm = NativeShm(comm) if isinstance(comm, ShmGroup) else None
 
     @classmethod
     def is_available(cls) -> bool:
@@ -108,16 +118,36 @@ class CpuBackend(Backend):
             return super().copy(source, target)
         return transposing_call(source, target) or loop_call(_COPYING, [source], [target])
 
+    def unless_zero(self, number: np.ndarray, call: Callable[[], object]) -> Call:
+        return unless_zero(number, call)
+
+    def barrier(self, tag: Tag, detail: str = "") -> Call:
+        if self._shm:
+            return self._shm.handshake(record_of(tag, b"", detail))
+        return super().barrier(tag, detail)
+
+    def all_gather(self, operation: Operation, parts: Sequence[Any], whole: Any) -> list[Call]:
+        placement = gathered_from(operation)
+        has_one_part_each = placement.axis == 0 and len(placement.split) == self.comm.size
+        if not (self._shm and has_one_part_each) or operation.is_dynamic:
+            return super().all_gather(operation, parts, whole)
+        own = self.copy(parts[0], whole[placement.span(self.comm.rank)])
+        return [own, *self._shm.all_gather(whole, placement.counts)]
+
     def make(self, call: Call) -> None:
-        make(call)
+        make(chain([call]) if isinstance(call, FastPath) else call)
 
     def link(self, calls: Sequence[Call]) -> list[Callable[[], object]]:
         """Join each run of native calls, so that Python is not entered between them."""
         linked: list[Any] = []
-        for is_native, run in itertools.groupby(calls, lambda call: isinstance(call, NativeCall)):
+        for is_native, run in itertools.groupby(calls, _is_native):
             members = list(run)
             linked += [chain(members)] if is_native else members
         return linked
+
+
+def _is_native(call: Call) -> bool:
+    return isinstance(call, NativeCall | FastPath)
 
 
 def _update_rows(source: LoopSource, task: Task) -> None:

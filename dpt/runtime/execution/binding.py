@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpt.backends.base import Call, Summed, Task
-from dpt.compiler.sharing import Division
 from dpt.ir.dims import is_bound, substitute
 from dpt.ir.evaluator import Handler
 from dpt.ir.program import Operation, Value
@@ -20,9 +19,9 @@ from dpt.runtime.execution.shares import own_elements, own_share
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
-from dpt.runtime.shared_state import Host, SharedTensor
+from dpt.runtime.shared_state import Host, SharedTensor, Update
 from dpt.tensor.device import Array, Device
-from dpt.tensor.storage import Storage, all_changed, shared_state_lock
+from dpt.tensor.storage import Storage, all_changed
 
 _scratch: Callable[[Device], Workspace] = functools.cache(Workspace)
 _is_running = False
@@ -79,8 +78,6 @@ def run(binding: "Binding", feeds: Mapping[str, Feed]) -> list[Array]:
             return [binding.values[value].copy() for value in binding.results]
     finally:
         _is_running = False
-        if binding.host:
-            binding.host.release_interrupt()
 
 
 class Binding(KernelEvaluator):
@@ -111,7 +108,8 @@ class Binding(KernelEvaluator):
         self._dynamic_feeds = [x for x in plan.program.of(FEED) if x.output.is_dynamic]
         written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
         self._written = [x for x in written if isinstance(x, Storage)]
-        self._written_shared = [x for x in written if isinstance(x, SharedTensor)]
+        shared = [x for x in written if isinstance(x, SharedTensor)]
+        self._update = Update(host, shared, plan.backend) if host and plan.division else None
         self._last_reads = plan.program.last_reads()
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""
@@ -124,13 +122,11 @@ class Binding(KernelEvaluator):
 
     def evaluate(self, operation: Operation, handler: Handler | None) -> None:
         self._await_totals(operation)
-        if self.host and self._division:
+        if self._update and self._division:
             if operation is self._division.opening:
-                self._add(
-                    operation, [functools.partial(self.host.begin_update, self._written_shared)]
-                )
+                self._add(operation, self._update.opening())
             elif operation in self._division.barriers:
-                self._add(operation, [self.host.barrier])
+                self._add(operation, [self._update.barrier()])
         super().evaluate(operation, handler)
 
     def apply(self, operation: Operation, inputs: list[Array]) -> Sequence[Array]:
@@ -229,36 +225,33 @@ class Binding(KernelEvaluator):
         self._fill = self._backend.feeder([arrays[feed.output] for feed in self._feeds])
         self.results = list(map(secured, self._program.of(FETCH)))
         sources = {name: arrays[secured(store)] for name, store in stores.items()}
-        if self.host and self._division:
-            self._finish_shared_update(self.host, self._division, stores, sources)
+        if self._update:
+            self._finish_shared_update(self._update, stores, sources)
             return
         for name, source in sources.items():
             target = self._state[name].buffer(self.device)
             self._add(stores[name], [copy(source, target, writes_state=True)])
 
     def _finish_shared_update(
-        self,
-        host: Host,
-        division: Division,
-        stores: dict[str, Operation],
-        sources: dict[str, Array],
+        self, update: Update, stores: dict[str, Operation], sources: dict[str, Array]
     ) -> None:
         """No worker leaves before the state is whole, so that eager code may read it."""
+        assert self.host and self._division
         memory, last = self._memory, self._program.of(STORE)[-1]
         owners = [memory.owners[store.inputs[0]] for store in stores.values()]
         reads_shared = any(
             x in memory.common or memory.state.get(x) in self._shared for x in owners
         )
-        if division.opening is None:
-            self._add(last, [functools.partial(host.begin_update, self._written_shared)])
+        if self._division.opening is None:
+            self._add(last, update.opening())
         elif reads_shared or not self._shared.isdisjoint(stores):
-            self._add(last, [host.barrier])
+            self._add(last, [update.barrier()])
         for name, source in sources.items():
             target = self._state[name].buffer(self.device)
             if name in self._shared:
-                source, target = own_elements([source, target], target.shape, host)
+                source, target = own_elements([source, target], target.shape, self.host)
             self._add(stores[name], [self._backend.copy(source, target, writes_state=True)])
-        self._add(last, [host.end_update])
+        self._add(last, update.closing())
 
     # At run time.
 
@@ -272,10 +265,8 @@ class Binding(KernelEvaluator):
 
     def make_calls(self) -> None:
         all_changed(self._written)
-        if self._written_shared:
-            with shared_state_lock:
-                for call in self.linked:
-                    call()
+        if self._update:
+            self._update.run(self.linked)
         else:
             for call in self.linked:
                 call()

@@ -70,8 +70,7 @@ class Buckets:
         return [barrier, functools.partial(add_in_order, buckets[:, own], total[own]), barrier]
 
     def _barrier(self, buckets: Array) -> Call:
-        detail = f"{buckets.dtype}[{buckets.shape[1]}]"
-        return functools.partial(self._backend.comm.handshake, Tag.BUCKET, b"", detail)
+        return self._backend.barrier(Tag.BUCKET, f"{buckets.dtype}[{buckets.shape[1]}]")
 
     def _add_slots(self, buckets: Array, apart: int) -> tuple[list[Call], Array | Summed]:
         backend, comm, pieces = self._backend, self._backend.comm, self._assignment.pieces

@@ -148,11 +148,6 @@ def _operand(x: _Layout, strides: tuple[int, ...]) -> _Operand:
     return _Operand(None, *kind, x.addends, x.addend_stride, x.table_rows, strides)
 
 
-def chain(calls: Sequence[NativeCall]) -> Callable[[], object]:
-    """One Python call that makes all of these. The caller keeps them alive."""
-    return functools.partial(DRIVER.library().dpt_run, call_list(calls))
-
-
 def call_list(calls: Sequence[NativeCall]) -> ctypes.Array[c_void_p]:
     words = [word for call in calls for word in (call.function, ctypes.addressof(call.argument))]
     return (c_void_p * (len(words) + 1))(*words)

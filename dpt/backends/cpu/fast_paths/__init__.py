@@ -1,0 +1,1 @@
+"""Barriers, gathers and checks in C, which leave whatever is unusual to Python."""

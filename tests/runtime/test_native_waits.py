@@ -1,0 +1,31 @@
+"""Workers meet inside a step's native calls, and still notice all that can go wrong there."""
+
+from pathlib import Path
+
+import pytest
+
+from tests import jobs
+
+JOB = Path(__file__).with_name("waiting_job.py")
+
+
+@pytest.mark.parametrize(
+    ("case", "workers", "shared_from"),
+    [("lateness", 3, "0"), pytest.param("no compiler", 2, "inf", marks=pytest.mark.slow)],
+)
+def test_a_late_worker_is_awaited_asleep(case, workers, shared_from):
+    job = jobs.run([JOB, case], workers, env={"DPT_SHARE_FROM_MB": shared_from})
+    assert job.stdout.count("kept up") == workers
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        ("departure", "Rank 1 left the job after step 3"),
+        ("mismatch", "rank 0: all_gather(float64[7, 4])"),
+        pytest.param("stall", "StallError: Rank 0 gave up", marks=pytest.mark.slow),
+    ],
+)
+def test_a_wait_that_cannot_end_is_an_error(case, message):
+    job = jobs.run([JOB, case], 2, check=False)
+    assert job.returncode and message in job.stderr, job.stderr
