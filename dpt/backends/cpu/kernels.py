@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dpt.backends.build import BuildError, build
+from dpt.backends.cpu.blas import blas_function
 from dpt.distributed import get_rank
 
+_FOR_X86 = ("-march=native", "-mprefer-vector-width=512")
 # Nothing here lets the compiler change a result: replicas must round alike wherever they run.
 _FLAGS = (
     "-std=gnu11",
     "-O2",
     "-ftree-vectorize",
-    "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
+    *(_FOR_X86 if platform.machine() == "x86_64" else ["-mcpu=native"]),
     "-fopenmp-simd",
     "-ffp-contract=off",
     "-fno-math-errno",
@@ -27,10 +29,13 @@ _FLAGS = (
 )
 CONTRACTING = "-ffp-contract=fast"
 """For kernels that fix the order of their own sums, and want fused multiply-adds."""
+MOST_LANES = 16
+"""The widest vector of include/vectors.h. Memory that is padded to it suits any width."""
 NAME = "KERNEL"
 """Stands for a generated function's name, so that equal kernels have equal source."""
 
 _FOLDER = Path(__file__).parent
+_INCLUDE = re.compile(r'(?m)^#include "(.+)"$')
 _Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _addresses: dict[str, int] = {}
 
@@ -62,17 +67,35 @@ class KernelFile(NamedTuple):
 
     @functools.cache  # noqa: B019 (the files are constants, and a library is never unloaded)
     def library(self) -> ctypes.CDLL:
-        return build(_source(_FOLDER / self.name), _FLAGS + self.flags)
+        library = build(_source(_FOLDER / self.name), _FLAGS + self.flags)
+        if hasattr(library, "dpt_thread_pool"):
+            ctypes.c_void_p.in_dll(library, "dpt_thread_pool").value = _thread_pool()
+        return library
 
     @functools.cache  # noqa: B019
     def address(self, function: str) -> int:
         return address_of(self.library()[function])
 
 
-def _source(file: Path) -> str:
-    """With its own headers written in, since builds are cached by their source."""
-    text = file.read_text()
-    return re.sub(r'(?m)^#include "(.+)"$', lambda line: _source(file.parent / line[1]), text)
+def _source(*files: Path) -> str:
+    """With our own headers written in, each once, since builds are cached by their source."""
+    included: set[Path] = set()
+
+    def text_of(file: Path) -> str:
+        if (file := file.resolve()) in included:
+            return ""
+        included.add(file)
+        return _INCLUDE.sub(lambda line: text_of(file.parent / line[1]), file.read_text())
+
+    return "\n".join(map(text_of, files))
+
+
+@functools.cache
+def _thread_pool() -> int:
+    library = build(_source(_FOLDER / "threads.c"), (*_FLAGS, "-pthread"))
+    limit = blas_function("openblas_get_num_threads")
+    ctypes.c_void_p.in_dll(library, "dpt_blas_threads").value = limit
+    return address_of(library.dpt_threads)
 
 
 DRIVER = KernelFile("loops/driver.c")
@@ -100,9 +123,9 @@ def load_kernels(sources: Iterable[str]) -> None:
     missing = sorted({source for source in sources if source not in _addresses})
     if not missing:
         return
-    headers = map(_source, [_FOLDER / "include/elements.h", _FOLDER.parent / "expressions.h"])
+    headers = _source(_FOLDER / "include/elements.h", _FOLDER.parent / "expressions.h")
     functions = [source.replace(NAME, f"kernel{i}") for i, source in enumerate(missing)]
-    library = build("\n".join([*headers, *functions]), _FLAGS)
+    library = build("\n".join([headers, *functions]), _FLAGS)
     for i, source in enumerate(missing):
         _addresses[source] = address_of(library[f"kernel{i}"])
 

@@ -35,7 +35,6 @@ from dpt.ir.program import Operation, Program
 from dpt.ir.structural import FUSED
 from dpt.ops.embedding import DISTINCT, RANK
 from dpt.ops.indexing import TAKE
-from dpt.ops.linalg import ADD_PRODUCT, MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.slicing import CONCAT
 from dpt.tensor.device import Device
@@ -44,10 +43,9 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     **bags.NATIVE,
     **convolution.NATIVE,
     **composites.NATIVE,
+    **products.NATIVE,
     **resampling.NATIVE,
-    ADD_PRODUCT: products.added_product_call,
     CONCAT: lambda *xs, axis: functools.partial(np.concatenate, xs[:-1], axis, xs[-1]),
-    MATMUL: products.product_call,
     RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
     TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),

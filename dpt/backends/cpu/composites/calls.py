@@ -9,7 +9,7 @@ from ctypes import c_int64, c_void_p
 import numpy as np
 
 from dpt.backends.base import Call
-from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, integers, make
+from dpt.backends.cpu.kernels import CONTRACTING, MOST_LANES, KernelFile, NativeCall, integers, make
 from dpt.backends.strides import broadcast_strides
 from dpt.compiler.expand import expand
 from dpt.compiler.slices import slice_last
@@ -22,7 +22,7 @@ from dpt.ops.summation import is_long
 
 _ATTENDING = KernelFile("composites/attention.c", (CONTRACTING,))
 _NORMALIZING = KernelFile("composites/row_norms.c", (CONTRACTING,))
-_BLOCK = 16
+_BLOCK = 2 * MOST_LANES
 _SIZES = ("samples", "heads", "queries", "keys", "width", "value_width", "is_causal")
 _OPERANDS = ("q", "k", "v", "bias", "factors", "out", "q_gradient", "k_gradient", "v_gradient")
 _ARRAYS = ("x", "weight", "bias", "g", "out", "weight_gradient", "bias_gradient")

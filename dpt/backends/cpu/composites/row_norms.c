@@ -24,8 +24,7 @@ typedef struct {
         while (i + 4 * LANES <= width)                                                     \
             UNROLLED for (int j = 0; j < 4; j++, i += LANES) sums[j] += TERM(VECTOR);      \
         for (; i + LANES <= width; i += LANES) sums[0] += TERM(VECTOR);                    \
-        const Vector s = (sums[0] + sums[1]) + (sums[2] + sums[3]);                        \
-        float total = ((s[0] + s[4]) + (s[1] + s[5])) + ((s[2] + s[6]) + (s[3] + s[7]));   \
+        float total = sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));             \
         for (; i < width; i++) total += TERM(NUMBER);                                      \
         total / width;                                                                     \
     })

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from dpt.backends.base import Call
+from dpt.backends.cpu.blas import blas_function
 from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, integers
-from dpt.backends.cpu.products.calls import blas_function
 from dpt.backends.scratch import ScratchPool
 from dpt.ir.kinds import is_half
 from dpt.ir.op import Op

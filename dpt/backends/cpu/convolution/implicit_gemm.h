@@ -64,7 +64,7 @@ INLINE void offset_tile(const int height, Operand a, int64_t top, int64_t depth,
             sums[i][1] += rows[i][step] * panel[2 * k + 1];
         }
     }
-    _Alignas(32) float narrow[TILE_ROWS][PANEL];
+    _Alignas(64) float narrow[TILE_ROWS][PANEL];
     UNROLLED for (int i = 0; i < height; i++) {
         Vector *out = (Vector *)(c.width < PANEL ? narrow[i] : c.data + c.rows[top + i]);
         if (c.adds && c.width >= PANEL) sums[i][0] += out[0], sums[i][1] += out[1];

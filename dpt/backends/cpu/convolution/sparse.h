@@ -4,8 +4,6 @@
    Each image decides for itself, so its result does not depend on its neighbours in the batch.
    Zero times infinity is NaN, so nothing is skipped unless the other operand is finite. */
 
-#include "../include/nonzeros.h"
-
 enum { MOST_PERCENT_LISTED = 28, MOST_RUN_VECTORS = 12, LONGEST_BAND = 200 };
 
 typedef struct {

@@ -1,28 +1,14 @@
-/* What the kernels in single precision are built from: vectors, strided matrices, and the product
-   of a few rows with a narrow panel. Each element of it is summed in the order of its terms. */
+/* What the kernels in single precision are built from: strided matrices, and the product of a few
+   rows with a narrow panel. Each element of it is summed in the order of its terms. */
 
-#include <stdint.h>
-#include <string.h>
-#ifdef __AVX__
-#include <immintrin.h>
-#endif
+#include "vectors.h"
 
-#define INLINE static inline __attribute__((always_inline))
-#define OUTLINED static __attribute__((noinline))
-#define UNROLLED _Pragma("GCC unroll 16")
-
-typedef float Vector __attribute__((vector_size(32), aligned(4)));
-typedef int32_t Integers __attribute__((vector_size(32), aligned(4)));
-enum { LANES = 8, TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES, LINE = 16 /* of the cache */ };
+enum { TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES };
 
 typedef struct {
     const void *data;
     int64_t row_stride, column_stride; /* in elements */
 } Matrix;
-
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
-INLINE int64_t round_up(int64_t size, int64_t step) { return (size + step - 1) / step * step; }
 
 INLINE float element(Matrix x, int64_t row, int64_t column) {
     return ((const float *)x.data)[row * x.row_stride + column * x.column_stride];
@@ -44,48 +30,27 @@ static inline int is_finite(const float *x, int64_t count) {
     return largest != 0x7F800000;
 }
 
-#ifdef __AVX__
-/* GCC has this, as _mm256_loadu2_m128, only from version 10 on. */
-INLINE __m256 load_halves(const float *high, const float *low) {
-    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(low)), _mm_loadu_ps(high), 1);
-}
-#endif
-
-INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
-#ifdef __AVX__
-    UNROLLED for (int half = 0; half < LANES; half += 4) {
-        __m256 x[4];
-        UNROLLED for (int i = 0; i < 4; i++)
-            x[i] = load_halves(from + (i + 4) * from_stride + half, from + i * from_stride + half);
-        __m256 low = _mm256_unpacklo_ps(x[0], x[1]), next_low = _mm256_unpacklo_ps(x[2], x[3]);
-        __m256 high = _mm256_unpackhi_ps(x[0], x[1]), next_high = _mm256_unpackhi_ps(x[2], x[3]);
-        _mm256_storeu_ps(to + (half + 0) * to_stride, _mm256_shuffle_ps(low, next_low, 0x44));
-        _mm256_storeu_ps(to + (half + 1) * to_stride, _mm256_shuffle_ps(low, next_low, 0xEE));
-        _mm256_storeu_ps(to + (half + 2) * to_stride, _mm256_shuffle_ps(high, next_high, 0x44));
-        _mm256_storeu_ps(to + (half + 3) * to_stride, _mm256_shuffle_ps(high, next_high, 0xEE));
-    }
-#else
-    for (int i = 0; i < LANES; i++)
-        for (int j = 0; j < LANES; j++) to[i * to_stride + j] = from[j * from_stride + i];
-#endif
-}
-
 /* Copies a block into rows that are `stride` apart. */
 OUTLINED void copy_block(float *to, int64_t stride, Matrix x, int64_t rows, int64_t columns) {
-    int64_t done_rows = 0, done_columns = columns / LANES * LANES;
+    const int64_t whole_columns = columns / LANES * LANES, rest = columns - whole_columns;
     if (x.column_stride == 1) {
-        for (; done_rows < rows; done_rows++)
-            for (int64_t j = 0; j < done_columns; j += LANES)
-                *(Vector *)(to + done_rows * stride + j) = *(Vector *)from(x, done_rows, j).data;
-    } else if (x.row_stride == 1) {
-        done_rows = rows / LANES * LANES;
-        for (int64_t j = 0; j < done_columns; j += LANES)
-            for (int64_t i = 0; i < done_rows; i += LANES)
-                transpose_square(to + i * stride + j, stride, from(x, i, j).data, x.column_stride);
+        for (int64_t i = 0; i < rows; i++, to += stride) {
+            const float *row = from(x, i, 0).data;
+            for (int64_t j = 0; j < whole_columns; j += LANES)
+                *(Vector *)(to + j) = *(const Vector *)(row + j);
+            if (rest) store_first(to + whole_columns, load_first(row + whole_columns, rest), rest);
+        }
+        return;
     }
-    for (int64_t i = done_columns == columns ? done_rows : 0; i < rows; i++)
-        for (int64_t j = i < done_rows ? done_columns : 0; j < columns; j++)
-            to[i * stride + j] = element(x, i, j);
+    const int has_squares = x.row_stride == 1 && rows >= LANES && columns >= LANES;
+    for (int64_t j = 0; has_squares && j < columns; j += LANES)
+        for (int64_t i = 0; i < rows; i += LANES) { /* the last squares overlap their neighbours */
+            const int64_t top = least(i, rows - LANES), left = least(j, columns - LANES);
+            transpose_square(to + top * stride + left, stride, from(x, top, left).data,
+                             x.column_stride);
+        }
+    for (int64_t i = 0; !has_squares && i < rows; i++)
+        for (int64_t j = 0; j < columns; j++) to[i * stride + j] = element(x, i, j);
 }
 
 /* Copies the first TILE_COLUMNS of x into a panel, with zeros for any past its `width`. */

@@ -6,11 +6,9 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#ifdef __SSE__
-#include <xmmintrin.h>
-#endif
 
 #include "../include/summation.h"
+#include "../include/vectors.h"
 
 enum { MOST_AXES = 8, TILE = 1024, TILE_BYTES = TILE * 8 + 64 };
 
@@ -216,16 +214,12 @@ void dpt_loop(const Loop *loop) {
         gather(reduced->data, (const char *)&loop->identity, reduced->itemsize, 1,
                loop->reduced_count, 0, 0);
     }
-#ifdef __SSE__
-    unsigned control = _mm_getcsr();
-    if (loop->flushes_denormals) _mm_setcsr(control | _MM_FLUSH_ZERO_ON);
-#endif
+    const unsigned mode = float_mode();
+    if (loop->flushes_denormals) set_float_mode(mode | FLUSH_DENORMALS);
     char *starts[count];
     for (int64_t k = 0; k < count; k++) starts[k] = loop->operands[k].data;
     if (!(loop->adds_floats && run_long_sum(loop, starts))) run_planes(loop, starts);
-#ifdef __SSE__
-    if (loop->flushes_denormals) _mm_setcsr(control);
-#endif
+    if (loop->flushes_denormals) set_float_mode(mode);
 }
 
 void dpt_run(const NativeCall *calls) {

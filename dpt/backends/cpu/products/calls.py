@@ -1,36 +1,41 @@
-"""Prepared calls of products.c, which leaves most products to the BLAS that NumPy itself uses."""
+"""Prepared calls of products.c."""
 
 import ctypes
-import functools
-import importlib
 import math
+from collections.abc import Callable
 from ctypes import c_int64, c_void_p
 
 import numpy as np
 
-from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, address_of, integers
-from dpt.ops.linalg import MATMUL
+from dpt.backends.base import Call
+from dpt.backends.cpu.blas import blas_function
+from dpt.backends.cpu.kernels import CONTRACTING, MOST_LANES, KernelFile, NativeCall, integers
+from dpt.ir.kinds import BFLOAT16_CHAR
+from dpt.ir.op import Op
+from dpt.ops.linalg import ADD_PRODUCT, MATMUL, MIXED_MATMUL
 from dpt.ops.summation import DEEPEST_PLAIN_PRODUCT
 from dpt.tensor.device import HOST
 
 _KERNELS = KernelFile("products/products.c", (CONTRACTING,))
-FILES = {MATMUL: _KERNELS}
-_PANEL_WIDTH = 16
 
 
 class _Matrix(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("row_stride", c_int64), ("column_stride", c_int64))
+    _fields_ = (("data", c_void_p), *integers("row_stride", "column_stride"))
 
 
 class _Product(ctypes.Structure):
     _fields_ = (
-        ("gemm", c_void_p),
-        ("gemv", c_void_p),
-        ("blas_threads", c_void_p),
-        *integers("is_double", "m", "n", "k"),
-        ("a", _Matrix),
-        ("b", _Matrix),
-        ("c", c_void_p),
+        *integers("m", "n", "k", "is_bfloat16"),
+        *[(name, _Matrix) for name in ("a", "b", "c", "addend")],
+    )
+
+
+class _Batch(ctypes.Structure):
+    _fields_ = (
+        ("first", _Product),
+        *integers("outer", "inner"),
+        ("a_strides", c_int64 * 2),
+        ("b_strides", c_int64 * 2),
     )
 
 
@@ -38,57 +43,78 @@ class _PackedProduct(ctypes.Structure):
     _fields_ = (("product", _Product), ("panels", c_void_p))
 
 
-class _AddedProduct(ctypes.Structure):
-    _fields_ = (("product", _Product), ("total", c_void_p))
+class _DoubleProduct(ctypes.Structure):
+    _fields_ = (("product", _Product), ("gemm", c_void_p))
 
 
-def product_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | None:
-    """None if this product has to go through NumPy."""
-    name = {"f": "cblas_sgemm", "d": "cblas_dgemm"}.get(a.dtype.char)
-    if (
-        not (name and blas_function(name))
-        or a.ndim != 2
-        or not all(x.size and x.flags.forc for x in (a, b))
-    ):
+def product_call(
+    a: np.ndarray, b: np.ndarray, out: np.ndarray, addend: np.ndarray | None = None
+) -> NativeCall | None:
+    """For `a @ b + addend`. None if it has to go through NumPy."""
+    if a.dtype == np.float64:
+        return _double_call(a, b, out) if addend is None else None
+    if a.ndim > 4 or (product := _product(a, b, out, addend)) is None:
         return None
-    (m, k), n = a.shape, b.shape[1]
-    functions = map(blas_function, (name, "cblas_sgemv", "openblas_get_num_threads"))
-    product = _Product(
-        *functions, a.itemsize == 8, m, n, k, _matrix(a), _matrix(b), out.ctypes.data
-    )
-    return NativeCall(_KERNELS.address("dpt_product"), product)
-
-
-def added_product_call(total: np.ndarray, *others: np.ndarray) -> NativeCall | None:
-    """`others` are those of `product_call`. The total is dense, as an earlier product left it."""
-    if (plain := product_call(*others)) is None:
-        return None
-    added = _AddedProduct(plain.argument, total.ctypes.data)
-    return NativeCall(_KERNELS.address("dpt_add_product"), added)
+    counts, missing = (1, 1, *a.shape[:-2])[-2:], (0,) * (4 - a.ndim)
+    batch = _Batch(product, *counts, missing + a.strides[:-2], missing + b.strides[:-2])
+    return NativeCall(_KERNELS.address("dpt_product"), batch)
 
 
 def packed_calls(
-    a: np.ndarray, b: np.ndarray, out: np.ndarray
+    a: np.ndarray, b: np.ndarray, out: np.ndarray, addend: np.ndarray | None = None
 ) -> tuple[NativeCall, NativeCall] | None:
     """A call that packs `b`, and one that multiplies by that. None where packing gains nothing."""
-    plain = product_call(a, b, out) if a.dtype == np.float32 and a.flags.c_contiguous else None
-    if plain is None or b.shape[1] < _PANEL_WIDTH or len(b) > DEEPEST_PLAIN_PRODUCT:
+    if a.ndim != 2 or not a.flags.c_contiguous or len(b) > DEEPEST_PLAIN_PRODUCT:
         return None
-    panels = HOST.empty((len(b), math.ceil(b.shape[1] / _PANEL_WIDTH), _PANEL_WIDTH), b.dtype)
-    packed = _PackedProduct(plain.argument, panels.ctypes.data)
+    if len(a) == 1 or (product := _product(a, b, out, addend)) is None:
+        return None
+    panels = HOST.empty((len(b), math.ceil(b.shape[1] / MOST_LANES), MOST_LANES), out.dtype)
+    packed = _PackedProduct(product, panels.ctypes.data)
     packed.holding = panels
     pack, multiply = map(_KERNELS.address, ("dpt_pack", "dpt_packed_product"))
     return NativeCall(pack, packed), NativeCall(multiply, packed)
 
 
+def _product(
+    a: np.ndarray, b: np.ndarray, out: np.ndarray, addend: np.ndarray | None
+) -> _Product | None:
+    """Of the first matrices. With another BLAS, only that knows how many threads to use."""
+    is_bfloat16 = a.dtype.char == BFLOAT16_CHAR
+    if out.dtype != np.float32 or not (is_bfloat16 or a.dtype == np.float32):
+        return None
+    if not (a.size and b.size and out.flags.c_contiguous and blas_function("cblas_sgemm")):
+        return None
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    product = _Product(m, n, k, is_bfloat16, _matrix(a), _matrix(b), _Matrix(out.ctypes.data, n, 1))
+    if addend is not None:
+        product.addend = _matrix(np.broadcast_to(addend, out.shape))
+        if product.addend.column_stride != 1:
+            return None
+    return product
+
+
 def _matrix(x: np.ndarray) -> _Matrix:
-    rows, columns = x.shape
-    return _Matrix(x.ctypes.data, *((columns, 1) if x.flags.c_contiguous else (1, rows)))
+    """An axis of size 1 counts as dense, whatever stride it has."""
+    axes = zip(x.shape[-2:], x.strides[-2:], strict=True)
+    return _Matrix(x.ctypes.data, *(step // x.itemsize if size > 1 else 1 for size, step in axes))
 
 
-@functools.cache
-def blas_function(name: str) -> int | None:
-    """NumPy's wheels name their 64-bit OpenBLAS like this; other builds go through NumPy."""
-    numpy_core = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
-    function = getattr(numpy_core, f"scipy_{name}64_", None)
-    return address_of(function) if function else None
+def _double_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | None:
+    gemm = blas_function("cblas_dgemm")
+    is_plain = a.ndim == 2 and len(b) <= DEEPEST_PLAIN_PRODUCT
+    if not (gemm and is_plain and all(x.size and x.flags.forc for x in (a, b))):
+        return None
+    stored = (
+        _Matrix(x.ctypes.data, *((x.shape[1], 1) if x.flags.c_contiguous else (1, len(x))))
+        for x in (a, b, out)
+    )
+    job = _DoubleProduct(_Product(*out.shape, len(b), False, *stored), gemm)
+    return NativeCall(_KERNELS.address("dpt_double_product"), job)
+
+
+NATIVE: dict[Op, Callable[..., Call | None]] = {
+    MATMUL: product_call,
+    MIXED_MATMUL: lambda a, b, out, sources: product_call(a, b, out),
+    ADD_PRODUCT: lambda total, a, b, out: product_call(a, b, out, total),
+}
+FILES = dict.fromkeys(NATIVE, _KERNELS)
