@@ -8,10 +8,12 @@ them alike. A ratio is the median, over the rounds, of a system's time over dpt'
 """
 
 import argparse
+import functools
 import json
 import math
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -19,12 +21,15 @@ import time
 from pathlib import Path
 
 import psutil
-from workloads import WORKLOADS
+from architectures import ARCHITECTURES
+from workloads import SMALL
 
 from collectives.cores import BITWISE_SHARDS, THREAD_VARIABLES, usable_cores
 
 HERE = Path(__file__).resolve().parent
-WARM_UP_STEPS = 5
+WARM_UP_STEPS = 3
+TOLERANCE, BFLOAT16_TOLERANCE = 1e-4, 2**-7
+LIMIT = "Products alone, at the peak rate"
 SHARDS = 8
 # PyTorch allocates at every step, and is faster if freed memory is not given back to the system.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -33,15 +38,20 @@ SETTLE_SECONDS = 0.15  # for the previous system's threads to stop spinning
 
 
 class System:
+    """A command that serves steps. It starts when it is first asked for some."""
+
     def __init__(self, name: str, command: list[str], **variables: str) -> None:
-        self.name = name
+        self.name, self._command, self._variables = name, command, variables
         self.times: list[float] = []
+
+    @functools.cached_property
+    def _process(self) -> subprocess.Popen[str]:
         ignored = (*THREAD_VARIABLES, "CPU_NUM", BITWISE_SHARDS)
         inherited = {key: text for key, text in os.environ.items() if key not in ignored}
         path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
-        self._process = subprocess.Popen(
-            command,
-            env={**inherited, "PYTHONPATH": path, **variables},
+        return subprocess.Popen(
+            self._command,
+            env={**inherited, "PYTHONPATH": path, **self._variables},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -63,23 +73,39 @@ class System:
         self.megabytes = sum(int(x.split("VmHWM:")[1].split()[0]) for x in statuses) * 1024 / 1e6
 
     def stop(self) -> None:
-        self._process.communicate("0\n")
+        if "_process" in vars(self):
+            self._process.communicate("0\n")
+
+
+def with_threads(count: int) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, str(count))
 
 
 def start_dpt(workload: str, cores: int) -> list[System]:
     script = [str(HERE / "systems/with_dpt.py"), workload]
     python, launch = [sys.executable], [sys.executable, "-m", "launch", "-n", str(cores)]
+    workers = f"dpt, {cores} workers"
     systems = [
-        System(f"dpt, {cores} workers", launch + script),
-        System(f"dpt, {cores} workers, MPI", [*launch, "--backend", "mpi", *script]),
+        System(workers, launch + script),
+        System(f"dpt, 1 worker, {cores} threads", python + script, **with_threads(cores)),
+    ]
+    if workload not in SMALL:
+        return [
+            *systems,
+            System(f"{workers}, bfloat16", [*launch, *script, "--bfloat16"]),
+            System(f"dpt, eager, {cores} threads", [*python, *script, "--eager"]),
+            System(LIMIT, [*python, str(HERE / "systems/limit.py"), workload]),
+        ]
+    systems += [
+        System(f"{workers}, MPI", [*launch, "--backend", "mpi", *script]),
         System(f"dpt, CPU_NUM={cores}", python + script, CPU_NUM=str(cores)),
-        System("dpt, 1 worker, 1 thread", python + script, **dict.fromkeys(THREAD_VARIABLES, "1")),
+        System("dpt, 1 worker, 1 thread", python + script, **with_threads(1)),
     ]
     if workload == "bow":
-        name = f"dpt, {cores} workers, table 10 times as large"
-        systems.append(System(name, [*launch, *script, "10"]))
+        name = f"{workers}, table 10 times as large"
+        systems.append(System(name, [*launch, *script, "--spread=10"]))
     if workload == "wide" and cores <= SHARDS:
-        name = f"dpt, {cores} workers, bitwise with K = {SHARDS}"
+        name = f"{workers}, bitwise with K = {SHARDS}"
         systems.append(System(name, launch + script, **{BITWISE_SHARDS: str(SHARDS)}))
     return systems
 
@@ -87,22 +113,22 @@ def start_dpt(workload: str, cores: int) -> list[System]:
 def start_peers(python: str, workload: str, cores: int) -> list[System]:
     torch = [str(HERE / "systems/with_torch.py"), workload]
     jax = [python, str(HERE / "systems/with_jax.py"), workload]
-    torchrun = [python, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
-    return [
-        System(
-            f"PyTorch DDP, {cores} workers",
-            [*torchrun, f"--nproc-per-node={cores}", *torch],
-            OMP_NUM_THREADS="1",
-            GLOO_SOCKET_IFNAME="lo",
-            **KEEP_MEMORY,
-        ),
-        System(
-            f"PyTorch, {cores} threads", [python, *torch], OMP_NUM_THREADS=str(cores), **KEEP_MEMORY
-        ),
-        System("PyTorch, 1 thread", [python, *torch], OMP_NUM_THREADS="1", **KEEP_MEMORY),
-        System("JAX, 1 device", jax, JAX_PLATFORMS="cpu"),
-        System(f"JAX, {cores} devices", jax, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(cores)),
+    ddp = [python, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    ddp += [f"--nproc-per-node={cores}", *torch]
+    each = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **KEEP_MEMORY}
+    threaded = {"OMP_NUM_THREADS": str(cores), **KEEP_MEMORY}
+    systems = [
+        System(f"PyTorch DDP, {cores} workers", ddp, **each),
+        System(f"PyTorch, {cores} threads", [python, *torch], **threaded),
     ]
+    if workload != "bow":  # torch.compile takes no sparse gradients
+        name = f"PyTorch DDP, {cores} workers, torch.compile"
+        systems.append(System(name, [*ddp, "--compile"], **each))
+    if workload in SMALL:
+        devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(cores)}
+        systems.append(System("JAX, 1 device", jax, JAX_PLATFORMS="cpu"))
+        systems.append(System(f"JAX, {cores} devices", jax, **devices))
+    return systems
 
 
 def start_on_gpu(peers: str | None, workload: str) -> list[System]:
@@ -118,9 +144,10 @@ def start_on_gpu(peers: str | None, workload: str) -> list[System]:
 def measure(systems: list[System], rounds: int, seconds: float) -> None:
     losses = [system.run(WARM_UP_STEPS)["loss"] for system in systems]
     for system, loss in zip(systems, losses, strict=True):
-        if not math.isclose(loss, losses[0], rel_tol=1e-4):
+        tolerance = BFLOAT16_TOLERANCE if "bfloat16" in system.name else TOLERANCE
+        if system.name != LIMIT and not math.isclose(loss, losses[0], rel_tol=tolerance):
             sys.exit(f"{system.name} is not doing the same work: loss {loss}, not {losses[0]}")
-    steps = {s: math.ceil(seconds / s.run(WARM_UP_STEPS)["seconds"]) for s in systems}
+    steps = {s: math.ceil(seconds / s.run(1)["seconds"]) for s in systems}
     order = random.Random(0)
     for _ in range(rounds):
         for system in order.sample(systems, len(systems)):
@@ -150,6 +177,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD")
     parser.add_argument("--gpu", action="store_true", help="on one GPU, beside PyTorch")
     parser.add_argument("--peers", metavar="PYTHON", help="an interpreter with PyTorch and JAX")
+    parser.add_argument("--systems", default="", metavar="PATTERN", help="only those beside dpt")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.4, help="each system's turn")
     parser.add_argument("--chart", metavar="FILE", help="also draw the ratios; needs matplotlib")
@@ -157,12 +185,13 @@ def main() -> None:
     if options.chart:
         from chart import draw
     ratios = {}
-    for workload in options.workloads or (GPU_WORKLOADS if options.gpu else WORKLOADS):
+    for workload in options.workloads or (GPU_WORKLOADS if options.gpu else ARCHITECTURES | SMALL):
         if options.gpu:
             systems = start_on_gpu(options.peers, workload)
         else:
             systems = start_dpt(workload, usable_cores())
             systems += start_peers(options.peers, workload, usable_cores()) if options.peers else []
+        systems[1:] = [x for x in systems[1:] if re.search(options.systems, x.name)]
         try:
             measure(systems, options.rounds, options.seconds)
         finally:
@@ -170,7 +199,9 @@ def main() -> None:
                 system.stop()
         report(workload, systems)
         ratios[workload] = {
-            x.name: ratios_of(x, systems[0]) for x in systems if "dpt" not in x.name
+            x.name: ratios_of(x, systems[0])
+            for x in systems
+            if x.name.startswith(("PyTorch", "JAX"))
         }
     if options.chart:
         draw(ratios, options.chart)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from architectures import ARCHITECTURES, LARGER, Architecture
 
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
@@ -151,13 +153,16 @@ class Transformer:
         return [(prepare(x[:, :-1].copy()), x[:, 1:].copy()) for x in texts % self.characters]
 
 
-WORKLOADS: dict[str, Dense | BagOfWords | Convolutional | Transformer] = {
+SMALL: dict[str, Dense | BagOfWords | Convolutional | Transformer] = {
     "mlp": Dense((784, 128, 128, 10), (True, False, False), 64),
     "wide": Dense((784, 1024, 1024, 10), (True, True, False), 1024),
     "bow": BagOfWords(),
     "cnn": Convolutional(),
     "gpt": Transformer(),
 }
+WORKLOADS: dict[str, Dense | BagOfWords | Convolutional | Transformer | Architecture] = (
+    SMALL | ARCHITECTURES | LARGER
+)
 
 
 def serve(
@@ -166,10 +171,12 @@ def serve(
     rank: int = 0,
     share: Callable[[int], int] = lambda count: count,
     whole_loss: Callable[[float], float] = lambda loss: loss,
+    untrained_loss: float | None = None,
 ) -> None:
     """Run as many steps as each line of input asks for, and answer with their time and loss.
 
     Rank 0 reads the count and `share` hands it to the other ranks. Zero ends the service.
+    Where systems cannot train alike, they give an `untrained_loss` to be compared by.
     """
     stream = itertools.cycle(batches)
     while count := share(int(sys.stdin.readline() or 0) if rank == 0 else 0):
@@ -177,6 +184,7 @@ def serve(
         for batch in itertools.islice(stream, count):
             loss = step(*batch)
         seconds = (time.perf_counter() - start) / count
-        loss = whole_loss(loss)
+        if not math.isfinite(loss := whole_loss(loss)):
+            sys.exit(f"The loss has become {loss}.")
         if rank == 0:
-            print(json.dumps({"seconds": seconds, "loss": loss}), flush=True)
+            print(json.dumps({"seconds": seconds, "loss": untrained_loss or loss}), flush=True)

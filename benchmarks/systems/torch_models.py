@@ -72,8 +72,17 @@ def build(workload, device="cpu", **adam_options):
     return model, [torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)]
 
 
-def train(model, optimizers, inputs, labels):
-    loss = F.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
+class WithLoss(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, *batch):
+        return F.cross_entropy(self.model(*batch[:-1]).flatten(0, -2), batch[-1].flatten())
+
+
+def train(loss_of, optimizers, *batch):
+    loss = loss_of(*batch)
     loss.backward()
     for optimizer in optimizers:
         optimizer.step()

@@ -1,13 +1,17 @@
-"""PyTorch: one process, or DistributedDataParallel over gloo when torchrun starts it."""
+"""PyTorch: one process, or DistributedDataParallel over gloo when torchrun starts it.
+
+With `--compile`, the model and its loss run under torch.compile.
+"""
 
 import os
 import sys
-from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch_models import build, train
+import torch_architectures
+import torch_models
+from architectures import Architecture
 from workloads import WORKLOADS, BagOfWords, serve
 
 workload = WORKLOADS[sys.argv[1]]
@@ -26,17 +30,29 @@ def own_bags(texts: list[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.from_numpy(np.concatenate(own)), torch.from_numpy(offsets)
 
 
-model, optimizers = build(workload)
-batches = workload.batches(own_bags if isinstance(workload, BagOfWords) else own_rows)
+is_published, checked = isinstance(workload, Architecture), None
+model, optimizers = (torch_architectures if is_published else torch_models).build(workload)
+loss_of = torch_models.WithLoss(model)
+if is_published:
+    batches = workload.batches()
+    if not workload.is_repeatable:
+        checked = loss_of.eval()(*(torch.from_numpy(x[:1]) for x in batches[0])).item()
+        loss_of.train()
+    batches = [tuple(map(own_rows, batch)) for batch in batches]
+else:
+    batches = workload.batches(own_bags if isinstance(workload, BagOfWords) else own_rows)
+    batches = [(x, own_rows(labels)) for x, labels in batches]
+if "--compile" in sys.argv:
+    loss_of = torch.compile(loss_of)
 if size > 1:
     dist.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(
-        model, gradient_as_bucket_view=True, static_graph=True
+    loss_of = torch.nn.parallel.DistributedDataParallel(
+        loss_of, gradient_as_bucket_view=True, static_graph=True, broadcast_buffers=False
     )
 
 
-def step(inputs: Any, labels: torch.Tensor) -> float:
-    return train(model, optimizers, inputs, labels).item()
+def step(*batch: torch.Tensor) -> float:
+    return torch_models.train(loss_of, optimizers, *batch).item()
 
 
 def share(count: int) -> int:
@@ -53,4 +69,4 @@ def whole_loss(own: float) -> float:
     return float(total) / size
 
 
-serve(step, [(x, own_rows(labels)) for x, labels in batches], rank, share, whole_loss)
+serve(step, batches, rank, share, whole_loss, checked)

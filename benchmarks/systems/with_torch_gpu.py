@@ -6,12 +6,13 @@ As with dpt, products are in full float32, and each batch comes from the host.
 import sys
 
 import torch
-from torch_models import build, train
+from torch_models import WithLoss, build, train
 from workloads import WORKLOADS, serve
 
 workload, is_graph = WORKLOADS[sys.argv[1]], sys.argv[2] == "graph"
 torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
 model, optimizers = build(workload, "cuda", capturable=is_graph)
+model = WithLoss(model)
 batches = [
     (x, torch.from_numpy(labels).pin_memory())
     for x, labels in workload.batches(lambda x: torch.from_numpy(x).pin_memory())
