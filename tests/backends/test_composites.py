@@ -14,6 +14,7 @@ from dpt.ir.structural import FETCH
 from dpt.nn import functional as F
 from dpt.ops.attention import ATTENTION
 from dpt.ops.embedding import DISTINCT, take_rows
+from dpt.runtime.execution.threads import blas_threads
 from dpt.tensor.dispatch import apply
 
 
@@ -76,6 +77,20 @@ def test_a_sample_has_the_same_bits_in_any_batch():
     step, x = dpt.data_parallel(with_gradients(block, 1)), normal(5, 19, 2, 11)
     for whole, part in zip(step(x), step(x[3:]), strict=True):
         assert_array_equal(whole.numpy()[3:], part.numpy())
+
+
+def test_threads_do_not_change_a_bit():
+    def block(x, weight):
+        dpt.seed(1)
+        y = F.scaled_dot_product_attention(x, x, x, dropout_p=0.2, is_causal=True)
+        return F.layer_norm(y, 40, weight, weight)
+
+    step, found = dpt.data_parallel(with_gradients(block, 2)), []
+    for threads in (1, 3):
+        with blas_threads(threads):
+            found.append([x.numpy() for x in step(normal(5, 150, 3, 40), normal(40))])
+    for alone, shared in zip(*found, strict=True):
+        assert_array_equal(alone, shared)
 
 
 def test_a_nan_is_not_hidden():

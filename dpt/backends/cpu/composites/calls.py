@@ -9,7 +9,7 @@ from ctypes import c_int64, c_void_p
 import numpy as np
 
 from dpt.backends.base import Call
-from dpt.backends.cpu.kernels import CONTRACTING, MOST_LANES, KernelFile, NativeCall, integers, make
+from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, integers, make
 from dpt.backends.strides import broadcast_strides
 from dpt.compiler.expand import expand
 from dpt.compiler.slices import slice_last
@@ -18,11 +18,11 @@ from dpt.ir.program import Program
 from dpt.ops.attention import ATTENTION, ATTENTION_GRADIENT
 from dpt.ops.dropped_attention import DROPPED_ATTENTION, DROPPED_ATTENTION_GRADIENT
 from dpt.ops.row_norms import ROW_NORM, ROW_NORM_GRADIENT
-from dpt.ops.summation import is_long
+from dpt.ops.summation import LONGEST_PLAIN_SUM
 
 _ATTENDING = KernelFile("composites/attention.c", (CONTRACTING,))
 _NORMALIZING = KernelFile("composites/row_norms.c", (CONTRACTING,))
-_BLOCK = 2 * MOST_LANES
+_RUNS, _SHORTEST_RUN = 32, 32
 _SIZES = ("samples", "heads", "queries", "keys", "width", "value_width", "is_causal")
 _OPERANDS = ("q", "k", "v", "bias", "factors", "out", "q_gradient", "k_gradient", "v_gradient")
 _ARRAYS = ("x", "weight", "bias", "g", "out", "weight_gradient", "bias_gradient")
@@ -44,22 +44,26 @@ class _Attention(ctypes.Structure):
     _fields_ = (
         *integers(*_SIZES),
         *[(name, _Heads) for name in _OPERANDS],
-        ("work", ctypes.POINTER(ctypes.c_float)),
-        ("totals", ctypes.POINTER(ctypes.c_double)),
         ("dropout", _Dropout),
+        ("spare", ctypes.POINTER(ctypes.c_byte)),
     )
 
 
 class _RowNorm(ctypes.Structure):
     _fields_ = (
-        *integers("rows", "width", "is_centered"),
+        *integers("rows", "width", "is_centered", "run"),
         ("epsilon", ctypes.c_double),
         *[(name, c_void_p) for name in _ARRAYS],
-        ("totals", ctypes.POINTER(ctypes.c_double)),
+        ("sums", ctypes.POINTER(ctypes.c_byte)),
     )
 
 
-def _attention_call(function: str, *arrays: np.ndarray, causal: bool) -> NativeCall | None:
+def _untouched(nbytes: int) -> ctypes.Array[ctypes.c_byte]:
+    """Memory that a structure keeps alive. Unlike that of ctypes, it is not cleared."""
+    return (ctypes.c_byte * nbytes).from_buffer(np.empty(nbytes, np.uint8).data)
+
+
+def _attention_call(*arrays: np.ndarray, causal: bool) -> NativeCall | None:
     """`arrays` are the first of _OPERANDS."""
     if not all(x.size for x in arrays):
         return None
@@ -69,18 +73,15 @@ def _attention_call(function: str, *arrays: np.ndarray, causal: bool) -> NativeC
         _Heads(x.ctypes.data, tuple(step // x.itemsize for step in broadcast_strides(x, 4)))
         for x in by_head
     ]
-    padded = sum(math.ceil(size / _BLOCK) * _BLOCK for size in (width, value_width))
-    work = (ctypes.c_float * ((keys + _BLOCK) * (2 * padded + 3 * _BLOCK)))()  # see open_head
-    job = _Attention(
-        samples, heads, queries, keys, width, value_width, causal, *operands, work=work
-    )
-    if job.q_gradient.data and is_long(queries):
-        job.totals = (ctypes.c_double * (keys * padded))()
-    return NativeCall(_ATTENDING.address(function), job)
+    job = _Attention(samples, heads, queries, keys, width, value_width, causal, *operands)
+    needed = _ATTENDING.library().dpt_attention_bytes
+    needed.restype = c_int64
+    job.spare = _untouched(needed(ctypes.byref(job)))
+    return NativeCall(_ATTENDING.address("dpt_attention"), job)
 
 
 def _attention_gradient_call(g: np.ndarray, *others: np.ndarray, causal: bool) -> NativeCall | None:
-    return _attention_call("dpt_attention_gradient", *others[:5], g, *others[5:], causal=causal)
+    return _attention_call(*others[:5], g, *others[5:], causal=causal)
 
 
 def _dropping(plain: Callable[..., NativeCall | None], at: int) -> Callable[..., NativeCall | None]:
@@ -110,17 +111,17 @@ def _row_norm_call(
         return on_copies
     *rows, width = arrays[0].shape
     addresses = {name: x.ctypes.data for name, x in zip(names.split(), arrays, strict=True)}
-    job = _RowNorm(math.prod(rows), width, centered, epsilon, **addresses)
-    if job.g and is_long(job.rows):
-        job.totals = (ctypes.c_double * (2 * width))()
+    run = min(max(math.prod(rows) // _RUNS, _SHORTEST_RUN), LONGEST_PLAIN_SUM)
+    job = _RowNorm(math.prod(rows), width, centered, run, epsilon, **addresses)
+    if job.g:
+        job.sums = _untouched(math.ceil(job.rows / run) * 2 * width * arrays[0].itemsize)
     return NativeCall(_NORMALIZING.address(function), job)
 
 
-_attention_forward_call = functools.partial(_attention_call, "dpt_attention")
 _ATTENTIONS: dict[Op, Callable[..., Call | None]] = {
-    ATTENTION: _attention_forward_call,
+    ATTENTION: _attention_call,
     ATTENTION_GRADIENT: _attention_gradient_call,
-    DROPPED_ATTENTION: _dropping(_attention_forward_call, 4),
+    DROPPED_ATTENTION: _dropping(_attention_call, 4),
     DROPPED_ATTENTION_GRADIENT: _dropping(_attention_gradient_call, 5),
 }
 NATIVE: dict[Op, Callable[..., Call | None]] = {

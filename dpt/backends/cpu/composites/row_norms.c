@@ -1,15 +1,19 @@
 /* Layer norm, RMS norm and their gradients, on dense rows in single precision. RowNorm is mirrored
-   in calls.py. */
+   in calls.py.
+
+   A thread takes a run of rows at a time. The runs depend on the sizes alone, and each has its own
+   sums for the gradients of the weight and the bias. */
 
 #include "../include/summation.h"
-#include "../include/tiles.h"
+#include "../include/threads.h"
+#include "../include/vectors.h"
 
 typedef struct {
-    int64_t rows, width, is_centered;
+    int64_t rows, width, is_centered, run;
     double epsilon;
     const float *x, *weight, *bias, *g;
     float *out, *weight_gradient, *bias_gradient;
-    double *totals; /* for both of those gradients */
+    float *sums; /* [runs, 2, width] */
 } RowNorm;
 
 #define VECTOR(row) (*(const Vector *)((row) + i))
@@ -63,7 +67,8 @@ INLINE Statistics statistics(const RowNorm *job, const float *x, int64_t width) 
     })
 
 /* The row's result or, given `g`, its gradients. */
-OUTLINED void wide_row(const RowNorm *job, const float *x, const float *g, float *out) {
+OUTLINED void wide_row(const RowNorm *job, const float *x, const float *g, float *out,
+                       float *sums) {
     const int64_t width = job->width;
     const float *weight = job->weight, *bias = job->bias;
     const double mean = job->is_centered ? WIDE_MEAN(INPUT) : 0;
@@ -74,7 +79,7 @@ OUTLINED void wide_row(const RowNorm *job, const float *x, const float *g, float
     }
     const double shared = job->is_centered ? WIDE_MEAN(PULL) : 0;
     const double aligned = WIDE_MEAN(ALIGNED_PULL) * factor;
-    float *weight_gradient = job->weight_gradient, *bias_gradient = job->bias_gradient;
+    float *weight_gradient = sums, *bias_gradient = sums + width;
     EACH_COLUMN {
         const double standard = (x[i] - mean) * factor;
         out[i] = ((double)g[i] * weight[i] - shared - standard * aligned) * factor;
@@ -83,35 +88,37 @@ OUTLINED void wide_row(const RowNorm *job, const float *x, const float *g, float
     }
 }
 
-void dpt_row_norm(const RowNorm *job) {
+#define EACH_ROW \
+    for (int64_t row = item * job->run; row < least(job->rows, (item + 1) * job->run); row++)
+
+static void normalize_run(const void *argument, int64_t item, int64_t thread) {
+    const RowNorm *job = argument;
     const int64_t width = job->width;
     const float *weight = job->weight, *bias = job->bias;
-    for (int64_t row = 0; row < job->rows; row++) {
+    EACH_ROW {
         const float *x = job->x + row * width;
         float *out = job->out + row * width;
         const Statistics s = statistics(job, x, width);
         if (!s.is_accurate) {
-            wide_row(job, x, 0, out);
+            wide_row(job, x, 0, out, 0);
             continue;
         }
         EACH_COLUMN out[i] = (x[i] - s.mean) * s.factor * weight[i] + bias[i];
     }
 }
 
-void dpt_row_norm_gradient(const RowNorm *job) {
+static void pull_run(const void *argument, int64_t item, int64_t thread) {
+    const RowNorm *job = argument;
     const int64_t width = job->width;
     const float *weight = job->weight;
-    float *weight_gradient = job->weight_gradient, *bias_gradient = job->bias_gradient;
+    float *weight_gradient = job->sums + item * 2 * width, *bias_gradient = weight_gradient + width;
     EACH_COLUMN weight_gradient[i] = bias_gradient[i] = 0;
-    Accumulator for_weight = {weight_gradient, job->totals, width};
-    Accumulator for_bias = {bias_gradient, job->totals + width, width};
-    for (int64_t row = 0; row < job->rows; row++) {
+    EACH_ROW {
         const float *x = job->x + row * width, *g = job->g + row * width;
         float *out = job->out + row * width;
-        if (row % RUN == 0) expect_terms(&for_weight, RUN), expect_terms(&for_bias, RUN);
         const Statistics s = statistics(job, x, width);
         if (!s.is_accurate) {
-            wide_row(job, x, g, out);
+            wide_row(job, x, g, out, weight_gradient);
             continue;
         }
         const float mean = s.mean, shared = job->is_centered ? MEAN(PULL) : 0;
@@ -123,5 +130,31 @@ void dpt_row_norm_gradient(const RowNorm *job) {
             bias_gradient[i] += g[i];
         }
     }
-    finish_sums(&for_weight), finish_sums(&for_bias);
+}
+
+static void for_each_run(Work *work, const RowNorm *job) {
+    for_each_item(work, job, parts_of(job->rows, job->run), threads_for(job->rows * job->width));
+}
+
+/* In double precision, since the runs may be many. */
+static void add_runs(const RowNorm *job, float *gradient, const float *sums) {
+    enum { STRIP = 256 };
+    for (int64_t start = 0; start < job->width; start += STRIP) {
+        const int64_t width = least(STRIP, job->width - start);
+        double totals[STRIP];
+        EACH_COLUMN totals[i] = 0;
+        for (int64_t item = 0; item < parts_of(job->rows, job->run); item++) {
+            const float *terms = sums + item * 2 * job->width + start;
+            EACH_COLUMN totals[i] += terms[i];
+        }
+        EACH_COLUMN gradient[start + i] = totals[i];
+    }
+}
+
+void dpt_row_norm(const RowNorm *job) { for_each_run(normalize_run, job); }
+
+void dpt_row_norm_gradient(const RowNorm *job) {
+    for_each_run(pull_run, job);
+    add_runs(job, job->weight_gradient, job->sums);
+    add_runs(job, job->bias_gradient, job->sums + job->width);
 }

@@ -87,6 +87,20 @@ INLINE void store_first(float *to, Vector x, int count) {
 #endif
 }
 
+/* x in the lanes where a comparison holds, and y in the others. */
+INLINE Vector where(Integers holds, Vector x, Vector y) {
+    return (Vector)((holds & (Integers)x) | (~holds & (Integers)y));
+}
+
+/* y where either is a NaN. */
+INLINE Vector larger(Vector x, Vector y) {
+#ifdef X86
+    return X86(max_ps)(x, y);
+#else
+    return where(x > y, x, y);
+#endif
+}
+
 /* By halves, in a fixed order. */
 INLINE float sum_of_lanes(Vector x) {
     typedef float Four __attribute__((vector_size(16)));
