@@ -47,7 +47,7 @@ if "--compile" in sys.argv:
 if size > 1:
     dist.init_process_group("gloo")
     loss_of = torch.nn.parallel.DistributedDataParallel(
-        loss_of, gradient_as_bucket_view=True, static_graph=True, broadcast_buffers=False
+        loss_of, gradient_as_bucket_view=True, static_graph=True, forward_sync_buffers=False
     )
 
 

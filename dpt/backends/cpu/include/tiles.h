@@ -128,11 +128,15 @@ INLINE Upcoming upcoming(Matrix x, int64_t rows, int64_t columns, int64_t tiles)
     return (Upcoming){x.data, columns, x.column_stride, rows, 0, share};
 }
 
+/* There must be runs left. */
+INLINE const float *next_line(Upcoming *u) {
+    const float *line = u->run + u->position;
+    if ((u->position += LINE) >= u->length) u->run += u->stride, u->runs--, u->position = 0;
+    return line;
+}
+
 INLINE void fetch_share(Upcoming *upcoming) {
     Upcoming u = *upcoming;
-    for (int64_t i = 0; i < u.share && u.runs; i++) {
-        __builtin_prefetch(u.run + u.position, 0, 2);
-        if ((u.position += LINE) >= u.length) u.run += u.stride, u.runs--, u.position = 0;
-    }
+    for (int64_t i = 0; i < u.share && u.runs; i++) __builtin_prefetch(next_line(&u), 0, 2);
     *upcoming = u;
 }

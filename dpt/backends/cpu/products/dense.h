@@ -7,15 +7,20 @@
 #include "product.h"
 
 enum { PANEL_VECTORS = REGISTERS / 8, PANEL_WIDTH = PANEL_VECTORS * LANES };
-enum { DEEPEST = 384, MOST_PACKED = 192 * 1024, STRIP_ROWS = 8 * TILE_ROWS };
+enum { DEEPEST = 384, MOST_PACKED = 128 * 1024 };
+enum { DEEPEST_STRIP = 256, STRIP_ROWS = 8 * TILE_ROWS };
+enum { STEPS_PER_FETCH = 4, MOST_FETCHED = DEEPEST / STEPS_PER_FETCH };
 
 typedef struct {
     const float *panels;
     int64_t panel_step; /* from one to the next */
     int64_t b_stride;   /* 0 if they are packed */
     int64_t depth, width, adds;
+    int64_t is_distant; /* the operands are too large to be in the cache already */
     Matrix c, addend;
     Upcoming a, b;
+    int64_t fetches;
+    const float *fetched[MOST_FETCHED + 1]; /* the lines that the next tile asks for */
 } Block;
 
 typedef void Tile(Matrix a, int64_t row, int64_t count, int64_t column, const float *b, Block *);
@@ -29,16 +34,23 @@ INLINE void panel_tile(const int rows, const int vectors, Matrix a, int64_t row,
     UNROLLED for (int i = 0; i < rows; i++) {
         left[i] = from(a, least(i, count - 1), 0).data;
         __asm__("" : "+r"(left[i])); /* one register each, so that an address is one sum */
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            __builtin_prefetch(from(block->c, row + i, column + v * LANES).data, 1, 2);
-            sums[i][v] = (Vector){0};
-        }
+        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (Vector){0};
     }
-    _Pragma("GCC unroll 4") for (int64_t k = 0, at = 0; k < block->depth; k++) {
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int v = 0; v < vectors; v++)
-                sums[i][v] += left[i][at] * ((const Vector *)b)[v];
-        at += a.column_stride, b += b_stride;
+    /* Asking for all lines at once would stall the arithmetic until most of them had come. */
+    const float **line = block->fetched, **end = line + block->fetches;
+    for (int64_t steps = block->depth, at = 0; steps;) {
+        int64_t run = steps;
+        if (line < end) {
+            __builtin_prefetch(*line++, 0, 2), __builtin_prefetch(*line++, 0, 2);
+            run = least(steps, 2 * STEPS_PER_FETCH);
+        }
+        steps -= run;
+        _Pragma("GCC unroll 2") do {
+            UNROLLED for (int i = 0; i < rows; i++)
+                UNROLLED for (int v = 0; v < vectors; v++)
+                    sums[i][v] += left[i][at] * ((const Vector *)b)[v];
+            at += a.column_stride, b += b_stride;
+        } while (--run);
     }
     const int last = least(LANES, block->width - column - (vectors - 1) * LANES);
     const int adds = block->adds;
@@ -78,13 +90,25 @@ INLINE int64_t tiles_in(int64_t rows, int64_t columns) {
     return parts_of(rows, TILE_ROWS) * parts_of(columns, PANEL_WIDTH);
 }
 
+static void fetch_in_tile(Block *block, Upcoming *upcoming) {
+    Upcoming u = *upcoming;
+    const int64_t most = least(block->fetches + u.share, block->depth / STEPS_PER_FETCH);
+    int64_t count = block->fetches;
+    while (count < most && u.runs) block->fetched[count++] = next_line(&u);
+    *upcoming = u, block->fetches = count;
+}
+
 /* `a` has just those rows. */
 static void along_panels(Matrix a, int64_t row, int64_t count, Block *block) {
     const float *b = block->panels;
     for (int64_t column = 0; column < block->width; column += PANEL_WIDTH, b += block->panel_step) {
-        const int64_t vectors = parts_of(least(PANEL_WIDTH, block->width - column), LANES);
-        fetch_share(&block->a), fetch_share(&block->b);
-        TILES[count > 4][vectors - 1](a, row, count, column, b, block);
+        const int64_t width = least(PANEL_WIDTH, block->width - column);
+        block->fetches = 0;
+        if (block->is_distant) {
+            Upcoming c = upcoming(from(block->c, row, column), count, width, 1);
+            fetch_in_tile(block, &c), fetch_in_tile(block, &block->a), fetch_in_tile(block, &block->b);
+        }
+        TILES[count > 4][parts_of(width, LANES) - 1](a, row, count, column, b, block);
     }
 }
 
@@ -146,7 +170,8 @@ static void by_rows(const Product *p, Matrix a, Block *block) {
    it are copied, with a tile's part of each column side by side. */
 static void by_strips(const Product *p, Matrix a, Block *block) {
     enum { SLOT = 8, BAND = 8 };
-    _Alignas(64) float strip[STRIP_ROWS / TILE_ROWS][DEEPEST + 2][SLOT], spare[BAND * STRIP_ROWS];
+    _Alignas(64) float strip[STRIP_ROWS / TILE_ROWS][DEEPEST_STRIP + 2][SLOT];
+    _Alignas(64) float spare[BAND * STRIP_ROWS];
     const int64_t depth = block->depth;
     for (int64_t first = 0; first < p->m; first += STRIP_ROWS) {
         const int64_t rows = least(STRIP_ROWS, p->m - first), next = first + rows;
@@ -177,18 +202,25 @@ static Block block_at(const Product *p, int64_t top, int64_t depth, int64_t colu
     Block block = {.depth = least(depth, p->k - top), .width = least(width, p->n - column)};
     block.adds = top > 0 || is_in_place, block.c = from(p->c, 0, column);
     block.panel_step = block.depth * PANEL_WIDTH;
+    block.is_distant = p->m * (p->n + p->k) + p->k * p->n > MOST_PACKED;
     if (top + depth >= p->k && p->addend.data && !is_in_place)
         block.addend = from(p->addend, 0, column);
     return block;
 }
 
-INLINE int64_t block_depth(const Product *p) { return even_part(p->k, DEEPEST, 8); }
+INLINE int is_by_columns(const Product *p) {
+    return p->a.row_stride == 1 && p->a.column_stride > 2 * LINE;
+}
 
-/* Half of the second-level cache, so that the next block fits beside it. */
+INLINE int64_t block_depth(const Product *p) {
+    return even_part(p->k, is_by_columns(p) ? DEEPEST_STRIP : DEEPEST, 8);
+}
+
+/* A third of the second-level cache, so that the next block fits beside it. */
 static int64_t packed_elements(void) {
     static int64_t elements;
 #ifdef _SC_LEVEL2_CACHE_SIZE
-    if (!elements) elements = least(sysconf(_SC_LEVEL2_CACHE_SIZE) / 8, MOST_PACKED);
+    if (!elements) elements = least(sysconf(_SC_LEVEL2_CACHE_SIZE) / 12, MOST_PACKED);
 #endif
     return greatest(elements, 64 * 1024);
 }
@@ -205,7 +237,6 @@ OUTLINED void multiply_dense(const Product *p) {
     const int64_t depth = in_place && p->b.row_stride > 128 ? 16 : block_depth(p);
     const int64_t widest = packed_elements() / depth / PANEL_WIDTH * PANEL_WIDTH;
     const int64_t width = even_part(p->n, widest, PANEL_WIDTH);
-    const int is_by_columns = p->a.row_stride == 1 && p->a.column_stride > 2 * LINE;
     for (int64_t column = 0; column < p->n; column += width)
         for (int64_t top = 0; top < p->k; top += depth) {
             Block block = block_at(p, top, depth, column, width);
@@ -218,11 +249,9 @@ OUTLINED void multiply_dense(const Product *p) {
             }
             const int64_t next_top = top + depth < p->k ? top + depth : 0;
             const int64_t next_column = next_top ? column : column + width;
-            if (p->m > 4 * STRIP_ROWS)
-                block.b = upcoming_factor(p, factor_from(p, p->b, next_top, next_column),
-                                          least(depth, p->k - next_top),
-                                          least(width, p->n - next_column),
-                                          tiles_in(p->m, block.width));
-            (is_by_columns ? by_strips : by_rows)(p, factor_from(p, p->a, 0, top), &block);
+            block.b = upcoming_factor(p, factor_from(p, p->b, next_top, next_column),
+                                      least(depth, p->k - next_top), least(width, p->n - next_column),
+                                      tiles_in(p->m, block.width));
+            (is_by_columns(p) ? by_strips : by_rows)(p, factor_from(p, p->a, 0, top), &block);
         }
 }
