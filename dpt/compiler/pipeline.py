@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from dpt.compiler.addends import add_in_products
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.attention_dropout import join_attention_dropout
 from dpt.compiler.bags import join_bags
@@ -19,7 +20,7 @@ from dpt.compiler.logits import tile_logits
 from dpt.compiler.micro_batches import check_micro_batches
 from dpt.compiler.narrowing import narrow_gradients
 from dpt.compiler.partition import partition
-from dpt.compiler.products import turn_products
+from dpt.compiler.products import join_products, turn_products
 from dpt.compiler.recomputation import repeat_blocks
 from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
@@ -44,6 +45,8 @@ class Loops:
     """Independent ones that stand side by side cost one launch."""
     adds_products: bool = False
     """The backend can add a matrix product to a total, where that lies."""
+    adds_to_products: bool = False
+    """The backend's matrix products can add a row or a matrix as they store."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ def passes(
     if loops:  # without them, drawing a mask twice would cost too much
         program = descend(join_attention_dropout, program)
     yield "expand", (program := descend(target.rewrite, descend(join_slices, program)))
-    yield "simplify", (program := turn_products(join_bags(descend(fold_constants, program))))
+    program = turn_products(join_bags(descend(fold_constants, program)))
+    yield "simplify", (program := join_products(program))
     yield "images", (program := pool_early(descend(keep_channels_last, program)))
     yield "logits", (program := tile_logits(program))
     yield "partition", (program := partition(program, assignment, presplit, sharded_state))
@@ -94,6 +98,8 @@ def passes(
     if loops:
         program = descend(functools.partial(fuse, fits=fits), program)
         yield "fuse", (program := update_rows_in_place(program) if loops.updates_rows else program)
+    if loops and loops.adds_to_products:
+        yield "addends", (program := descend(add_in_products, program))
     if target.sums_on_read:
         yield "sum on read", (program := insert_summing_copies(program, alone))
     program = unroll_tiles(

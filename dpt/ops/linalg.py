@@ -96,6 +96,13 @@ ADD_PRODUCT = Op(
     samples=[Sample(Draw((5, 3)), Draw((5, 4)), Draw((4, 3)))],
 )
 """`total + x @ y`, for the compiler alone."""
+AFFINE = Op(
+    "affine",
+    lambda x, y, addend: _product_type(x, y),
+    lambda xp, x, y, addend: deep_product(xp, x, y) + addend,
+    samples=[Sample(Draw((5, 4)), Draw((4, 3)), Draw((3,)))],
+)
+"""`x @ y + addend`, for the compiler alone. The addend is a row or a matrix, and is kept."""
 
 
 def _product(x: Tensor, y: Tensor, half: DType | None) -> Tensor:

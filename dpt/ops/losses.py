@@ -11,12 +11,12 @@ from dpt.ir.op import DType
 from dpt.ops.activations import log_softmax
 from dpt.ops.arithmetic import square
 from dpt.ops.axes import one_axis
-from dpt.ops.casting import as_float, as_precise, coerce, convert, promote, widened
+from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, promote, widened
 from dpt.ops.checks import forbid
 from dpt.ops.creation import positions, size_of
-from dpt.ops.functions import log
+from dpt.ops.functions import exp, log
 from dpt.ops.logic import where
-from dpt.ops.reductions import mean, sum
+from dpt.ops.reductions import largest_of, mean, sum
 from dpt.ops.shapes import reshape_exactly, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import as_tensor
@@ -59,10 +59,10 @@ def cross_entropy(
     given, label = as_float(as_precise(input)), as_tensor(label)
     x = widened(given)
     axis = one_axis(axis, x.ndim)
-    # The floor keeps a probability that underflowed from making every weight NaN.
-    log_p = log_softmax(x, axis) if use_softmax else log(x.clip(float(np.finfo(x.dtype).tiny)))
-    options = weight, ignore_index, reduction, axis, soft_label, label_smoothing
-    return convert(_class_loss("cross_entropy", log_p, label, *options), given.dtype)
+    if not use_softmax:  # the floor keeps an underflow from making every weight NaN
+        x = log(x.clip(float(np.finfo(x.dtype).tiny)))
+    options = weight, ignore_index, reduction, axis, soft_label, label_smoothing, use_softmax
+    return convert(_class_loss("cross_entropy", x, label, *options), given.dtype)
 
 
 def nll_loss(
@@ -90,7 +90,7 @@ def nll_loss(
 
 def _class_loss(
     name: str,
-    log_p: Tensor,
+    x: Tensor,
     label: Tensor,
     weight: TensorLike | None,
     ignore_index: int,
@@ -98,35 +98,37 @@ def _class_loss(
     axis: int,
     soft_label: bool = False,
     label_smoothing: float = 0.0,
+    use_softmax: bool = False,
 ) -> Tensor:
-    dims, dtype = log_p.dims, log_p.dtype
-    class_weights = None if weight is None else class_weights_of(name, weight, log_p, axis)
+    """`x` has log-probabilities or, with `use_softmax`, scores."""
+    dims, dtype = x.dims, x.dtype
+    class_weights = None if weight is None else class_weights_of(name, weight, x, axis)
     is_smoothed = isinstance(label_smoothing, Tensor) or label_smoothing != 0
 
     # As in Paddle, smoothing takes labels of the input's shape for distributions.
     if soft_label or (is_smoothed and label.dims == dims):
-        _check_label_shape(name, label, log_p, dims)
+        _check_label_shape(name, label, x, dims)
         target = convert(label, dtype)
         if is_smoothed:
             target = _smoothed(target, 1 / size_of(dims[axis]), label_smoothing)
-        losses = _soft_losses(target, log_p, axis)
+        losses = _soft_losses(target, log_softmax(x, axis) if use_softmax else x, axis)
         if class_weights is None:
             return reduced(losses, reduction)
         weights = sum(target * class_weights, axis, keepdim=True)
     else:
         kept = with_dim(dims, axis, 1)
         dropped = dims[:axis] + dims[axis + 1 :]
-        _check_label_shape(name, label, log_p, kept if label.ndim == log_p.ndim else dropped)
+        _check_label_shape(name, label, x, kept if label.ndim == x.ndim else dropped)
         classes = _integers(reshape_exactly(label, kept))
         counted = classes != ignore_index
         _check_labels(classes, counted, dims[axis], dtype)
-        chosen = (classes == positions(dims[axis], log_p.ndim - axis - 1)) & counted
+        chosen = (classes == positions(dims[axis], x.ndim - axis - 1)) & counted
         target = convert(chosen, dtype)
         if is_smoothed:
             target = _smoothed(target, 1 / size_of(dims[axis]), label_smoothing) * counted
-            losses = _soft_losses(target, log_p, axis)
+            losses = _soft_losses(target, log_softmax(x, axis) if use_softmax else x, axis)
         else:
-            losses = sum(where(chosen, -log_p, 0), axis, keepdim=True)
+            losses = where(counted, _hard_losses(chosen, x, axis, use_softmax), 0)
         if class_weights is None:
             weights = convert(counted, dtype)
         else:
@@ -188,6 +190,15 @@ def _smoothed(target: Tensor, prior: Tensor | float, share: Tensor | float) -> T
     elif not 0 <= share <= 1:
         raise ValueError(message.format(share))
     return target * (1 - share) + prior * share
+
+
+def _hard_losses(chosen: Tensor, x: Tensor, axis: int, use_softmax: bool) -> Tensor:
+    """Only the chosen scores are normalized, which spares two passes over all the others."""
+    picked = sum(where(chosen, x, 0), axis, keepdim=True)
+    if not use_softmax:
+        return 0 - picked
+    largest = largest_of(detach(x), axis)
+    return log(sum(exp(x - largest), axis, keepdim=True)) - (picked - largest)
 
 
 def _soft_losses(target: Tensor, log_p: Tensor, axis: int) -> Tensor:

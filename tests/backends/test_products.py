@@ -1,13 +1,19 @@
+import os
+
 import numpy as np
 import pytest
 import threadpoolctl
 
 import dpt
+from dpt.backends.cpu.kernels import make
+from dpt.backends.cpu.products.calls import product_call
+from dpt.compiler.products import join_products
+from dpt.ops.linalg import MATMUL
 
 
 @pytest.fixture(autouse=True)
 def one_thread():
-    """As in a worker. With more, large products all go to BLAS."""
+    """As in a worker."""
     with threadpoolctl.threadpool_limits(1):
         yield
 
@@ -82,3 +88,65 @@ def test_a_scan_multiplies_by_the_weights_that_each_run_has(rows, width):
         x, weight = (random.normal(size=(n, width)).astype("float32") for n in (rows, width))
         exact = x.astype("float64") @ weight @ weight
         np.testing.assert_allclose(step(x, weight), exact, atol=1e-5 * width)
+
+
+@pytest.mark.parametrize("addend", [(130,), (3, 70, 130), (70, 1), (1, 70, 130)])
+@pytest.mark.parametrize("depth", [50, 500, 5000])
+def test_a_product_and_an_addend(addend, depth):
+    x, weight, more = map(whole_numbers, [(3, 70, depth), (depth, 130), addend])
+    step = dpt.data_parallel(lambda x, weight, more: more + x @ weight)
+    np.testing.assert_array_equal(step(x, weight, more), x @ weight + more)
+
+
+def test_batches_of_strided_operands():
+    x, y = whole_numbers((3, 40, 4, 50)), whole_numbers((3, 50, 66, 4))
+    for a, b in [
+        (x.transpose(0, 2, 1, 3), y.transpose(0, 3, 1, 2)),
+        (x[:, ::-1, 0], y[:, :, ::2, 1]),
+        (x[:, :1, 0], np.broadcast_to(y[0, :, :1, 0], (3, 50, 20))),
+        (x[0, :, 0], y[0, :, :1, 0]),
+    ]:
+        for dtype in ("float32", dpt.bfloat16):
+            factors = [m.astype(dtype) if dtype != "float32" else m for m in (a, b)]
+            out = np.empty((a @ b).shape, "float32")
+            make(product_call(*factors, out))
+            np.testing.assert_array_equal(out, a @ b)
+
+
+@pytest.mark.parametrize("transposed", LAYOUTS)
+@pytest.mark.parametrize(("m", "k", "n"), [(301, 500, 403), (9, 20_000, 70), (1, 300, 2100)])
+def test_threads_share_a_product(transposed, m, k, n):
+    a, b = whole_numbers((m, k)), whole_numbers((k, n))
+    expected = a @ b
+    with threadpoolctl.threadpool_limits(3):
+        np.testing.assert_array_equal(compiled_product(a, b, transposed), expected)
+
+
+def test_a_forked_child_starts_threads_of_its_own():
+    a, out = whole_numbers((300, 300)), np.empty((300, 300), "float32")
+    call, expected = product_call(a, a, out), a @ a
+    with threadpoolctl.threadpool_limits(2):
+        make(call)
+        out[...] = 0
+        if not (child := os.fork()):
+            make(call)
+            os._exit(int((out != expected).any()))
+        assert os.waitpid(child, 0)[1] == 0
+        make(call)
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_an_unrolled_loop_takes_one_product_for_its_weight():
+    random = np.random.default_rng(0)
+    weight = dpt.to_tensor(random.normal(size=(16, 16)) / 4, stop_gradient=False)
+    x = random.normal(size=(3, 16))
+
+    def gradient(h):
+        for _ in range(6):
+            h = dpt.tanh(h @ weight)
+        return dpt.grad(h.sum(), weight)[0]
+
+    step = dpt.data_parallel(gradient)
+    np.testing.assert_allclose(step(x), gradient(dpt.to_tensor(x)), atol=1e-12)
+    joined = join_products(step._traces.latest.step.program)
+    assert [x.output.shape for x in joined.of(MATMUL)].count((16, 16)) == 1

@@ -60,7 +60,7 @@ _COPYING = LoopSource(None, None)
 
 class CpuBackend(Backend):
     # C compilers differ too much about half precision.
-    loops = Loops(updates_rows=True, adds_products=True)
+    loops = Loops(updates_rows=True, adds_products=True, adds_to_products=True)
     summable = SUMMABLE
 
     def __init__(self, device: Device, comm: ProcessGroup) -> None:

@@ -13,7 +13,7 @@ from dpt.backends.cpu.kernels import DRIVER, NativeCall, integers
 from dpt.backends.cpu.loops.calls import call_list
 from dpt.backends.cpu.products.calls import packed_calls
 from dpt.backends.scans import BoundScan
-from dpt.ops.linalg import MATMUL
+from dpt.ops.linalg import AFFINE, PRODUCTS
 from dpt.ops.slicing import CONCAT
 
 
@@ -42,8 +42,9 @@ class _CpuScan(BoundScan):
     def prepare(self, task: Task) -> Call:
         if task.operation.op is CONCAT and all(x.flags.c_contiguous for x in task.inputs):
             return _concat_call(task.inputs, task.outputs[0], task.attrs["axis"])
-        is_by_weights = task.operation.op is MATMUL and task.operation.inputs[1] in self.constants
-        if is_by_weights and (calls := packed_calls(*task.inputs, *task.outputs)):
+        op, inputs = task.operation.op, task.inputs
+        is_by_weights = op in (*PRODUCTS, AFFINE) and task.operation.inputs[1] in self.constants
+        if is_by_weights and (calls := packed_calls(*inputs[:2], *task.outputs, *inputs[2:])):
             self.before.append(calls[0])
             return calls[1]
         return super().prepare(task)

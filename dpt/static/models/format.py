@@ -25,7 +25,7 @@ MEMORY_LIMIT = 8 * 2**30
 
 # Only the compiler and sparse updates make these, so they are free to change between releases.
 _INTERNAL_OPS = frozenset(
-    {"bag", "unbag", "distinct", "rank", "put_rows", "add_product", "terms"}
+    {"bag", "unbag", "distinct", "rank", "put_rows", "add_product", "affine", "terms"}
     | {"dropped_attention", "dropped_attention_gradient"}
 )
 

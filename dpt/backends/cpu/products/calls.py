@@ -12,7 +12,7 @@ from dpt.backends.cpu.blas import blas_function
 from dpt.backends.cpu.kernels import CONTRACTING, MOST_LANES, KernelFile, NativeCall, integers
 from dpt.ir.kinds import BFLOAT16_CHAR
 from dpt.ir.op import Op
-from dpt.ops.linalg import ADD_PRODUCT, MATMUL, MIXED_MATMUL
+from dpt.ops.linalg import ADD_PRODUCT, AFFINE, MATMUL, MIXED_MATMUL
 from dpt.ops.summation import DEEPEST_PLAIN_PRODUCT
 from dpt.tensor.device import HOST
 
@@ -27,6 +27,8 @@ class _Product(ctypes.Structure):
     _fields_ = (
         *integers("m", "n", "k", "is_bfloat16"),
         *[(name, _Matrix) for name in ("a", "b", "c", "addend")],
+        ("gemm", c_void_p),
+        ("blas_threads", c_void_p),
     )
 
 
@@ -40,11 +42,7 @@ class _Batch(ctypes.Structure):
 
 
 class _PackedProduct(ctypes.Structure):
-    _fields_ = (("product", _Product), ("panels", c_void_p))
-
-
-class _DoubleProduct(ctypes.Structure):
-    _fields_ = (("product", _Product), ("gemm", c_void_p))
+    _fields_ = (("product", _Product), ("panels", c_void_p), ("goes_back", c_int64))
 
 
 def product_call(
@@ -82,10 +80,13 @@ def _product(
     is_bfloat16 = a.dtype.char == BFLOAT16_CHAR
     if out.dtype != np.float32 or not (is_bfloat16 or a.dtype == np.float32):
         return None
-    if not (a.size and b.size and out.flags.c_contiguous and blas_function("cblas_sgemm")):
+    if not (
+        a.size and b.size and out.flags.c_contiguous and (gemm := blas_function("cblas_sgemm"))
+    ):
         return None
     (m, k), n = a.shape[-2:], b.shape[-1]
     product = _Product(m, n, k, is_bfloat16, _matrix(a), _matrix(b), _Matrix(out.ctypes.data, n, 1))
+    product.gemm, product.blas_threads = gemm, blas_function("openblas_get_num_threads")
     if addend is not None:
         product.addend = _matrix(np.broadcast_to(addend, out.shape))
         if product.addend.column_stride != 1:
@@ -102,19 +103,20 @@ def _matrix(x: np.ndarray) -> _Matrix:
 def _double_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | None:
     gemm = blas_function("cblas_dgemm")
     is_plain = a.ndim == 2 and len(b) <= DEEPEST_PLAIN_PRODUCT
-    if not (gemm and is_plain and all(x.size and x.flags.forc for x in (a, b))):
+    if not (gemm and is_plain and min(*a.shape, *b.shape) > 1 and a.flags.forc and b.flags.forc):
         return None
     stored = (
         _Matrix(x.ctypes.data, *((x.shape[1], 1) if x.flags.c_contiguous else (1, len(x))))
         for x in (a, b, out)
     )
-    job = _DoubleProduct(_Product(*out.shape, len(b), False, *stored), gemm)
+    job = _Product(*out.shape, len(b), False, *stored, gemm=gemm)
     return NativeCall(_KERNELS.address("dpt_double_product"), job)
 
 
 NATIVE: dict[Op, Callable[..., Call | None]] = {
     MATMUL: product_call,
     MIXED_MATMUL: lambda a, b, out, sources: product_call(a, b, out),
+    AFFINE: lambda a, b, addend, out: product_call(a, b, out, addend),
     ADD_PRODUCT: lambda total, a, b, out: product_call(a, b, out, total),
 }
 FILES = dict.fromkeys(NATIVE, _KERNELS)

@@ -8,6 +8,8 @@ typedef struct {
     Matrix a, b;
     Matrix c;      /* with dense rows */
     Matrix addend; /* null, or with dense rows: a bias, or a total, which may be c itself */
+    void *gemm;    /* of BLAS, for this precision */
+    int (*blas_threads)(void);
 } Product;
 
 /* Like `from`, for a or b. */

@@ -3,6 +3,7 @@
 
 #include "../include/summation.h"
 #include "../include/threads.h"
+#include "blas.h"
 #include "dense.h"
 #include "sparse.h"
 #include "thin.h"
@@ -27,6 +28,7 @@ static void multiply_block(const void *job, int64_t item, int64_t thread) {
     const Product p = block_of(grid->product, item / across * grid->rows, grid->rows,
                                item % across * grid->columns, grid->columns);
     if (grid->side != NEITHER && multiply_skipping(&p, grid->side)) return;
+    if (multiply_by_blas(&p)) return;
     if (least(grid->product->m, grid->product->n) > 1 || !multiply_thin(&p)) multiply_dense(&p);
 }
 
@@ -132,6 +134,7 @@ void dpt_product(const Batch *batch) {
 typedef struct {
     Product product;
     float *panels; /* room for b, with its rows padded to whole vectors */
+    int64_t goes_back;
 } PackedProduct;
 
 INLINE float *panel_at(const PackedProduct *packed, int64_t top, int64_t column) {
@@ -149,9 +152,11 @@ static void pack_column(const void *job, int64_t item, int64_t thread) {
 
 static void multiply_column(const void *job, int64_t item, int64_t thread) {
     const Product *p = job;
+    if (((const PackedProduct *)job)->goes_back) item = (p->n - 1) / PANEL_WIDTH - item;
     const int64_t column = item * PANEL_WIDTH, depth = block_depth(p);
     for (int64_t top = 0; top < p->k; top += depth) {
         Block block = block_at(p, top, depth, column, PANEL_WIDTH);
+        block.is_distant = 0;
         block.panels = panel_at(job, top, column);
         by_rows(p, factor_from(p, p->a, 0, top), &block);
     }
@@ -164,22 +169,8 @@ static void for_each_column(Work *work, const PackedProduct *packed) {
 
 void dpt_pack(const PackedProduct *packed) { for_each_column(pack_column, packed); }
 
-void dpt_packed_product(const PackedProduct *packed) { for_each_column(multiply_column, packed); }
-
-/* Double precision is left to BLAS. */
-
-typedef struct {
-    Product product; /* with one stride of a, and of b, that is 1 */
-    void (*gemm)(int, int, int, int64_t, int64_t, int64_t, double, const void *, int64_t,
-                 const void *, int64_t, double, const void *, int64_t);
-} DoubleProduct;
-
-void dpt_double_product(const DoubleProduct *job) {
-    enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
-    const Product *p = &job->product;
-    const Matrix a = p->a, b = p->b;
-    job->gemm(ROW_MAJOR, a.column_stride == 1 ? AS_STORED : TRANSPOSED,
-              b.column_stride == 1 ? AS_STORED : TRANSPOSED, p->m, p->n, p->k, 1, a.data,
-              a.row_stride * a.column_stride, b.data, b.row_stride * b.column_stride, 0, p->c.data,
-              p->n);
+/* One thread takes the panels to and fro, and so begins with those that are still in its cache. */
+void dpt_packed_product(PackedProduct *packed) {
+    packed->goes_back = !packed->goes_back && threads_for(cost_of(&packed->product)) == 1;
+    for_each_column(multiply_column, packed);
 }

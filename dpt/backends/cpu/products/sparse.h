@@ -7,7 +7,8 @@
 
 enum { SLAB_VECTORS = 8, SLAB_WIDTH = SLAB_VECTORS * LANES, SLAB_DEPTH = LANES == 16 ? 64 : 112 };
 enum { LISTED_ROWS = 512, SAMPLES = 512, SMALLEST_SIDE = 128 };
-enum { MOST_NONZERO_SAMPLES = SAMPLES * 6 / 10 };
+/* With 16 lanes a dense product loads less for each multiplication, and is harder to beat. */
+enum { MOST_NONZERO_SAMPLES = SAMPLES * (LANES == 16 ? 4 : 6) / 10 };
 
 typedef Vector SlabRow[SLAB_VECTORS];
 typedef enum { NEITHER, LEFT, RIGHT } Side;
