@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,12 @@ class Membership:
 
 
 _claimed: Membership | None = None
+
+ask_local_rank: Callable[[], int]
+"""Connects to the job and asks MPI. `world` sets it, since connecting needs this module.
+
+No variable will do: launchers name it differently, and pass on those of an outer launcher.
+"""
 
 
 def membership() -> Membership | None:

@@ -10,7 +10,7 @@ __all__ = ["GpuError", "count", "select"]
 
 INSTALL = "`pip install 'dpt-toolkit[cuda13]'`, or 'dpt-toolkit[cuda12]' with a CUDA 12 driver"
 
-_LOCAL_RANKS = ("LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+_SCHEDULED = ("SLURM_STEP_ID", "JSM_NAMESPACE_RANK", "PALS_RANKID", "ALPS_APP_PE")
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
 
 # NCCL refuses two ranks on one GPU, unless it takes them for hosts joined by a network.
@@ -41,7 +41,8 @@ def count() -> int:
 def select(index: int | None = None) -> int:
     """Make this worker's GPU current in this thread, and return its number.
 
-    `index` chooses the GPU, for later calls too. By default it follows from the local rank.
+    `index` chooses the GPU, for later calls too. By default it follows from the local rank,
+    for which workers that MPI started connect to each other.
     """
     global _selected
     visible = count()
@@ -62,13 +63,14 @@ def select(index: int | None = None) -> int:
 
 def _own_gpu(visible: int) -> int:
     member = environment.membership()
-    if member and member.shm_address:  # variables of an outer launcher are not about this worker
+    if member is None:
+        local_rank = 0
+    elif member.shm_address:  # variables of an outer launcher are not about this worker
         local_rank = member.rank
     elif visible == 1 and _was_assigned_a_gpu():
         local_rank = 0
     else:
-        named = (int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ)
-        local_rank = next(named, member.rank) if member else 0
+        local_rank = environment.ask_local_rank()
     if local_rank >= visible:
         raise GpuError(
             f"This host runs at least {local_rank + 1} workers, but they see only {visible} "
@@ -83,7 +85,7 @@ def _was_assigned_a_gpu() -> bool:
 
     If they do have the same GPU after all, NCCL says so when they connect.
     """
-    is_scheduled = "SLURM_STEP_ID" in os.environ or "JSM_NAMESPACE_RANK" in os.environ
+    is_scheduled = any(name in os.environ for name in _SCHEDULED)
     return is_scheduled and "CUDA_VISIBLE_DEVICES" in os.environ
 
 

@@ -90,6 +90,8 @@ def connect_to_leave(has_raised: bool = False) -> None:
     group.leave()
 
 
+environment.ask_local_rank = lambda: connect("mpi").local_rank
+
 if (_member := environment.membership()) and _member.size > 1:
     exits.watch()
     if environment.is_mpiexec_rank():

@@ -4,7 +4,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -48,12 +48,9 @@ class NcclGroup(ProcessGroup):
         self._cupy = gpus.load_cupy()
         unique_id = host.broadcast_object(nccl.get_unique_id() if self.rank == 0 else None)
         self._watchdog = Watchdog(self.rank, LocalPeers(host))
-        self.watch(started := SimpleNamespace(done=False), "NCCL's start")  # an event of the host
-        try:
+        with self._watchdog.watching("NCCL's start"):
             self._comm = self._watchdog.comm = self._connect(unique_id)
             self._warm_up()
-        finally:
-            started.done = True
 
     def _connect(self, unique_id: object) -> Any:
         try:
@@ -110,9 +107,9 @@ class NcclGroup(ProcessGroup):
         finally:
             nccl.groupEnd()
 
-    def watch(self, event: Any, what: str) -> None:
+    def watch(self, event: Any, what: str, ends_exchange: bool = True) -> None:
         """End the process unless `event`, recorded outside a capture, happens in time."""
-        self._watchdog.watch(event, what)
+        self._watchdog.watch(event, what, ends_exchange)
 
     # Arrays on a GPU. The work is queued on the current stream, and the host does not wait for it.
 
