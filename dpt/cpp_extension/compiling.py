@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 from dpt import settings
 from dpt.backends import build
+from dpt.cpp_extension.architecture import architecture_flags
 from dpt.cpp_extension.library import module_of
 from dpt.files import write_atomically
 
@@ -77,7 +78,9 @@ class _Recipe:
             self._compilers[False] = compiler, [*common, *_CXX_FLAGS, *_flags(cxx)]
         if any(map(_is_cuda, sources)):
             compiler = build.find_compiler(settings.cuda_compiler(), "CUDA")
-            self._compilers[True] = compiler, [*common, *_CUDA_FLAGS, *_flags(cuda)]
+            own = _flags(cuda)
+            target = architecture_flags(compiler, own)
+            self._compilers[True] = compiler, [*common, *_CUDA_FLAGS, *target, *own]
             _check_for_nvcc([*sources, *folders])
         versions = [build.identity_of(compiler) for compiler, _ in self._compilers.values()]
         self._identity = (sources, self._compilers, versions)
