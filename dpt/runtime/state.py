@@ -45,6 +45,8 @@ class Holders(Protocol):
 
     def unbind_shared_state(self) -> None: ...
 
+    def unbind_all(self) -> None: ...
+
 
 class Layout(NamedTuple):
     """Private to each process if it has no `holders`; else replicated, unless it says otherwise."""
@@ -266,7 +268,9 @@ class StateStore:
             storage.changed()
 
     def _record(self, storage: Storage, layout: Layout) -> None:
-        entry = self._entry(storage)
+        entry, holders = self._entry(storage), layout.holders
+        if holders and layout.split and storage.free_buffer(holders.device):
+            holders.unbind_all()
         self.moves += entry.layout != layout
         entry.layout, entry.version, entry.process = layout, storage.version, os.getpid()
 

@@ -201,6 +201,10 @@ class Storage:
         self.sharded_in, self.shared_in = store, None
         self._drop_value()
 
+    def free_buffer(self, device: Device) -> bool:
+        """After `hand_over`. Returns whether there was one, to which plans may still point."""
+        return device is not HOST and (self._buffers or {}).pop(device, None) is not None
+
     def share(self, value: SharedValue) -> None:
         """Drop the value, in favour of the one that this host's workers share."""
         self.sharded_in, self.shared_in = None, value

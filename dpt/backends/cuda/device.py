@@ -43,7 +43,8 @@ class Gpu(Device):
 
     def upload(self, array: np.ndarray) -> Array:
         with self.working():
-            return self.xp.asarray(np.asarray(array, order="C"))
+            # CuPy would fill a 0-d array with its number, and clear it for -0.0.
+            return self.xp.asarray(np.ravel(array)).reshape(np.shape(array))
 
     def download(self, array: Array) -> np.ndarray:
         with self.working():

@@ -1,17 +1,36 @@
-"""A step's calls, recorded once and then launched as one."""
+"""A step's calls, recorded once and then launched as one, or in parts between the host's calls."""
 
 import atexit
 import contextlib
 import gc
+import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import cupy
 
 from dpt.backends.cuda.kernels import Queued
+from dpt.backends.cuda.temporaries import Temporaries
 
 _captured: "weakref.WeakSet[Graph]" = weakref.WeakSet()
-_blocks: "weakref.WeakSet[_Block]" = weakref.WeakSet()
+
+
+def in_graphs(calls: Iterable[Callable[[], object]]) -> Iterator[Callable[[], object]]:
+    """The same work, with a graph for each run of Queued calls.
+
+    A capture cannot end with work left on another stream, so a graph waits for all that it starts.
+    """
+    joined_early: set[int] = set()
+    for is_queued, run in itertools.groupby(calls, lambda call: isinstance(call, Queued)):
+        if not is_queued:
+            yield from run
+            continue
+        own = [x for x in run if isinstance(x, Queued) and id(x) not in joined_early]
+        reached = set(map(id, own))
+        late = [x.join for x in own if x.join and id(x.join) not in reached]
+        joined_early.update(map(id, late))
+        if own:
+            yield Graph([*own, *late])
 
 
 class Graph:
@@ -21,6 +40,7 @@ class Graph:
 
     def __init__(self, calls: Sequence[Queued]) -> None:
         self._calls = calls
+        self.communicates = any(call.join for call in calls)
         self._graph: cupy.cuda.Graph | None = None
 
     def __call__(self) -> None:
@@ -31,14 +51,13 @@ class Graph:
         for call in self._calls:
             if call.warm_up:
                 call.warm_up()
-        self._temporaries = _Temporaries()
+        self._temporaries = Temporaries()
         stream = cupy.cuda.Stream(non_blocking=True)
         with stream, cupy.cuda.using_allocator(self._temporaries.lend), _no_collection():
             stream.begin_capture()
             try:
                 for call in self._calls:
                     call()
-                    self._temporaries.take_back()
             except BaseException:
                 # Ending a broken capture fails too, and that error would hide the cause.
                 with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
@@ -67,34 +86,3 @@ def _no_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-class _Block:
-    def __init__(self, size: int) -> None:
-        self.size, self.memory = size, cupy.get_default_memory_pool().malloc(size)
-
-
-class _Temporaries:
-    """The memory of array kernels, to which a graph goes on writing at every launch.
-
-    It is needed only within one call, so all calls of all graphs share it. A pool of CuPy's will
-    not do: when the card is full, it frees blocks whose addresses have been recorded.
-    """
-
-    def __init__(self) -> None:
-        self._launching = cupy.cuda.get_current_stream()
-        self._held: set[_Block] = set()
-        self._lent: set[_Block] = set()
-
-    def lend(self, size: int) -> "cupy.cuda.MemoryPointer":
-        if fitting := [x for x in _blocks if x.size >= size and x not in self._lent]:
-            block = min(fitting, key=lambda x: x.size)
-        else:
-            with self._launching:  # the pool lends a block only to the stream that first had it
-                _blocks.add(block := _Block(size))
-        self._held.add(block)
-        self._lent.add(block)
-        return block.memory
-
-    def take_back(self) -> None:
-        self._lent.clear()

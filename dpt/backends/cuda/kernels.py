@@ -19,6 +19,8 @@ class Queued(NamedTuple):
     enqueue: Callable[[], object]
     warm_up: Callable[[], object] | None = None
     """Similar work that changes nothing, so that a library can set itself up before a capture."""
+    join: "Queued | None" = None
+    """If the work goes to another stream, the later call that waits for it."""
 
     def __call__(self) -> None:
         self.enqueue()

@@ -9,7 +9,7 @@ from collectives.nccl.group import NcclGroup
 from dpt.backends.base import Backend, Call, Task
 from dpt.backends.cuda import convolution, kernels, loops, traffic
 from dpt.backends.cuda.device import Gpu
-from dpt.backends.cuda.graph import Graph
+from dpt.backends.cuda.graph import Graph, in_graphs
 from dpt.backends.cuda.kernels import Queued
 from dpt.backends.cuda.loops import Job
 from dpt.backends.cuda.products import added_product_calls, product_calls
@@ -125,15 +125,17 @@ class CudaBackend(Backend):
             (loops.launch(part) if isinstance(part, Job) else part)()
 
     def link(self, calls: Sequence[Call]) -> list[Callable[[], object]]:
-        opening = [self._report.clear()] if self._report else []
-        linked = [*opening, *self._launches(_flat(calls))]
-        if linked and all(isinstance(call, Queued) for call in linked):
-            linked = [Graph(linked)]
+        opening: list[Call] = [self._report.clear()] if self._report else []
+        linked = list(in_graphs([*opening, *self._launches(_flat(calls))]))
+        # The host's next call may wait for these, so the step's end is too late to watch them.
+        early = {id(x) for x in linked[:-1] if isinstance(x, Graph) and x.communicates}
 
         def run() -> None:
             self.device.await_checks(keeping=STEPS_AHEAD)
             for call in linked:
                 call()
+                if self._nccl and id(call) in early:
+                    traffic.watch(self._nccl, ends_step=False)
             if self._report:
                 self.device.defer_checks(self._report.send())
             if self._nccl and self._communicates:

@@ -46,11 +46,11 @@ def reduce_scatter(
     return [*all_reduce(comm, term), *copy_jobs(term[placement.span(comm.rank)], share)]
 
 
-def watch(comm: NcclGroup) -> None:
+def watch(comm: NcclGroup, ends_step: bool = True) -> None:
     """Have the watchdog see to it that the work queued so far comes to an end."""
     done = cupy.cuda.Event(disable_timing=True)
     done.record(cupy.cuda.get_current_stream())
-    comm.watch(done, "a step")
+    comm.watch(done, "a step", ends_step)
 
 
 def _aside(enqueue: Callable[["cupy.cuda.Stream"], None]) -> tuple[Queued, Queued]:
@@ -64,7 +64,8 @@ def _aside(enqueue: Callable[["cupy.cuda.Stream"], None]) -> tuple[Queued, Queue
         enqueue(side)
         done.record(side)
 
-    return Queued(start), Queued(lambda: cupy.cuda.get_current_stream().wait_event(done))
+    wait = Queued(lambda: cupy.cuda.get_current_stream().wait_event(done))
+    return Queued(start, join=wait), wait
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from collectives.group import ProcessGroup, Tag
 from collectives.world import connect
-from dpt.runtime.execution.binding import Executable
+from dpt.runtime.execution.binding import Executable, scratch_of
 from dpt.runtime.execution.plan import Plan
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
@@ -41,6 +41,10 @@ class Workers:
     def unbind_shared_state(self) -> None:
         """Some of it is about to move."""
         self._common_memory.evict_all()
+
+    def unbind_all(self) -> None:
+        """Have the plans on this device let go of the buffers of their state."""
+        scratch_of(self.device).evict_all()
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds all of a step that involves the other workers."""
