@@ -7,6 +7,7 @@ import pytest
 
 import dpt
 from dpt import settings
+from dpt.cpp_extension import architecture
 from tests import jobs
 from tests.cpp_extension.declared import EXAMPLES, HERE, in_cpp, in_python
 from tests.cuda.machines import MACHINES, REAL
@@ -27,6 +28,33 @@ def test_cuda_and_cpp_sources_link_into_one_library():
     assert ops.relu2([-1.0, 2.0]).tolist() == [0, 2]
     with pytest.raises(NotImplementedError, match="cuda_relu has no CPU kernel"):
         ops.cuda_relu([1.0])
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    ("cards", "flags", "expected"),
+    [
+        ([90], [], ["-arch=sm_90"]),
+        ([90, 80], ["-lcudart"], ["-arch=sm_80"]),
+        ([91], [], ["-arch=sm_90"]),  # one that nvcc does not know
+        ([], [], []),
+        ([90], ["-arch", "sm_80"], []),
+        ([90], ["-gencode=arch=compute_80,code=sm_80"], []),
+    ],
+)
+def test_nvcc_builds_for_the_oldest_card(cards, flags, expected, monkeypatch):
+    monkeypatch.setattr(architecture, "_capabilities", lambda: cards)
+    assert architecture.architecture_flags(settings.cuda_compiler(), flags) == expected
+
+
+@needs_nvcc
+@pytest.mark.slow
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_kernel_may_use_what_its_card_has(machine, tmp_path):
+    guard = "#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800\n#error too old\n#endif\n"
+    (source := tmp_path / "new.cu").write_text(guard + (HERE / "relu.cu").read_text())
+    load = f"import dpt; dpt.cpp_extension.load('new', '{source}', extra_cuda_cflags='-DFLOOR=0')"
+    jobs.run(["-c", load], way="cpu_num", env=machine.env())
 
 
 def check_cupy_arrays():

@@ -1,10 +1,21 @@
+import os
+
 import pytest
 
 import dpt
+from collectives import gpus
 
 
 @pytest.fixture
 def gpu():
-    """For the cases that `test_backend.py` runs in a job."""
+    """For the cases that `test_backend.py` and `.ci/gpu` run in a job."""
     yield dpt.set_device("gpu")
     dpt.set_device("cpu")
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        runtime = gpus.load_cupy().cuda.runtime
+        try:
+            runtime.deviceSynchronize()
+        except runtime.CUDARuntimeError as error:
+            # After a fault every call fails, so the next case needs a new process.
+            os.write(2, f"The GPU has failed: {error}\n".encode())
+            os._exit(1)

@@ -6,11 +6,12 @@ import weakref
 import cupy
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from numpy.testing import assert_array_equal
 
 import dpt
 from dpt.backends.cuda import products, traffic, transfers
-from dpt.backends.cuda.graph import Graph
+from dpt.backends.cuda.graph import Graph, in_graphs
 from dpt.backends.cuda.kernels import Queued
 from dpt.tensor.mode import current_device
 from dpt.tensor.storage import Storage
@@ -55,6 +56,43 @@ def test_graphs_share_temporaries_and_the_last_one_frees_them():
     assert_array_equal(array.get(), 16)
     graphs.clear()
     assert POOL.used_bytes() == before
+
+
+@pytest.mark.computes_nothing
+def test_a_call_reuses_its_own_temporaries():
+    def chain():
+        total = array + 1
+        for size in range(1, 30):
+            total = total + cupy.ones(size * 1000)[:1]
+        array[...] = total
+
+    array = cupy.zeros(2**17)
+    gc.collect()
+    before, graph = POOL.used_bytes(), Graph([Queued(chain)])
+    graph()
+    graph()
+    assert POOL.used_bytes() - before <= 4 * array.nbytes
+    assert_array_equal(array.get(), 60)
+
+
+@pytest.mark.computes_nothing
+def test_work_on_another_stream_may_span_a_call_of_the_host():
+    array, seen = cupy.ones(2), []
+    start, wait = traffic._aside(lambda stream: array.data.memset_async(0, 8, stream))
+    calls = [doubling(array), start, lambda: seen.append(array.get()), wait, doubling(array)]
+    linked = list(in_graphs(calls))
+    assert [getattr(x, "communicates", "host") for x in linked] == [True, "host", False]
+    for call in linked * 2:
+        call()
+    assert_array_equal([*seen, array.get()], [[0, 2], [0, 8], [0, 16]])
+
+
+@pytest.mark.computes_nothing
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", bfloat16])
+def test_an_upload_keeps_the_sign_of_zero(dtype):
+    device, zero = current_device(), np.array(-0.0, dtype)
+    found = device.download(device.upload(zero))
+    assert (found.shape, found.tobytes()) == ((), zero.tobytes())
 
 
 def test_a_failed_capture_raises_its_cause_and_can_be_tried_again():

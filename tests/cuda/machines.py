@@ -1,9 +1,10 @@
-"""Where CUDA tests run: on the stand-in for CuPy, or on a real GPU.
+"""Where CUDA tests run: on the stand-in for CuPy, on CuPy over a stubbed driver, or on a GPU.
 
-One process cannot hold both, so tests run jobs: `jobs.run(program, env=machine.env())`.
+One process cannot hold two of them, so tests run jobs: `jobs.run(program, env=machine.env())`.
 """
 
 import functools
+import importlib.util
 import os
 import subprocess
 import sys
@@ -14,34 +15,43 @@ import pytest
 
 from tests.jobs import ROOT
 
-STANDIN_FOLDER = Path(__file__).resolve().parent / "standin"
+HERE = Path(__file__).resolve().parent
 
 
 @dataclass(frozen=True)
 class Machine:
-    is_real: bool
+    folder: str | None
+    """The one whose `cupy` hides the installed one."""
+
+    @property
+    def is_real(self):
+        return self.folder is None
 
     def env(self, **variables):
-        """The variables of a job. Asking for a real GPU where there is none skips the test."""
-        if not self.is_real:
+        """The variables of a job. Asking for a machine that is not to be had skips the test."""
+        if self is STANDIN:
             cards = os.environ.get("STANDIN_GPUS", "4")
-            chosen = {
-                "PYTHONPATH": os.pathsep.join([str(STANDIN_FOLDER), str(ROOT)]),
-                "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(int(cards)))),
-            }
+            chosen = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(int(cards))))}
+        elif self is STUBBED:
+            if not importlib.util.find_spec("cupy_backends"):
+                pytest.skip("the test-cuda extra is not installed")
+            # A call that is not stubbed must not reach a real card.
+            chosen = {"CUDA_VISIBLE_DEVICES": "", "DPT_SHARE_GPU": "1", "CUPY_NVRTC_USE_PCH": "1"}
         elif reason := why_no_gpu():
             pytest.skip(reason)
         else:
             chosen = {"DPT_SHARE_GPU": "1"}
+        if self.folder:
+            chosen["PYTHONPATH"] = os.pathsep.join([str(HERE / self.folder), str(ROOT)])
         return chosen | {name: str(value) for name, value in variables.items()}
 
 
-STANDIN, REAL = Machine(is_real=False), Machine(is_real=True)
+STANDIN, STUBBED, REAL = Machine("standin"), Machine("stubbed"), Machine(None)
 MACHINES = [
     pytest.param(STANDIN, id="standin"),
     pytest.param(REAL, id="gpu", marks=pytest.mark.gpu),
 ]
-"""For `parametrize("machine", MACHINES)`, or a fixture's `params`."""
+"""Those that compute values, for `parametrize("machine", MACHINES)` or a fixture's `params`."""
 
 
 @functools.cache

@@ -65,6 +65,28 @@ def test_a_step_is_one_graph_and_waits_only_when_it_is_read():
 
 
 @counted
+def test_the_parts_around_an_op_that_waits_are_graphs():
+    def top_2_of(decorate):
+        inner = trainer(lambda function: function)
+
+        @decorate
+        def step(x, y):
+            best = inner[1](x).topk(2)[1]
+            return inner[0](x, y), (best == y[:, None]).any(1).sum()
+
+        return step
+
+    step, counts, batches = top_2_of(dpt.data_parallel), cupy.standin.counts, [batch(), batch()]
+    found = [step(*batches[0])]
+    counts.clear()
+    found.append(step(*batches[1]))
+    assert counts["graph_launches"] in (1, 2) and counts["launches"] < 15
+    dpt.set_device("cpu")
+    eager = top_2_of(lambda function: function)
+    assert_allclose(found, [eager(*pair) for pair in batches], rtol=1e-5)
+
+
+@counted
 def test_micro_batches_on_one_gpu_stay_in_the_graph():
     step, counts = dpt.data_parallel(micro_batches=2)(lambda x: x.sum(0)), cupy.standin.counts
     step(np.ones((4, 2)))

@@ -21,10 +21,9 @@ CHOICES = [
     ({}, 2, 2),
     ({}, 4, "no GPU 4: this process sees 4"),
     (SHM | {"SLURM_LOCALID": "0"}, None, 2),
-    (HYDRA | {"MPI_LOCALRANKID": "1"}, None, 1),
-    (SRUN | {"SLURM_LOCALID": "1"}, None, 1),
     (SRUN | {"SLURM_LOCALID": "1"} | ONE_CARD, None, 0),
-    (HYDRA | {"MPI_LOCALRANKID": "1"} | ONE_CARD, None, "at least 2 workers"),
+    (HYDRA | {"PALS_RANKID": "5"} | ONE_CARD, None, 0),
+    (SHM | ONE_CARD, None, "at least 3 workers"),
     (SHM | {"SLURM_STEP_ID": "0"} | ONE_CARD, None, "DPT_SHARE_GPU=1"),
     (SHM | {"DPT_SHARE_GPU": "1"}, None, 0),
     ({"CUDA_VISIBLE_DEVICES": ""}, None, "CUDA_VISIBLE_DEVICES=''"),
@@ -59,6 +58,21 @@ def test_each_worker_gets_its_card_or_the_reason_why_not():
     for (variables, _, expected), line in zip(CHOICES, job.stdout.splitlines(), strict=True):
         found = json.loads(line)
         assert expected in str(found) if isinstance(expected, str) else found == expected, variables
+
+
+def test_mpi_says_which_worker_of_its_host_this_is():
+    """Not variables, which under Cray's launcher are missing, or left from the batch script."""
+    program = """
+import os, sys
+os.environ.update(SLURM_LOCALID="0", LOCAL_RANK="0")
+for name in ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"):
+    os.environ.pop(name, None)
+from collectives import environment, gpus
+sys.stdout.write(f"{environment.membership().rank}:{gpus.select()} ")
+"""
+    # MPICH then takes the even ranks for one host, and the odd ones for another.
+    job = jobs.run(["-c", program], 3, "mpiexec", STANDIN.env(MPIR_CVAR_NUM_CLIQUES=2))
+    assert sorted(job.stdout.split()) == ["0:0", "1:0", "2:1"]
 
 
 def test_without_cupy_the_error_says_what_to_install(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 from tests import jobs
 from tests.collectives import cases
-from tests.cuda.machines import REAL, STANDIN
+from tests.cuda.machines import REAL, STANDIN, STUBBED
 
 START = """
 import os, sys, time, cupy, collectives
@@ -49,6 +49,17 @@ def test_collectives(machine, way, workers, tmp_path):
     assert "dpt:" not in job.stderr
 
 
+@pytest.mark.slow
+def test_cupy_takes_every_call_of_the_collectives(tmp_path):
+    source = """
+import runpy, cupy, tests.cuda.stubbed.plugin
+runpy.run_module("tests.cuda.nccl_cases", run_name="__main__")
+"""
+    (tmp_path / "program.py").write_text(source)
+    jobs.run([tmp_path / "program.py"], 2, env=STUBBED.env(), cwd=tmp_path)
+    cases.check_reports(tmp_path, "nccl", 2)
+
+
 @pytest.mark.parametrize(("machine", "way"), [(STANDIN, "shm"), on_gpu("shm")])
 def test_a_stall_is_reported_and_then_ends_the_job(machine, way, tmp_path):
     # A real start takes seconds, and is under the same limit.
@@ -67,11 +78,59 @@ def test_a_departed_peer_ends_the_job(way, leave, tmp_path):
     assert "Rank 1 left the job while this GPU waits for it in the gradients" in job.stderr
 
 
+@pytest.mark.slow
+def test_a_step_is_watched_before_it_waits_for_its_gpu(tmp_path):
+    source = """
+import os, numpy, dpt
+from collectives.nccl.group import NcclGroup
+dpt.distributed.barrier()
+if dpt.distributed.get_rank() == 1:
+    NcclGroup.queue_all_reduce = lambda *_: os._exit(0)
+dpt.data_parallel(lambda x: dpt.linalg.svd(x.T @ x))(numpy.ones((4, 2)))
+"""
+    job = run(tmp_path, source, STANDIN.env(DPT_DEVICE="gpu"), "nccl")
+    assert "Rank 1 left the job while this GPU waits for it in a step" in job.stderr
+
+
 def test_an_error_in_nccl_ends_the_job(tmp_path):
     env = STANDIN.env(STANDIN_GPUS=1, DPT_SHARE_GPU=1)
     job = run(tmp_path, START + LONELY_WAIT + "else: comm._comm.abort(); time.sleep(100)", env)
     assert job.returncode == 1
     assert "NCCL failed in the gradients (NCCL_ERROR_REMOTE_ERROR" in job.stderr
+
+
+def with_query(answer):
+    """A program in which rank 0's GPU answers so when it is asked whether work is done."""
+    return (
+        START
+        + f"""
+import ctypes
+if comm.rank == 0:
+    cupy.cuda.runtime.eventQuery = lambda event: {answer}
+    comm.watch(stream.record(), "the gradients")
+time.sleep(100)
+"""
+    )
+
+
+@pytest.mark.parametrize("machine", [STANDIN, pytest.param(STUBBED, marks=pytest.mark.slow)])
+def test_a_fault_of_the_gpu_is_not_blamed_on_the_peers(machine, tmp_path):
+    job = run(tmp_path, with_query(700), machine.env())
+    assert job.returncode == 1
+    assert "GPU failed in or before the gradients (cudaErrorIllegalAddress" in job.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("hang", "words"),
+    [
+        ("time.sleep(100)", "Gave up on the gradients"),
+        ("ctypes.PyDLL(None).sleep(100)", "in _has_ended"),  # as CuPy's, it holds the interpreter
+    ],
+)
+def test_the_limit_holds_although_a_call_of_cuda_hangs(hang, words, tmp_path):
+    job = run(tmp_path, with_query(hang), STANDIN.env(), arguments=["DPT_TIMEOUT=2"])
+    assert job.returncode and words in job.stderr
 
 
 def test_a_rank_that_finishes_first_still_does_its_part(tmp_path):

@@ -1,5 +1,7 @@
 """Whole training runs on any number of GPU workers, against one CPU and against Paddle."""
 
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,10 +9,12 @@ from numpy.testing import assert_allclose
 import collectives
 import dpt
 from dpt.nn import functional as F
+from dpt.tensor.mode import current_device
 from tests.amp import cases as amp_cases
 from tests.compiler import cases
 from tests.examples import training
 from tests.examples.test_training import PADDLE
+from tests.sharded.training import SHARDED
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -65,6 +69,45 @@ def test_one_workers_bad_label_stops_the_step_on_all():
     with pytest.raises(ValueError, match=r"Label (5|\(in another worker's rows\)) is out"):
         weight.numpy()
     assert (weight.numpy() == before).all()
+
+
+def test_a_sort_may_come_while_gradients_are_being_summed():
+    def train(decorate):
+        dpt.seed(1)
+        model = dpt.nn.Sequential(dpt.nn.Linear(4, 8), dpt.nn.Tanh(), dpt.nn.Linear(8, 5))
+        optimizer = dpt.optimizer.SGD(0.1, model.parameters())
+
+        @decorate
+        def step(x):
+            (scores := model(x)).topk(2)[0].square().mean().backward()
+            order = scores.argsort()
+            optimizer.step()
+            optimizer.clear_grad()
+            return order
+
+        orders = [step(x).numpy() for x in np.random.default_rng(0).random((3, 7, 4), "f4")]
+        return np.concatenate([x.ravel() for x in (*orders, model[0].weight.numpy())])
+
+    found = train(dpt.data_parallel(**cases.SETTINGS["no reuse"]))  # a bucket for each
+    dpt.set_device("cpu")
+    assert_allclose(found, train(lambda step: step), atol=1e-6)
+
+
+@pytest.mark.computes_nothing
+def test_sharding_frees_the_whole_weights_of_earlier_steps():
+    weight, x = dpt.create_parameter([512, 128], "float32"), np.ones((2, 512), "float32")
+    optimizer, expected = dpt.optimizer.SGD(1, [weight]), x @ weight.numpy()
+
+    def train(x):
+        optimizer.minimize((x @ weight).sum())
+        optimizer.clear_grad()
+
+    predict = dpt.data_parallel(lambda x: x @ weight)
+    assert_allclose(predict(x), expected, atol=1e-5)
+    whole = weakref.ref(weight._storage().buffer(current_device()))
+    dpt.data_parallel(build_strategy=SHARDED)(train)(x)
+    assert (whole() is None) == (collectives.init().size > 1)
+    assert_allclose(predict(x), expected - 1024, rtol=1e-5)
 
 
 @pytest.mark.parametrize("case", amp_cases.CASES)

@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -29,7 +28,6 @@ def test_threads_cooperate_and_a_missing_barrier_shows(name, is_right):
     x, out = cupy.arange(50, dtype="f4"), cupy.empty(1, "f4")
     kernel(name)((1,), (64,), (words(x.data.ptr, out.data.ptr, 50),))
     assert (out.item() == sum(range(50))) == is_right
-    assert SOURCE in [p.read_text() for p in Path(os.environ["STANDIN_SOURCES"]).glob("*.cu")]
 
 
 def test_rounding_to_16_bits():

@@ -1,7 +1,8 @@
 """A strict stand-in for CuPy 14, for tests on machines with no GPU.
 
-It refuses what CuPy or CUDA would, and puts off all work for as long as CUDA's rules allow, so
-that a missing wait gives wrong numbers. It has only part of CuPy. See `cupy.standin` for settings.
+It refuses what CUDA would, and puts off all work for as long as CUDA's rules allow, so that a
+missing wait gives wrong numbers. It has only part of CuPy, and `tests/cuda/stubbed` shows whether
+the real one takes the same calls. See `cupy.standin` for settings.
 """
 
 import numpy as np

@@ -154,6 +154,8 @@ class ndarray:
             value = np.asarray(value, self.dtype)[()]
         if value.shape:
             raise ValueError(f"non-scalar {type(value).__module__}.ndarray cannot be used for fill")
+        if not isinstance(value, ndarray) and value == 0 and self.flags.c_contiguous:
+            value = 0  # CuPy clears the bytes, also for -0.0
         cupy.copyto(self, value, "unsafe")
 
     # Copies to and from the host.

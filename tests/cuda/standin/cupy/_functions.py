@@ -1,6 +1,6 @@
-"""CuPy's NumPy-like functions. Each takes only the parameters that CuPy's does."""
+"""CuPy's NumPy-like functions. Which arguments they take is for the real CuPy to judge."""
 
-import inspect
+import functools
 import operator
 
 import numpy as np
@@ -25,22 +25,14 @@ def _export(function):
     return function
 
 
-def _forward(names, parameters, run=compute, wrap=lambda function: function):
-    """`parameters` is a lambda that has the signature."""
+def _forward(names, run=compute, wrap=lambda function: function):
     for name in names.split():
-        FUNCTIONS[name] = _forwarded(wrap(getattr(np, name)), inspect.signature(parameters), run)
+        FUNCTIONS[name] = functools.partial(_forwarded, run, wrap(getattr(np, name)))
 
 
-def _forwarded(function, signature, run):
-    def call(*args, **kwargs):
-        given = signature.bind(*args, **kwargs).arguments
-        required = [n for n in given if signature.parameters[n].default is signature.empty]
-        first, *others = map(given.pop, required)
-        require_device(*(first if isinstance(first, list | tuple) else [first]))
-        return run(function, first, *others, **given)
-
-    call.__signature__ = signature
-    return call
+def _forwarded(run, function, first, *args, **kwargs):
+    require_device(*(first if isinstance(first, list | tuple) else [first]))
+    return run(function, first, *args, **kwargs)
 
 
 def _view(function, a, *args, **kwargs):
@@ -55,53 +47,24 @@ def _method(function, a, *args, **kwargs):
     return getattr(a, function.__name__)(*args, **kwargs)
 
 
-def _sorting(function, a, **kwargs):
+def _sorting(function, a, axis=-1, kind=None):
     """CuPy's sorts are stable. Nothing says that Thrust can be captured, so this refuses."""
-    if kwargs.pop("kind", None) not in (None, "stable"):
-        raise ValueError("kind can only be None or 'stable'")
-    if a.dtype.name == "bfloat16":
-        raise NotImplementedError("Sorting arrays with dtype 'bfloat16' is not supported")
     _current_queue().outside_capture("sorting")
-    return compute(function, a, kind="stable", **kwargs)
+    return compute(function, a, axis, kind="stable")
 
 
-def _arg(function, a, dtype=None, **kwargs):
-    return compute(function, a, **kwargs).astype(dtype or int, copy=False)
+def _arg(function, a, axis=None, dtype=None, out=None, keepdims=False):
+    return compute(function, a, axis, out=out, keepdims=keepdims).astype(dtype or int, copy=False)
 
 
-_forward(
-    "sum prod mean", lambda a, axis=None, dtype=None, out=None, keepdims=False: 0, wrap=widening
-)
-_forward(
-    "var std", lambda a, axis=None, dtype=None, out=None, ddof=0, keepdims=False: 0, wrap=widening
-)
-_forward("max min amax amin all any", lambda a, axis=None, out=None, keepdims=False: 0)
-_forward("argmax argmin", lambda a, axis=None, dtype=None, out=None, keepdims=False: 0, _arg)
-_forward("cumsum cumprod", lambda a, axis=None, dtype=None, out=None: 0)
-_forward("count_nonzero", lambda a, axis=None: 0)
-_forward("sort argsort", lambda a, axis=-1, kind=None: 0, _sorting)
-_forward("concatenate stack", lambda tup, axis=0, out=None, *, dtype=None, casting="same_kind": 0)
-_forward("roll", lambda a, shift, axis=None: 0)
-_forward("tile", lambda A, reps: 0)
-_forward("tril triu", lambda m, k=0: 0)
-_forward("clip", lambda a, a_min, a_max, out=None: 0)
-_forward("round around", lambda a, decimals=0, out=None: 0)
-_forward("isclose allclose", lambda a, b, rtol=1e-05, atol=1e-08, equal_nan=False: 0)
-_forward("array_equal", lambda a1, a2, equal_nan=False: 0)
-_forward("nonzero flatnonzero", lambda a: 0, compute_now)
-_forward(
-    "unique",
-    lambda ar, return_index=False, return_inverse=False, return_counts=False, axis=None: 0,
-    compute_now,
-)
-_forward("flip squeeze", lambda a, axis=None: 0, _view)
-_forward("transpose", lambda a, axes=None: 0, _view)
-_forward("swapaxes", lambda a, axis1, axis2: 0, _view)
-_forward("moveaxis", lambda a, source, destination: 0, _view)
-_forward("expand_dims", lambda a, axis: 0, _view)
-_forward("broadcast_to", lambda array, shape: 0, _view)
-_forward("reshape", lambda a, newshape, order="C", *, copy=None: 0, _method)
-_forward("ravel", lambda a, order="C": 0, _method)
+_forward("sum prod mean var std", wrap=widening)
+_forward("max min amax amin all any cumsum cumprod count_nonzero concatenate stack roll tile")
+_forward("tril triu clip round around isclose allclose array_equal")
+_forward("argmax argmin", _arg)
+_forward("sort argsort", _sorting)
+_forward("nonzero flatnonzero unique", compute_now)
+_forward("flip squeeze transpose swapaxes moveaxis expand_dims broadcast_to", _view)
+_forward("reshape ravel", _method)
 
 
 @_export
@@ -179,8 +142,6 @@ def _product(function, a, b, *args, out=None):
 @_export
 def matmul(x1, x2, /, out=None):
     require_device(x1, x2)
-    if max(x1.ndim, x2.ndim) > 2 and np.result_type(x1.dtype, x2.dtype).name == "bfloat16":
-        raise TypeError("CuPy sends a batched bfloat16 product to its kernel for integers.")
     return _product(operator.matmul, x1, x2, out=out)
 
 

@@ -55,7 +55,7 @@ def _clip(self, min=None, max=None, out=None):
 
 
 def attach():
-    methods = {name: FUNCTIONS[name] for name in _METHODS.split()}
+    methods = {name: _method(FUNCTIONS[name]) for name in _METHODS.split()}
     methods |= {name: _method(_arg, name) for name in ("argmax", "argmin")}
     for name, ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():
         methods[f"__{name}__"] = _method(_operator, UFUNCS[ufunc])

@@ -2,12 +2,9 @@
 
 import ctypes
 import functools
-import hashlib
-import json
 import math
 import operator
 import re
-from pathlib import Path
 
 import numpy as np
 
@@ -134,11 +131,6 @@ def _entry(code, options, name):
 
 @functools.cache
 def _library(code, options):
-    if folder := standin.sources_folder():
-        name = hashlib.sha256(repr((code, options)).encode()).hexdigest()[:16]
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        Path(folder, f"{name}.cu").write_text(code)
-        Path(folder, f"{name}.json").write_text(json.dumps(options))
     flags = [option for option in options if option.startswith(("-D", "-I"))]
     return ctypes.CDLL(_native.build((code, flags), lambda: _for_host(code, flags)))
 

@@ -17,16 +17,6 @@ less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or log
 minimum mod multiply negative nextafter not_equal positive pow power reciprocal remainder
 right_shift rint sign signbit sin sinh sqrt square subtract tan tanh true_divide trunc
 """
-_INTEGERS = ("int32", "int64", "uint32", "uint64")
-_AT_TYPES = {
-    "add": (*_INTEGERS, "float16", "float32", "float64"),
-    "subtract": ("int32", "uint32"),
-    "maximum": (*_INTEGERS, "float32", "float64"),
-    "minimum": (*_INTEGERS, "float32", "float64"),
-    "bitwise_and": _INTEGERS,
-    "bitwise_or": _INTEGERS,
-    "bitwise_xor": _INTEGERS,
-}
 
 
 def weakened(operands):
@@ -56,10 +46,7 @@ class ufunc:
         return compute(function, *args, out=out)
 
     def at(self, a, indices, b=None):
-        self._require("at", *_AT_TYPES)
         require_device(a)
-        if a.dtype.name not in (allowed := _AT_TYPES[self.__name__]):
-            raise TypeError(f"cupy.{self.__name__}.at only supports {', '.join(allowed)}")
         scatter(self._function.at, a, indices, b)
 
     def reduce(self, array, axis=0, dtype=None, out=None, keepdims=False):

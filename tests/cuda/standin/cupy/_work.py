@@ -126,7 +126,7 @@ class Queue:
         self.outside_capture("waiting for the stream").add().wait()
 
 
-queues = weakref.WeakValueDictionary()
+queues, events = weakref.WeakValueDictionary(), weakref.WeakValueDictionary()
 default = Queue(0, None, is_blocking=False)
 
 

@@ -3,7 +3,6 @@
 STANDIN_GPUS       how many cards the host has (default 4), or "no-driver", or "old-driver"
 STANDIN_GPU_BYTES  the memory of each
 STANDIN_NCCL       0 if there is no NCCL library
-STANDIN_SOURCES    a folder that receives every CUDA source as NAME.cu, its options as NAME.json
 """
 
 import collections
@@ -28,7 +27,3 @@ def card_bytes():
 
 def has_nccl():
     return os.environ.get("STANDIN_NCCL") != "0"
-
-
-def sources_folder():
-    return os.environ.get("STANDIN_SOURCES")

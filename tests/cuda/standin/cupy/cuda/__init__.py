@@ -1,7 +1,7 @@
 from cupy.cuda import compiler, driver, memory, runtime
 from cupy.cuda.device import Device
 from cupy.cuda.graph import Graph
-from cupy.cuda.memory import MemoryPointer, MemoryPool, alloc
+from cupy.cuda.memory import MemoryPointer, MemoryPool, UnownedMemory, alloc
 from cupy.cuda.memory import _using_allocator as using_allocator
 from cupy.cuda.pinned_memory import alloc_pinned_memory
 from cupy.cuda.stream import Event, Stream, get_current_stream
@@ -13,6 +13,7 @@ __all__ = [
     "MemoryPointer",
     "MemoryPool",
     "Stream",
+    "UnownedMemory",
     "alloc",
     "alloc_pinned_memory",
     "compiler",

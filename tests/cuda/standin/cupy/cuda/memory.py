@@ -15,11 +15,8 @@ _claimed = collections.Counter()
 
 
 class OutOfMemoryError(MemoryError):
-    def __init__(self, size, total, limit=0):
-        ending = f", limit set to: {limit:,} bytes" if limit else ""
-        super().__init__(
-            f"Out of memory allocating {size:,} bytes (allocated so far: {total:,} bytes{ending})."
-        )
+    def __init__(self, size, total):
+        super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,}).")
 
 
 def _rounded(size):
@@ -34,6 +31,12 @@ class _Memory:
     def __init__(self, block):
         self._block, self.device_id = block, _cards.current()
         self.ptr, self.size = (block.ptr, _rounded(block.size)) if block else (0, 0)
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self._block, self._owner = _blocks.device_span(ptr, size)[0], owner
+        self.ptr, self.size, self.device_id = ptr, size, self._block.device
 
 
 class MemoryPointer:
@@ -84,7 +87,7 @@ def _for_transfer(stream, direction):
 class MemoryPool:
     def __init__(self, allocator=None):
         self._free = collections.defaultdict(list)
-        self._used = self._limit = 0
+        self._used = 0
         weakref.finalize(self, _release_all, self._free).atexit = False
 
     def malloc(self, size):
@@ -101,14 +104,10 @@ class MemoryPool:
         return MemoryPointer(memory, 0)
 
     def _claim(self, size, device):
-        def fits():
-            is_allowed = not self._limit or self.total_bytes() + _rounded(size) <= self._limit
-            return is_allowed and _rounded(size) <= _unclaimed(device)
-
-        if not fits():
+        if _rounded(size) > _unclaimed(device):
             self.free_all_blocks()
-        if not fits():
-            raise OutOfMemoryError(_rounded(size), self.total_bytes(), self._limit)
+        if _rounded(size) > _unclaimed(device):
+            raise OutOfMemoryError(_rounded(size), self.total_bytes())
         standin.counts["allocations"] += 1
         _claimed[device] += _rounded(size)
         return _blocks.Block(size, device)
@@ -124,12 +123,6 @@ class MemoryPool:
 
     def total_bytes(self):
         return self._used + self.free_bytes()
-
-    def set_limit(self, size=None, fraction=None):
-        self._limit = size or int((fraction or 0) * standin.card_bytes())
-
-    def get_limit(self):
-        return self._limit
 
 
 def _give_back(pool_reference, block, queue):

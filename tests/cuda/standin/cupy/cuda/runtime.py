@@ -54,6 +54,10 @@ def streamSynchronize(stream):
     _work.queue_at(stream).synchronize()
 
 
+def eventQuery(event):
+    return 0 if _work.events[event].done else 600
+
+
 def memcpyAsync(dst, src, size, kind, stream):
     queue = _work.queue_at(stream)
     if not operator.index(size):

@@ -27,6 +27,8 @@ class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self._device = _cards.current()
         self._task = self._capture = None
+        self.ptr = next(_addresses)
+        _work.events[self.ptr] = self
 
     def record(self, stream=None):
         queue = (stream or get_current_stream())._queue
