@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -149,3 +149,5 @@ LARGER: dict[str, Architecture] = {
     "gpt2": LanguageModel(_GPT2, 768 * (12 * 12 * 768 + 50257), 512, 2),
 }
 """Those that run only when they are named."""
+LARGER["resnet50-256"] = replace(LARGER["resnet50"], batch_size=256)
+LARGER["gpt2-16x1024"] = replace(LARGER["gpt2"], batch_size=16, length=1024)

@@ -132,12 +132,16 @@ def start_peers(python: str, workload: str, cores: int) -> list[System]:
 
 
 def start_on_gpu(peers: str | None, workload: str) -> list[System]:
-    ours = [sys.executable, str(HERE / "systems/with_dpt.py"), workload]
-    systems = [System("dpt, 1 GPU", ours, DPT_DEVICE="gpu")]
+    """The published architectures run in bfloat16, as they usually do there."""
+    flags, suffix = ([], "") if workload in SMALL else (["--bfloat16"], ", bfloat16")
+    ours = [sys.executable, str(HERE / "systems/with_dpt.py"), workload, *flags]
+    systems = [System(f"dpt, 1 GPU{suffix}", ours, DPT_DEVICE="gpu")]
     if peers:
-        torch = [peers, str(HERE / "systems/with_torch_gpu.py"), workload]
-        systems.append(System("PyTorch, eager", [*torch, "eager"]))
-        systems.append(System("PyTorch, CUDA graph", [*torch, "graph"]))
+        torch = [peers, str(HERE / "systems/with_torch_gpu.py"), workload, *flags]
+        systems.append(System(f"PyTorch, eager{suffix}", [*torch, "eager"]))
+        systems.append(System(f"PyTorch, torch.compile{suffix}", [*torch, "compile"]))
+        if workload in SMALL:
+            systems.append(System("PyTorch, CUDA graph", [*torch, "graph"]))
     return systems
 
 
