@@ -6,6 +6,7 @@ import operator
 from dpt.ir.op import Type
 from dpt.ir.program import Operation
 from dpt.ops.patchwork import Patchwork
+from dpt.ops.slabs import Span
 from dpt.ops.slicing import UNSLICE
 from dpt.tensor.dispatch import apply
 from dpt.tensor.provenance import as_gradient_of
@@ -52,10 +53,10 @@ class GradientSum:
     def _patch(self, node: Node, whole: Type, gradient: Tensor) -> None:
         axis, start, length, step = (node.attrs[x] for x in ("axis", "start", "length", "step"))
         low, high = sorted((start, start + (length - 1) * step))
-        span = range(low, high + 1)
+        span = Span(low, high + 1)
         if step != 1 and length > 1:
             gradient = apply(
-                UNSLICE, gradient, axis=axis, size=len(span), start=start - low, step=step
+                UNSLICE, gradient, axis=axis, size=span.length, start=start - low, step=step
             )
         self._by_axis.setdefault(axis, Patchwork(whole, axis)).add(span, gradient)
 

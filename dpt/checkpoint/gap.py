@@ -60,7 +60,7 @@ class Gap:
 
     def is_changed_by(self, step: Step) -> bool:
         if step not in self._harmless:
-            if any(step.state[x.attrs["name"]] in self._versions for x in step.program.of(STORE)):
+            if any(step.state[x.attrs["name"]] in self._versions for x in step.frame.of(STORE)):
                 return True
             self._harmless.add(step)
         return False

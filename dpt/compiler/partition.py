@@ -1,11 +1,11 @@
 """Partitions a whole program: decides which of its feeds are batches, and places every op."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.partitioner import Partitioner
 from dpt.compiler.specialize import prune
+from dpt.ir.dims import SizeDict
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, FEED
@@ -30,12 +30,12 @@ def partition(
     best = attempt(batches)
     # An array of some other length may be a second batch, or it may be a table of class weights.
     # One that is never split is no batch however large, as with an LSTM's [layers, batch, width].
-    split = {_rows_of(x) for x in best.of(FEED) if isinstance(x.output.placement, Sharded)}
+    split = [_rows_of(x) for x in best.of(FEED) if isinstance(x.output.placement, Sharded)]
     largest = sorted(batches, key=lambda rows: rows not in split)[:1]
-    certain = {sum(placement.counts) for placement in presplit.values()} or set(largest)
+    certain = [sum(placement.counts) for placement in presplit.values()] or largest
     for rows in [rows for rows in batches if rows not in certain]:
         if best.of(ALL_GATHER):
-            others = {count: split for count, split in batches.items() if count != rows}
+            others = SizeDict((count, split) for count, split in batches.items() if count != rows)
             trial = attempt(others)
             if len(trial.of(ALL_GATHER)) < len(best.of(ALL_GATHER)):
                 best, batches = trial, others
@@ -44,9 +44,9 @@ def partition(
 
 def batches_of(
     program: Program, assignment: ShardAssignment, presplit: Mapping[str, Sharded]
-) -> dict[int, Sharded]:
+) -> SizeDict[int, Sharded]:
     """How to split each number of rows that the feeds have. The one with most data comes first."""
-    weights: Counter[int] = Counter()
+    weights: SizeDict[int, int] = SizeDict()
     for feed in program.of(FEED):
         if (
             assignment.shards > 1
@@ -54,11 +54,10 @@ def batches_of(
             and feed.output.shape
             and feed.output.nbytes
         ):
-            weights[_rows_of(feed)] += feed.output.nbytes
-    given = {sum(placement.counts): placement for placement in presplit.values()}
-    return {
-        rows: given.get(rows) or assignment.split(rows) for rows, _ in weights.most_common() if rows
-    }
+            weights[_rows_of(feed)] = weights.get(_rows_of(feed), 0) + feed.output.nbytes
+    given = SizeDict((sum(placement.counts), placement) for placement in presplit.values())
+    by_weight = sorted(weights, key=weights.__getitem__, reverse=True)
+    return SizeDict((rows, given.get(rows) or assignment.split(rows)) for rows in by_weight if rows)
 
 
 def _rows_of(feed: Operation) -> int:

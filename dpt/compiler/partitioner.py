@@ -4,6 +4,7 @@ Placements flow forward from the feeds: each op follows one of its declared cuts
 also flow backward on demand: a Replicated value that is wanted in shards is computed in shards.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.ragged import Splits
 from dpt.compiler.scans import outer_placements, partition_body
 from dpt.ir.body import with_body
-from dpt.ir.dims import Shape
+from dpt.ir.dims import Shape, SizeDict
 from dpt.ir.op import Cut, Linear
 from dpt.ir.placement import PARTIAL, REPLICATED, Partial, Placement, Sharded
 from dpt.ir.program import Operation, Program, Value
@@ -70,7 +71,7 @@ class Partitioner:
         self._home: dict[Value, Placement] = {}
         """The placement in which each value is computed, unless another is asked for."""
         self._state: dict[str, Placement] = {}
-        self._summed: dict[tuple[int, Shape], Sharded] = {}
+        self._summed: defaultdict[int, SizeDict[Shape, Sharded]] = defaultdict(SizeDict)
         """How the input of each sum lay, by the sum's sequence number and that input's shape."""
 
     def take(self) -> list[Operation]:
@@ -126,7 +127,7 @@ class Partitioner:
             is_free = placement == REPLICATED and value.shape
             self._home[value] = self._preferred(operation, value) if is_free else placement
         if operation.op is SUM and isinstance(sharding.inputs[0], Sharded):
-            self._summed[operation.sequence_number, operation.inputs[0].shape] = sharding.inputs[0]
+            self._summed[operation.sequence_number][operation.inputs[0].shape] = sharding.inputs[0]
 
     def _place_scan(self, scan: Operation) -> None:
         """What comes out Replicated gets a scan of its own, since an op runs whole or in shards."""
@@ -184,7 +185,7 @@ class Partitioner:
         if op is RANDOM or (op is FEED and operation.attrs["rows"]):
             return self._batches.get(value.sizes[0], REPLICATED)
         if op is BROADCAST_TO:  # a sum's gradient lies as its input did
-            return self._summed.get((operation.sequence_number, value.shape), REPLICATED)
+            return self._summed[operation.sequence_number].get(value.shape, REPLICATED)
         return REPLICATED
 
     def _share_of(self, state: Value) -> Sharded:

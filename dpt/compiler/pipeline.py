@@ -72,7 +72,7 @@ def passes(
     target: Target,
     sharded_state: Collection[str] = (),
 ) -> Iterator[tuple[str, Program]]:
-    """The program after each pass. The last is the worker's own, ready for `plan_memory`."""
+    """The program after each pass. The last is the worker's own, ready for the memory plan."""
     assignment, loops = target.assignment, target.loops
     fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
     alone = functools.partial(as_loop, fits=fits)

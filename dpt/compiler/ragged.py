@@ -1,6 +1,6 @@
 """How the tokens of ragged feeds are divided: each shard has the tokens of its own samples."""
 
-from dpt.ir.dims import Dim, Symbol
+from dpt.ir.dims import Dim, SizeDict, Symbol
 from dpt.ir.placement import Sharded
 
 Split = tuple[Dim, ...]
@@ -14,8 +14,8 @@ class Splits:
     """Derives the split of one axis from that of another."""
 
     def __init__(self) -> None:
-        self._totals: dict[Split, Symbol] = {}
-        self._by_sample: dict[tuple[Split, Dim], Split] = {}
+        self._totals: SizeDict[Split, Symbol] = SizeDict()
+        self._by_sample: SizeDict[tuple[Split, Dim], Split] = SizeDict()
 
     def add_tokens(self, tokens: Symbol, samples: Sharded) -> Sharded:
         split = tuple(shard_tokens(tokens, shard) for shard in range(len(samples.split)))

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from dpt.compiler.fuse import reduction_of
-from dpt.compiler.memory import BufferAssignment, computes
+from dpt.compiler.lifetimes import computes
+from dpt.compiler.memory import BufferAssignment
 from dpt.compiler.schedule import is_joint
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program, Value

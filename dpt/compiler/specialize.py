@@ -1,13 +1,16 @@
 """Binds a program's symbols to the sizes of its feeds, and drops what then need not run."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from dpt.ir.body import body_of
 from dpt.ir.dims import Symbol, is_counted, same_shape, substitute
+from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import CONSTANT, FEED, STORE
+from dpt.ir.varying import derived
 from dpt.ops.checks import REQUIRE
 from dpt.ops.found_sizes import COUNT, MEASURE
 from dpt.ops.scan import SCAN, narrowed
@@ -117,10 +120,17 @@ def fold_constants(program: Program) -> Program:
         ):
             output = operation.output
             arrays = [known[value] for value in operation.inputs]
-            array = op.evaluate(arrays, operation.attrs, output.dtype)
+            names, attrs = " ".join(operation.attrs), operation.attrs.values()
+            array = derived(_evaluate, op, output.dtype, names, *attrs, *arrays)
             result.add(CONSTANT, (), output, operation.source, value=array)
             if not output.shape:
                 known[output] = array
         else:
             result.operations.append(operation)
     return prune(result)
+
+
+def _evaluate(op: Op, dtype: DType, names: str, *operands: Any) -> np.ndarray:
+    """The operands are the attributes that `names` lists, and then the inputs."""
+    attrs = dict(zip(names.split(), operands, strict=False))
+    return op.evaluate(operands[len(attrs) :], attrs, dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dpt.ir.body import Body, leading_to
-from dpt.ir.dims import Dim, with_dim
+from dpt.ir.dims import Dim, SizeDict, with_dim
 from dpt.ir.op import Cut, Linear
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import Operation, Value
@@ -156,7 +156,7 @@ class ScanBuilder:
             return None
         for cut in op.cuts(operation.output, *inputs, **operation.attrs):
             pairs = list(zip(inputs, cut.inputs, strict=True))
-            sizes = {x.shape[axis] for x, axis in pairs if axis is not None}
+            sizes = SizeDict((x.shape[axis], x) for x, axis in pairs if axis is not None)
             if (
                 cut.output == PARTIAL
                 and not cut.by_sample

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 COUNTED = "count:"
 """How the name of a counted size begins."""
@@ -49,6 +52,9 @@ class Symbol:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # see SizeDict
+
     def __repr__(self) -> str:
         if not self.operands:
             return self.name
@@ -69,7 +75,42 @@ class HasSizes:
 
 Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]
+_PLAIN = frozenset([int, float, bool, str])
 _DIMS = (int, Symbol, numbers.Integral)
+
+
+class SizeDict(MutableMapping[K, V]):
+    """A small dict whose keys hold sizes. It only compares them, since a hash pins a Varying."""
+
+    def __init__(self, pairs: Iterable[tuple[K, V]] = ()) -> None:
+        self._keys: list[K] = []
+        self._items: list[V] = []
+        self.update(pairs)
+
+    def _position(self, key: K) -> int:
+        for position, own in enumerate(self._keys):
+            if own is key or own == key:
+                return position
+        raise KeyError(key)
+
+    def __getitem__(self, key: K) -> V:
+        return self._items[self._position(key)]
+
+    def __setitem__(self, key: K, item: V) -> None:
+        if key in self._keys:
+            self._items[self._position(key)] = item
+        else:
+            self._keys.append(key)
+            self._items.append(item)
+
+    def __delitem__(self, key: K) -> None:
+        del self._items[position := self._position(key)], self._keys[position]
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 def derive(function: str, left: Dim, right: Dim) -> Dim:
@@ -142,7 +183,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 def is_bound(item: Any) -> bool:
     """Whether it has no symbols, also inside tuples."""
     if isinstance(item, tuple):
-        return all(map(is_bound, item))
+        return _PLAIN.issuperset(map(type, item)) or all(map(is_bound, item))
     return not item.symbols if isinstance(item, HasSizes) else not isinstance(item, Symbol)
 
 

@@ -29,6 +29,9 @@ class Sharded:
     axis: int
     split: tuple[Dim, ...]
 
+    def __hash__(self) -> int:
+        return self.axis  # see SizeDict
+
     @property
     def counts(self) -> tuple[int, ...]:
         """The split of an axis whose size is bound."""
@@ -49,5 +52,4 @@ PARTIAL = Partial()
 
 def split_evenly(rows: int, shards: int) -> Sharded:
     """Rows in order, as evenly as they go, with the first shards taking the extra ones."""
-    each, extra = divmod(rows, shards)
-    return Sharded(0, tuple(each + (shard < extra) for shard in range(shards)))
+    return Sharded(0, tuple((rows + later) // shards for later in reversed(range(shards))))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
+import math
+import operator
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,8 +18,10 @@ from dpt.ir.placement import Placement
 from dpt.ir.roles import Role
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Value:
+    """Like an operation it is never changed, but to freeze it would make it slow to build."""
+
     name: str
     shape: Shape
     dtype: DType
@@ -27,7 +30,7 @@ class Value:
     is_dynamic: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "is_dynamic", not is_bound(self.shape))
+        self.is_dynamic = not is_bound(self.shape)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -37,15 +40,16 @@ class Value:
     @property
     def nbytes(self) -> int:
         """An estimate, if the value is dynamic."""
-        return estimate(product(self.shape)) * self.dtype.itemsize
+        count = estimate(product(self.shape)) if self.is_dynamic else math.prod(self.sizes)
+        return count * self.dtype.itemsize
 
     def mark(self, role: Role | None) -> None:
         """A role may come to light only once the value has been recorded."""
-        object.__setattr__(self, "role", role)
+        self.role = role
 
     def replace(self, **changes: Any) -> Value:
         """A new value, like this one but for `changes`."""
-        return dataclasses.replace(self, **changes)
+        return Value(**dict(zip(_VALUE_FIELDS, _value_fields(self), strict=False), **changes))
 
     def __repr__(self) -> str:
         placement = f" {self.placement}" if self.placement else ""
@@ -60,7 +64,7 @@ class Block(NamedTuple):
     is_gradient: bool = False
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Operation:
     op: Op
     inputs: tuple[Value, ...]
@@ -71,6 +75,7 @@ class Operation:
     sequence_number: int = 0
     """A forward operation shares it with the operations of its gradient, and with no others."""
     block: Block | None = None
+    _is_dynamic: bool | None = field(init=False, default=None)
 
     @property
     def output(self) -> Value:
@@ -84,12 +89,16 @@ class Operation:
     @property
     def is_dynamic(self) -> bool:
         """Whether it involves a size that is found anew at each run."""
-        has_dynamic_values = any(value.is_dynamic for value in (*self.inputs, *self.outputs))
-        return has_dynamic_values or not is_bound(tuple(self.attrs.values()))
+        if self._is_dynamic is None:
+            has_dynamic_values = any(map(_IS_DYNAMIC, (*self.inputs, *self.outputs)))
+            self._is_dynamic = has_dynamic_values or not is_bound(tuple(self.attrs.values()))
+        return self._is_dynamic
 
     @property
     def symbols(self) -> set[Symbol]:
         """It may use a size that a run finds, and nothing else of the operation that finds it."""
+        if not self.is_dynamic:
+            return set()
         return symbols_in((*(value.shape for value in self.outputs), *self.attrs.values()))
 
     @property
@@ -105,7 +114,8 @@ class Operation:
         }
 
     def replace(self, **changes: Any) -> Operation:
-        return dataclasses.replace(self, **changes)
+        own = zip(_OPERATION_FIELDS, _operation_fields(self), strict=False)
+        return Operation(**dict(own, **changes))
 
     def __repr__(self) -> str:
         attrs = self.all_attrs()
@@ -115,6 +125,13 @@ class Operation:
         arguments += [f"{key}={_show(item)}" for key, item in attrs.items()]
         call = f"{self.op.name}({', '.join(arguments)})"
         return f"{', '.join(map(repr, self.outputs))} = {call}" if self.outputs else call
+
+
+# Passes replace thousands of each, for which `dataclasses.replace` is slow.
+_VALUE_FIELDS, _OPERATION_FIELDS = Value.__match_args__, Operation.__match_args__
+_value_fields = operator.attrgetter(*_VALUE_FIELDS)
+_operation_fields = operator.attrgetter(*_OPERATION_FIELDS)
+_IS_DYNAMIC = operator.attrgetter("is_dynamic")
 
 
 class Program:
@@ -139,7 +156,7 @@ class Program:
         return output or inputs[0]
 
     def of(self, *ops: Op) -> list[Operation]:
-        return [operation for operation in self if operation.op in ops]
+        return [operation for operation in self.operations if operation.op in ops]
 
     def producers(self) -> dict[Value, Operation]:
         return {value: operation for operation in self for value in operation.outputs}

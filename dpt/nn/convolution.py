@@ -112,12 +112,15 @@ def _convolve(
     x, weight, half = factors_of(x, weight)
     x, weight, groups = as_float(x), as_float(weight), operator.index(groups)
     images = layout.to_images(x)
-    misfit = f"{layout.name}: an input of shape {x.shape} and a weight of shape {weight.shape}"
+
+    def misfit() -> str:
+        return f"{layout.name}: an input of shape {x.shape} and a weight of shape {weight.shape}"
+
     if weight.ndim != x.ndim:
-        raise ValueError(f"{misfit} must have as many axes.")
+        raise ValueError(f"{misfit()} must have as many axes.")
     if groups < 1 or images.dims[-1] != weight.dims[1] * groups or weight.shape[0] % groups:
         raise ValueError(
-            f"{misfit} do not fit with groups={groups} and format {layout.data_format!r}. The "
+            f"{misfit()} do not fit with groups={groups} and format {layout.data_format!r}. The "
             "weight is [outputs, channels / groups, ...], and groups must divide the outputs."
         )
     filters, options = layout.to_filters(weight), (weight.shape[2:], stride, padding, dilation)
@@ -128,7 +131,7 @@ def _convolve(
         if depth:
             count_planes(depth, images.dims[1])
     except ValueError as error:
-        raise ValueError(f"{misfit} do not fit: {error}.") from None
+        raise ValueError(f"{misfit()} do not fit: {error}.") from None
     if depth:
         y = convolve_volumes(images, filters, depth, plane, groups, dtype)
     else:

@@ -122,12 +122,15 @@ def _spread(
     x, weight, half = factors_of(x, weight)
     x, weight, groups = as_float(x), as_float(weight), operator.index(groups)
     images, dtype = layout.to_images(x), half or x.dtype
-    misfit = f"{layout.name}: an input of shape {x.shape} and a weight of shape {weight.shape}"
+
+    def misfit() -> str:
+        return f"{layout.name}: an input of shape {x.shape} and a weight of shape {weight.shape}"
+
     if weight.ndim != x.ndim:
-        raise ValueError(f"{misfit} must have as many axes.")
+        raise ValueError(f"{misfit()} must have as many axes.")
     if groups < 1 or images.dims[-1] != weight.dims[0] or weight.shape[0] % groups:
         raise ValueError(
-            f"{misfit} do not fit with groups={groups} and format {layout.data_format!r}. The "
+            f"{misfit()} do not fit with groups={groups} and format {layout.data_format!r}. The "
             "weight is [channels, outputs / groups, ...], and groups must divide the channels."
         )
     filters, options = layout.to_filters(weight), (weight.shape[2:], stride, padding, dilation)
@@ -138,7 +141,7 @@ def _spread(
         least = depth.least_size(images.dims[1:3])[0], *least
     size = _output_size(layout, least, stride, dilation, output_padding, output_size)
     if any(isinstance(n, int) and n < 1 for n in (*size, *images.dims[1:-1])):
-        raise ValueError(f"{misfit} leave no result with padding {padding}.")
+        raise ValueError(f"{misfit()} leave no result with padding {padding}.")
 
     if output_size is None:  # each whole stride of output padding holds one more window, of zeros
         extras = zip(_extra(layout, output_padding), layout.each("stride", stride), strict=True)

@@ -3,11 +3,11 @@
 import functools
 import inspect
 import numbers
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from dpt.ir.dims import Shape, Symbol
+from dpt.ir.varying import as_index
 
 F = TypeVar("F", bound=Callable[..., Any])
 Axes: TypeAlias = int | Sequence[int] | None
@@ -16,7 +16,7 @@ ShapeLike: TypeAlias = Any
 
 
 def one_axis(axis: int, ndim: int) -> int:
-    if not -ndim <= (axis := _integer(axis, "An axis")) < ndim:
+    if not -ndim <= (axis := int(_integer(axis, "An axis"))) < ndim:
         raise ValueError(f"Axis {axis} is out of range for a tensor with {ndim} dimensions.")
     return axis % ndim
 
@@ -87,7 +87,7 @@ def takes_list(name: str, example: str = "[4, 3]", then_numbers: int = 0) -> Cal
 
 def _integer(item: Any, what: str) -> int:
     try:
-        return operator.index(item)
+        return as_index(item)
     except TypeError:
         raise TypeError(
             f"{what} must be an integer that is known before the program runs, not a "

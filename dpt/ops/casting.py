@@ -113,7 +113,9 @@ def promote(*operands: TensorLike, at_least: str = "b") -> list[Tensor]:
     """
     items = [x if isinstance(x, bool | int | float) else as_tensor(x) for x in operands]
     votes = [
-        (x.dtype, x._strength) if isinstance(x, Tensor) else (np.dtype(type(x)), Strength.NUMBER)
+        (x.dtype, x._strength)
+        if isinstance(x, Tensor)
+        else (np.dtype(x.__class__), Strength.NUMBER)
         for x in items
     ]
     dtype = _elect(tuple(votes), _KIND_ORDER[at_least], dtypes.as_dtype(None))

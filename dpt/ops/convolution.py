@@ -16,6 +16,7 @@ from dpt.ir.kinds import is_float
 from dpt.ir.op import Cut, Draw, DType, GradientRule, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
+from dpt.ir.varying import is_int
 from dpt.ops.casting import convert
 from dpt.ops.summation import DEEPEST_PLAIN_PRODUCT, deep_product, total_type
 from dpt.ops.windows import Pair, Windows, check_images, onnx_channels_first, onnx_channels_last
@@ -42,7 +43,7 @@ def _result(shape: Shape, a: Typed, b: Typed, fits: bool, sources: Any) -> Type:
 
 
 def _divides(groups: object, *channels: object) -> bool:
-    is_count = type(groups) is int and groups > 0
+    is_count = is_int(groups) and groups > 0
     return is_count and all(isinstance(n, int) and n > 0 and n % groups == 0 for n in channels)  # type: ignore[operator]
 
 

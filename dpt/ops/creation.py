@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from dpt.ir.dims import Dim, Symbol, product
 from dpt.ir.kinds import is_float
 from dpt.ir.op import DType, Op, Sample, Type
+from dpt.ir.varying import derived
 from dpt.ops.axes import ShapeLike, as_shape, takes_list
 from dpt.ops.casting import coerce, detach
 from dpt.ops.shapes import broadcast_to, reshape_exactly, unsqueeze
@@ -49,7 +50,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, *, stop_gradient: bool 
         own = data.dtype if data._strength or not is_float(data.dtype) else None
         tensor = detach(coerce(data, dtypes.as_dtype(own if dtype is None else dtype)))
     else:
-        array = np.asarray(data)
+        array = derived(np.asarray, data)
         typed = not is_float(array.dtype) or isinstance(data, np.ndarray | np.generic)
         tensor = constant(array, dtypes.as_dtype(array.dtype if dtype is None and typed else dtype))
     tensor.stop_gradient = stop_gradient
@@ -167,7 +168,7 @@ def arange(
     if isinstance(end, Symbol) and (start, step) == (0, 1):
         return coerce(positions(end), dtype or dtypes.int64)
     whole = all(isinstance(number, int) for number in (start, end, step))
-    count = len(range(start, end, step)) if whole else max(0, math.ceil((end - start) / step))
+    count = max(0, -((start - end) // step) if whole else math.ceil((end - start) / step))
     return _progression(start, step, count, dtypes.as_dtype(dtype or ("int64" if whole else None)))
 
 

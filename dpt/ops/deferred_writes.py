@@ -12,7 +12,7 @@ from dpt.ir.program import Value
 from dpt.ir.structural import PATCHED
 from dpt.ops.assignment import _is_state
 from dpt.ops.patchwork import Patchwork
-from dpt.ops.slabs import Slab
+from dpt.ops.slabs import Slab, Span
 from dpt.ops.slicing import SLICE
 from dpt.tensor.device import Array
 from dpt.tensor.dispatch import _parent, alias, operand_of, overwrite
@@ -35,15 +35,15 @@ class DeferredWrites:
         self._recorder, self.source = mode.recorder, ""
         self._version = base._origin
         """The tensor's origin. It is a PATCHED Node once there has been a write."""
-        self._reads: list[tuple[Node, range, Array | Value]] = []
+        self._reads: list[tuple[Node, Span, Array | Value]] = []
         """Since the last write. Once the whole exists, their gradients pass through it."""
 
-    def slab(self, span: range) -> Tensor:
+    def slab(self, span: Span) -> Tensor:
         """For changing in place, and then passing to `put`."""
         with _reading, mode.using(grad_enabled=self.is_tracked):
             return self._patchwork.get(span)
 
-    def read(self, x: Tensor, span: range) -> Tensor:
+    def read(self, x: Tensor, span: Span) -> Tensor:
         x._note_use()
         result = alias(self.slab(span), mode.grad_enabled)
         result._strength = x._strength
@@ -53,7 +53,7 @@ class DeferredWrites:
             self._reads.append((node, span, operand_of(result)))
         return result
 
-    def put(self, x: Tensor, span: range, slab: Tensor, value: Tensor) -> None:
+    def put(self, x: Tensor, span: Span, slab: Tensor, value: Tensor) -> None:
         """`slab` is what those positions hold once `value` has been written."""
         x._note_use()
         self._patchwork.put(span, slab)
@@ -95,7 +95,7 @@ class DeferredWrites:
                 version.saved, version.parents = (elements,), (_parent(whole), *version.parents[1:])
             for node, span, slab in self._reads:
                 node.op, node.saved, node.parents = SLICE, (slab, elements), (version,)
-                window = {"start": span.start, "length": len(span), "step": 1}
+                window = {"start": span.start, "length": span.length, "step": 1}
                 node.attrs = {"axis": self.axis, **window}
         return elements
 

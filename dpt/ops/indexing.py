@@ -1,6 +1,5 @@
 """`x[index]` and `x[index] = value`, with NumPy's meaning."""
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from dpt.ir.dims import Dim, Shape, broadcast_shapes, product, same_shape, with_
 from dpt.ir.op import Cut, Draw, DType, Op, Sample, Type, Typed
 from dpt.ir.placement import PARTIAL
 from dpt.ir.program import describe
+from dpt.ir.varying import VaryingInt, as_index, is_int, shown_sizes
 from dpt.ops.assignment import assign, set_value
 from dpt.ops.axes import one_axis
 from dpt.ops.casting import clone, coerce, convert
@@ -33,7 +33,7 @@ from dpt.tensor.mode import can_read, mode
 from dpt.tensor.tensor import Tensor, TensorLike, method
 from dpt.tensor.views import view, writes
 
-_ONE_AXIS = {int, slice}
+_ONE_AXIS = {int, VaryingInt, slice}
 _SEQUENCES = (list, tuple, range)
 
 
@@ -142,7 +142,7 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
     if (deferred or _cuts_twice(index)) and (slab := _slab_of(x, index, deferred)):
         if deferred and can_read_slab(deferred, x, slab):
             return _get(deferred.read(x, slab.span), slab.within, x)
-        return _get(narrow(x, slab.axis, slab.span.start, len(slab.span)), slab.within, x)
+        return _get(narrow(x, slab.axis, slab.span.start, slab.span.length), slab.within, x)
     return _get(x, index, x)
 
 
@@ -173,7 +173,7 @@ def _get(x: Tensor, index: Any, whole: Tensor) -> Tensor:
         return _get(kept, (slice(None), *rest), kept) if rest else kept
     entries = _entries(x, index)
     for axis, entry in enumerate(entry for entry in entries if entry is not None):
-        if type(entry) is int:
+        if is_int(entry):
             check_position(whole, axis, entry)
     picks_rows = any(isinstance(entry, Tensor) for entry in entries)
     result, axis = x, 0
@@ -219,7 +219,7 @@ def _put_at(
         _put(x, lambda places: _get(places, index, shown), value, is_tracked)
         return
     deferred = writes_for(x, slab.axis, is_tracked)
-    dims = with_dim(x.dims, slab.axis, len(slab.span))
+    dims = with_dim(x.dims, slab.axis, slab.span.length)
     with mode.using(grad_enabled=deferred.is_tracked):
         if (shape := covering_shape(dims, slab.within)) is not None:
             piece = reshape_exactly(stretched(own_copy(value), shape), dims)
@@ -317,7 +317,7 @@ def _entry(entry: Any) -> Any:
         return entry
     if isinstance(entry, list | tuple | range | bool):
         return np.array(entry, None if np.size(entry) else np.int64)
-    return operator.index(entry)
+    return as_index(entry)
 
 
 def _is_mask(entry: Any) -> bool:
@@ -363,5 +363,6 @@ def checked_index(index: Tensor, size: Dim, x: Tensor, wraps: bool = True) -> Te
         raise TypeError(f"An index must hold integers or booleans, not {index.dtype}.")
     index, limit = coerce(index, dtypes.int64), size_of(size)
     bad = (index < (-limit if wraps else 0)) | (index >= limit)
-    forbid(bad, index, f"Index {{}} is outside its axis, in a tensor of shape {x.shape}.", x.dtype)
+    shape = shown_sizes(x.shape)
+    forbid(bad, index, "Index {} is outside its axis, in a tensor of shape " + shape + ".", x.dtype)
     return where(bad, 0, where(index < 0, index + limit, index))

@@ -10,6 +10,7 @@ from dpt.ir.dims import estimate, product, with_dim
 from dpt.ir.op import Type
 from dpt.ops.creation import zeros
 from dpt.ops.logic import WHERE
+from dpt.ops.slabs import Span
 from dpt.ops.slicing import CONCAT, narrow
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, constant
@@ -40,7 +41,7 @@ class Patchwork:
         self._patches: list[_Patch] = []
         """In order, and with no overlap."""
 
-    def put(self, span: range, piece: Tensor) -> None:
+    def put(self, span: Span, piece: Tensor) -> None:
         """It takes `piece` over."""
         found = self._overlapping(span)
         covered, kept = self._patches[found], [_Patch(span.start, span.stop, piece, span.start)]
@@ -53,31 +54,37 @@ class Patchwork:
         self._patches[found] = kept
         self.weight += max(estimate(product(piece.dims)), _LEAST_WEIGHT)
 
-    def add(self, span: range, piece: Tensor) -> None:
+    def add(self, span: Span, piece: Tensor) -> None:
         is_blank = self._base is None and not self._patches[self._overlapping(span)]
         self.put(span, piece if is_blank else self.get(span) + piece)
 
-    def get(self, span: range) -> Tensor:
+    def get(self, span: Span) -> Tensor:
         """Those positions. This may be a piece itself, so a change to it changes the whole."""
         patches = self._patches[self._overlapping(span)]
         if not patches:
-            return self._zeros(len(span)) if self._base is None else self._cut(self._base, span, 0)
-        parts, is_patched, reached = [], np.zeros(len(span), bool), span.start
+            return (
+                self._zeros(span.length) if self._base is None else self._cut(self._base, span, 0)
+            )
+        parts, patched, reached = [], [], span.start
         for start, stop, piece, origin in patches:
-            own = range(max(start, span.start), min(stop, span.stop))
+            own = Span(max(start, span.start), min(stop, span.stop))
             if own.start > reached:
                 parts.append(self._zeros(own.start - reached))
-            is_whole = len(own) == piece.dims[self.axis]
+            is_whole = own.length == piece.dims[self.axis]
             parts.append(piece if is_whole else self._cut(piece, own, origin))
-            is_patched[own.start - span.start : own.stop - span.start], reached = True, own.stop
+            patched.append(slice(own.start - span.start, own.stop - span.start))
+            reached = own.stop
         if reached < span.stop:
             parts.append(self._zeros(span.stop - reached))
         joined = apply(CONCAT, *parts, axis=self.axis) if len(parts) > 1 else parts[0]
-        if self._base is not None and not is_patched.all():
+        if self._base is not None and len(patched) < len(parts):
             # Slices of the base would gather it, should this be the axis that workers share out.
-            line = with_dim((1,) * joined.ndim, self.axis, len(span))
+            is_patched = np.zeros(span.length, bool)
+            for window in patched:
+                is_patched[window] = True
+            line = with_dim((1,) * joined.ndim, self.axis, span.length)
             mask = constant(is_patched.reshape(line), dtypes.bool_)
-            is_whole = len(span) == self.kind.shape[self.axis]
+            is_whole = span.length == self.kind.shape[self.axis]
             base = self._base if is_whole else self._cut(self._base, span, 0)
             joined = apply(WHERE, mask, joined, base)
         if len(parts) > 1:  # so that reading a growing prefix takes a few ops each time
@@ -85,14 +92,14 @@ class Patchwork:
         return joined
 
     def whole(self) -> Tensor:
-        return self.get(range(self.kind.shape[self.axis]))  # type: ignore[arg-type]
+        return self.get(Span(0, self.kind.shape[self.axis]))  # type: ignore[arg-type]
 
-    def _overlapping(self, span: range) -> slice:
+    def _overlapping(self, span: Span) -> slice:
         first = bisect.bisect_right(self._patches, span.start, key=_STOP)
         return slice(first, bisect.bisect_left(self._patches, span.stop, first, key=_START))
 
-    def _cut(self, x: Tensor, span: range, origin: int) -> Tensor:
-        return narrow(x, self.axis, span.start - origin, len(span))
+    def _cut(self, x: Tensor, span: Span, origin: int) -> Tensor:
+        return narrow(x, self.axis, span.start - origin, span.length)
 
     def _zeros(self, length: int) -> Tensor:
         return zeros(with_dim(self.kind.shape, self.axis, length), self.kind.dtype)

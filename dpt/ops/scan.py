@@ -16,6 +16,7 @@ from dpt.ir.dims import Dim, Shape, Symbol, same_shape
 from dpt.ir.evaluator import Evaluator
 from dpt.ir.op import Draw, Op, Sample, Type, Typed
 from dpt.ir.program import Operation, Value, describe
+from dpt.ir.varying import is_int
 from dpt.ops.arithmetic import ADD
 from dpt.tensor import dtypes
 
@@ -40,7 +41,7 @@ def _scanned(
     output_axes: TimeAxes,
     reverse: bool,
 ) -> list[Type]:
-    is_length = isinstance(length, Symbol) or (type(length) is int and length >= 0)
+    is_length = isinstance(length, Symbol) or (is_int(length) and length >= 0)
     if not (
         is_length
         and 0 <= carries == len(body.outputs) - len(output_axes)

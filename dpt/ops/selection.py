@@ -8,6 +8,7 @@ from dpt.ir.dims import Dim, broadcast_shapes, same_shape, with_dim
 from dpt.ir.kinds import is_float
 from dpt.ir.op import Draw, Op, Sample, Type, Typed
 from dpt.ir.program import describe
+from dpt.ir.varying import is_int
 from dpt.ops.axes import one_axis
 from dpt.ops.casting import detach
 from dpt.ops.creation import positions, zeros_like
@@ -53,7 +54,7 @@ def _add_along(xp: Any, picked: Any, index: Any, axis: int, size: int) -> Any:
 def _ranked(x: Typed, k: Dim, axis: int, largest: bool) -> Type:
     size = x.shape[axis]
     is_all = type(k) is type(size) and k == size
-    if not is_all and (type(k) is not int or k < 1 or (isinstance(size, int) and k > size)):
+    if not is_all and (not is_int(k) or k < 1 or (isinstance(size, int) and k > size)):
         raise ValueError(f"k must be from 1 to the size of axis {axis} of {list(x.shape)}, not {k}")
     return Type(with_dim(x.shape, axis, k), dtypes.int64)
 

@@ -1,9 +1,8 @@
 """Views that rearrange a tensor without touching its elements."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from dpt.ir.dims import Dim, Shape, Symbol, may_equal, product, with_dim
+from dpt.ir.dims import Dim, Shape, Symbol, is_bound, may_equal, product, with_dim
 from dpt.ir.op import Cut, Draw, Linear, Op, Sample, Type, Typed
 from dpt.ops.axes import Axes, ShapeLike, as_dims, as_shape, listed, one_axis, some_axes, takes_list
 from dpt.ops.families import broadcast_cuts
@@ -113,12 +112,15 @@ def _divides(part: Dim, whole: Dim) -> bool:
 
 def _quotient(whole: Sequence[Dim], part: Sequence[Dim]) -> Dim:
     """Cancels first, so that [N, 28, 28] over [784] is N itself and not an expression."""
-    above, below = Counter(whole) - Counter(part), Counter(part) - Counter(whole)
-    numbers = product(dim for dim in above.elements() if isinstance(dim, int))
-    divisor = product(below.elements())
+    if is_bound((*whole, *part)):
+        return product(whole) // product(part)
+    above, below = list(whole), []
+    for dim in part:
+        above.remove(dim) if dim in above else below.append(dim)
+    numbers, divisor = product(dim for dim in above if isinstance(dim, int)), product(below)
     if isinstance(numbers, int) and isinstance(divisor, int) and numbers % divisor == 0:
-        return product(d for d in above.elements() if isinstance(d, Symbol)) * (numbers // divisor)
-    return product(above.elements()) // divisor
+        return product(d for d in above if isinstance(d, Symbol)) * (numbers // divisor)
+    return product(above) // divisor
 
 
 @method()

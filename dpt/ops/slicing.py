@@ -9,6 +9,7 @@ import numpy as np
 
 from dpt.ir.dims import Dim, Shape, derive, may_equal, same_shape, with_dim
 from dpt.ir.op import Draw, GradientRule, Linear, Op, Sample, Type, Typed, from_input
+from dpt.ir.varying import as_index
 from dpt.ops.axes import as_dims, one_axis
 from dpt.ops.casting import promote
 from dpt.ops.creation import size_of
@@ -161,7 +162,7 @@ def slice_axis(x: Tensor, axis: int, window: slice) -> Tensor:
     def bound(index: int | None, default: Dim) -> Dim:
         if index is None:
             return default
-        index = operator.index(index)
+        index = as_index(index)
         return derive("max", size + index, lowest) if index < 0 else derive("min", index, highest)
 
     start = bound(window.start, lowest if step > 0 else highest)

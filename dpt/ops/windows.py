@@ -9,6 +9,7 @@ from dpt.ir.dims import Dim, Shape, Symbol, same_shape
 from dpt.ir.kinds import is_float
 from dpt.ir.op import Typed
 from dpt.ir.program import describe
+from dpt.ir.varying import is_int
 
 Pair: TypeAlias = tuple[int, int]
 Padding: TypeAlias = tuple[int, int, int, int]
@@ -38,12 +39,12 @@ class Windows(NamedTuple):
         """How many fit down and across. Raises ValueError unless all the numbers make sense."""
         for name, numbers in self._asdict().items():
             length, least = (4, 0) if name == "padding" else (2, 1)
-            fits = [type(n) is int and least <= n <= LONGEST for n in numbers]
+            fits = [is_int(n) and least <= n <= LONGEST for n in numbers]
             if fits != [True] * length:
                 raise ValueError(
                     f"{name} must be {length} integers from {least} to {LONGEST}, not {numbers}"
                 )
-        if [type(n) is Symbol or (type(n) is int and n > 0) for n in size] != [True, True]:
+        if [type(n) is Symbol or (is_int(n) and n > 0) for n in size] != [True, True]:
             raise ValueError(f"an image cannot have the size {list(size)}")
         counts = tuple(self._count_along(axis, size[axis]) for axis in (0, 1))
         if any(isinstance(count, int) and count < 1 for count in counts):

@@ -23,6 +23,8 @@ from dpt.tensor.device import HOST, Array, Device
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.storage import Storage
 
+_ALONE = LoneGroup()
+
 
 class CompiledFunction:
     """Its plans work on the same buffers as those of steps, so no weight is held twice."""
@@ -59,9 +61,11 @@ class _Plan:
     def __init__(self, step: Step, device: Device) -> None:
         # Bitwise mode has no shards to cut here, but its results must not depend on the threads.
         options = replace(step.options, bitwise_shards=None, num_threads=step.options.threads or 0)
-        self._plan = compile_step(replace(step, options=options), LoneGroup(), device)
+        alone = replace(step, options=options)
+        alone.member = step.member
+        self._plan = compile_step(alone, _ALONE, device)
         self._device, self._state = device, step.state
-        self._written = {step.state[store.attrs["name"]] for store in step.program.of(STORE)}
+        self._written = {step.state[store.attrs["name"]] for store in step.frame.of(STORE)}
         self._executable: Executable | None = None
         self._addresses: list[tuple[Storage | SharedTensor, int]] = []
 

@@ -61,7 +61,8 @@ def find_trace(
             assign(content)
         return traced
     size = current_workers().group.size if options.defers_gradients else 1
-    new = trace(function, arguments, options.in_this_process(), size)
+    run_body = functools.partial(trace, function, arguments, options.in_this_process(), size)
+    new = traces.trace(arguments, run_body)
     arguments.note_use_of_metadata()
     return traces.add(arguments, new)
 

@@ -3,8 +3,9 @@
 import functools
 import hashlib
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program, Value, describe
 from dpt.ir.roles import Role
 from dpt.ir.structural import FEED, LOAD, STORE
+from dpt.ir.templates import Template
+from dpt.ir.varying import Derivation, Stencil
 from dpt.runtime.feeds import Feed, ShardedBatch, full_digest
 from dpt.runtime.row_shards import is_worth_sharding
 from dpt.runtime.strategies import Options
@@ -34,6 +37,8 @@ class Step:
     gradient_terms: list[str] = field(default_factory=list)
     """The state that is always sharded."""
     optimizer_state: list[str] = field(default_factory=list)
+    member: "Member | None" = field(default=None, init=False)
+    """Set if it is one of a family. A changed copy, as from `replace`, is not."""
 
     @classmethod
     def of(
@@ -56,18 +61,37 @@ class Step:
         return cls(program, state, placements_of(feeds), sharded, options, large, terms, moments)
 
     @functools.cached_property
+    def frame(self) -> Program:
+        """Its feeds and stores, which a member of a family has without making its program."""
+        if self.member:
+            return self.member.family.frame.fill(self.member.slots)
+        return Program(self.program.of(FEED, STORE))
+
+    @functools.cached_property
     def feed_names(self) -> list[str]:
-        return list(dict.fromkeys(feed.attrs["name"] for feed in self.program.of(FEED)))
+        return list(dict.fromkeys(feed.attrs["name"] for feed in self.frame.of(FEED)))
 
     @functools.cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(repr([line for line, _ in self.outline()]).encode()).digest()[:8]
+        text = self.member.family.text.fill(self.member.slots) if self.member else self._text()
+        return hashlib.sha256(f"{text}{self._settings()}".encode()).digest()[:8]
 
     def outline(self) -> list[tuple[str, str]]:
         """All that decides the plan, line by line, each with its place in the source.
 
         Names are left out: they shift when one worker builds a layer that the others do not.
         """
+        return [*self._lines(), (self._settings(), "")]
+
+    def _text(self) -> str:
+        return "\n".join(line for line, _ in self._lines())
+
+    def _settings(self) -> str:
+        numbers = {name: i for i, name in enumerate(self.state)}
+        layouts = [[numbers[x] for x in names] for names in (self.sharded_state, self.large_state)]
+        return f"{self.options}, {layouts}"
+
+    def _lines(self) -> list[tuple[str, str]]:
         numbers: dict[Value | str, int] = {name: i for i, name in enumerate(self.state)}
         lines: list[tuple[str, str]] = []
         firsts: dict[int, int] = {}
@@ -79,8 +103,7 @@ class Step:
             if block := operation.block:
                 partner += f" in recomputed block {blocks.setdefault(block.path, len(blocks))}"
             lines.append((self._outline(operation, numbers) + partner, operation.source))
-        layouts = [[numbers[x] for x in names] for names in (self.sharded_state, self.large_state)]
-        return [*lines, (f"{self.options}, {layouts}", "")]
+        return lines
 
     def _outline(self, operation: Operation, numbers: Mapping[Value | str, int]) -> str:
         attrs = dict(operation.attrs)
@@ -97,6 +120,47 @@ class Step:
             f" -> {describe(x)}" + f" {x.role}" * bool(x.role) for x in operation.outputs
         )
         return f"{operation.op}({', '.join(arguments)}){results}"
+
+
+class Family:
+    """The steps that one trace gives for all the sizes that would have led it the same way."""
+
+    def __init__(self, step: Step, derivation: Derivation) -> None:
+        """The step's sizes are Varyings of the derivation."""
+        self.derivation = derivation
+        self.program = Template(derivation, step.program)
+        self.frame = Template(derivation, step.frame)
+        self.presplit = Template(derivation, step.presplit)
+        with derivation.marking():
+            self.text = Stencil(step._text())
+
+    def member(self, sizes: Sequence[int], like: Step) -> Step | None:
+        """The step for these sizes, if they fit. `like` has its state and options."""
+        if (slots := self.derivation.evaluate(sizes)) is None:
+            return None
+        step = replace(
+            like, program=_LazyProgram(self.program, slots), presplit=self.presplit.fill(slots)
+        )
+        step.member = Member(self, tuple(sizes), slots)
+        return step
+
+
+class Member(NamedTuple):
+    family: Family
+    sizes: tuple[int, ...]
+    slots: list[Any]
+    """Those of the family's derivation, for these sizes."""
+
+
+class _LazyProgram(Program):
+    """A member's plan comes from its family's, so its own program is seldom wanted."""
+
+    def __init__(self, template: Template, slots: list[Any]) -> None:
+        self._template, self._slots = template, slots
+
+    @functools.cached_property
+    def operations(self) -> list[Operation]:  # type: ignore[override]
+        return self._template.fill(self._slots).operations
 
 
 def _is_sharded_weight(tensor: Tensor) -> bool:

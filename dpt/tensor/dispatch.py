@@ -14,6 +14,7 @@ from dpt.ir.op import DType, Op, Type
 from dpt.ir.program import Value
 from dpt.ir.roles import Role
 from dpt.ir.structural import CONSTANT, ITEM, SIZE
+from dpt.ir.varying import derived
 from dpt.tensor import dtypes
 from dpt.tensor.foreign import as_array, is_array
 from dpt.tensor.lazy import Lazy, LazyResult, inputs_cut_by_rows
@@ -160,11 +161,17 @@ def alias(x: Tensor, is_tracked: bool) -> Tensor:
 
 def constant(values: Any, dtype: DType, strength: Strength = Strength.TENSOR) -> Tensor:
     """A tensor with a copy of `values`."""
-    with np.errstate(over="ignore"):  # -1e9 is a fair way to write -inf in half precision
-        array = np.array(values, dtype)
-    result = apply(CONSTANT, value=array) if mode.recorder else Tensor(array)
+    if mode.recorder:
+        result = apply(CONSTANT, value=derived(_array_of, values, dtype))
+    else:
+        result = Tensor(_array_of(values, dtype))
     result._strength = strength
     return result
+
+
+def _array_of(values: Any, dtype: DType) -> np.ndarray:
+    with np.errstate(over="ignore"):  # -1e9 is a fair way to write -inf in half precision
+        return np.array(values, dtype)
 
 
 def as_tensor(x: TensorLike) -> Tensor:
@@ -185,7 +192,7 @@ def as_tensor(x: TensorLike) -> Tensor:
             "`for (x,) in loader`, or join its tensors with dpt.stack."
         )
     try:
-        array = as_array(x)
+        array = derived(as_array, x)
     except ValueError as error:
         error.add_note("For samples of different lengths, pass a list of NumPy arrays.")
         raise

@@ -16,6 +16,7 @@ from dpt.ir.dims import Dim, Shape, is_counted, product
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Value
 from dpt.ir.roles import Role
+from dpt.ir.varying import plain
 from dpt.spellings.attributes import refuse_call
 from dpt.tensor.counted_size import CountedSize
 from dpt.tensor.device import Array, Device
@@ -429,7 +430,7 @@ class Parameter(Tensor):
 def _shown(dim: Dim) -> Any:
     """An unknown size is -1 in a static program. In a step it is a symbol, which ops accept."""
     if isinstance(dim, int):
-        return dim
+        return dim if type(dim) is int or mode.recorder else plain(dim)
     if not (mode.recorder and mode.recorder.is_step):
         return -1
     return CountedSize(dim.name, dim.operands) if is_counted(dim) else dim

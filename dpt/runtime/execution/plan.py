@@ -1,22 +1,34 @@
 """Compiles a step into one worker's plan."""
 
-from dataclasses import dataclass
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from collectives.group import ProcessGroup
 from dpt.backends.base import Backend, backend_for
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.explain import explain
-from dpt.compiler.memory import BufferAssignment, Sharing, plan_memory
+from dpt.compiler.lifetimes import Arena, Reducers, Sharing, find_lifetimes
+from dpt.compiler.memory import BufferAssignment, begin_assignment, finish_assignment
 from dpt.compiler.pipeline import Target, passes
 from dpt.compiler.sharing import Division, common_operations, divide
 from dpt.compiler.specialize import size_assumptions
+from dpt.ir.body import flattened
+from dpt.ir.dims import Symbol
 from dpt.ir.placement import Sharded
-from dpt.ir.program import Operation, Program
-from dpt.ir.structural import LOAD, STORE
+from dpt.ir.program import Operation, Program, Value
+from dpt.ir.structural import FUSED, LOAD, STORE
+from dpt.ir.templates import Template
+from dpt.ir.varying import VARYING, Derivation, Stencil
 from dpt.runtime.execution.buckets import Buckets
 from dpt.runtime.left_gradients import warn_of_whole_gradients
-from dpt.runtime.step import Step
+from dpt.runtime.step import Family, Member, Step
 from dpt.tensor.device import HOST, Device
+
+_MOST_TEMPLATES = 12
+_MOST_APART_BYTES = 16 * 1024
+_templates: "weakref.WeakKeyDictionary[Family, list[PlanTemplate]]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -38,60 +50,150 @@ class Plan:
     """The state of which each host has one copy."""
     division: Division | None = None
     """How a host's workers update that, if the step does."""
+    template: "PlanTemplate | None" = None
+    """What it was made from. Plans from one template share the operations that do not vary."""
+
+
+class _Draft(NamedTuple):
+    """What the passes make of a step. Most addresses are yet to be chosen."""
+
+    program: Program
+    memory: tuple[BufferAssignment, Arena, Reducers]
+    division: Division | None
+    sharded_state: dict[str, Sharded]
+    assumptions: list[Operation]
 
 
 def compile_step(step: Step, group: ProcessGroup, device: Device) -> Plan:
     """It does not communicate, and workers whose steps have one digest get plans that match."""
-    options = step.options
-    assignment, backend = options.assignment(group), backend_for(device, group, options.is_compiled)
-    shared = _shared_state(step, group, device)
-    streams = bool(shared) and group.most_on_a_host == group.size
-    buckets = Buckets(backend, assignment, options.is_bitwise, streams)
-    weights = step.sharded_state if options.shards_weights and assignment.shards > 1 else []
-    if weights and group.size > 1 and group.rank == 0:
-        warn_of_whole_gradients(step.program)
-    target = Target(
-        assignment,
-        options.bucket_bytes(group, bool(shared)),
-        backend.loops,
-        buckets.sums_on_read,
-        options.gradient_dtype,
-        backend.rewrite,
-        sharded_weights=weights,
-        is_bitwise=options.is_bitwise,
-    )
-    moments = [] if options.shards_weights or shared else step.sharded_state
-    stages = dict(passes(step.program, step.presplit, target, [*moments, *step.gradient_terms]))
-    program = stages["localize"]
-    report = explain(stages["gather" if weights else "schedule"], group.size)
-    with device.working():
-        backend.build(program)
-    common = common_operations(program, shared)
-    sharing = Sharing(shared, common, buckets.streamed_from(target.bucket_bytes))
-    memory = plan_memory(program, options.reuses_memory, backend.defers_checks, sharing)
-    division = None if common is None else divide(program, common, memory, shared)
-    if shared:
-        report += (
-            f"\nstate: {len(shared)} of {len(step.state)} tensors are shared by a host's workers"
+    if step.member and device is HOST and (plan := _from_template(step, step.member, group)):
+        return plan
+    compiler = _Compiler(step, group, device)
+    draft, report = compiler.draft(step)
+    return compiler.plan(draft, report())
+
+
+def _from_template(step: Step, member: Member, group: ProcessGroup) -> Plan | None:
+    templates = _templates.setdefault(member.family, [])
+    for template in templates:
+        if template.serves(step, group) and (plan := template.plan(member.sizes)):
+            break
+    else:
+        try:
+            template = PlanTemplate(step, member, group)
+        except (TypeError, ValueError):  # if it is not the Varyings' fault, it will come again
+            return None
+        plan = template.plan(member.sizes)
+    templates[:] = [template, *(x for x in templates if x is not template)][:_MOST_TEMPLATES]
+    return plan
+
+
+class PlanTemplate:
+    """A family's plans, for all the sizes at which the passes would make the same choices."""
+
+    def __init__(self, step: Step, member: Member, group: ProcessGroup) -> None:
+        self._compiler = _Compiler(step, group, HOST)
+        self._derivation = derivation = Derivation(member.sizes)
+        family, slots = member.family, member.family.derivation.replay(derivation.sizes)
+        varying = replace(
+            step, program=family.program.fill(slots), presplit=family.presplit.fill(slots)
         )
-    accesses = stages["partition"].of(STORE, LOAD)
-    placements = {x.attrs["name"]: (x.outputs or x.inputs)[0].placement for x in accesses}
-    sharded = {name: x for name, x in placements.items() if isinstance(x, Sharded)}
-    sharded |= {name: assignment.split(step.state[name].shape[0]) for name in weights}
-    assumptions = size_assumptions(step.program)
-    return Plan(
-        program,
-        memory,
-        backend,
-        buckets,
-        assignment,
-        sharded,
-        assumptions,
-        options.threads,
-        report,
-        shared,
-        division,
-    )
+        draft, report = self._compiler.draft(varying, _is_small_and_fixed)
+        with derivation.marking():
+            self._report = Stencil(report())
+        self._draft = Template(derivation, draft, _without_sizes(derivation, draft.program))
+        derivation.close()
+
+    def serves(self, step: Step, group: ProcessGroup) -> bool:
+        return self._compiler.group is group and self._compiler.options == step.options
+
+    def plan(self, sizes: Sequence[int]) -> Plan | None:
+        if (slots := self._derivation.evaluate(sizes)) is None:
+            return None
+        return self._compiler.plan(self._draft.fill(slots), self._report.fill(slots), self)
+
+
+def _is_small_and_fixed(value: Value) -> bool:
+    """Such values keep their places at all sizes, so calls on them alone are prepared once."""
+    return VARYING.isdisjoint(map(type, value.shape)) and value.nbytes <= _MOST_APART_BYTES
+
+
+def _without_sizes(derivation: Derivation, program: Program) -> dict[int, Program]:
+    """The bodies of its loops, by id, with symbols for what varies. All plans share them."""
+    bodies = [loop.attrs["body"] for loop in flattened(program).of(FUSED)]
+    template = Template(derivation, bodies)
+    unsized = template.fill({slot: Symbol(f"size{slot}") for slot in template.sources})
+    return {id(old): new for old, new in zip(bodies, unsized, strict=True) if new is not old}
+
+
+class _Compiler:
+    """All that a step's plan depends on, but for its program."""
+
+    def __init__(self, step: Step, group: ProcessGroup, device: Device) -> None:
+        self.options, self.group, self._device = step.options, group, device
+        self._assignment = self.options.assignment(group)
+        self._backend = backend_for(device, group, self.options.is_compiled)
+        self._shared = _shared_state(step, group, device)
+        streams = bool(self._shared) and group.most_on_a_host == group.size
+        self._buckets = Buckets(self._backend, self._assignment, self.options.is_bitwise, streams)
+        self._is_built = False
+
+    def draft(
+        self, step: Step, is_apart: Callable[[Value], bool] = lambda _: False
+    ) -> tuple[_Draft, Callable[[], str]]:
+        """With a function that gives the plan's report."""
+        options, group, assignment = self.options, self.group, self._assignment
+        backend, buckets, shared = self._backend, self._buckets, self._shared
+        weights = step.sharded_state if options.shards_weights and assignment.shards > 1 else []
+        if weights and group.size > 1 and group.rank == 0:
+            warn_of_whole_gradients(step.program)
+        target = Target(
+            assignment,
+            options.bucket_bytes(group, bool(shared)),
+            backend.loops,
+            buckets.sums_on_read,
+            options.gradient_dtype,
+            backend.rewrite,
+            sharded_weights=weights,
+            is_bitwise=options.is_bitwise,
+        )
+        moments = [] if options.shards_weights or shared else step.sharded_state
+        stages = dict(passes(step.program, step.presplit, target, [*moments, *step.gradient_terms]))
+        program, scheduled = stages["localize"], stages["gather" if weights else "schedule"]
+        common = common_operations(program, shared)
+        sharing = Sharing(shared, common, buckets.streamed_from(target.bucket_bytes))
+        lifetimes = find_lifetimes(
+            program, options.reuses_memory, backend.defers_checks, sharing, is_apart
+        )
+        memory = begin_assignment(lifetimes)
+        division = None if common is None else divide(program, common, memory[0], shared)
+        accesses = stages["partition"].of(STORE, LOAD)
+        placements = {x.attrs["name"]: (x.outputs or x.inputs)[0].placement for x in accesses}
+        sharded = {name: x for name, x in placements.items() if isinstance(x, Sharded)}
+        sharded |= {name: assignment.split(step.state[name].shape[0]) for name in weights}
+        note = f"\nstate: {len(shared)} of {len(step.state)} tensors are shared by a host's workers"
+        draft = _Draft(program, memory, division, sharded, size_assumptions(step.program))
+        return draft, lambda: explain(scheduled, group.size) + note * bool(shared)
+
+    def plan(self, draft: _Draft, report: str, template: PlanTemplate | None = None) -> Plan:
+        if not self._is_built:
+            with self._device.working():
+                self._backend.build(draft.program)
+            self._is_built = True
+        return Plan(
+            draft.program,
+            finish_assignment(*draft.memory),
+            self._backend,
+            self._buckets,
+            self._assignment,
+            draft.sharded_state,
+            draft.assumptions,
+            self.options.threads,
+            report,
+            self._shared,
+            draft.division,
+            template,
+        )
 
 
 def _shared_state(step: Step, group: ProcessGroup, device: Device) -> frozenset[str]:

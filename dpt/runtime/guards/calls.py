@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 
 from dpt.ir.program import Value
+from dpt.ir.templates import varyings_in
+from dpt.ir.varying import VARYING, plain
 from dpt.runtime.guards import clock, trust
 from dpt.runtime.guards.footprint import Access, Depth, Footprint, is_layer
 from dpt.runtime.guards.locations import MISSING, class_member, is_a, native_base, plain_attribute
@@ -136,6 +138,8 @@ class Calls:
             asked = name, *map(id, arguments[1:])
             read = functools.partial(function, *arguments)
             footprint.look_up(first, asked, "the class of {}", read)
+        if type(first) in VARYING and function in (type, id):
+            footprint.misread += arguments[:1]
         if function in trust.READS_NO_ARGUMENT:
             return None
         if function in trust.OUTPUT or (function is open and _only_writes(*arguments, **keywords)):
@@ -161,7 +165,10 @@ class Calls:
         given = [*arguments, *keywords.values()]
         is_reflective = any(map(trust.is_reflective, [function, *given]))
         depth = Depth.ATTRIBUTES if is_reflective else Depth.NESTED
-        footprint.read(*given, depth=depth)
+        if varyings := footprint.read(*given, depth=depth):
+            natives = [x for x in given if is_a(x, (*trust.NATIVE_FUNCTIONS, np.ufunc, type))]
+            if not all(map(trust.takes_varyings, [function, *natives])):
+                footprint.misread += varyings
         if function is np.random.RandomState and any(type(x) is int for x in given):
             raise Output  # it draws a seed by chance, and then drops that for the given one
         return depth
@@ -216,6 +223,9 @@ class Calls:
         given = [*arguments, *named.values()]
         if any(is_a(x, Tensor) and is_a(x._data, Value) for x in given):
             raise Unguardable("passes a tensor that it computed to a cached function")
+        if varyings := list(varyings_in(given, self.footprint.is_outside)):  # it would keep them
+            self.footprint.misread += varyings
+            arguments, named = plain(tuple(arguments)), plain(dict(named))
         key = *(x if type(x) in trust.VALUES else (id(x),) for x in given), *named
         read = functools.partial(function, *arguments, **named)
         self.footprint.mark(function, getattr(function, "__name__", "a reference"))

@@ -11,13 +11,14 @@ import functools
 import gc
 import io
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from dpt.ir.varying import VARYING, Varying
 from dpt.runtime.guards import clock, locations, trust
-from dpt.runtime.guards.checks import same
+from dpt.runtime.guards.checks import is_at, same
 from dpt.runtime.guards.frames import contents_of
 from dpt.runtime.guards.locations import MISSING, Location, class_member, is_a, native_base
 from dpt.runtime.guards.trust import Trust, Unguardable, trust_in
@@ -47,12 +48,14 @@ class Depth(enum.IntEnum):
 
 class Footprint:
     def __init__(self) -> None:
-        self.locations: dict[Hashable, Location] = {}
+        self.locations: dict[tuple[int, Any, str], Location] = {}
         self.caches: set[int] = set()
         """The ids of dicts that dpt fills on first use, such as an optimizer's moments."""
         self.own_classes: set[str] = set()
         """The qualified names of classes that the body defines."""
         self.readings = clock.Readings()
+        self.misread: list[Varying] = []
+        """Sizes that went to code which might tell them from plain numbers."""
         self._outside: dict[int, tuple[object, str]] = {}
         self._counts: dict[int, Location] = {}
         self._taken_whole: set[int] = set()
@@ -296,13 +299,29 @@ class Footprint:
                             location.is_read &= not is_restored
                             location.is_set, location.write = False, None
 
-    def read(self, *items: Any, depth: Depth) -> None:
-        """Note that code which is not observed is given these."""
-        pending, seen = list(items), {}
+    def undo(self) -> None:
+        """Put back what the body changed, as far as is known, so that it can run again."""
+        for (_, _, form), location in reversed(self.locations.items()):
+            owner, before = location.owner, location.before
+            is_whole = form == "{0}" and is_a(owner, trust.CONTAINERS)
+            if not (is_whole or location.write) or is_at(location.read, before):
+                continue
+            if is_whole:
+                locations.set_members(owner, before)
+            elif before is MISSING:
+                locations.remove(owner, location.name, is_attribute=form == "{}.{}")
+            elif location.write:
+                location.write(before)
+
+    def read(self, *items: Any, depth: Depth) -> list[Varying]:
+        """Note that code which is not observed is given these. Returns the Varyings in them."""
+        pending, seen, varyings = list(items), {}, []
         while pending:
             item = pending.pop()
             if id(item) in self.readings.by_id:
                 raise clock.misuse()
+            if type(item) in VARYING:
+                varyings.append(item)
             if type(item) in trust.VALUES or issubclass(type(item), Tensor) or id(item) in seen:
                 continue
             seen[id(item)] = item
@@ -312,6 +331,7 @@ class Footprint:
                 pending += self._read_one(item, is_outside, depth)
             elif not is_outside and depth > Depth.MEMBERS:
                 pending += self._read_one(item, is_outside, depth)
+        return varyings
 
     def _read_one(self, item: Any, is_outside: bool, depth: Depth) -> list[Any]:
         """Returns what else is read through it."""

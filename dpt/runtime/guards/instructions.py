@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from dpt.ir.varying import is_int
 from dpt.runtime.guards import clock, locations, trust
 from dpt.runtime.guards.calls import Calls
 from dpt.runtime.guards.footprint import Access, Depth, Footprint
@@ -72,6 +73,8 @@ class Frame(Calls):
 
     def _only_moves(self, effect: object, argument: Any, operands: list[Any]) -> bool:
         first = operands[0]
+        if effect is Frame.compare_identity:
+            return True
         if effect is Frame.load_attribute:
             return is_a(locations.class_member(type(first), argument), trust.NATIVE_METHODS)
         if effect is Frame.store_item:
@@ -184,6 +187,11 @@ class Frame(Calls):
     def hash_keys(self, _: object, *keys: Any) -> None:
         """It reads nothing that could change, but does more than move them."""
 
+    def compare_identity(self, _: object, *operands: Any) -> None:
+        """Python has one object for each small integer, but not for a size that varies."""
+        if all(map(is_int, operands)):
+            self.footprint.misread += [x for x in operands if type(x) is not int]
+
     def match_class(self, _: object, subject: Any, *pattern: Any) -> Depth:
         self.footprint.read(subject, depth=Depth.ATTRIBUTES)
         return Depth.NESTED
@@ -228,6 +236,7 @@ _EFFECTS: dict[str, tuple[Any, int | None]] = {
         (Frame.operate, None, "BUILD_STRING"),
         (Frame.hash_keys, None, "BUILD_SET"),
         (Frame.hash_keys, 1, "SET_ADD"),
+        (Frame.compare_identity, 2, "IS_OP"),
         (Frame.contains, 2, "CONTAINS_OP"),
         (Frame.test, 1, "TO_BOOL UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE"),
         (Frame.test, 1, "JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP"),
@@ -253,7 +262,7 @@ _ONLY_MOVES_REFERENCES = (
     *("LOAD_LOCALS", "LOAD_BUILD_CLASS", "LOAD_ASSERTION_ERROR", "LOAD_COMMON_CONSTANT"),
     *("LOAD_SPECIAL", "BUILD_", "MAKE_", "SET_FUNCTION_ATTRIBUTE", "SETUP_ANNOTATIONS"),
     *("LIST_APPEND", "LIST_TO_TUPLE", "INTRINSIC_LIST_TO_TUPLE", "MAP_ADD"),
-    *("COPY", "SWAP", "PUSH_", "POP_", "JUMP_", "IS_OP", "RETURN_", "YIELD_VALUE", "SEND", "END_"),
+    *("COPY", "SWAP", "PUSH_", "POP_", "JUMP_", "RETURN_", "YIELD_VALUE", "SEND", "END_"),
     *("RESUME", "NOP", "NOT_TAKEN", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "RAISE", "RERAISE"),
     *("CHECK_EXC_MATCH", "WITH_EXCEPT_START", "CLEANUP_THROW", "INTRINSIC_STOPITERATION_ERROR"),
 )
@@ -317,7 +326,7 @@ def _effect_of(
     if name not in _EFFECTS and name.startswith(_ONLY_MOVES_REFERENCES):
         return None, 0
     effect, count = _EFFECTS.get(name, (Frame.operate, None))
-    if is_dpt and effect is Frame.load_global:
+    if is_dpt and effect in (Frame.load_global, Frame.compare_identity):
         return None, 0
     return effect, max(1 - stack_effect(instruction), 1) if count is None else count
 

@@ -106,6 +106,16 @@ def item_writer(container: Any, key: Any) -> Callable[[Any], None]:
     return functools.partial(native_base(type(container)).__setitem__, container, key)
 
 
+def remove(owner: Any, name: Any, is_attribute: bool) -> None:
+    """An attribute, an item, or a cell's contents."""
+    if is_attribute:
+        native_base(type(owner)).__delattr__(owner, name)
+    elif type(owner) is types.CellType:
+        del owner.cell_contents
+    else:
+        native_base(type(owner)).__delitem__(owner, name)
+
+
 def cell_reader(cell: types.CellType) -> Callable[[], Any]:
     if contents_of(cell) is MISSING:
         return functools.partial(contents_of, cell)

@@ -37,6 +37,8 @@ class Observer:
         """The first thing that the function did which no guard can check, and the remedy."""
         self.is_complete = True
         """False if instructions ran unseen, as when a debugger takes over."""
+        self.met_type_error = False
+        """Even one that was caught, which a size that varies may have caused."""
         self.running: dict[FrameType | None, Frame] = {}
         self._ignoring: FrameType | None = None
         self._engine: set[str | None] = set()
@@ -136,9 +138,10 @@ class Observer:
     ) -> None:
         """Observed code calls code that is trusted to read nothing else."""
         footprint = self.footprint
-        footprint.read(
-            *arguments, depth=Depth.NESTED if trust is Trust.ENGINE else Depth.ATTRIBUTES
-        )
+        if trust is Trust.ENGINE:
+            footprint.read(*arguments, depth=Depth.NESTED)
+        else:
+            footprint.misread += footprint.read(*arguments, depth=Depth.ATTRIBUTES)
         for item in function, *arguments:
             if not issubclass(type(item), Tensor) and footprint.is_outside(item):
                 footprint.lend(item)
@@ -232,6 +235,7 @@ class _Follower:
                         observed.run(instruction)
             elif event == "exception":
                 self._last = None
+                observer.met_type_error |= issubclass(argument[0], TypeError)
                 if last and offset not in last.onward and offset not in last.by_jump:
                     observer.is_complete &= last.leaves
             elif event == "return":

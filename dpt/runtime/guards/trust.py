@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.ir.varying import VARYING
 from dpt.runtime.guards.locations import is_a, native_base
 from dpt.tensor.tensor import Tensor
 
@@ -85,10 +86,25 @@ _IMPURE_NAMES = """input breakpoint open open_code FileIO fromfile now today utc
 _PURE_PACKAGE, _PURE, _IMPURE = (
     set(x.split()) for x in (_PURE_PACKAGES, _PURE_NAMES, _IMPURE_NAMES)
 )
+_DUCK_TYPED_PACKAGES = {"builtins", "collections", "functools", "itertools", "math", "operator"}
 
 
 def is_pure(function: Any) -> bool:
     """Whether a callable written in C reads nothing but its arguments and its own object."""
+    name, owner, package = _origin_of(function)
+    if name in _PURE or (owner and issubclass(owner, _LOCKS)):
+        return name not in _IMPURE
+    return package in _PURE_PACKAGE and name not in _IMPURE
+
+
+def takes_varyings(function: Any) -> bool:
+    """Whether a callable written in C treats a size that varies as the number that it is."""
+    name, _, package = _origin_of(function)
+    return package in _DUCK_TYPED_PACKAGES and name not in ("type", "id", "is_", "is_not")
+
+
+def _origin_of(function: Any) -> tuple[str | None, Any, str]:
+    """Its name, its class if it has one, and its package."""
     name, owner = getattr(function, "__name__", None), getattr(function, "__objclass__", None)
     if isinstance(function, type):
         owner = native_base(function)
@@ -98,9 +114,7 @@ def is_pure(function: Any) -> bool:
     elif owner is None and isinstance(bound := getattr(function, "__self__", None), type):
         owner = native_base(bound)
     module = getattr(owner or function, "__module__", None) or ""
-    if name in _PURE or (owner and issubclass(owner, _LOCKS)):
-        return name not in _IMPURE
-    return module.partition(".")[0].lstrip("_") in _PURE_PACKAGE and name not in _IMPURE
+    return name, owner, module.partition(".")[0].lstrip("_")
 
 
 def unbound(function: Any) -> tuple[Any, ...]:
@@ -139,6 +153,7 @@ NATIVE_FUNCTIONS = (*NATIVE_METHODS, *NATIVE_BOUND)
 NATIVE_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 VALUES = {bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented)}
+VALUES |= VARYING
 """Types whose objects have nothing that could change."""
 STATELESS = (
     *(*VALUES, *_LOCKS, *NATIVE_METHODS, *NATIVE_FIELDS, Tensor, np.generic, np.dtype, np.ufunc),

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from dpt.ir.placement import Sharded, split_evenly
 from dpt.runtime.feeds import Feed, ShardedBatch, feed_of
 from dpt.runtime.nesting import contents, has_rows, holds, is_batch, is_named_tuple, is_sequence
 from dpt.runtime.records import is_record, parts_of
@@ -193,6 +194,22 @@ class Arguments:
         if kind is types.FunctionType and not (item.__closure__ or item.__defaults__):
             return item.__code__, id(item.__globals__)  # a defaultdict's lambda is new each time
         return Identity(item)
+
+
+def without_shapes(part: Any) -> Any:
+    """A signature, or a part of one, with the number of axes in the place of each array's shape."""
+    if type(part) is not tuple:
+        return part
+    if not (len(part) > 2 and type(part[0]) is tuple and isinstance(part[1], np.dtype)):
+        return tuple(map(without_shapes, part))
+    shape, *others, last = part
+    if isinstance(last, Sharded) and is_even(last):  # it follows from the number of rows
+        last = Sharded, len(last.split)
+    return len(shape), *others, last
+
+
+def is_even(placement: Sharded) -> bool:
+    return placement == split_evenly(sum(placement.counts), len(placement.split))
 
 
 @functools.lru_cache(maxsize=256)

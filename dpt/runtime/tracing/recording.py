@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpt.ir.dims import Symbol
+from dpt.ir.dims import Shape, Symbol
 from dpt.ops.embedding import RowGradient
 from dpt.runtime.accumulation import defer_gradient, keep_terms, probe
 from dpt.runtime.nesting import holds, map_leaves
@@ -110,12 +110,18 @@ def _resolved(arrays: list[np.ndarray], item: Any, path: str = "") -> Any:
     return item.tensor(arrays) if type(item) is _Result else item
 
 
-def record(tracer: Tracer, function: Callable[..., Any], arguments: Arguments) -> Recording:
-    """Run the body, with a feed standing in for each array."""
+def record(
+    tracer: Tracer,
+    function: Callable[..., Any],
+    arguments: Arguments,
+    shapes: Sequence[Shape | None] = (),
+) -> Recording:
+    """Run the body, with a feed standing in for each array. `shapes` are for `Tracer.feed`."""
     stand_ins: list[_StandIn] = []
 
     def stand_in(item: Any, name: str, batch: object) -> Any:
-        tensor = tracer.feed(name, arguments.feeds[len(stand_ins)], _strength_of(item), rows=True)
+        feed, shape = arguments.feeds[len(stand_ins)], shapes[len(stand_ins)] if shapes else None
+        tensor = tracer.feed(name, feed, _strength_of(item), rows=True, shape=shape)
         tensor._stop_gradient = getattr(item, "_stop_gradient", True)
         stand_ins.append(_StandIn(name, item, tensor, tensor._data, batch))
         return item if isinstance(item, float | np.floating) and tracer.can_read else tensor

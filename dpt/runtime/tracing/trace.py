@@ -1,11 +1,12 @@
 """Traces a call: runs its body once, to get a step and the guards on which that depends."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dpt.compiler.specialize import prune
+from dpt.ir.dims import Shape
 from dpt.ir.structural import STORE
 from dpt.runtime.feeds import Feed
 from dpt.runtime.guards import frames, hook
@@ -16,6 +17,8 @@ from dpt.runtime.strategies import Options
 from dpt.runtime.tracing.arguments import Arguments
 from dpt.runtime.tracing.guarding import guards_of
 from dpt.runtime.tracing.recording import Recording, parameter_names, record
+from dpt.runtime.tracing.resizing import Resizer, VaryingRun
+from dpt.runtime.tracing.sizes import Axes, InputSizes
 from dpt.runtime.tracing.tracer import Tracer, gradient_feeds
 from dpt.tensor.tensor import Tensor
 
@@ -32,10 +35,18 @@ class Trace:
     captured: dict[Tensor, bool]
     """Captured tensors that could be passed as arguments too, and whether each is written."""
     has_python_ops: bool
+    resizer: Resizer | None = None
 
     def __post_init__(self) -> None:
         self._overwritten = self.recording.overwritten_arguments
         self._overwrites = bool(self._overwritten) or any(self.captured.values())
+
+    def resized(self, sizes: InputSizes) -> "Trace | None":
+        """What tracing would give for these sizes, if that can be told without running the body."""
+        parts = self.resizer and self.resizer.resize(sizes, self.step, self.guards, self.recording)
+        return (
+            Trace(*parts, self.accumulated, self.captured, self.has_python_ops) if parts else None
+        )
 
     def feeds(self, arguments: Arguments) -> dict[str, Feed]:
         if self._overwrites:
@@ -61,9 +72,35 @@ class Trace:
 
 
 def trace(
-    function: Callable[..., Any], arguments: Arguments, options: Options, workers: int = 1
+    function: Callable[..., Any],
+    arguments: Arguments,
+    options: Options,
+    workers: int = 1,
+    axes: Axes | None = None,
 ) -> Trace:
+    """The sizes on `axes` may vary. If the body cannot bear that, it raises `NeedsPlainSizes`."""
     observer = Observer()
+    if axes is None:
+        return _trace(function, arguments, options, workers, observer)
+    with VaryingRun(axes, observer) as run:
+        traced = _trace(function, arguments, options, workers, observer, run.shapes)
+        run.require_sure(traced.recording, traced.has_python_ops)
+        traced.resizer = run.resizer(traced.step, traced.guards, traced.recording)
+        plain = traced.resized(axes.sizes)
+        assert plain, "a run's own sizes fit it"
+        run.settle(plain.recording)
+    plain.resizer = traced.resizer
+    return plain
+
+
+def _trace(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    options: Options,
+    workers: int,
+    observer: Observer,
+    shapes: Sequence[Shape | None] = (),
+) -> Trace:
     tracer = Tracer(observer.footprint.mark)
     if hook.can_suspend() and frames.can_be_read():
         tracer.call_unobserved = hook.call_untraced
@@ -76,7 +113,7 @@ def trace(
     for item in arguments.objects:
         observer.footprint.mark(item, labels.get(id(item), type(item).__name__))
     body = functools.update_wrapper(functools.partial(observer.run, function), function, (), ())
-    recording = record(tracer, body, arguments)
+    recording = record(tracer, body, arguments, shapes)
     program = prune(tracer.program)
     guards = guards_of(observer, tracer)
     stored = {tracer.state[store.attrs["name"]] for store in program.of(STORE)}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dpt.compiler.specialize import prune
+from dpt.ir.dims import Shape
 from dpt.ir.op import Type
 from dpt.ir.program import Value
 from dpt.ir.structural import FEED, FETCH
@@ -71,7 +72,10 @@ class Tracer(Recorder[Tensor]):
         self._fetches: dict[Value, int] = {}
         self._should_be_used: dict[Value, str] = {}
 
-    def feed(self, name: str, feed: Feed, strength: Strength, rows: bool) -> Tensor:
+    def feed(
+        self, name: str, feed: Feed, strength: Strength, rows: bool, shape: Shape | None = None
+    ) -> Tensor:
+        """`shape` is an array's own, with Varyings for some of its sizes."""
         self.feeds[name], dtype = feed, dtypes.as_dtype(feed.dtype)
         if isinstance(feed, Ragged):
             values = self.record_ragged(name, feed.shape[0], feed.shape[1:], dtype, rows)
@@ -79,7 +83,8 @@ class Tracer(Recorder[Tensor]):
             tokens._lengths = Tensor(values[1])
             return tokens
         attrs = {"name": name, "rows": rows}
-        return Tensor(self.record(FEED, (), attrs, Type(feed.shape, dtype), name), strength)
+        kind = Type(feed.shape if shape is None else shape, dtype)
+        return Tensor(self.record(FEED, (), attrs, kind, name), strength)
 
     def fetch(self, tensor: Tensor) -> int:
         """Make the tensor a result of the step, and return its position among them."""

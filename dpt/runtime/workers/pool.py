@@ -21,6 +21,7 @@ from collectives.shm.control_block import ControlBlock
 from collectives.shm.group import ShmGroup
 from dpt.compiler.memory import padded_bytes
 from dpt.ir.op import DType
+from dpt.ir.program import Program
 from dpt.ir.structural import FEED
 from dpt.ops.checks import DataError
 from dpt.runtime.execution.needs import StepTooLargeError
@@ -28,7 +29,7 @@ from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
 from dpt.runtime.state import state_store
-from dpt.runtime.step import Step
+from dpt.runtime.step import Family, Step
 from dpt.runtime.workers.group import Workers
 from dpt.tensor.device import HOST
 from dpt.tensor.storage import Storage
@@ -67,7 +68,7 @@ class _PoolMember(Workers):
 
     def _share_feeds(self, step: Step) -> dict[str, Any]:
         """The shared memory in which the script leaves this step's feeds."""
-        values = {x.attrs["name"]: x.output for x in step.program.of(FEED) if "part" not in x.attrs}
+        values = {x.attrs["name"]: x.output for x in step.frame.of(FEED) if "part" not in x.attrs}
         offsets = list(itertools.accumulate(map(padded_bytes, values.values()), initial=0))
         memory = self._feed_memory.reserve(offsets.pop(), self)
         self._feeds[step] = {
@@ -90,7 +91,8 @@ class LocalPool(_PoolMember):
         atexit.register(self.close)
         super().__init__(ShmGroup(self._block.address, 0, size))
         self._counter = itertools.count()
-        self._numbers: weakref.WeakKeyDictionary[Step | Storage, int] = weakref.WeakKeyDictionary()
+        self._numbers: weakref.WeakKeyDictionary[Step | Family | Storage, int]
+        self._numbers = weakref.WeakKeyDictionary()
         self._dropped: list[int] = []
 
     def _start(self, rank: int, size: int) -> subprocess.Popen[bytes]:
@@ -143,10 +145,21 @@ class LocalPool(_PoolMember):
         while self._dropped:
             self._call(PoolWorker.drop, self._dropped.pop())
         if step not in self._numbers:
-            state = {name: (self._number(x), x.shape, x.dtype) for name, x in step.state.items()}
-            self._call(PoolWorker.add_step, self._number(step), replace(step, state={}), state)
+            self._send(step)
         self.group.gather_counts(Tag.POOL_COMMAND, self._number(step))
         return super().agree(step, feeds, is_stale)
+
+    def _send(self, step: Step) -> None:
+        """Of a family's member, only the sizes are new."""
+        state = {name: (self._number(x), x.shape, x.dtype) for name, x in step.state.items()}
+        if not step.member:
+            self._call(PoolWorker.add_step, self._number(step), replace(step, state={}), state)
+            return
+        family, sizes, _ = step.member
+        if family not in self._numbers:
+            self._call(PoolWorker.add_family, self._number(family), family)
+        bare, member = replace(step, program=Program(), state={}), (self._number(family), sizes)
+        self._call(PoolWorker.add_step, self._number(step), bare, state, member)
 
     def request_gather(self, storage: Storage, rows: slice | None = None) -> None:
         if not self.is_open and rows:
@@ -166,7 +179,7 @@ class LocalPool(_PoolMember):
             self.request_gather(storage)  # which says what was lost
         self._call(PoolWorker.join, self._number(storage))
 
-    def _number(self, item: Step | Storage) -> int:
+    def _number(self, item: Step | Family | Storage) -> int:
         number = self._numbers.get(item)
         if number is None:
             number = self._numbers[item] = next(self._counter)
@@ -196,7 +209,7 @@ class PoolWorker(_PoolMember):
         group.allow_idling()  # the script may do as it likes between steps
         super().__init__(group)
         self._known: dict[int, Any] = {}
-        """Steps and state, by number."""
+        """Steps, their families and state, by number."""
 
     def next_step(self) -> Step:
         while (number := self.group.gather_counts(Tag.POOL_COMMAND, 0)[0]) == _CALL:
@@ -204,11 +217,25 @@ class PoolWorker(_PoolMember):
             method(self, *arguments)
         return self._known[number]
 
-    def add_step(self, number: int, step: Step, state: dict[str, tuple[int, Any, DType]]) -> None:
-        """The step comes without its state, of which `state` has numbers, shapes and types."""
+    def add_family(self, number: int, family: Family) -> None:
+        self._known[number] = family
+
+    def add_step(
+        self,
+        number: int,
+        step: Step,
+        state: dict[str, tuple[int, Any, DType]],
+        member: tuple[int, tuple[int, ...]] | None = None,
+    ) -> None:
+        """The step comes without its state, of which `state` has numbers, shapes and types.
+
+        With `member`, a family's number and some sizes, it comes without its program too.
+        """
         for name, (key, shape, dtype) in state.items():
-            step.state[name] = self._known.setdefault(key, Storage.blank(shape, dtype))
-        self._known[number] = step
+            if key not in self._known:
+                self._known[key] = Storage.blank(shape, dtype)
+            step.state[name] = self._known[key]
+        self._known[number] = self._known[member[0]].member(member[1], step) if member else step
 
     def gather(self, number: int, rows: slice | None) -> None:
         if rows:
