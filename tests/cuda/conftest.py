@@ -7,7 +7,7 @@ from collectives import gpus
 
 
 @pytest.fixture
-def gpu():
+def gpu(pytestconfig):
     """For the cases that `test_backend.py` and `.ci/gpu` run in a job."""
     yield dpt.set_device("gpu")
     dpt.set_device("cpu")
@@ -17,5 +17,6 @@ def gpu():
             runtime.deviceSynchronize()
         except runtime.CUDARuntimeError as error:
             # After a fault every call fails, so the next case needs a new process.
+            pytestconfig.pluginmanager.getplugin("capturemanager").suspend_global_capture()
             os.write(2, f"The GPU has failed: {error}\n".encode())
             os._exit(1)
