@@ -5,6 +5,7 @@ import socket
 from types import ModuleType
 
 from collectives import environment
+from collectives.handshake import CollectiveError
 
 __all__ = ["GpuError", "count", "select"]
 
@@ -70,7 +71,11 @@ def _own_gpu(visible: int) -> int:
     elif visible == 1 and _was_assigned_a_gpu():
         local_rank = 0
     else:
-        local_rank = environment.ask_local_rank()
+        try:
+            local_rank = environment.ask_local_rank()
+        except CollectiveError as error:
+            error.add_note("MPI says which GPU is whose. Workers without it must each name theirs.")
+            raise
     if local_rank >= visible:
         raise GpuError(
             f"This host runs at least {local_rank + 1} workers, but they see only {visible} "

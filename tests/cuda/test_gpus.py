@@ -75,6 +75,12 @@ sys.stdout.write(f"{environment.membership().rank}:{gpus.select()} ")
     assert sorted(job.stdout.split()) == ["0:0", "1:0", "2:1"]
 
 
+def test_workers_without_mpi_are_told_to_name_their_gpu():
+    program = "import sys; sys.modules['mpi4py.MPI'] = None; import dpt; dpt.set_device('gpu')"
+    job = jobs.run(["-c", program], way="cpu_num", env=STANDIN.env(**SRUN), check=False)
+    assert "No MPI library" in job.stderr and "must each name theirs" in job.stderr
+
+
 def test_without_cupy_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(gpus.GpuError, match=r"not installed.*dpt-toolkit\[cuda13\]"):
