@@ -5,7 +5,7 @@ Only ops' expressions and types enter them: never a size, a number or a name of 
 
 from typing import NamedTuple
 
-from dpt.compiler.fuse import reduction_of
+from dpt.compiler.fuse import reductions_of
 from dpt.ir.kinds import DType, is_half
 from dpt.ir.program import Operation, Value
 from dpt.ir.structural import FEED, FETCH
@@ -17,15 +17,15 @@ class Element(NamedTuple):
     inputs: list[Value]
     statements: list[str]
     outputs: list[tuple[str, DType]]
-    """The variable that holds each. In a reduction, the last is what is to be folded."""
+    """The variable that holds each. For a reduction, that is the term to be folded."""
 
 
 def element_of(loop: Operation) -> Element:
     body = loop.attrs["body"]
     inputs = [feed.output for feed in body.of(FEED)]
     outputs = [fetch.inputs[0] for fetch in body.of(FETCH)]
-    if reduction := reduction_of(loop):
-        outputs[-1] = reduction.inputs[0]
+    terms = {reduction.output: reduction.inputs[0] for reduction in reductions_of(loop)}
+    outputs = [terms.get(value, value) for value in outputs]
 
     names = {value: f"v{k}" for k, value in enumerate(inputs)}
     statements = []

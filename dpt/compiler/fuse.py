@@ -30,7 +30,7 @@ def fuse(program: Program, fits: Callable[[Operation], bool]) -> Program:
         if not fits(operation):
             continue
         reader = min(consumers[operation.output], key=runs_at.__getitem__)
-        loop, extent = loops.get(reader), _extent(operation)
+        loop, extent = loops.get(reader), extent_of(operation)
         joins = loop and operation.op.elementwise and len(loop.members) < _MOST_OPS
         if loop is None or not joins or loop.extent != extent:
             loop = _Loop(position, extent, [])
@@ -48,17 +48,25 @@ def fuse(program: Program, fits: Callable[[Operation], bool]) -> Program:
                 for member in members
                 if any(loops.get(user) is not loop for user in consumers[member.output])
             ]
-            result.operations.append(_fused(members, escaping))
+            result.operations.append(loop_of(members, escaping))
     return result
 
 
 def as_loop(operation: Operation, fits: Callable[[Operation], bool]) -> Operation:
-    return _fused([operation], [operation.output]) if fits(operation) else operation
+    return loop_of([operation], [operation.output]) if fits(operation) else operation
+
+
+def members_of(loop: Operation) -> list[Operation]:
+    return [member for member in loop.attrs["body"] if member.op not in (FEED, FETCH)]
+
+
+def reductions_of(loop: Operation) -> list[Operation]:
+    """Those that give a fused op's last outputs. Only `merge_reductions` makes several."""
+    return [member for member in loop.attrs["body"] if member.op.folds]
 
 
 def reduction_of(loop: Operation) -> Operation | None:
-    """The reduction that gives a fused op's last output, if there is one."""
-    return next((member for member in loop.attrs["body"] if member.op.folds), None)
+    return next(iter(reductions_of(loop)), None)
 
 
 def domain_of(loop: Operation) -> Shape:
@@ -76,12 +84,13 @@ def fits_a_loop(operation: Operation, halves: bool) -> bool:
     return all((halves or not is_half(x.dtype)) and len(x.shape) <= MOST_AXES for x in values)
 
 
-def _extent(operation: Operation) -> object:
+def extent_of(operation: Operation) -> object:
+    """What an op runs over, which is equal for all members of a loop."""
     value = operation.inputs[0] if operation.op.folds else operation.output
     return value.shape, value.placement
 
 
-def _fused(members: list[Operation], outputs: list[Value]) -> Operation:
+def loop_of(members: list[Operation], outputs: list[Value]) -> Operation:
     inner = {member.output for member in members}
     inputs = dict.fromkeys(x for member in members for x in member.inputs if x not in inner)
     body = Program()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dpt.compiler.fuse import reduction_of
+from dpt.compiler.fuse import reductions_of
 from dpt.compiler.schedule import is_joint
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, CONSTANT, FEED, FETCH, FUSED, LOAD, STORE
@@ -181,7 +181,7 @@ class _Finder:
         if tables := operation.attrs.get("tables"):
             may_overwrite = old is operation.inputs[tables[operation.outputs.index(new)]]
         elif operation.op is FUSED:
-            may_overwrite = not (new is operation.outputs[-1] and reduction_of(operation))
+            may_overwrite = operation.outputs[::-1].index(new) >= len(reductions_of(operation))
         else:
             may_overwrite = operation.op.updates and old is operation.inputs[0]
         return (

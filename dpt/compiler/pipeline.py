@@ -22,6 +22,8 @@ from dpt.compiler.narrowing import narrow_gradients
 from dpt.compiler.partition import partition
 from dpt.compiler.products import join_products, turn_products
 from dpt.compiler.recomputation import repeat_blocks
+from dpt.compiler.reductions import merge_reductions
+from dpt.compiler.rematerialization import rematerialize
 from dpt.compiler.rows import update_rows_in_place
 from dpt.compiler.schedule import schedule
 from dpt.compiler.sharded_weights import shard_weights
@@ -47,6 +49,8 @@ class Loops:
     """The backend can add a matrix product to a total, where that lies."""
     adds_to_products: bool = False
     """The backend's matrix products can add a row or a matrix as they store."""
+    saves_passes: bool = False
+    """One can take several reductions, and repeats cheap ops sooner than it reads their results."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,8 @@ def passes(
         yield "gather", (program := gather_late(program))
     if loops:
         program = descend(functools.partial(fuse, fits=fits), program)
+        if loops.saves_passes:
+            program = descend(rematerialize, descend(merge_reductions, program))
         yield "fuse", (program := update_rows_in_place(program) if loops.updates_rows else program)
     if loops and loops.adds_to_products:
         yield "addends", (program := descend(add_in_products, program))

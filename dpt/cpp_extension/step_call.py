@@ -11,7 +11,7 @@ import numpy as np
 from dpt.backends.build import build
 from dpt.backends.cpu.kernels import NativeCall, address_of
 from dpt.backends.cpu.loops.calls import loop_call
-from dpt.backends.cpu.loops.codegen import LoopSource
+from dpt.backends.cpu.loops.codegen import COPYING
 from dpt.backends.cpu.lowering import NATIVE
 from dpt.cpp_extension import abi
 from dpt.ops.checks import BLANK_NOTE
@@ -51,7 +51,7 @@ def step_call(
     outputs: Sequence[np.ndarray],
 ) -> NativeCall:
     """`copies` pairs each strided input with the dense array that `call` reads in its place."""
-    loops = [loop_call(LoopSource(None, None), [source], [dense]) for source, dense in copies]
+    loops = [loop_call(COPYING, [source], [dense]) for source, dense in copies]
     native = [loop for loop in loops if isinstance(loop, NativeCall)]  # the rest are empty
     words = [word for loop in native for word in (loop.function, ctypes.addressof(loop.argument))]
     call.error, call.error_size = note.ctypes.data, note.size

@@ -5,11 +5,12 @@ from typing import ClassVar
 
 from dpt.ir.dims import product
 from dpt.nn.affine import Affine, affine, check_vectors, narrowed
+from dpt.nn.batch_moments import fixed_moments, scale_and_shift
 from dpt.nn.initializer import Constant
 from dpt.nn.parameters import ParamAttr, ParamAttrLike
 from dpt.nn.phases import while_training
 from dpt.ops.arithmetic import maximum
-from dpt.ops.casting import as_float, convert, detach, settle, widened
+from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.creation import size_of
 from dpt.ops.distances import wide_norm
 from dpt.ops.functions import rsqrt
@@ -82,15 +83,14 @@ def batch_norm(
         def unless_too_few(result: Tensor, otherwise: Tensor) -> Tensor:
             return result if is_enough is True else where(is_enough, result, otherwise)
 
-        centered, mean = center(wide, lambda x: wide_mean(x, axes))
-        variance = mean_square(centered, axes)
+        centered, mean, variance = fixed_moments(wide, axes)
         with no_grad():
             for running, now in [(running_mean, mean), (running_var, variance)] if tracked else ():
-                moved = momentum * running + (1 - momentum) * settle(now).flatten()
+                moved = momentum * running + (1 - momentum) * now.flatten()
                 moved = unless_too_few(moved, running)
                 overwrite(running, convert(moved, running.dtype))
-        standard = centered * convert(rsqrt(variance + epsilon), wide.dtype)
-        return unless_too_few(affine(standard, weight, bias, shape), wide)
+        scale, shift = scale_and_shift(centered, variance + epsilon, weight, bias, shape)
+        return unless_too_few(centered * scale + shift, wide)
 
     if use_global_stats is None and training:
         result = while_training(by_batch, by_running_statistics)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import dpt
 
@@ -35,3 +36,35 @@ def test_a_maximum_keeps_nan(position):
     by_row, by_column = dpt.data_parallel(lambda x: (x.max(1), x.min(0)))(x)
     np.testing.assert_array_equal(by_row, x.max(1))
     np.testing.assert_array_equal(by_column, x.min(0))
+
+
+def several_reductions(x, xp):
+    """Each axis gives one loop, with results of three types."""
+    shifted = x + x[:, :1]
+    wide, flags = shifted.astype("float64"), (shifted > 0).astype("int64")
+    return [
+        result
+        for axis in (0, 1, 2, (0, 1), (0, 2), None)
+        for result in (xp.sum(shifted, axis), xp.max(wide * wide, axis), xp.sum(flags, axis))
+    ]
+
+
+def test_several_reductions_in_a_loop():
+    step = dpt.data_parallel(lambda x: several_reductions(x, dpt))
+    for shape in [(3, 5, 1), (2, 700, 3), (70, 9, 24), (2, 600, 300)]:
+        x = np.random.default_rng(0).integers(-5, 5, shape).astype("float32")
+        for found, expected in zip(step(x), several_reductions(x, np), strict=True):
+            np.testing.assert_array_equal(found.numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 300_001), (9, 1500, 24), (2, 90, 1400), (700, 3, 70)])
+def test_threads_change_no_bit(shape):
+    def results(x):
+        return [*views_and_reductions(x, dpt.sum), *several_reductions(x, dpt)]
+
+    step, x = dpt.jit.compile(results), np.random.default_rng(0).standard_normal(shape, "float32")
+    with threadpool_limits(1, "blas"):
+        alone = step(x)
+    with threadpool_limits(3, "blas"):
+        for found, expected in zip(step(x), alone, strict=True):
+            np.testing.assert_array_equal(found.numpy(), expected.numpy())

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import dpt
 from dpt import nn
 from dpt.compiler import pipeline
+from dpt.compiler.fuse import domain_of
 from dpt.nn import functional as F
 
 X = np.random.default_rng(0).normal(size=(5, 2, 8, 6))
@@ -75,3 +76,20 @@ def test_nothing_but_the_pool_sees_the_large_image(stages):
 )
 def test_other_neighbours_of_a_pool_keep_their_meaning(stages, body):
     check(body)
+
+
+@pytest.mark.parametrize("activation", [F.relu6, F.silu])
+def test_a_batch_norm_takes_four_passes_and_writes_two_images(stages, activation):
+    dpt.set_default_dtype("float32")
+    layers = nn.Sequential(nn.Conv2D(2, 4, 3, 1, 1, bias_attr=False), norm := nn.BatchNorm2D(4))
+    last = nn.Conv2D(4, 3, 1)
+
+    def step(x):
+        loss = last(activation(layers(x))).sin().mean()
+        return dpt.grad(loss, [layers[0].weight, norm.weight, norm.bias])
+
+    x, image = X.astype("float32"), (5, 8, 6, 4)
+    for found, truth in zip(dpt.data_parallel(step)(x), step(x), strict=True):
+        assert_allclose(found.numpy(), truth.numpy(), 1e-4, 1e-7)
+    loops = [x for x in stages["fuse"] if x.type == "fused" and domain_of(x) == image]
+    assert [sum(y.shape == image for y in x.outputs) for x in loops] == [0, 1, 0, 1]

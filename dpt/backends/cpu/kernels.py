@@ -98,6 +98,12 @@ def _thread_pool() -> int:
     return address_of(library.dpt_threads)
 
 
+def thread_count() -> int:
+    """How many a kernel may use at present."""
+    limit = blas_function("openblas_get_num_threads")
+    return ctypes.CFUNCTYPE(ctypes.c_int)(limit)() if limit else 1
+
+
 DRIVER = KernelFile("loops/driver.c")
 
 
@@ -125,7 +131,11 @@ def load_kernels(sources: Iterable[str]) -> None:
         return
     headers = _source(_FOLDER / "include/elements.h", _FOLDER.parent / "expressions.h")
     functions = [source.replace(NAME, f"kernel{i}") for i, source in enumerate(missing)]
-    library = build("\n".join([headers, *functions]), _FLAGS)
+    source = "\n".join([headers, *functions])
+    try:  # this pass of GCC's turns a chain of choices, as in a clip, into branches
+        library = build(source, (*_FLAGS, "-fno-tree-pre"))
+    except BuildError:  # other compilers refuse the flag
+        library = build(source, _FLAGS)
     for i, source in enumerate(missing):
         _addresses[source] = address_of(library[f"kernel{i}"])
 

@@ -18,7 +18,7 @@ from dpt.backends.cpu.fast_paths.chain import FastPath, chain, unless_zero
 from dpt.backends.cpu.fast_paths.shm import NativeShm
 from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
 from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, loop_call
-from dpt.backends.cpu.loops.codegen import LoopSource, loop_source
+from dpt.backends.cpu.loops.codegen import COPYING, LoopSource, loop_source
 from dpt.backends.cpu.loops.transposing import transposing_call
 from dpt.backends.cpu.pool import Pool
 from dpt.backends.cpu.products import calls as products
@@ -27,7 +27,7 @@ from dpt.backends.cpu.scans import scan_call
 from dpt.backends.cpu.sparse import bags
 from dpt.backends.cpu.sparse.distinct import distinct_of, rank_call
 from dpt.backends.exchange import gathered_from
-from dpt.compiler.fuse import MOST_AXES, reduction_of
+from dpt.compiler.fuse import MOST_AXES
 from dpt.compiler.pipeline import Loops
 from dpt.ir.body import flattened
 from dpt.ir.op import DType, Op
@@ -53,14 +53,13 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
 """For an op, (*inputs, *outputs, **attrs) -> a faster call than its array kernel, or None."""
 _FILES = products.FILES | composites.FILES | convolution.FILES | resampling.FILES
 """Those that are slow to build, by the ops that need them."""
-_loops: weakref.WeakKeyDictionary[Program, tuple[LoopSource, Any]] = weakref.WeakKeyDictionary()
+_loops: weakref.WeakKeyDictionary[Program, LoopSource] = weakref.WeakKeyDictionary()
 _pool = Pool()
-_COPYING = LoopSource(None, None)
 
 
 class CpuBackend(Backend):
     # C compilers differ too much about half precision.
-    loops = Loops(updates_rows=True, adds_products=True, adds_to_products=True)
+    loops = Loops(updates_rows=True, adds_products=True, adds_to_products=True, saves_passes=True)
     summable = SUMMABLE
 
     def __init__(self, device: Device, comm: ProcessGroup) -> None:
@@ -80,7 +79,7 @@ class CpuBackend(Backend):
         with ThreadPoolExecutor() as pool:
             for file in {_FILES[operation.op] for operation in program.of(*_FILES)}:
                 pool.submit(file.library)
-            load_kernels(part for loop in program.of(FUSED) for part in _loop_of(loop)[0] if part)
+            load_kernels(x for loop in program.of(FUSED) for x in _source_of(loop).kernels())
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         return _pool.empty(shape, dtype)
@@ -96,13 +95,13 @@ class CpuBackend(Backend):
         operation, attrs, inputs, outputs, writes_state = task
         op = operation.op
         if op is FUSED:
-            source, identity = _loop_of(operation)
+            source = _source_of(operation)
             if attrs.get("tables"):
                 return functools.partial(_update_rows, source, task)
-            if source == _COPYING and (call := transposing_call(inputs[0], outputs[0])):
+            if source == COPYING and (call := transposing_call(inputs[0], outputs[0])):
                 return call
             # A velocity that only decays ends up denormal, which is very slow on many processors.
-            return loop_call(source, inputs, outputs, identity, flushes_denormals=writes_state)
+            return loop_call(source, inputs, outputs, flushes_denormals=writes_state)
         if op is SCAN:
             return scan_call(self, task)
         if op in composites.NATIVE or op in resampling.NATIVE:
@@ -114,7 +113,7 @@ class CpuBackend(Backend):
     def copy(self, source: Any, target: np.ndarray, writes_state: bool = False) -> Call:
         if target.ndim > MOST_AXES:
             return super().copy(source, target)
-        return transposing_call(source, target) or loop_call(_COPYING, [source], [target])
+        return transposing_call(source, target) or loop_call(COPYING, [source], [target])
 
     def unless_zero(self, number: np.ndarray, call: Callable[[], object]) -> Call:
         return unless_zero(number, call)
@@ -159,11 +158,9 @@ def _update_rows(source: LoopSource, task: Task) -> None:
     make(loop_call(source, operands, updated, flushes_denormals=task.writes_state))
 
 
-def _loop_of(loop: Operation) -> tuple[LoopSource, Any]:
-    """Its source, and the identity of its reduction. Dynamic loops ask at every run."""
+def _source_of(loop: Operation) -> LoopSource:
+    """Dynamic loops ask at every run."""
     body = loop.attrs["body"]
     if body not in _loops:
-        reduction = reduction_of(loop)
-        identity = reduction.op.identity if reduction else None
-        _loops[body] = loop_source(loop), identity(loop.outputs[-1].dtype) if identity else 0
+        _loops[body] = loop_source(loop)
     return _loops[body]

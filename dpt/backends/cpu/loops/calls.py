@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_int64, c_void_p
 from typing import Any, NamedTuple
 
@@ -26,16 +26,17 @@ class _Operand(ctypes.Structure):
         ("data", c_void_p),
         *integers("itemsize", "is_scalar", "is_float", "addends", "addend_stride", "table_rows"),
         ("strides", c_int64 * MOST_AXES),
+        ("fold", c_void_p),
+        *integers("identity"),
     )
 
 
 class _Loop(ctypes.Structure):
     _fields_ = (
         ("body", c_void_p),
-        ("fold", c_void_p),
-        *integers("identity", "reduced_count", "adds_floats", "flushes_denormals", "axes"),
+        *integers("accumulates", "flushes_denormals", "axes"),
         ("shape", c_int64 * MOST_AXES),
-        *integers("inputs", "outputs"),
+        *integers("inputs", "count", "first_reduction"),
         ("operands", POINTER(_Operand)),
         ("ids", c_void_p),
     )
@@ -70,7 +71,6 @@ def loop_call(
     source: LoopSource,
     inputs: Sequence[np.ndarray | Summed | Rows],
     outputs: Sequence[np.ndarray | Rows],
-    identity: Hashable = 0,
     flushes_denormals: bool = False,
 ) -> NativeCall | Callable[[], None]:
     """A loop over the shape to which all operands broadcast. Outputs must be dense."""
@@ -82,9 +82,9 @@ def loop_call(
         runs_along = length > 1 and x.ndim == rank and len(x) == length
         shape = (_LENGTH, *x.shape[1:]) if runs_along else x.shape
         layouts.append((shape, x.strides, x.dtype, *more))
-    template = _template(source, tuple(layouts), len(inputs), identity, flushes_denormals)
-    if template is None:  # only a reduction can have anything to write
-        return functools.partial(arrays[-1].fill, identity)
+    template = _template(source, tuple(layouts), len(inputs), flushes_denormals)
+    if template is None:
+        return functools.partial(_fill_identities, source, arrays)
     loop, operands = template
     loop, operands = _Loop.from_buffer_copy(loop), type(operands).from_buffer_copy(operands)
     for operand, array in zip(operands, arrays, strict=True):
@@ -92,10 +92,16 @@ def loop_call(
     for axis in (0, 1):
         if loop.shape[axis] < 0:
             loop.shape[axis] *= -length
-    loop.operands, loop.reduced_count = operands, arrays[-1].size
+    loop.operands = operands
     if isinstance(outputs[0], Rows):
         loop.ids = outputs[0].ids.ctypes.data
     return NativeCall(DRIVER.address("dpt_loop"), loop)
+
+
+def _fill_identities(source: LoopSource, operands: Sequence[np.ndarray]) -> None:
+    """All that an empty loop has to write."""
+    for fold, results in zip(source.folds[::-1], operands[::-1], strict=False):
+        results.fill(fold.identity)
 
 
 def _unpacked(operand: np.ndarray | Summed | Rows) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -112,13 +118,13 @@ def _template(
     source: LoopSource,
     operands: tuple[tuple[Any, ...], ...],
     inputs: int,
-    identity: Hashable,
     flushes_denormals: bool,
 ) -> tuple[_Loop, ctypes.Array[_Operand]] | None:
     """The loop with no addresses, or None if it is empty."""
     layouts = list(itertools.starmap(_Layout, operands))
     domain = broadcast_shapes(*{x.shape for x in layouts})
-    if any(x.shape != domain for x in layouts[inputs : -1 if source.fold else None]):
+    first_reduction = len(layouts) - len(source.folds)
+    if any(x.shape != domain for x in layouts[inputs:first_reduction]):
         raise ValueError(f"A loop's operands do not fit: {[x.shape for x in layouts]}")
     if 0 in domain:
         return None
@@ -128,16 +134,19 @@ def _template(
         axes = [Axis(1, [0] * len(layouts))] * (2 - len(axes)) + axes  # the driver needs two
     shape, strides = tuple(axis.size for axis in axes), zip(*(x.strides for x in axes), strict=True)
     fields = list(map(_operand, layouts, strides))
+    for k, fold in enumerate(source.folds, first_reduction):
+        identity = np.array(fold.identity, layouts[k].dtype).tobytes()
+        fields[k].fold = kernel_address(fold.source)
+        fields[k].identity = int.from_bytes(identity, "little")
     loop = _Loop(
         body=kernel_address(source.body),
-        fold=kernel_address(source.fold),
-        identity=int.from_bytes(np.array(identity, layouts[-1].dtype).tobytes(), "little"),
-        adds_floats=bool(source.fold) and identity == 0 and layouts[-1].dtype.kind == "f",
+        accumulates=source.accumulates,
         flushes_denormals=flushes_denormals,
         axes=len(shape),
         shape=shape,
         inputs=inputs,
-        outputs=len(layouts) - inputs,
+        count=len(layouts),
+        first_reduction=first_reduction,
     )
     return loop, (_Operand * len(fields))(*fields)
 

@@ -1,32 +1,60 @@
 """The C source of a fused loop."""
 
 import sys
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from dpt.backends.cpu.kernels import NAME
 from dpt.backends.expressions import c_type, element_of
-from dpt.compiler.fuse import reduction_of
+from dpt.compiler.fuse import domain_of, members_of, reductions_of
 from dpt.ir.program import Operation
+from dpt.ir.structural import FETCH
 from dpt.ops.casting import COPY
 
 
+class Fold(NamedTuple):
+    source: str
+    identity: Hashable
+
+
 class LoopSource(NamedTuple):
-    body: str | None
+    body: str | None = None
     """None if the elements only pass through."""
-    fold: str | None
+    folds: tuple[Fold, ...] = ()
+    """One for each reduction. Those give the last outputs."""
+    accumulates: bool = False
+    """The body folds each term into what its tile holds, as suits a reduction down columns."""
+
+    def kernels(self) -> list[str]:
+        return [*filter(None, [self.body]), *(fold.source for fold in self.folds)]
+
+
+COPYING = LoopSource()
 
 
 def loop_source(loop: Operation) -> LoopSource:
-    reduction = reduction_of(loop)
-    if reduction is None or reduction.op.folds is None:
-        return LoopSource(_body(loop), None)
-    folded, expression = c_type(reduction.output.dtype), reduction.op.folds.expression
-    return LoopSource(_body(loop), f"DEFINE_FOLD({NAME}, {folded}, {expression})\n")
+    reductions = reductions_of(loop)
+    accumulates = any(len(domain_of(loop)) - 1 not in x.attrs["axes"] for x in reductions)
+    return LoopSource(_body(loop, accumulates), tuple(map(_fold, reductions)), accumulates)
 
 
-def _body(loop: Operation) -> str | None:
+def _fold(reduction: Operation) -> Fold:
+    op, dtype = reduction.op, reduction.output.dtype
+    assert op.identity
+    source = f"DEFINE_FOLD({NAME}, {c_type(dtype)}, {_pairing(reduction)})\n"
+    return Fold(source, op.identity(dtype))
+
+
+def _pairing(reduction: Operation) -> str | None:
+    """The expression that combines two of its terms, x and y."""
+    assert reduction.op.folds
+    return reduction.op.folds.expression
+
+
+def _body(loop: Operation, accumulates: bool) -> str | None:
     inputs, statements, outputs = element_of(loop)
-    if len(outputs) == 1 and all(x.op is COPY for x in loop.attrs["body"] if x.op.elementwise):
+    only_copies = all(x.op is COPY for x in members_of(loop) if x.op.elementwise)
+    if len(outputs) == 1 and only_copies and not accumulates:
         return None
 
     setup, loads, stores = [], [], []
@@ -37,9 +65,15 @@ def _body(loop: Operation) -> str | None:
             loads.append(f"const {kind} v{k} = in{k}[i];")
         else:
             setup.append(f"const {kind} v{k} = *(const {kind} *)operands[{k}];")
-    for k, (name, dtype) in enumerate(outputs, len(inputs)):  # the driver folds each tile
-        setup.append(f"{c_type(dtype)} *out{k} = ({c_type(dtype)} *)operands[{k}];")
-        stores.append(f"out{k}[i] = {name};")
+    pairings = {x.output: _pairing(x) for x in reductions_of(loop) if accumulates}
+    results = (fetch.inputs[0] for fetch in loop.attrs["body"].of(FETCH))
+    for k, (result, (name, dtype)) in enumerate(zip(results, outputs, strict=True), len(inputs)):
+        kind = c_type(dtype)
+        setup.append(f"{kind} *out{k} = ({kind} *)operands[{k}];")
+        if pairing := pairings.get(result):
+            stores.append(f"{{ {kind} x = out{k}[i], y = {name}; out{k}[i] = {pairing}; }}")
+        else:
+            stores.append(f"out{k}[i] = {name};")
     lines = [
         f"void {NAME}(int64_t count, char **operands) {{",
         *setup,

@@ -1,225 +1,181 @@
-/* The driver, which runs lists of prepared calls. Its structures are mirrored in calls.py.
+/* The driver, which runs lists of prepared calls. It halves the long reductions of a loop, and
+   shares loops among threads in ways that change no result. */
 
-   A generated kernel sees only dense runs of elements. Shapes, strides, broadcasting and the sum
-   over workers are all dealt with here, a tile at a time, so no size ever needs a new kernel. */
-
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "../include/summation.h"
-#include "../include/vectors.h"
-
-enum { MOST_AXES = 8, TILE = 1024, TILE_BYTES = TILE * 8 + 64 };
-
-typedef void Body(int64_t count, char **operands);
-typedef void Fold(int64_t rows, int64_t columns, const char *tile, char *target,
-                  int64_t row_stride, int64_t column_stride);
-
-typedef struct {
-    char *data;
-    int64_t itemsize;
-    int64_t is_scalar;
-    int64_t is_float;
-    int64_t addends; /* if above 1, the operand is the sum of so many dense arrays... */
-    int64_t addend_stride; /* ...this many bytes apart: one in each worker's bucket */
-    int64_t table_rows; /* if not 0, row i of the operand is row ids[i] of a table this long */
-    int64_t strides[MOST_AXES];
-} Operand;
-
-typedef struct {
-    Body *body; /* null for a plain copy */
-    Fold *fold; /* if set, the last output is a reduction */
-    int64_t identity, reduced_count, adds_floats;
-    int64_t flushes_denormals;
-    int64_t axes, shape[MOST_AXES]; /* at least two axes, none empty */
-    int64_t inputs, outputs;
-    Operand *operands;
-    const int64_t *ids;
-} Loop;
+#include "../include/threads.h"
+#include "loop.h"
 
 typedef struct {
     void (*function)(const void *);
     const void *argument;
 } NativeCall;
 
-#define GATHER(T)                                                                     \
-    for (int64_t row = 0; row < rows; row++, source += row_stride) {                  \
-        T *restrict out = (T *)tile + row * columns;                                  \
-        if (column_stride == 0) {                                                     \
-            T element = *(const T *)source;                                           \
-            for (int64_t i = 0; i < columns; i++) out[i] = element;                   \
-        } else if (column_stride == sizeof(T)) {                                      \
-            memcpy(out, source, columns * sizeof(T));                                 \
-        } else {                                                                      \
-            for (int64_t i = 0; i < columns; i++)                                     \
-                out[i] = *(const T *)(source + i * column_stride);                    \
-        }                                                                             \
-    }
-
-static void gather(char *tile, const char *source, int64_t itemsize, int64_t rows, int64_t columns,
-                   int64_t row_stride, int64_t column_stride) {
-    switch (itemsize) {
-    case 1: GATHER(uint8_t) break;
-    case 2: GATHER(uint16_t) break;
-    case 4: GATHER(uint32_t) break;
-    default: GATHER(uint64_t)
-    }
-}
-
-/* Always in rank order, so that every worker rounds alike. */
-#define ADD_UP(T)                                                                     \
-    for (int64_t addend = 1; addend < operand->addends; addend++) {                   \
-        const T *so_far = (const T *)(addend == 1 ? source : tile);                   \
-        const T *next = (const T *)(source + addend * operand->addend_stride);        \
-        _Pragma("omp simd") for (int64_t i = 0; i < count; i++)                       \
-            ((T *)tile)[i] = so_far[i] + next[i];                                     \
-    }
-
-static void add_up(char *tile, const char *source, const Operand *operand, int64_t count) {
-    if (!operand->is_float) ADD_UP(int64_t)
-    else if (operand->itemsize == 4) ADD_UP(float)
-    else ADD_UP(double)
-}
-
-/* Where a dense tile of an input can be read: in place if possible, and otherwise in `spare`. */
-static char *stage(const Operand *operand, char *source, int64_t last_axis, int64_t rows,
-                   int64_t columns, char *spare) {
-    int64_t row_stride = operand->strides[last_axis - 1];
-    int64_t column_stride = operand->strides[last_axis];
-    if (operand->addends > 1) {
-        add_up(spare, source, operand, operand->is_scalar ? 1 : rows * columns);
-        return spare;
-    }
-    int is_dense = column_stride == operand->itemsize &&
-                   (rows == 1 || row_stride == columns * operand->itemsize);
-    if (operand->is_scalar || is_dense) return source;
-    gather(spare, source, operand->itemsize, rows, columns, row_stride, column_stride);
-    return spare;
-}
-
-/* Rows lie scattered over a large table, so this also asks for one that is soon to come. It is used
-   once, and asked for as such, or the rows would push all else out of the caches. */
-static int64_t find_row(const Loop *loop, const Operand *table, int64_t row) {
-    enum { LOOKAHEAD = 6, CACHE_LINE = 64 };
-    if (table < loop->operands + loop->inputs && row + LOOKAHEAD < loop->shape[0]) {
-        const char *upcoming = table->data + loop->ids[row + LOOKAHEAD] * table->strides[0];
-        for (int64_t i = 0; i < table->strides[0] && i < TILE; i += CACHE_LINE)
-            __builtin_prefetch(upcoming + i, 0, 0);
-    }
-    return (uint64_t)loop->ids[row] < (uint64_t)table->table_rows ? loop->ids[row] : 0;
-}
-
-static void run_plane(const Loop *loop, char **origins) {
-    const int64_t count = loop->inputs + loop->outputs, last = loop->axes - 1;
-    const int64_t all_rows = loop->shape[last - 1], all_columns = loop->shape[last];
-    const int64_t tile_columns = all_columns < TILE ? all_columns : TILE;
-    const int64_t tile_rows = loop->ids ? 1 : TILE / tile_columns;
-    _Alignas(64) char spare[loop->inputs + 1][TILE_BYTES];
-    char *tiles[count], *sources[count];
-    memset(sources, 0, sizeof sources);
-
-    for (int64_t row = 0; row < all_rows; row += tile_rows) {
-        for (int64_t column = 0; column < all_columns; column += tile_columns) {
-            int64_t rows = all_rows - row < tile_rows ? all_rows - row : tile_rows;
-            int64_t columns = all_columns - column < TILE ? all_columns - column : TILE;
-            for (int64_t k = 0; k < count; k++) {
-                const Operand *operand = &loop->operands[k];
-                const int64_t own_row = operand->table_rows ? find_row(loop, operand, row) : row;
-                char *source = origins[k] + own_row * operand->strides[last - 1] +
-                               column * operand->strides[last];
-                if (k >= loop->inputs) tiles[k] = source;
-                else if (source != sources[k]) /* a repeated row, such as a bias, is staged once */
-                    tiles[k] = stage(operand, source, last, rows, columns, spare[k]);
-                sources[k] = source;
-            }
-            const Operand *final = &loop->operands[count - 1];
-            if (loop->fold) tiles[count - 1] = spare[loop->inputs];
-            if (loop->body) loop->body(rows * columns, tiles);
-            else if (loop->fold) tiles[1] = tiles[0];
-            else memmove(tiles[1], tiles[0], rows * columns * final->itemsize);
-            if (loop->fold)
-                loop->fold(rows, columns, tiles[count - 1], sources[count - 1],
-                           final->strides[last - 1], final->strides[last]);
-        }
-    }
-}
-
-static void run_planes(const Loop *loop, char **starts) {
-    const int64_t count = loop->inputs + loop->outputs;
-    if (loop->axes == 2) return run_plane(loop, starts);
-    int64_t planes = 1;
-    for (int64_t axis = 0; axis < loop->axes - 2; axis++) planes *= loop->shape[axis];
-    for (int64_t plane = 0; plane < planes; plane++) {
-        char *origins[count];
-        for (int64_t k = 0; k < count; k++) origins[k] = starts[k];
-        for (int64_t axis = loop->axes - 3, rest = plane; axis >= 0; axis--) {
-            for (int64_t k = 0; k < count; k++)
-                origins[k] += rest % loop->shape[axis] * loop->operands[k].strides[axis];
-            rest /= loop->shape[axis];
-        }
-        run_plane(loop, origins);
-    }
-}
-
-/* How often a reduction adds to each of its results. A tile's part of a row counts once. */
-static int64_t additions(const Loop *loop) {
-    const Operand *reduced = &loop->operands[loop->inputs + loop->outputs - 1];
-    const int64_t last = loop->axes - 1;
-    int64_t product = reduced->strides[last] ? 1 : (loop->shape[last] + TILE - 1) / TILE;
-    for (int64_t axis = 0; axis < last; axis++)
-        if (!reduced->strides[axis]) product *= loop->shape[axis];
+/* The product of the sizes of the axes that are reduced, or of the others. */
+static int64_t size_of(const Loop *loop, int of_reduced) {
+    int64_t product = 1;
+    for (int64_t axis = 0; axis < loop->axes; axis++)
+        if (is_reduced(loop, axis) == of_reduced) product *= loop->shape[axis];
     return product;
 }
 
-/* Halves the outermost axis of a sum until it is a short run. A second half goes to `spare`. */
-static void sum_pairwise(Loop *loop, char **starts, char *spare) {
-    const int64_t count = loop->inputs + loop->outputs;
-    const Operand *reduced = &loop->operands[count - 1];
-    if (additions(loop) <= (reduced->itemsize == 4 ? RUN : LONGEST_PLAIN_SUM))
-        return run_planes(loop, starts);
-    int64_t axis = 0;
-    while (reduced->strides[axis] || loop->shape[axis] == 1) axis++;
-    const int64_t size = loop->shape[axis], bytes = loop->reduced_count * reduced->itemsize;
-    const int64_t middle = loop->shape[axis] = size - size / 2;
-    sum_pairwise(loop, starts, spare);
-
-    char *later[count];
-    for (int64_t k = 0; k < count; k++)
-        later[k] = starts[k] + middle * loop->operands[k].strides[axis];
-    later[count - 1] = memset(spare, 0, bytes);
-    loop->shape[axis] = size - middle;
-    sum_pairwise(loop, later, spare + bytes);
-    loop->fold(1, loop->reduced_count, spare, starts[count - 1], 0, reduced->itemsize);
-    loop->shape[axis] = size;
+/* The most terms that a running result takes in turn. A tile's part of a row counts once. */
+static int64_t additions(const Loop *loop) {
+    const int64_t last = loop->axes - 1, tile_rows = folds_in_body(loop) ? rows_of_tile(loop) : 1;
+    const int64_t rows = is_reduced(loop, last - 1) ? loop->shape[last - 1] : 1;
+    int64_t product = greatest(parts_of(rows, tile_rows), least(rows, tile_rows));
+    if (is_reduced(loop, last)) product *= parts_of(loop->shape[last], TILE);
+    for (int64_t axis = 0; axis < last - 1; axis++)
+        if (is_reduced(loop, axis)) product *= loop->shape[axis];
+    return product;
 }
 
-/* Returns whether the sum was long, and is done. */
-static int run_long_sum(const Loop *loop, char **starts) {
-    const int64_t terms = additions(loop);
-    if (terms <= LONGEST_PLAIN_SUM) return 0;
-    const int64_t itemsize = loop->operands[loop->inputs + loop->outputs - 1].itemsize;
-    char *spare = allocate_partials(terms, loop->reduced_count * itemsize);
-    if (!spare) return 0;
-    Loop part = *loop;
-    sum_pairwise(&part, starts, spare);
-    free(spare);
-    return 1;
+static int is_long(const Loop *loop) {
+    return size_of(loop, 1) > LONGEST_PLAIN_SUM && additions(loop) > RUN;
+}
+
+static void narrow(Loop *loop, char **starts, int64_t axis, int64_t start, int64_t stop) {
+    for (int64_t k = 0; k < loop->count; k++) {
+        const Operand *operand = &loop->operands[k];
+        if (axis || !operand->table_rows) starts[k] += start * operand->strides[axis];
+    }
+    if (loop->ids && !axis) loop->ids += start;
+    loop->shape[axis] = stop - start;
+}
+
+/* Keeps one half of the outermost axis that is reduced. */
+static void halve(Loop *loop, char **starts, int is_second) {
+    int64_t axis = 0;
+    while (!is_reduced(loop, axis) || loop->shape[axis] == 1) axis++;
+    const int64_t size = loop->shape[axis], middle = size - size / 2;
+    narrow(loop, starts, axis, is_second ? middle : 0, is_second ? size : middle);
+}
+
+/* Partial results are kept in a block that has 8 bytes for each result of each reduction. */
+
+static int64_t block_bytes(const Loop *loop) {
+    return (loop->count - loop->first_reduction) * size_of(loop, 0) * 8;
+}
+
+static void use_block(const Loop *loop, char **starts, char *block) {
+    FOR_REDUCTIONS(k, loop) starts[k] = block + (k - loop->first_reduction) * size_of(loop, 0) * 8;
+}
+
+static void clear_results(const Loop *loop, char **starts) {
+    FOR_REDUCTIONS(k, loop) fill_identity(starts[k], &loop->operands[k], size_of(loop, 0));
+}
+
+static void join_results(const Loop *loop, char **first, char **second) {
+    FOR_REDUCTIONS(k, loop) {
+        const Operand *reduction = &loop->operands[k];
+        reduction->fold(1, size_of(loop, 0), second[k], first[k], 0, reduction->itemsize);
+    }
+}
+
+/* Halves a reduction until it is a short run. A second half goes to `spare`. */
+static void reduce_pairwise(const Loop *loop, char **starts, char *spare) {
+    if (additions(loop) <= RUN) return run_planes(loop, starts);
+    Loop first = *loop, second = *loop;
+    char *later[loop->count];
+    memcpy(later, starts, sizeof later);
+    halve(&first, starts, 0), halve(&second, later, 1);
+    reduce_pairwise(&first, starts, spare);
+    use_block(loop, later, spare), clear_results(loop, later);
+    reduce_pairwise(&second, later, spare + block_bytes(loop));
+    join_results(loop, starts, later);
+}
+
+/* Threads take ranges of an axis that is kept, or else the parts that the first halvings give. */
+typedef struct {
+    const Loop *loop;
+    char **starts;
+    unsigned float_mode; /* each thread has its own */
+    int is_long;
+    int64_t items, axis;
+    char *blocks; /* one for each part */
+} Job;
+
+static void run_part(const Job *job, const Loop *part, char **starts) {
+    const unsigned mode = float_mode();
+    if (mode != job->float_mode) set_float_mode(job->float_mode);
+    char *spare = job->is_long ? allocate_partials(additions(part), block_bytes(part)) : 0;
+    if (spare) reduce_pairwise(part, starts, spare), free(spare);
+    else run_planes(part, starts);
+    if (mode != job->float_mode) set_float_mode(mode);
+}
+
+/* Rows are cut only into parts that are long rows too, so that their tiles stay as they were. */
+static int64_t unit_of(const Loop *loop, int64_t axis) {
+    return axis == loop->axes - 1 ? LONG_ROW + 4 * LINE : 1;
+}
+
+static void run_range(const void *argument, int64_t item, int64_t thread) {
+    const Job *job = argument;
+    Loop part = *job->loop;
+    char *starts[part.count];
+    memcpy(starts, job->starts, sizeof starts);
+    const int64_t size = part.shape[job->axis], unit = unit_of(&part, job->axis);
+    const int64_t start = size / unit * item / job->items * unit;
+    const int64_t stop = item + 1 < job->items ? size / unit * (item + 1) / job->items * unit : size;
+    narrow(&part, starts, job->axis, start, stop);
+    run_part(job, &part, starts);
+}
+
+static void point_at_results(const Job *job, char **starts, int64_t item) {
+    memcpy(starts, job->starts, job->loop->count * sizeof *starts);
+    if (item) use_block(job->loop, starts, job->blocks + item * block_bytes(job->loop));
+}
+
+static void run_halved(const void *argument, int64_t item, int64_t thread) {
+    const Job *job = argument;
+    Loop part = *job->loop;
+    char *starts[part.count];
+    point_at_results(job, starts, item);
+    clear_results(&part, starts);
+    for (int64_t bit = job->items / 2; bit; bit /= 2) halve(&part, starts, (item & bit) != 0);
+    run_part(job, &part, starts);
+}
+
+static void share_halves(Job *job, int64_t most_items, int64_t threads) {
+    const Loop *loop = job->loop;
+    Loop smallest = *loop;
+    char *first[loop->count], *second[loop->count];
+    point_at_results(job, first, 0);
+    for (job->items = 1; job->items < most_items && additions(&smallest) > RUN; job->items *= 2)
+        halve(&smallest, first, 1);
+    if (!(job->blocks = malloc(job->items * block_bytes(loop)))) job->items = 1;
+    for_each_item(run_halved, job, job->items, threads);
+    for (int64_t step = 1; step < job->items; step *= 2)
+        for (int64_t item = 0; item < job->items; item += 2 * step) {
+            point_at_results(job, first, item), point_at_results(job, second, item + step);
+            join_results(loop, first, second);
+        }
+    free(job->blocks);
+}
+
+/* The outermost axis that gives enough ranges, or else the most. The results of a long reduction
+   must lie together in each range, so it is cut only along its first axis. */
+static void choose_axis(Job *job, int64_t most_items) {
+    const Loop *loop = job->loop;
+    for (int64_t axis = 0; axis < loop->axes && job->items < most_items; axis++) {
+        const int64_t items = least(loop->shape[axis] / unit_of(loop, axis), most_items);
+        if (!is_reduced(loop, axis) && items > job->items) job->axis = axis, job->items = items;
+        if (job->is_long && loop->shape[axis] > 1) break;
+    }
 }
 
 void dpt_loop(const Loop *loop) {
-    const int64_t count = loop->inputs + loop->outputs;
-    if (loop->fold) {
-        const Operand *reduced = &loop->operands[count - 1];
-        gather(reduced->data, (const char *)&loop->identity, reduced->itemsize, 1,
-               loop->reduced_count, 0, 0);
-    }
-    const unsigned mode = float_mode();
-    if (loop->flushes_denormals) set_float_mode(mode | FLUSH_DENORMALS);
-    char *starts[count];
-    for (int64_t k = 0; k < count; k++) starts[k] = loop->operands[k].data;
-    if (!(loop->adds_floats && run_long_sum(loop, starts))) run_planes(loop, starts);
-    if (loop->flushes_denormals) set_float_mode(mode);
+    enum { ITEMS_PER_THREAD = 8 }; /* so that a slow core holds up little */
+    char *starts[loop->count];
+    for (int64_t k = 0; k < loop->count; k++) starts[k] = loop->operands[k].data;
+    clear_results(loop, starts);
+    const unsigned mode = float_mode() | (loop->flushes_denormals ? FLUSH_DENORMALS : 0);
+    Job job = {loop, starts, mode, is_long(loop), .items = 1};
+    const int64_t elements = size_of(loop, 0) * size_of(loop, 1), threads = threads_for(elements);
+    if (threads == 1) return run_part(&job, loop, starts);
+    const int64_t most_items = least(ITEMS_PER_THREAD, elements / LEAST_SHARE / threads) * threads;
+    choose_axis(&job, most_items);
+    if (job.is_long && job.items < least(2 * threads, most_items))
+        share_halves(&job, most_items, threads);
+    else for_each_item(run_range, &job, job.items, threads);
 }
 
 void dpt_run(const NativeCall *calls) {

@@ -5,10 +5,10 @@
    powers of two those lines push one another out. So a square is read in runs into a buffer, and
    written in runs from there. */
 
-#include <stdint.h>
-#include <string.h>
+#include "../include/threads.h"
+#include "../include/vectors.h"
 
-enum { MOST_AXES = 8, SIDE = 32 };
+enum { MOST_AXES = 8, SIDE = 32, SQUARES_PER_ITEM = 64 };
 
 /* Some axes, taken as one. The last varies fastest, and strides count elements. */
 typedef struct {
@@ -53,21 +53,33 @@ static int offsets(const Group *group, int64_t start, int most, int64_t *from, i
         }                                                                               \
     }
 
-void dpt_transpose(const Job *job) {
+static int64_t square_count(const Job *job) {
+    return job->outer.count * parts_of(job->rows.count, SIDE) * parts_of(job->columns.count, SIDE);
+}
+
+static void copy_squares(const void *argument, int64_t item, int64_t thread) {
+    const Job *job = argument;
+    const int64_t down = parts_of(job->rows.count, SIDE), across = parts_of(job->columns.count, SIDE);
+    const int64_t first = item * SQUARES_PER_ITEM;
     int64_t source, target, row_from[SIDE], row_to[SIDE], column_from[SIDE], unused[SIDE];
-    for (int64_t outer = 0; outer < job->outer.count; outer++) {
-        offsets(&job->outer, outer, 1, &source, &target);
-        for (int64_t row = 0; row < job->rows.count; row += SIDE) {
-            const int height = offsets(&job->rows, row, SIDE, row_from, row_to);
-            for (int64_t column = 0; column < job->columns.count; column += SIDE) {
-                const int width = offsets(&job->columns, column, SIDE, column_from, unused);
-                switch (job->itemsize) {
-                case 1: COPY_SQUARE(uint8_t) break;
-                case 2: COPY_SQUARE(uint16_t) break;
-                case 4: COPY_SQUARE(uint32_t) break;
-                default: COPY_SQUARE(uint64_t)
-                }
-            }
+    int height = 0;
+    for (int64_t at = first; at < least(first + SQUARES_PER_ITEM, square_count(job)); at++) {
+        const int64_t column = at % across * SIDE;
+        if (at == first || !column) {
+            offsets(&job->outer, at / across / down, 1, &source, &target);
+            height = offsets(&job->rows, at / across % down * SIDE, SIDE, row_from, row_to);
+        }
+        const int width = offsets(&job->columns, column, SIDE, column_from, unused);
+        switch (job->itemsize) {
+        case 1: COPY_SQUARE(uint8_t) break;
+        case 2: COPY_SQUARE(uint16_t) break;
+        case 4: COPY_SQUARE(uint32_t) break;
+        default: COPY_SQUARE(uint64_t)
         }
     }
+}
+
+void dpt_transpose(const Job *job) {
+    const int64_t threads = threads_for(job->outer.count * job->rows.count * job->columns.count);
+    for_each_item(copy_squares, job, parts_of(square_count(job), SQUARES_PER_ITEM), threads);
 }

@@ -7,7 +7,7 @@ from ctypes import c_void_p
 
 import numpy as np
 
-from dpt.backends.cpu.kernels import KernelFile, NativeCall, integers
+from dpt.backends.cpu.kernels import KernelFile, NativeCall, integers, thread_count
 from dpt.backends.scratch import ScratchPool
 from dpt.ir.op import Op
 from dpt.ops.resampling import RESAMPLE, RESAMPLINGS, TO_ENTRIES, TO_WEIGHTS, as_slabs
@@ -22,6 +22,7 @@ class _Job(ctypes.Structure):
     _fields_ = (
         *integers("slabs", "size", "results", "taps", "width", "table_step"),
         *[(name, c_void_p) for name in ("x", "y", "index", "weights", "zeros", "totals")],
+        *integers("most_threads"),
     )
 
 
@@ -41,7 +42,8 @@ def _call(
     job = _Job(slabs, size, results, taps, width, table_step, *addresses)
     job.kept_alive = [zeros]
     if op is TO_ENTRIES and is_long(results):
-        job.kept_alive.append(totals := _totals.of_at_least(size * width))
+        job.most_threads = min(thread_count(), slabs)
+        job.kept_alive.append(totals := _totals.of_at_least(job.most_threads * size * width))
         job.totals = totals.ctypes.data
     return NativeCall(_RESAMPLING.address(f"dpt_{op}"), job)
 

@@ -1,9 +1,8 @@
 /* Weighted sums of rows, and their gradients. See ops/resampling.py. Mirrored in calls.py. */
 
-#include <stdint.h>
-#include <string.h>
+#include "../include/threads.h"
+#include "../include/vectors.h"
 
-#define INLINE static inline __attribute__((always_inline))
 #define EACH(c, count) _Pragma("omp simd") for (int64_t c = 0; c < (count); c++)
 
 typedef struct {
@@ -14,6 +13,7 @@ typedef struct {
     float *weights;
     const float *zeros; /* the row that a tap outside the axis reads */
     double *totals;     /* [size, width], if a row may get too many terms for float; or null */
+    int64_t most_threads; /* for which there are totals */
 } Job;
 
 INLINE int is_inside(Job job, int64_t row) { return (uint64_t)row < (uint64_t)job.size; }
@@ -59,31 +59,47 @@ INLINE void to_weights(Job job) {
     for (int64_t i = 0, at = 0; i < job.results; i++)
         for (int64_t k = 0; k < job.taps; k++, at++) {
             const float *x = row_at(job, job.index[at]), *y = job.y + i * job.width;
-            enum { LANES = 8 };
-            float lanes[LANES] = {0}, total = 0;
+            enum { RUNS = 8 };
+            float runs[RUNS] = {0}, total = 0;
             int64_t done = 0;
-            for (; done + LANES <= job.width; done += LANES)
-                EACH(c, LANES) lanes[c] += x[done + c] * y[done + c];
+            for (; done + RUNS <= job.width; done += RUNS)
+                EACH(c, RUNS) runs[c] += x[done + c] * y[done + c];
             for (; done < job.width; done++) total += x[done] * y[done];
-            for (int c = 0; c < LANES; c++) total += lanes[c];
+            for (int c = 0; c < RUNS; c++) total += runs[c];
             job.weights[at] = total;
         }
 }
 
+INLINE int64_t slab_cost(const Job *job) { return job->results * job->taps * job->width; }
+
+INLINE int64_t slabs_per_item(const Job *job) { return parts_of(LEAST_SHARE, slab_cost(job)); }
+
+INLINE Job slab_of(const Job *whole, int64_t slab, int64_t thread) {
+    Job job = *whole;
+    job.x += slab * job.size * job.width, job.y += slab * job.results * job.width;
+    job.index += slab * job.table_step, job.weights += slab * job.table_step;
+    if (job.totals) job.totals += thread * job.size * job.width;
+    return job;
+}
+
+static void share_slabs(Work *work, const Job *job) {
+    int64_t threads = threads_for(job->slabs * slab_cost(job));
+    if (job->totals) threads = least(threads, job->most_threads);
+    for_each_item(work, job, parts_of(job->slabs, slabs_per_item(job)), threads);
+}
+
 /* Rows of one element, as along an image's last axis, get loops of their own. */
-#define OP(name, work)                                       \
-    void dpt_##name(const Job *given) {                      \
-        Job job = *given;                                    \
-        for (int64_t slab = 0; slab < job.slabs; slab++) {   \
-            Job narrow = job;                                \
-            narrow.width = 1;                                \
-            job.width == 1 ? work(narrow) : work(job);       \
-            job.x += job.size * job.width;                   \
-            job.y += job.results * job.width;                \
-            job.index += job.table_step;                     \
-            job.weights += job.table_step;                   \
-        }                                                    \
-    }
+#define OP(name, work)                                                                    \
+    static void name##_slabs(const void *argument, int64_t item, int64_t thread) {        \
+        const Job *whole = argument;                                                      \
+        const int64_t count = slabs_per_item(whole), first = item * count;                \
+        for (int64_t slab = first; slab < least(first + count, whole->slabs); slab++) {   \
+            Job job = slab_of(whole, slab, thread), narrow = job;                         \
+            narrow.width = 1;                                                             \
+            job.width == 1 ? work(narrow) : work(job);                                    \
+        }                                                                                 \
+    }                                                                                     \
+    void dpt_##name(const Job *job) { share_slabs(name##_slabs, job); }
 
 OP(resample, resample)
 OP(resample_to_entries, to_entries)
