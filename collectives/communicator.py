@@ -12,6 +12,7 @@ import numpy as np
 
 from collectives import arrays
 from collectives.arrays import Array, bytes_of, in_place, is_on_gpu
+from collectives.health import recovery
 
 T = TypeVar("T")
 
@@ -44,7 +45,8 @@ class Communicator(abc.ABC):
 
     def barrier(self) -> None:
         """Wait until every worker has called this."""
-        self._agree("barrier()")
+        with recovery.dispensable:
+            self._agree("barrier()")
 
     def all_reduce(self, array: Array | list[Array], op: str = "sum") -> None:
         """Combine the ranks' arrays in place. `op` is "sum", "prod", "max" or "min".
@@ -85,7 +87,8 @@ class Communicator(abc.ABC):
         call = f"broadcast[root={self._checked(root)}]({_describe(array, array.shape)})"
         send = self._broadcast_on_gpu if is_on_gpu(array) else self._broadcast
         if self.rank == root:
-            send(call, bytes_of(array), root)
+            with recovery.dispensable:
+                send(call, bytes_of(array), root)
         else:
             in_place([array], lambda flat: send(call, bytes_of(flat), root))
 
@@ -106,12 +109,15 @@ class Communicator(abc.ABC):
     def broadcast_object(self, value: T, root: int = 0) -> T:
         """The value that `root` passed. It travels as a pickle."""
         call = f"broadcast_object[root={self._checked(root)}]"
-        pickled = _pickled(value) if self.rank == root else np.empty(0, np.uint8)
-        length = self._agree_on_counts(call, len(pickled))[root]
-        if self.rank != root:
-            pickled = np.empty(length, np.uint8)
+        if self.rank == root:
+            pickled = _pickled(value)
+            with recovery.dispensable:
+                self._agree_on_counts(call, len(pickled))
+                self._broadcast(call, pickled, root)
+            return value
+        pickled = np.empty(self._agree_on_counts(call, 0)[root], np.uint8)
         self._broadcast(call, pickled, root)
-        return value if self.rank == root else pickle.loads(pickled.data)
+        return pickle.loads(pickled.data)
 
     def all_gather_object(self, value: T) -> list[T]:
         """Every rank's value, in rank order. They travel as pickles."""

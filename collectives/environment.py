@@ -20,6 +20,10 @@ PROFILE = "DPT_PROFILE"
 SHARE_GPU = "DPT_SHARE_GPU"
 TIMEOUT = "DPT_TIMEOUT"
 STALL_WARNING = "DPT_STALL_WARNING"
+MAX_RESTARTS = "DPT_MAX_RESTARTS"
+RESTART_COUNT = "DPT_RESTART_COUNT"
+PROGRESS = "DPT_PROGRESS"
+STATUS_PAGE = "DPT_STATUS_PAGE"
 
 # An sbatch script has SLURM_NTASKS although it is one process, so srun is known by its step size.
 _MPI_LAUNCHERS = (
@@ -106,6 +110,31 @@ def timeout() -> float | None:
 def stall_warning() -> float:
     """The seconds that a rank waits for its peers before it says who is late."""
     return seconds_in(STALL_WARNING) or 60.0
+
+
+def max_restarts() -> int:
+    text = os.environ.get(MAX_RESTARTS, "").strip() or "0"
+    if not text.isdecimal():
+        raise ValueError(f"{MAX_RESTARTS} must be a whole number of at least 0, not {text!r}.")
+    return int(text)
+
+
+def restart_count() -> int:
+    return int(os.environ.get(RESTART_COUNT) or 0)
+
+
+def progress_variable(folder: int, steps: int) -> dict[str, str]:
+    """Tells a restarted job how many steps its run had taken. `folder` stands for the run."""
+    return {PROGRESS: f"{folder} {steps}"}
+
+
+def take_progress(folder: int) -> int:
+    """Those steps, once, and 0 for any other run."""
+    key, _, steps = os.environ.get(PROGRESS, "").partition(" ")
+    if key != str(folder):
+        return 0
+    del os.environ[PROGRESS]
+    return int(steps)
 
 
 def parse_seconds(text: str, origin: str) -> float:

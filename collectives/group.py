@@ -14,6 +14,7 @@ import numpy as np
 from collectives.arrays import Array, bytes_of
 from collectives.communicator import Communicator
 from collectives.handshake import HEADER_BYTES, NOTE_BYTES, CollectiveError, SharedMemoryError
+from collectives.health import recovery
 from collectives.mappings import Mapping
 from collectives.segment import Segment
 
@@ -61,6 +62,8 @@ class ProcessGroup(Communicator):
 
         Returns each rank's `note`. Notes have one length, of at most NOTE_BYTES.
         """
+        if recovery.is_alone and self.size > 1:
+            recovery.refuse_collective()
         own = record_of(tag, note, detail)
         records = self._exchange(own)
         if records.count(own) == len(records):

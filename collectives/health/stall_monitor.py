@@ -8,12 +8,13 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from collectives import environment
 from collectives.handshake import StallError
-from collectives.health import stack_report
+from collectives.health import recovery, stack_report
 from collectives.health.stack_report import DumpTarget
+from collectives.health.status_page import IS_BLOCKED, page
 
 _POLL_SECONDS = 0.2
 _ANSWER_SECONDS = 1.0
@@ -61,7 +62,9 @@ class StallMonitor:
 
     def keep_waiting(self, is_endless: bool = False) -> None:
         """Call this again and again during a long wait, and `stop_waiting` after it."""
-        now = time.monotonic()
+        now, page.words[IS_BLOCKED] = time.monotonic(), True
+        if recovery.must_halt():
+            self.halt()
         if self._since is None:
             self._since, self._warning = now, self._first_warning
         if is_endless:
@@ -76,11 +79,14 @@ class StallMonitor:
                 return
             # If none is late, the last may only just have come.
             if (late := self._find_late()) or overdue > 2 * self._timeout + _PRECEDENCE_SECONDS:
-                raise StallError(
+                report = (
                     f"Rank {self._rank} gave up after waiting {waited:.0f} s (the limit, from "
                     f"--timeout or {environment.TIMEOUT}, is {self._timeout:g} s):"
                     + (late or " the other ranks are waiting too.")
                 )
+                if recovery.is_prepared():
+                    self.halt(report)
+                raise StallError(report)
         elif overdue > self._warning:
             is_known = self._last_asked[0] > self._since + self._warning / 2
             self._warning = 2 * max(self._warning, overdue)
@@ -90,7 +96,13 @@ class StallMonitor:
                     sys.stderr.write(f"dpt: rank {self._rank} has waited {waited:.0f} s:{late}\n")
 
     def stop_waiting(self) -> None:
-        self._since = None
+        if self._since is not None:
+            self._since, page.words[IS_BLOCKED] = None, False
+
+    def halt(self, cause: str = "") -> NoReturn:
+        """As `recovery.halt`. This thread's polls would have MPI go on with the collective."""
+        self.close()
+        recovery.halt(cause)
 
     def _find_late(self) -> str:
         """A line for each rank that is not waiting too."""

@@ -16,8 +16,9 @@ from collectives import environment
 from collectives.communicator import REDUCTIONS, cut
 from collectives.group import ProcessGroup, Tag
 from collectives.handshake import RECORD_BYTES, CollectiveError, DepartureError, departure
-from collectives.health import exits
+from collectives.health import exits, recovery
 from collectives.health.stall_monitor import StallMonitor
+from collectives.health.status_page import IS_BLOCKED, page
 from collectives.mpi import startup
 from collectives.mpi.communication_thread import CommunicationThread
 from collectives.mpi.hierarchy import Hierarchy, within_reach
@@ -100,6 +101,10 @@ class MpiGroup(ProcessGroup):
         }
         self._is_leaving = self._must_finalize = False
         self._fault: CollectiveError | None = None
+        self._abandoned: list[Any] = []
+        """Requests that never completed. MPI may still write to their buffers."""
+        page.words[IS_BLOCKED] = False
+        os.register_at_fork(after_in_child=self._refuse_calls_in_child)
         exits.on_uncaught(self._fail)
         exits.at_exit(self.leave)
 
@@ -224,9 +229,22 @@ class MpiGroup(ProcessGroup):
                     self._monitor.keep_waiting(is_endless=self._is_leaving)
         except CollectiveError as fault:
             self._fault = fault
+            self._abandoned.append(request)
+            raise
+        except self._mpi.Exception as error:  # some transports notice that a peer has died
+            if recovery.is_prepared():
+                self._abandoned.append(request)
+                self._monitor.halt(f"MPI failed on rank {self.rank}: {error}")
             raise
         finally:
             self._monitor.stop_waiting()
+
+    def _refuse_calls_in_child(self) -> None:
+        self._thread = None
+        self._fault = CollectiveError(
+            "MPI does not work in a forked process, so this one cannot run a step or a collective. "
+            "Leave those to its parent. Eager code and dpt.jit.compile work here."
+        )
 
     def _finalize(self) -> None:
         self._monitor.close()

@@ -11,6 +11,7 @@ from types import ModuleType
 
 from collectives import environment
 from collectives.handshake import CollectiveError
+from collectives.health.status_page import IS_BLOCKED, page
 
 _START_SECONDS = 10.0  # what MPI may need to start although no rank is late
 
@@ -31,6 +32,8 @@ def library_name() -> str:
 
 
 def start_mpi() -> ModuleType:
+    """It waits for every rank, and only a launcher can tell that one will never come."""
+    page.words[IS_BLOCKED] = True
     import mpi4py
 
     # Finalizing waits for every rank, so it must happen only once all of them are leaving.

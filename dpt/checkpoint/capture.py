@@ -34,6 +34,10 @@ class Capture:
     weights: dict[Tensor, Tensor]
     """For each parameter, what has its elements."""
     _entries: dict[str, list[Tensor]]
+    steps: int | None = None
+    """How many the run has taken, if they are counted."""
+    is_as_restored: bool = False
+    """Whether its loop shows no sign of a step on a batch since the last restore."""
 
     @classmethod
     def of(cls, parts: Parts, state: dict[str, Any], is_before_loop: bool) -> "Capture":

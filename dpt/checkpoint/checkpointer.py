@@ -9,11 +9,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from collectives import environment
 from collectives.free_memory import free_bytes
 from collectives.group import Tag
+from collectives.health import recovery
 from collectives.world import connect
 from dpt import files
 from dpt.checkpoint import restoring
@@ -28,6 +31,7 @@ from dpt.checkpoint.messages import warn
 from dpt.checkpoint.names import updated_by
 from dpt.checkpoint.parts import Parts
 from dpt.checkpoint.ranks import from_rank_0
+from dpt.checkpoint.rescue import Rescue
 from dpt.checkpoint.settings import Settings
 from dpt.checkpoint.sharded import stays_sharded
 from dpt.distributed import broadcast_object, get_rank, get_world_size
@@ -41,7 +45,10 @@ from dpt.tensor.registry import registered
 _IS_DUE, _HAS_WRITTEN = 1, 2
 _GAP_SECONDS, _GAP_SHARE = 1.0, 0.02
 """What capturing the state at the ends of passes may cost: at first, and of all time since."""
-_NOT_COPIED = {"_optimizers_known", "_interval", "_in_flight", "_memory", "_gap", "_steps_before"}
+_NOT_COPIED = {
+    *("_optimizers_known", "_interval", "_in_flight", "_memory", "_gap", "_steps_before"),
+    "_rescue",
+}
 
 
 class Checkpointer:
@@ -92,7 +99,7 @@ class Checkpointer:
         self._optimizers_known = weakref.WeakSet(_live_optimizers())
         self._interval: Interval | None = None
         self._in_flight: Write | None = None
-        self._memory = SnapshotMemory()
+        self._memory, self._rescue = SnapshotMemory(), Rescue(self.folder, self._parts)
         self._gap: Gap | None = None
         self._gap_seconds, self._made_at = 0.0, time.monotonic()
         self._steps_before: weakref.WeakKeyDictionary[Pass, int] = weakref.WeakKeyDictionary()
@@ -111,7 +118,11 @@ class Checkpointer:
     def save(self) -> Path | None:
         """Write a checkpoint, and return its path on rank 0's host. A check writes nothing."""
         with _outside_steps("save"):
-            return None if files.is_dry_run else self._save(is_signalled=False)
+            if files.is_dry_run:
+                return None
+            with recovery.dispensable:
+                return self._save(is_signalled=False)
+            return self._save(is_signalled=False)  # again, as a survivor
 
     def save_every(self, *, minutes: float | None = None, iterations: int | None = None) -> None:
         """From now on, save at the end of an iteration whenever that much has passed since a save.
@@ -161,6 +172,7 @@ class Checkpointer:
                     self._settings.note_start()
                 if found is None:
                     self._take_over()
+                    self._note_restore(0, None)
                     return False
                 path, contents = found
                 try:
@@ -180,7 +192,17 @@ class Checkpointer:
                     self._at_aside = None
                     from_rank_0(lambda: None if file is None else self._files.resume(file))
             self._settings.restore(state, names, self._at_head.weights, is_resuming)
+            self._note_restore(state.get("history", {}).get("steps", 0), path)
             return True
+
+    def _note_restore(self, steps: int, path: Path | None) -> None:
+        self._rescue.note_restore(steps, path)
+        if environment.max_restarts():  # any rank may have to tell whether the run has trained
+            parameters, head = list(self._parts.names().of), self._at_head
+            sums, others = broadcast_object((list(map(head.weights.get, parameters)), head.others))
+            if get_rank():
+                weights = dict(zip(parameters, sums, strict=False))
+                self._at_head = replace(head, weights=weights, others=others)
 
     def save_if_signalled(self) -> None:
         """Mark the end of an iteration outside the training loader's loop. It is next to free.
@@ -225,10 +247,23 @@ class Checkpointer:
     def _end_iteration(self, counts: bool) -> None:
         close_gap()
         signals.listen()
-        if signals.are_pending():
-            self._answer_signals(lambda: self._save(is_signalled=True))
+        if recovery.is_alone:
+            pass
+        elif signals.are_pending():
+            with recovery.dispensable:
+                self._answer_signals(lambda: self._save(is_signalled=True))
         elif counts and self._interval:
-            self._save_if_due(self._interval)
+            with recovery.dispensable:
+                self._save_if_due(self._interval)
+        if recovery.is_alone:
+            self._save_as_survivor(lambda: self._save(is_signalled=True))
+        elif not self._loop or self._loop.position.observers[:1] == [self._between_batches]:
+            self._rescue.note_iteration()
+
+    def _save_as_survivor(self, save: Callable[[], Path | None]) -> None:
+        if self._rescue.is_in_charge:
+            with _outside_steps("save"):
+                self._rescue.save_and_exit(save)
 
     def _answer_signals(self, save: Callable[[], Path | None]) -> None:
         received = signals.take()
@@ -305,10 +340,18 @@ class Checkpointer:
             gap.watch(x for x in self._parts.names().of if x.requires_grad)
         elif get_world_size() > 1 and steps == self._steps_before.get(position.current, steps):
             return  # this rank may have gone through the loader alone
-        elif not self._fill(gap, position.is_nested):
+        elif not self._fill_or_save(gap, position.is_nested):
             return
         self._gap = gap
         open_gap(gap)
+
+    def _fill_or_save(self, gap: Gap, is_nested: bool) -> bool:
+        is_filled = False
+        with recovery.dispensable:
+            is_filled = self._fill(gap, is_nested)
+        if recovery.is_alone and not is_nested:
+            self._save_as_survivor(lambda: self._save(is_signalled=True))
+        return is_filled
 
     def _fill(self, gap: Gap, is_nested: bool) -> bool:
         start = time.monotonic()
@@ -319,11 +362,14 @@ class Checkpointer:
         is_filled = False
         with contextlib.suppress(Exception):  # a part that cannot be saved is for a save to report
             capture = self._state()
-            is_filled = get_rank() > 0 or gap.hold(capture)
+            is_filled = (get_rank() > 0 and not recovery.is_prepared()) or gap.hold(capture)
         self._gap_seconds += time.monotonic() - start
         return broadcast_object(is_filled)
 
     def _answer_in_gap(self, is_together: bool) -> None:
+        if recovery.is_alone:
+            self._save_as_survivor(self._write_gap)
+            return
         if is_together:
             self._answer_signals(lambda: from_rank_0(self._write_gap))
             return
@@ -366,17 +412,29 @@ class Checkpointer:
         state = self._parts.state() | {"settings": self._settings.state()}
         if self._loop:
             state["parts"][self._loader_name] |= self._loop.state()
-        return Capture.of(self._parts, state, bool(self._loop and not self._loop.is_under_way))
+        capture = Capture.of(self._parts, state, bool(self._loop and not self._loop.is_under_way))
+        capture.steps = self._rescue.steps
+        capture.is_as_restored = bool(self._loop and self._loop.is_as_restored())
+        return capture
 
     def _write(self, capture: Capture, is_signalled: bool) -> Path | None:
+        if recovery.is_alone:
+            if is_signalled and capture.steps == self._rescue.saved_steps:
+                return None
+            self._rescue.require_fit_to_save(capture)
         state, now = capture.state, capture.weigh()
         is_new_run = self._files.head is None
         has_trained = now.is_past(self._at_head) or (is_new_run and self._came_trained)
         # A script may warm up on a batch before it restores. That begins no run of its own.
         is_warm_up = is_signalled and is_new_run and capture.is_before_loop
         counts = has_trained and not (is_warm_up and now.epochs == self._at_head.epochs)
+        if is_signalled and not has_trained and self._is_only_reading(capture):
+            return None
+        if get_rank() and not self._files.is_claimed:
+            self._files.take_over()
         if not self._files.would_go_back(state, counts):
-            path = self._files.add(state, has_trained, capture.outline)
+            path = self._files.add(state, has_trained, capture.outline, capture.steps)
+            self._rescue.saved_steps = capture.steps
             self._at_head, self._at_aside = now, None
             return path
         if is_signalled and not has_trained:
@@ -384,6 +442,10 @@ class Checkpointer:
         path = self._files.set_aside(state)
         self._at_aside = None if is_signalled else now
         return path
+
+    def _is_only_reading(self, capture: Capture) -> bool:
+        """Whether an untrained run is an evaluator, which must leave the folder to the trainer."""
+        return not self._files.is_claimed and (capture.is_as_restored or self._files.is_taken())
 
     def _is_resuming(self, now: Fingerprint) -> bool:
         """As opposed to going back in mid-run."""

@@ -1,4 +1,4 @@
-"""A folder of numbered checkpoints. Only rank 0 uses it.
+"""A folder of numbered checkpoints. Only rank 0 uses it, or a survivor in its place.
 
 A run is a line of checkpoints, each trained on from the one before, and goes by the number of its
 first. A save deletes only checkpoints that its own state was trained on from.
@@ -50,6 +50,21 @@ class Folder:
         self._lock = WriteLock.on(self._path)
         self._lock.hold()
 
+    @property
+    def is_claimed(self) -> bool:
+        return self._lock is not None
+
+    def is_taken(self) -> bool:
+        """Whether another job writes here."""
+        return WriteLock.on(self._path).is_taken()
+
+    def take_over(self) -> None:
+        """From a lost rank 0, whose checkpoints are the newest here."""
+        self.claim()
+        if file := self.newest():
+            with file:
+                self.resume(file)
+
     def would_go_back(self, contents: Any, has_trained: bool) -> bool:
         """Whether `contents` would hide the work of another run, with nothing newer to offer."""
         if (other := self._other_runs_newest()) is None or (has_trained and self.head is None):
@@ -70,7 +85,7 @@ class Folder:
         )
         return self.aside
 
-    def add(self, contents: Any, has_trained: bool, outline: Outline) -> Path:
+    def add(self, contents: Any, has_trained: bool, outline: Outline, steps: int | None) -> Path:
         """`has_trained` says whether it has since `head`, or at all if there is none."""
         self.claim()
         earlier, head = self._newest_first(), self.head
@@ -80,6 +95,8 @@ class Folder:
         run = number if head is None or head.run is None or other or went_back else head.run
         history = History(min(run, number), has_trained or bool(head and head.is_trained), epoch)
         record = {"run": history.run, "number": number, "trained": history.is_trained}
+        if steps is not None:
+            record["steps"] = steps
         path = self._path / f"checkpoint-{number:06}.safetensors"
         self._write(contents | {"history": record}, path)
         if went_back:

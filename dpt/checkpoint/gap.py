@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from collectives.health import recovery
 from collectives.world import connect
 from dpt.checkpoint.capture import Capture
 from dpt.checkpoint.ranks import storage_of
@@ -28,7 +29,7 @@ class Gap:
     def __init__(self, act: Callable[[bool], None]) -> None:
         """`act` is a method. It is told whether all ranks call it, or only rank 0."""
         self.capture: Capture | None = None
-        """Rank 0's, until the folder has it or something newer."""
+        """Rank 0's, and that of any rank that may have to save in its place, until it is saved."""
         self.path: Path | None = None
         self.is_tried = False
         """Whether rank 0 has tried to save it alone."""
@@ -88,19 +89,31 @@ def _usable() -> tuple[Gap, Callable[[bool], None]] | None:
     return (gap, act) if gap and gap.is_unchanged() and (act := gap._act()) else None
 
 
+def save_as_survivor() -> None:
+    """It does not return if the gap can be saved."""
+    if recovery.is_alone and (usable := _usable()):
+        with mode.using(recorder=None):
+            usable[1](True)
+
+
 def _before_step(step: Step | None) -> None:
     """All ranks come here together. An untraced step's writes show in versions."""
     if step and (gap := _open and _open()) and gap.is_changed_by(step):
         close_gap()
-    if signals.are_pending() and not mode.recorder:
+    if recovery.is_alone:
+        save_as_survivor()
+    elif signals.are_pending() and not mode.recorder:
         usable = _usable()
-        if all(connect().all_gather_object(usable is not None)) and usable:
-            usable[1](True)
+        with recovery.dispensable:
+            if all(connect().all_gather_object(usable is not None)) and usable:
+                usable[1](True)
 
 
 def _before_batch() -> None:
     """One rank may validate alone, so under a launcher rank 0 saves without the others."""
-    if signals.have_come() and not mode.recorder and (usable := _usable()):
+    if recovery.is_alone:
+        save_as_survivor()
+    elif signals.have_come() and not mode.recorder and (usable := _usable()):
         gap, act = usable
         if get_world_size() == 1:
             act(True)

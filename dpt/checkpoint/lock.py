@@ -43,6 +43,13 @@ class WriteLock:
                 )
             time.sleep(0.05)
 
+    def is_taken(self) -> bool:
+        """By a job that `hold` would refuse this process for. It takes nothing."""
+        with contextlib.suppress(OSError):
+            path = self._path(0)
+            return not self._release and _is_locked(path) and not _is_ancestor(_holder(path))
+        return False
+
     def _other_writer(self) -> dict[str, Any] | None:
         with contextlib.suppress(OSError):  # if the folder is at fault, the save will say so
             if self._release and not _is_at(self._descriptor, self._path(self._level)):

@@ -53,6 +53,10 @@ class Loop:
         has_weights = bool(self._parts.of(Optimizer))
         return has_weights and self._begun is not None and self._last_trained() is self._begun
 
+    def is_as_restored(self) -> bool:
+        """As far as the optimizers' weights and gradients show."""
+        return self._restored is not None and self._restored.weights == self._weights()
+
     def prepare_save(self) -> None:
         self._undo_peek(is_beginning=False)
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from collectives.health import recovery
 from collectives.mappings import trim_heap
 from collectives.world import connect
 from dpt.checkpoint.index import bytes_of
@@ -25,6 +26,8 @@ _MOST_SHARED = 10_000  # a process may have only so many mappings
 
 def from_rank_0(work: Callable[[], T]) -> T:
     """What `work` returns or raises on rank 0, on every rank. It may read sharded state."""
+    if recovery.is_alone:  # whatever its rank
+        return work()
     result: Any
     try:
         result = state_store.on_rank_0(work)

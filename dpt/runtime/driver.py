@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from collectives import CollectiveError, cores, environment
+from collectives.health import recovery
+from collectives.health.status_page import STEPS, page
 from collectives.world import connect
 from dpt import settings
 from dpt.runtime.accumulation import DeferredGradient
@@ -29,7 +31,9 @@ from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.unsplit import warn_unsplit
 from dpt.runtime.workers import signals
 from dpt.runtime.workers.group import Workers, launched_workers
-from dpt.runtime.workers.pool import JOINT_ERRORS, LocalPool, PoolWorker
+from dpt.runtime.workers.interruption import salvage
+from dpt.runtime.workers.pool import JOINT_ERRORS, LocalPool, PoolLostError, PoolWorker
+from dpt.runtime.workers.survivor import survivor
 from dpt.tensor.device import HOST, Array
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.storage import Storage
@@ -60,7 +64,7 @@ def find_trace(
         for assign, content in traced.guards.assignments:
             assign(content)
         return traced
-    size = current_workers().group.size if options.defers_gradients else 1
+    size = current_workers().size if options.defers_gradients else 1
     run_body = functools.partial(trace, function, arguments, options.in_this_process(), size)
     new = traces.trace(arguments, run_body)
     arguments.note_use_of_metadata()
@@ -83,34 +87,42 @@ def run_step(step: Step, feeds: Mapping[str, Feed], count: int | None = None) ->
     with one_step_at_a_time:
         workers = current_workers(count)
         if not (_checks_nan or timeline.active):
-            return execute(workers, step, feeds)
-        with timed_step(workers.group, waits=_is_launched()):
-            if _checks_nan:
-                return nans.run_checked(execute, workers, step, feeds)
-            return execute(workers, step, feeds)
+            results = execute(workers, step, feeds)
+        else:
+            with timed_step(workers.group, waits=_is_launched()):
+                checked = functools.partial(nans.run_checked, execute) if _checks_nan else execute
+                results = checked(workers, step, feeds)
+        page.words[STEPS] += 1
+        return results
 
 
 def execute(workers: Workers, step: Step, feeds: Mapping[str, Feed]) -> list[Array]:
     """One worker's part in a step. Binding may allocate shared memory, so agreeing comes first."""
     executable, claim = compiled(workers, step)
+    updates = 0
     if executable.host:
         drop_copies_for_fork()
-    with workers.running():
-        # Before a plan first points into shared state, the workers check that theirs is the same.
-        is_unsure = executable.binding is None and executable.host is not None
-        doubts = executable.binding is None and may_not_fit(step, executable, workers.group)
-        feeds, is_stale = workers.agree(step, feeds, is_unsure or doubts or claim.is_stale())
-        if is_stale:
-            require_room(step, executable, workers.group, doubts)
-            state_store.reshard(workers, claim.layouts)
-        binding = executable.binding or bind(executable, timed_calls if timeline.active else None)
-        return run(binding, feeds)
+        updates = executable.host.updates
+    try:
+        with workers.running():
+            # Before a plan first points into shared state, workers check that theirs is the same.
+            is_unsure = executable.binding is None and executable.host is not None
+            doubts = executable.binding is None and may_not_fit(step, executable, workers.group)
+            own, is_stale = workers.agree(step, feeds, is_unsure or doubts or claim.is_stale())
+            if is_stale:
+                require_room(step, executable, workers.group, doubts)
+                state_store.reshard(workers, claim.layouts)
+            link = timed_calls if timeline.active else None
+            return run(executable.binding or bind(executable, link), own)
+    except (recovery.LostWorkerError, PoolLostError) as error:
+        results = salvage(error, workers, step, executable, updates)
+    return execute(current_workers(workers.size), step, feeds) if results is None else results
 
 
 def compiled(workers: Workers, step: Step) -> tuple[Executable, Claim]:
     found = workers.compiled.get(step)
     if found is None:
-        plan = compile_step(step, workers.group, workers.device)
+        plan = compile_step(workers.step_to_compile(step), workers.group, workers.device)
         splits, stays_sharded = plan.sharded_state, step.options.shards_weights
         claim = state_store.claim(
             workers, step.state, splits, plan.assignment, stays_sharded, plan.shared_state
@@ -123,7 +135,7 @@ def current_workers(count: int | None = None) -> Workers:
     """`count` takes the place of CPU_NUM. A launcher overrides both, and so does a GPU."""
     device = current_device()
     if _is_launched() or device is not HOST or (size := count or cores.cpu_num() or 1) == 1:
-        return launched_workers(device)
+        return survivor() if recovery.is_alone else launched_workers(device)
     pool = _pools.get(size)
     if pool is None or not pool.is_open or pool.owner != os.getpid():
         pool = _pools[size] = LocalPool(size)

@@ -10,6 +10,7 @@ import numpy as np
 
 from collectives import cores
 from collectives.group import Tag
+from collectives.health import recovery
 from collectives.world import connect
 from dpt.distributed import get_rank
 from dpt.ir.placement import Sharded
@@ -58,8 +59,12 @@ class ShardedBatch:
         return (self.read() if self.unconfirmed else self.own).dtype
 
     def confirm(self) -> None:
-        if self.unconfirmed and self.unconfirmed.confirm():
-            self.own = self.read()[self.placement.span(get_rank())]
+        if self.unconfirmed:
+            may_differ = True
+            with recovery.dispensable:
+                may_differ = self.unconfirmed.confirm()
+            if may_differ:
+                self.own = self.read()[self.placement.span(get_rank())]
         self.unconfirmed = None
 
 

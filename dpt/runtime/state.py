@@ -15,12 +15,14 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from collectives.group import ProcessGroup, Tag
+from collectives.health import recovery
 from collectives.mappings import trim_heap
 from collectives.world import connect
 from dpt.backends import exchange
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.localize import part_name
 from dpt.ir.dims import with_dim
+from dpt.ir.kinds import is_float
 from dpt.ir.placement import Sharded
 from dpt.runtime import row_shards
 from dpt.runtime.shared_state import Host, SharedTensor
@@ -112,6 +114,8 @@ class StateStore:
         self._may_have_weights = self._is_served = False
         self.moves = 0
         """Counts the changes of layout."""
+        self.has_followed = False
+        """Whether a weight here was overwritten because another worker alone had changed it."""
 
     def claim(
         self,
@@ -147,13 +151,16 @@ class StateStore:
             row[2] = row[1] and layout.stays_sharded and not row[0]
             if layout.is_shared:
                 row[3:] = (allocation := entry.shared[holders.host].allocation), -allocation
+        own_flags = flags[:, 0].tolist()
         group.all_reduce(flags, "max")
-        for (storage, layout), row in zip(layouts.items(), flags, strict=True):
+        for (storage, layout), row, own in zip(layouts.items(), flags, own_flags, strict=True):
             is_stale, needs_shards, are_shards_right, latest, minus_earliest = row
             # Their memory differs if one worker alone has made the tensor anew.
             needs_memory = layout.is_shared and (not latest or latest != -minus_earliest)
             if not (is_stale or needs_memory):
                 continue
+            if not own and (group.rank or needs_memory) and is_float(storage.dtype):
+                self.has_followed = True
             if are_shards_right:  # another rank wrote alone, which does not count
                 self.return_to_shards(storage)
                 continue
@@ -203,6 +210,11 @@ class StateStore:
     def stays_sharded(self, storage: Storage) -> bool:
         return self._entries[storage].layout.stays_sharded
 
+    def sharded_among(self, holders: Holders) -> set[Storage]:
+        """The state of which those workers have the only copy, in shards."""
+        entries = list(self._entries.items())
+        return {x for x, entry in entries if x.sharded_in and entry.layout.holders is holders}
+
     def joined(self, storage: Storage) -> np.ndarray:
         """As `gather`, but the workers keep their shards, and the whole is a passing copy."""
         entry = self._entries[storage]
@@ -216,6 +228,8 @@ class StateStore:
     def on_rank_0(self, work: Callable[[], T]) -> T | None:
         """All must call this. Rank 0 may read sharded weights in `work`: the others serve them."""
         group = connect()
+        if recovery.is_alone:
+            return work()
         if group.rank:
             while self._may_have_weights and (request := group.broadcast_object(())):
                 storage, span = self._numbered[request[0]], request[1]

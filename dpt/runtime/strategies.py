@@ -83,10 +83,17 @@ class Options:
     shards_weights: bool = False
     defers_gradients: bool = False
     shared_from_bytes: float = math.inf
+    stands_in_for: int | None = None
+    """For a survivor, the number of workers whose shards it runs."""
 
     @property
     def is_bitwise(self) -> bool:
         return self.bitwise_shards is not None
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether a worker may have several pieces, whose sums are added in a fixed order."""
+        return self.is_bitwise or self.stands_in_for is not None
 
     @property
     def threads(self) -> int | None:
@@ -94,14 +101,14 @@ class Options:
         return 1 if self.is_bitwise else self.num_threads or None
 
     def bucket_bytes(self, group: ProcessGroup, is_shared: bool = False) -> float:
-        if self.is_bitwise or self.micro_batches > 1:
+        if self.is_ordered or self.micro_batches > 1:
             return math.inf  # one that left early would make each of a worker's shards stop midway
         on_one_host = _BUCKET_MB_IF_SHARED if is_shared else _BUCKET_MB
         usual = _BUCKET_MB_BETWEEN_HOSTS if group.local_size < group.size else on_one_host
         return (usual if self.bucket_size_mb is None else self.bucket_size_mb) * 2**20
 
     def assignment(self, group: ProcessGroup) -> ShardAssignment:
-        pieces = self.bitwise_shards or group.size
+        pieces = self.bitwise_shards or self.stands_in_for or group.size
         if pieces < group.size:
             raise ValueError(
                 f"Bitwise mode cuts each batch into {pieces} shards, which is too few for "

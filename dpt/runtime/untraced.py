@@ -13,6 +13,8 @@ import numpy as np
 
 from collectives import cores
 from collectives.group import Tag
+from collectives.health import recovery
+from collectives.health.status_page import STEPS, page
 from dpt.backends import exchange
 from dpt.compiler.explain import explain
 from dpt.compiler.localize import Localizer, is_replicated
@@ -37,6 +39,7 @@ from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.workers import signals
 from dpt.runtime.workers.agreement import agree_on_step, compare_feeds
 from dpt.runtime.workers.group import Workers, launched_workers
+from dpt.runtime.workers.survivor import Survivor, survivor
 from dpt.tensor.device import Array
 from dpt.tensor.mode import current_device
 from dpt.tensor.tensor import Tensor
@@ -61,6 +64,7 @@ def call_untraced(
         with timed_step(workers.group, waits=True), blas_threads(options.threads):
             recording = record(runner, function, arguments)
             result = recording.deliver(runner.finish(), arguments)
+        page.words[STEPS] += 1
     warn_once_if_unsplit(function, arguments, recording, workers)
     return result, functools.partial(explain, runner.done, workers.group.size)
 
@@ -72,13 +76,18 @@ class _Runner(Tracer):
 
     def __init__(self, workers: Workers, options: Options, is_first: bool) -> None:
         super().__init__()
+        self._is_first = is_first
+        self._start(workers, options)
+
+    def _start(self, workers: Workers, options: Options) -> None:
+        """With nothing placed or computed."""
         self.done = Program()
         """The feeds and collectives that have run."""
         self._workers, self._comm, self._device = workers, workers.group, workers.device
         self._options, self._assignment = options, options.assignment(workers.group)
         self._localizer = Localizer(self._assignment.own_shards)
         self._partitioner: Partitioner | None = None
-        self._placed, self._is_first = 0, is_first
+        self._placed = 0
         self._pending: list[Operation] = []
         self._compared: set[str] = set()
         self._evaluator = KernelEvaluator(workers.device)
@@ -91,13 +100,23 @@ class _Runner(Tracer):
         fetches = [fetch.inputs[0] for fetch in self.program.of(FETCH)]
         if self._comm.size > 1:  # only now is the program known
             step = Step.of(self.program, self.state, self.feeds, self._options)
-            agree_on_step(self._comm, Tag.STEP_END, step, {}, is_new=False, is_stale=False)
+            with recovery.dispensable:
+                agree_on_step(self._comm, Tag.STEP_END, step, {}, is_new=False, is_stale=False)
         arrays = self._compute([*stores.values(), *fetches])
         for name, array in zip(stores, arrays, strict=False):
             state_store.write_replicated(self._workers, self.state[name]._storage(), array.copy())
         return [array.copy() for array in arrays[len(stores) :]]
 
     def _compute(self, values: Sequence[Value]) -> list[Array]:
+        """A survivor starts again from the record, so the body's Python still runs once."""
+        if not recovery.is_alone:
+            with recovery.dispensable:
+                return self._run_for(values)
+        if self._workers is not (alone := survivor()):
+            self._start(alone, alone.options_for(self._options))
+        return self._run_for(values)
+
+    def _run_for(self, values: Sequence[Value]) -> list[Array]:
         """Run what these need, and the checks so far. What they do not need stays pending."""
         partitioner = self._place_new_operations()
         wholes = [partitioner.whole(value) for value in values]
@@ -140,7 +159,10 @@ class _Runner(Tracer):
         if (name := operation.attrs["name"]) not in self._compared:
             compare_feeds(self._comm, {name: self.feeds[name]}, fully=self._is_first)
             self._compared.add(name)
-        return [self._evaluator.fed(operation, self.feeds)]
+        feed = self.feeds[name]
+        if isinstance(self._workers, Survivor):
+            feed = self._workers.readable(feed)
+        return [self._evaluator.fed(operation, {name: feed})]
 
     def _load(self, operation: Operation, parts: list[Array]) -> list[Array]:
         storage = self.state[operation.attrs["name"]]._storage()
@@ -157,7 +179,7 @@ class _Runner(Tracer):
     def _all_reduce(self, operation: Operation, parts: list[Array]) -> list[Array]:
         parts = list(map(self._device.download, parts))
         whole = np.array(parts[0], order="C")
-        if self._options.is_bitwise:
+        if self._options.is_ordered:
             add_in_order(self._comm.all_gather(np.stack(parts)), whole)
         else:
             self._comm.all_reduce(whole)

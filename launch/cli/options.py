@@ -10,7 +10,8 @@ from pathlib import Path
 from collectives import cores, environment
 from collectives.environment import BACKEND, BACKENDS
 
-from ..planning import allocation, hostlist
+from ..planning import allocation
+from ..planning.cluster import Cluster
 from ..planning.job_spec import JobSpec
 from ..remote import agent
 from .check import DEFAULT_STEPS
@@ -65,8 +66,13 @@ def build_parser() -> argparse.ArgumentParser:
         "--max_restarts",
         metavar="N",
         type=int,
-        default=0,
-        help="start a failed job again, up to N times",
+        default=os.environ.get(environment.MAX_RESTARTS, "").strip() or 0,
+        help="start a failed job again, up to N times (default: DPT_MAX_RESTARTS, or 0)",
+    )
+    parser.add_argument(
+        "--min-workers",
+        metavar="M",
+        help="leave out hosts that do not answer, as long as the others have M workers",
     )
     parser.add_argument(
         "--log-dir", "--log_dir", metavar="DIR", type=Path, help="also append to DIR/rank-R.log"
@@ -110,10 +116,14 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _slots(options: argparse.Namespace) -> hostlist.Slots | None:
-    if options.hostfile is not None:
-        return hostlist.read_hostfile(options.hostfile)
-    return None if options.hosts is None else hostlist.parse_hosts(options.hosts)
+def _cluster(options: argparse.Namespace, device: str, paths: Sequence[str]) -> Cluster | None:
+    source, least = options.hostfile or options.hosts, options.min_workers
+    if source is None:
+        if least is not None:
+            raise ValueError("--min-workers needs --hosts or --hostfile")
+        return None
+    least = None if least is None else cores.parse_worker_count(least, "--min-workers")
+    return Cluster(source, options.n, device, [os.getcwd(), *paths], least)
 
 
 def _program(options: argparse.Namespace) -> list[str]:
@@ -164,24 +174,24 @@ def job_spec(options: argparse.Namespace) -> JobSpec:
     environment.timeout(), environment.stall_warning(), agent.host_timeout()
     grace_seconds = environment.parse_seconds(options.grace_period, "--grace-period")
 
-    slots = _slots(options)
+    device = options.device or ("gpu" if options.n == "gpu" else environment.requested_device())
+    cluster = _cluster(options, device, [] if options.module else program[:1])
+    slots = cluster.slots() if cluster else {}
     backend = options.backend or environment.requested_backend()
     _require_one_of(BACKENDS, backend, BACKEND)
-    if backend == "shm" and len(slots or ()) > 1:
+    if backend == "shm" and len(slots) > 1:
         raise ValueError("the shm backend works within one host. Pass --backend mpi.")
     if slots and options.check:
         raise ValueError("--check runs on this machine. Leave out the hosts, and pass -n.")
-    device = options.device or ("gpu" if options.n == "gpu" else environment.requested_device())
-    script = [] if options.module else program[:1]
     _require_one_of(_DEVICES, device, environment.DEVICE)
-    hosts = allocation.allocate(slots, options.n, device, script)
+    hosts = cluster.allocate() if cluster else allocation.allocate_here(options.n, device)
     if backend == "nccl" and not hosts[0].gpus:
         raise ValueError("the nccl backend needs GPUs. Pass --device gpu, or another backend.")
     return JobSpec(
         program,
         hosts,
         backend or ("nccl" if hosts[0].gpus else "mpi" if slots else "shm"),
-        bool(slots),
+        cluster,
         grace_seconds,
         options.max_restarts,
         options.log_dir,

@@ -9,6 +9,9 @@ import struct
 import time
 from collections.abc import Mapping, Sequence
 
+from collectives.health.status_page import Status
+
+from ..worker.supervisor import PAGE
 from .relay import Relay
 
 LONGEST_MESSAGE = 4096
@@ -23,6 +26,8 @@ class ControlServer:
         """The ranks that have ended, earliest first. A negative status is a signal."""
         self.lost: list[int] = []
         """The ranks whose supervisors went without a report."""
+        self.pages = [Status()] * len(streams)
+        """What each rank's status page held when it was last reported."""
         self._streams = streams
         self._supervisors: dict[int, socket.socket] = {}
         self._debuggers: list[socket.socket] = []
@@ -42,9 +47,22 @@ class ControlServer:
     def forward(self, number: int) -> None:
         """Send a signal to every worker, those yet to start included."""
         self._signals.append(number)
-        for sock in self._supervisors.values():
-            with contextlib.suppress(ConnectionError):
-                sock.send(b"%d" % number)
+        for rank in self._supervisors:
+            self.signal(rank, number)
+
+    def running(self) -> list[int]:
+        """The ranks that have started and are within reach, in order, less those that ended."""
+        return sorted(self._supervisors.keys() - self.statuses.keys())
+
+    def signal(self, rank: int, number: int) -> None:
+        self._command(rank, b"%d" % number)
+
+    def write_page(self, rank: int, data: bytes) -> None:
+        self._command(rank, PAGE + data)
+
+    def _command(self, rank: int, command: bytes) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._supervisors[rank].send(command)
 
     def close(self, seconds: float) -> None:
         """Have the supervisors stop their workers, and wait this long for them to do so."""
@@ -73,20 +91,23 @@ class ControlServer:
             if len(self._debuggers) == 1:
                 _grant(sock, [0, 1, 2])
         else:
-            self._selector.modify(sock, selectors.EVENT_READ, lambda: self._read_status(rank))
+            self._selector.modify(sock, selectors.EVENT_READ, lambda: self._read_report(rank))
             self._supervisors[rank] = sock
             relays = self._streams[rank]
             with open(os.devnull) as nothing:
                 outputs = [relays[n].writer if n in relays else n for n in (1, 2)]
                 _grant(sock, [nothing.fileno() if rank else 0, *outputs], self._signals)
 
-    def _read_status(self, rank: int) -> None:
-        if report := receive(self._supervisors[rank]):
-            self.statuses[rank] = int(report)
-            return
-        self._drop(self._supervisors.pop(rank))
-        if rank not in self.statuses:
-            self.lost.append(rank)
+    def _read_report(self, rank: int) -> None:
+        report = receive(self._supervisors[rank])
+        if report.startswith(PAGE):
+            self.pages[rank] = Status.parse(report.removeprefix(PAGE))
+        elif report:
+            self.statuses.setdefault(rank, int(report))
+        else:
+            self._drop(self._supervisors.pop(rank))
+            if rank not in self.statuses:
+                self.lost.append(rank)
 
     def _end_turn(self, sock: socket.socket) -> None:
         """Debuggers have the terminal one at a time."""

@@ -1,14 +1,13 @@
 """The allocation of workers: how many each host runs, and on which kind of device."""
 
-import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from collectives import cores, environment
 
 from ..mpiexec import LaunchError
-from ..remote import agent, agent_link
+from ..remote import agent
 from .hostlist import Slots
 from .job_spec import Host
 
@@ -20,28 +19,33 @@ def number_in(count: str | None) -> int | None:
     return None if count in (None, *COUNTS_BY_NAME) else cores.parse_worker_count(str(count), "-n")
 
 
-def allocate(
-    slots: Slots | None, count: str | None, device: str, paths: Sequence[str]
-) -> list[Host]:
-    """Without `slots`, on this machine. `count` is the text of -n; all hosts need `paths`."""
+def needs_gpus(device: str, count: str | None) -> bool:
+    return device != "cpu" or count == "gpu"
+
+
+def require_slots(slots: Slots, count: str | None) -> None:
     asked = number_in(count)
-    for name, most in (slots or {}).items():
+    for name, most in slots.items():
         if asked and most and asked > most:
             raise ValueError(
                 f"-n counts the workers on each host, and {asked} is more than the {most} that "
                 f"{name} has slots for. Leave it out to fill every slot."
             )
-    needs_gpus = device != "cpu" or count == "gpu"
-    if slots:
-        found = agent_link.survey(slots, paths=[os.getcwd(), *paths], needs_gpus=needs_gpus)
-    else:
-        found = {socket.gethostname(): agent.survey([], needs_gpus)}
+
+
+def allocate_here(count: str | None, device: str) -> list[Host]:
+    found = {socket.gethostname(): agent.survey([], needs_gpus(device, count))}
+    return allocate(found, {}, count, device)
+
+
+def allocate(found: Mapping[str, Any], slots: Slots, count: str | None, device: str) -> list[Host]:
+    """`found` has what `agent.survey` found on each host, and `count` is the text of -n."""
     _check_findings(found, device == "gpu" or count == "gpu", is_named=bool(slots))
 
-    shards, hosts = cores.bitwise_shards(), []
+    asked, shards, hosts = number_in(count), cores.bitwise_shards(), []
     fair_share = max(1, (shards or cores.MOST_WORKERS) // len(found))
     for name, has in found.items():
-        most, gpus = (slots or {}).get(name), has["gpus"] if device != "cpu" else 0
+        most, gpus = slots.get(name), has["gpus"] if device != "cpu" else 0
         is_counted = count in COUNTS_BY_NAME
         if is_counted or not (workers := asked or most or (None if gpus else cores.cpu_num())):
             units = {"cpu": has["cores"], "gpu": has["gpus"]}.get(str(count), gpus or has["cores"])
@@ -56,15 +60,15 @@ def allocate(
     return hosts
 
 
-def _check_findings(found: Mapping[str, Any], needs_gpus: bool, is_named: bool) -> None:
-    needs_gpus |= any(has["gpus"] for has in found.values())
+def _check_findings(found: Mapping[str, Any], must_have_gpus: bool, is_named: bool) -> None:
+    must_have_gpus |= any(has["gpus"] for has in found.values())
     for name, has in found.items():
         if has["missing"]:
             raise LaunchError(
                 f"host {name} has no {has['missing'][0]}. "
                 "All hosts need the working folder and the script at the same paths."
             )
-        if needs_gpus and not has["gpus"]:
+        if must_have_gpus and not has["gpus"]:
             raise ValueError(f"host {name}: " * is_named + has["why_no_gpus"])
 
 

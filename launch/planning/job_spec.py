@@ -3,9 +3,10 @@
 import itertools
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from collectives import cores, environment
 
@@ -26,14 +27,27 @@ class Host:
         return cores.thread_variables(cores.threads_per_worker(self.workers, self.cores))
 
 
+class HostSource(Protocol):
+    """Where a job's hosts came from; see `Cluster`."""
+
+    @property
+    def min_workers(self) -> int | None: ...
+
+    def slots(self) -> object: ...
+
+    def allocate(
+        self, first: str, suspects: Collection[str], is_cancelled: Callable[[], bool]
+    ) -> list[Host]: ...
+
+
 @dataclass(frozen=True)
 class JobSpec:
     program: Sequence[str]
     """Each worker runs `python *program`."""
     hosts: Sequence[Host]
     backend: str
-    is_on_cluster: bool
-    """Whether the hosts are reached through mpiexec. If not, the only one is this machine."""
+    cluster: HostSource | None
+    """With one, the hosts are reached through mpiexec. Otherwise the only one is this machine."""
     grace_seconds: float
     max_restarts: int
     log_folder: Path | None
@@ -49,13 +63,16 @@ class JobSpec:
             **mpiexec.outside_any_job(),
             environment.BACKEND: self.backend,
             environment.DEVICE: "gpu" if self.hosts[0].gpus else "cpu",
+            environment.MAX_RESTARTS: str(self.max_restarts),
             "WORLD_SIZE": str(self.workers),
             "PYTHONUNBUFFERED": "1",
         }
 
+    def hosts_by_rank(self) -> list[str]:
+        return [host.name for host in self.hosts for _ in range(host.workers)]
+
     def name_rank(self, rank: int) -> str:
-        hosts = [host.name for host in self.hosts for _ in range(host.workers)]
-        return f"rank {rank} on {hosts[rank]}" if self.is_on_cluster else f"rank {rank}"
+        return f"rank {rank} on {self.hosts_by_rank()[rank]}" if self.cluster else f"rank {rank}"
 
     def describe(self) -> str:
         timeout, ranks = environment.timeout(), itertools.count()

@@ -6,7 +6,7 @@ connection on the launcher's host. When its input ends it drops them, and the su
 
     frame      to the launcher              to the agent
     hello      what this host has
-    heartbeat  the host is still there
+    heartbeat  the host is still there      the launcher is
     message    what a client sent           what the launcher sent
     grant                                   give the client its three streams
     input      there is room for input      input, or nothing at its end
@@ -38,6 +38,8 @@ REQUEST = "DPT_AGENT"
 HOST_TIMEOUT = "DPT_HOST_TIMEOUT"
 
 _PIPE_BYTES = 2**16
+_PATIENCE = 0.6
+"""The share of the host timeout after which an agent that needs heartbeats ends."""
 
 
 def host_timeout() -> float:
@@ -65,8 +67,10 @@ class _Client:
 
 
 class _Agent:
-    def __init__(self, launcher: Channel, listeners: list[socket.socket]) -> None:
-        self._launcher, self._listeners = launcher, listeners
+    def __init__(self, launcher: Channel, listeners: list[socket.socket], patience: float) -> None:
+        """Unless `patience` is 0, the agent ends once the launcher has been silent that long."""
+        self._launcher, self._listeners, self._patience = launcher, listeners, patience
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which also ends a write that is stuck
         self._clients: dict[int, _Client] = {}
         self._accepted = 0
         self._beat_seconds, self._next_beat = host_timeout() / 10, 0.0
@@ -90,6 +94,7 @@ class _Agent:
                 self._accepted += 1
                 self._clients[self._accepted] = _Client(sock)
         for frame in launcher.receive() if launcher.reader in ready else []:
+            signal.setitimer(signal.ITIMER_REAL, self._patience)
             if frame.client in self._clients:
                 with contextlib.suppress(ConnectionError):
                     _apply(frame, self._clients[frame.client])
@@ -157,7 +162,8 @@ def main() -> None:
     if "address" not in request:
         launcher.send("hello", data=json.dumps(survey(**request)).encode())
         return
-    agent = _Agent(launcher, _listen(request["address"]))
+    patience = _PATIENCE * host_timeout() if request["needs_heartbeats"] else 0
+    agent = _Agent(launcher, _listen(request["address"]), patience)
     launcher.send("hello", data=b"{}")
     with contextlib.suppress(EOFError):
         while True:

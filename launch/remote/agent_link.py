@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from selectors import EVENT_READ, PollSelector
 from typing import Any
@@ -19,12 +19,14 @@ from typing import Any
 from .. import mpiexec
 from ..control import server
 from ..control.relay import write_all
-from ..mpiexec import LaunchError
 from ..worker import supervisor
 from . import agent
 from .frames import Frame, PacedChannel
 
+ADVICE = f"`ssh HOST {sys.executable} -m launch -h` must work with no prompt."
+
 _POLL_SECONDS = 0.05
+_SUSPECT_SECONDS = 5.0
 _CLOSING_SECONDS = 0.5
 
 
@@ -130,6 +132,8 @@ class AgentLink:
         client = self._clients.get(number)
         if kind == "hello":
             self.hello = json.loads(data)
+        elif kind == "heartbeat":
+            self._agent.send("heartbeat")
         elif kind == "message":
             self._deliver(number, data)
         elif client is None:
@@ -175,15 +179,25 @@ def open_links(
             link.close(deadline)
 
 
-def survey(hosts: Iterable[str], **request: Any) -> dict[str, dict[str, Any]]:
-    """What `agent.survey` finds on each host."""
+def survey(
+    hosts: Iterable[str],
+    request: Mapping[str, Any],
+    suspects: Collection[str],
+    is_cancelled: Callable[[], bool],
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """What `agent.survey` finds on each host that answers, and why each other does not."""
+    suspects_by = time.monotonic() + _SUSPECT_SECONDS
+
+    def is_awaited(link: AgentLink) -> bool:
+        has_time = link.host not in suspects or time.monotonic() < suspects_by
+        return has_time and not (link.hello or link.fault)
+
     with open_links(hosts, request, mpiexec.outside_any_job()) as links:
-        while not all(link.hello or link.fault for link in links):
+        while any(map(is_awaited, links)) and not is_cancelled():
             time.sleep(_POLL_SECONDS / 5)
-        if faults := [link.fault or "" for link in links if not link.hello]:
-            advice = f"`ssh HOST {sys.executable} -m launch -h` must work with no prompt."
-            raise LaunchError("\n".join([*faults, advice]))
-        return {link.host: link.hello or {} for link in links}
+        found = {link.host: link.hello for link in links if link.hello}
+        silent = [link for link in links if link.host not in found]
+        return found, [link.fault or f"host {link.host} still does not answer" for link in silent]
 
 
 def _prepare_mpiexec() -> None:

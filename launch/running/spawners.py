@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import IO, Protocol
 
 from collectives import environment
@@ -23,6 +24,7 @@ from ..worker import runner, supervisor
 
 _WIND_DOWN_SECONDS = 5.0
 _LATE_REPORT_SECONDS = 1.0
+_STRANDED_SECONDS = 1.0
 
 
 class Spawner(Protocol):
@@ -32,6 +34,9 @@ class Spawner(Protocol):
     def retire(self, rank: int) -> None:
         """Let any peers that wait for `rank` know that it has gone."""
         return  # an MPI rank tells its peers itself
+
+    def lost_hosts(self) -> Collection[str]:
+        return ()
 
     def stop(self, has_succeeded: bool) -> None: ...
 
@@ -68,10 +73,10 @@ class MpiSpawner(Spawner):
     """A spawner through mpiexec, which the ranks' output and statuses bypass: see `supervisor`."""
 
     def __init__(self, spec: JobSpec, variables: Mapping[str, str]) -> None:
-        self._size = spec.workers
+        self._size, self._stranded_since = spec.workers, math.inf
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
         variables = {**variables, **_program_variable(spec, ["-P", runner.__file__, *spec.program])}
-        if spec.is_on_cluster:
+        if spec.cluster:
             workers = {host.name: host.workers for host in spec.hosts}
             starter, variables = mpiexec.on_hosts(workers, variables)
         else:
@@ -82,6 +87,7 @@ class MpiSpawner(Spawner):
         ended = server.statuses
         if list(ended.values())[:2] == [0, -signal.SIGTERM]:  # Open MPI's answer to os._exit(0)
             raise LaunchError(f"mpiexec gave up after rank {next(iter(ended))} left the job")
+        self._write_off_stranded(server)
         if self._mpiexec.poll() is None:
             return
         deadline = time.monotonic() + _LATE_REPORT_SECONDS  # reports from other hosts take a while
@@ -97,6 +103,15 @@ class MpiSpawner(Spawner):
         for rank in server.lost:
             ended.setdefault(rank, -signal.SIGKILL)
 
+    def _write_off_stranded(self, server: ControlServer) -> None:
+        """A rank that a signal has ended cannot tell those that wait for it, as in MPI's start."""
+        ended, now = server.statuses, time.monotonic()
+        left = [rank for rank in range(self._size) if rank not in ended]
+        is_stranded = any(ended.values()) and all(server.pages[rank].is_blocked for rank in left)
+        self._stranded_since = min(self._stranded_since, now) if is_stranded else math.inf
+        if now > self._stranded_since + _STRANDED_SECONDS:
+            ended.update(dict.fromkeys(left, -signal.SIGTERM))
+
     def stop(self, has_succeeded: bool) -> None:
         mpiexec.stop(self._mpiexec, _WIND_DOWN_SECONDS if has_succeeded else 0)
         self._log.close()
@@ -110,7 +125,9 @@ class ClusterSpawner(Spawner):
         self._ranks: MpiSpawner | None = None
         self._cleanup = contextlib.ExitStack()
         names = [host.name for host in spec.hosts]
-        request = {"address": variables[supervisor.LAUNCHER]}
+        request: dict[str, object] = {"address": variables[supervisor.LAUNCHER]}
+        # A job that goes on without a host must not leave workers there that still write.
+        request["needs_heartbeats"] = bool(spec.cluster and spec.cluster.min_workers)
         self._links = self._cleanup.enter_context(open_links(names, request, variables))
 
     def check(self, server: ControlServer) -> None:
@@ -122,6 +139,9 @@ class ClusterSpawner(Spawner):
         elif all(link.hello is not None for link in self._links):
             self._ranks = MpiSpawner(self._spec, self._variables)
 
+    def lost_hosts(self) -> Collection[str]:
+        return [link.host for link in self._links if link.fault]
+
     def stop(self, has_succeeded: bool) -> None:
         with self._cleanup:
             if self._ranks:
@@ -129,7 +149,7 @@ class ClusterSpawner(Spawner):
 
 
 def start_spawner(spec: JobSpec, variables: Mapping[str, str]) -> Spawner:
-    if spec.is_on_cluster:
+    if spec.cluster:
         return ClusterSpawner(spec, variables)
     return (MpiSpawner if spec.backend == "mpi" else ShmSpawner)(spec, variables)
 
@@ -138,7 +158,7 @@ def _program_variable(spec: JobSpec, arguments: Sequence[str]) -> dict[str, str]
     hosts = [(host.workers, host.thread_variables()) for host in spec.hosts]
     ignored = [n for n in supervisor.FORWARDED if signal.getsignal(n) == signal.SIG_IGN]
     program = {"arguments": arguments, "hosts": hosts, "ignored": ignored}
-    return {supervisor.PROGRAM: json.dumps(program)}
+    return {supervisor.PROGRAM: json.dumps(program | {"outlives_mpiexec": spec.max_restarts > 0})}
 
 
 def _start(

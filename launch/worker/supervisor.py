@@ -23,14 +23,20 @@ LAUNCHER = "DPT_LAUNCHER"
 """The variable that holds the launcher's address."""
 PROGRAM = "DPT_PROGRAM"
 """The variable that holds the interpreter's `arguments`, as JSON, which mpiexec cannot misread,
-for each of the `hosts` its number of workers and their own variables, and the `ignored` signals."""
+for each of the `hosts` its number of workers and their own variables, the `ignored` signals, and
+whether the worker `outlives_mpiexec`."""
+PAGE = b"page "
+"""Begins a message with the bytes of the worker's status page, or with some to write there."""
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 STOP_SECONDS = 0.8
 
+_PAGE_VARIABLE, _PAGE_BYTES = "DPT_STATUS_PAGE", 2048
+_REPORT_SECONDS = 0.5
 _ORPHAN_SECONDS = 0.7
 _ECHO_SECONDS = 0.1
 _LINGER_SECONDS = 2.0
 _POLL_SECONDS = 0.01
+_CLOSE_ON_EXEC = 1
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -112,10 +118,12 @@ class _Worker:
 
     def forward(self, number: int) -> None:
         """Unless it came here too, as one sent to a whole group does: then the worker has it."""
-        time.sleep(_ECHO_SECONDS)
+        if number in FORWARDED:
+            time.sleep(_ECHO_SECONDS)
         self.poll()
         if self._received.pop(number, -math.inf) < time.monotonic() - 1:
             self._send(number)
+        self._send(signal.SIGCONT)  # its peers cannot save while it is stopped
 
     def stop(self) -> None:
         self._send(signal.SIGTERM)
@@ -131,6 +139,34 @@ class _Worker:
             os.kill(self._pid, number)
 
 
+class _StatusPage:
+    """Memory that the worker writes to. Only it and the launcher know what the bytes mean."""
+
+    def __init__(self) -> None:
+        self.report_seconds, self._reported = _REPORT_SECONDS, b""
+        self._file = ctypes.CDLL(None).memfd_create(b"dpt-status", _CLOSE_ON_EXEC)
+        os.posix_fallocate(self._file, 0, _PAGE_BYTES)
+        os.environ[_PAGE_VARIABLE] = f"/proc/{os.getpid()}/fd/{self._file}"
+
+    def write(self, data: bytes) -> None:
+        """The launcher now waits for the worker's answer."""
+        os.pwrite(self._file, data, 0)
+        self.report_seconds = _POLL_SECONDS
+
+    def report(self, launcher: socket.socket) -> None:
+        if (contents := os.pread(self._file, _PAGE_BYTES, 0).rstrip(b"\0")) != self._reported:
+            launcher.send(PAGE + contents)
+            self._reported = contents
+
+
+def _detach() -> None:
+    """Go on in a new process, which mpiexec does not kill when it gives up on a lost host."""
+    if child := os.fork():
+        os.waitpid(child, 0)
+        os._exit(0)
+    os.setsid()
+
+
 def _assign_rank(hosts: Sequence[tuple[int, dict[str, str]]]) -> int:
     """Returns the rank, and sets the variables in which programs written for torchrun seek it."""
     names = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
@@ -144,49 +180,57 @@ def _assign_rank(hosts: Sequence[tuple[int, dict[str, str]]]) -> int:
     return rank
 
 
-def _serve(sock: socket.socket, worker: _Worker) -> None:
-    """Until the worker succeeds or the connection drops. A command is a signal's number."""
+def _serve(sock: socket.socket, worker: _Worker, page: _StatusPage) -> None:
+    """Until the worker succeeds or the connection drops. A command is a PAGE or a signal."""
     ended, wakeup = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     is_reported = False
     while True:
         worker.poll()
+        page.report(sock)
         if worker.status is not None and not is_reported:
             is_reported = True
             sock.send(b"%d" % worker.status)
             if worker.status == 0:
                 return  # after a failure it stays, or mpiexec would kill the other ranks at once
-        ready = select.select([sock.fileno(), ended], [], [], 0.5)[0]
+        ready = select.select([sock.fileno(), ended], [], [], page.report_seconds)[0]
         if ended in ready:
             os.read(ended, 4096)
         if sock.fileno() in ready:
-            if not (command := sock.recv(16)):
+            if not (command := sock.recv(_PAGE_BYTES)):
+                page.report(sock)
                 return
-            worker.forward(int(command))
+            if command.startswith(PAGE):
+                page.write(command.removeprefix(PAGE))
+            else:
+                worker.forward(int(command))
 
 
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
-    adopt_orphans()
     program, launcher = json.loads(os.environ.pop(PROGRAM)), None
+    is_under_mpiexec = "DPT_SHM_ADDRESS" not in os.environ
+    if is_detached := is_under_mpiexec and program["outlives_mpiexec"]:
+        _detach()
+    adopt_orphans()
     for number in program["ignored"]:  # as under nohup, which neither ssh nor Open MPI hands down
         signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(ConnectionError):  # the job is over already
         launcher, streams = request_streams({"rank": _assign_rank(program["hosts"])})
     if launcher is None or not streams:
         return
+    page = _StatusPage()
     worker = _Worker(program["arguments"], streams)
     with contextlib.suppress(ConnectionError):
-        _serve(launcher, worker)
+        _serve(launcher, worker, page)
     has_succeeded = worker.status == 0
     worker.stop()
     end_descendants()
     launcher.close()
-    if not has_succeeded and "DPT_SHM_ADDRESS" not in os.environ:
-        time.sleep(
-            _LINGER_SECONDS
-        )  # once one supervisor goes, mpiexec kills those still cleaning up
+    # Once one supervisor goes, mpiexec kills those that are still cleaning up.
+    if is_under_mpiexec and not (has_succeeded or is_detached):
+        time.sleep(_LINGER_SECONDS)
 
 
 if __name__ == "__main__":

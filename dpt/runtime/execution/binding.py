@@ -75,7 +75,7 @@ def run(binding: "Binding", feeds: Mapping[str, Feed]) -> list[Array]:
         with binding.device.working(), binding.threads:
             binding.load(feeds)
             binding.make_calls()
-            return [binding.values[value].copy() for value in binding.results]
+            return binding.fetch()
     finally:
         _is_running = False
 
@@ -271,6 +271,9 @@ class Binding(KernelEvaluator):
             for call in self.linked:
                 call()
         all_changed(self._written)  # a Python op or a signal handler may have read the old values
+
+    def fetch(self) -> list[Array]:
+        return [self.values[value].copy() for value in self.results]
 
     def _run_dynamic(self, operation: Operation) -> None:
         super().evaluate(operation, self._make_call)

@@ -135,7 +135,7 @@ class _Compiler:
         self._backend = backend_for(device, group, self.options.is_compiled)
         self._shared = _shared_state(step, group, device)
         streams = bool(self._shared) and group.most_on_a_host == group.size
-        self._buckets = Buckets(self._backend, self._assignment, self.options.is_bitwise, streams)
+        self._buckets = Buckets(self._backend, self._assignment, self.options.is_ordered, streams)
         self._is_built = False
 
     def draft(

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Mapping
 
 from collectives.group import ProcessGroup, Tag
+from collectives.health import recovery
 from collectives.world import connect
 from dpt.runtime.execution.binding import Executable, scratch_of
 from dpt.runtime.execution.plan import Plan
@@ -24,6 +25,8 @@ class Workers:
 
     def __init__(self, group: ProcessGroup, device: Device = HOST) -> None:
         self.group, self.device = group, device
+        self.size = group.size
+        """Of the job whose steps they run."""
         self.host = Host(group)
         self._own_buckets = Workspace(device)
         self._shared_buckets = Workspace(HOST, group.allocate_shared)
@@ -31,6 +34,9 @@ class Workers:
         self.compiled: weakref.WeakKeyDictionary[Step, tuple[Executable, Claim]]
         self.compiled = weakref.WeakKeyDictionary()
         self._agreed: weakref.WeakSet[Step] = weakref.WeakSet()
+
+    def step_to_compile(self, step: Step) -> Step:
+        return step
 
     def executable(self, plan: Plan, claim: Claim) -> Executable:
         buckets = self._shared_buckets if plan.buckets.are_shared else self._own_buckets
@@ -46,9 +52,9 @@ class Workers:
         """Have the plans on this device let go of the buffers of their state."""
         scratch_of(self.device).evict_all()
 
-    def running(self) -> contextlib.AbstractContextManager[None]:
+    def running(self) -> contextlib.AbstractContextManager[object]:
         """Surrounds all of a step that involves the other workers."""
-        return contextlib.nullcontext()
+        return recovery.handled
 
     def agree(
         self, step: Step, feeds: Mapping[str, Feed], is_stale: bool

@@ -16,7 +16,7 @@ import numpy as np
 
 from collectives import cores, environment
 from collectives.group import ProcessGroup, Tag
-from collectives.handshake import DepartureError, SharedMemoryError
+from collectives.handshake import DepartureError, SharedMemoryError, StallError
 from collectives.shm.control_block import ControlBlock
 from collectives.shm.group import ShmGroup
 from dpt.compiler.memory import padded_bytes
@@ -30,6 +30,7 @@ from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
 from dpt.runtime.state import state_store
 from dpt.runtime.step import Family, Step
+from dpt.runtime.workers import signals
 from dpt.runtime.workers.group import Workers
 from dpt.tensor.device import HOST
 from dpt.tensor.storage import Storage
@@ -42,6 +43,14 @@ _FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1,
 
 JOINT_ERRORS = (DataError, SharedMemoryError, StepTooLargeError)
 """All workers raise these at the same point, so they are still in step."""
+
+
+class PoolLostError(RuntimeError):
+    """The pool has been closed in the middle of a step, since a worker ended or stalled."""
+
+    def __init__(self, cause: str, sequel: str = "") -> None:
+        super().__init__(f"{cause} {sequel}".strip())
+        self.cause = cause
 
 
 class _PoolMember(Workers):
@@ -89,6 +98,7 @@ class LocalPool(_PoolMember):
         self._block, self._threads = ControlBlock(size), cores.threads_per_worker(size)
         self.processes = [self._start(rank, size) for rank in range(1, size)]
         atexit.register(self.close)
+        signals.helpers.update(self.processes)
         super().__init__(ShmGroup(self._block.address, 0, size))
         self._counter = itertools.count()
         self._numbers: weakref.WeakKeyDictionary[Step | Family | Storage, int]
@@ -126,15 +136,19 @@ class LocalPool(_PoolMember):
                 yield
         except JOINT_ERRORS:
             raise
-        except DepartureError as error:
+        except (DepartureError, StallError) as error:
             statuses = ", ".join(str(x.poll()) for x in self.processes if x.poll())
             self.close()
+            is_stalled = isinstance(error, StallError)
+            if is_stalled and not environment.max_restarts():
+                raise
             sequel = (
                 "It was updating its share of the weights, so load them and the optimizer's state."
                 if self.host.torn_update()
                 else "The next step starts a new pool."
             )
-            raise RuntimeError(f"A pool worker ended with status {statuses}. {sequel}") from error
+            cause = f"{error}\n" if is_stalled else f"A pool worker ended with status {statuses}."
+            raise PoolLostError(cause, sequel) from error
         except BaseException:
             self.close()
             raise

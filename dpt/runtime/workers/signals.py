@@ -7,8 +7,10 @@ it at the same point of the script.
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -22,6 +24,9 @@ received = 0
 """The bits of the signals that this process has had, and that nobody has taken yet."""
 _agreed = 0
 _earlier_handlers: dict[signal.Signals, Any] = {}
+
+helpers: weakref.WeakSet[subprocess.Popen[bytes]] = weakref.WeakSet()
+"""The processes without which the step that is under way cannot end."""
 
 before_step: Callable[[Step | None], None] | None = None
 """Where a signal may be acted on outside the training loop. It gets None for an untraced step."""
@@ -99,6 +104,8 @@ def pass_on(number: signal.Signals) -> None:
 def _note(number: int, frame: FrameType | None) -> None:
     global received
     received |= _BITS[signal.Signals(number)]
+    for process in list(helpers):
+        process.send_signal(signal.SIGCONT)  # it may have been stopped
 
 
 def _is_main_thread() -> bool:
