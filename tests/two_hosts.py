@@ -5,7 +5,8 @@
         print(job.stdout, cluster.bytes_sent())
 
 Each host has its own network, name, processes, /proc, /dev/shm and TMPDIR. Other files are shared,
-as on a cluster. The namespaces have no names, and end with the process that made them.
+as on a cluster. The namespaces have no names, and end with the process that made them. Logins go
+through a stand-in for ssh, or with `real_ssh` through OpenSSH, with keys of their own.
 """
 
 import contextlib
@@ -33,12 +34,30 @@ _BOOT = """
 hostname "$1" && mount --bind "$2" /etc/hosts && mount -t sysfs none /sys &&
 mount -t tmpfs none /dev/shm && shift 2 && exec "$@"
 """
+_SSHD = "/usr/sbin/sshd"
+_START_SSHD = 'mount -t tmpfs none /run && mkdir -m 755 /run/sshd && exec "$@"'
+_SSHD_CONFIG = """
+ListenAddress {at}
+HostKey {folder}/key
+AuthorizedKeysFile {folder}/key.pub
+AuthenticationMethods publickey
+PermitUserRC no
+PidFile none
+StrictModes no
+SetEnv {variables}
+"""
+_SSH_CONFIG = """
+BatchMode yes
+IdentitiesOnly yes
+IdentityFile {folder}/key
+UserKnownHostsFile {folder}/known_hosts
+"""
 
 
 class Cluster:
     def __init__(self, folder):
         self._folder = folder
-        self._inits = {}
+        self._inits, self._ssh_servers = {}, []
         self.login_variables = {
             "PATH": f"{folder}:/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": str(folder),
@@ -94,6 +113,14 @@ class Cluster:
                 host, f"tc qdisc replace dev eth0 root tbf rate {rate} burst 256kb latency 50ms"
             )
 
+    def set_link(self, host, state):
+        """With "down", the host runs on but nothing reaches it, as if its cable were pulled."""
+        self._on(host, f"ip link set eth0 {state}")
+        if state == "up":
+            self._await_link()
+            for each in HOSTS:  # or it would go on taking its peer for unreachable
+                self._on(each, "ip neighbour flush all")
+
     def processes(self, host):
         """psutil's processes that live on a host, other than its login server."""
         init = self._inits[host]
@@ -101,7 +128,8 @@ class Cluster:
         for process in psutil.process_iter():
             with contextlib.suppress(OSError, psutil.NoSuchProcess):
                 is_there = os.readlink(f"/proc/{process.pid}/ns/pid") == own
-                if is_there and process != init and process.status() != psutil.STATUS_ZOMBIE:
+                is_server = process == init or process in self._ssh_servers
+                if is_there and not is_server and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
         return found
 
@@ -135,6 +163,29 @@ class Cluster:
             self._on(host, f"ip address add {address}/24 dev eth0")
             self._on(host, "ip link set lo up")
             self._on(host, "ip link set eth0 up")
+        self._await_link()
+
+    def _use_openssh(self, stack):
+        folder, key = self._folder, self._folder / "key"
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+        (folder / "known_hosts").write_text(f"* {(folder / 'key.pub').read_text()}")
+        (folder / "ssh_config").write_text(_SSH_CONFIG.format(folder=folder))
+        (folder / "ssh").write_text(
+            f'#!/bin/sh\nexec "{shutil.which("ssh")}" -F "{folder}/ssh_config" "$@"\n'
+        )
+        variables = " ".join(f"{name}={value}" for name, value in self.login_variables.items())
+        for host, address in HOSTS.items():
+            config = folder / f"sshd_config-{host}"
+            config.write_text(_SSHD_CONFIG.format(folder=folder, at=address, variables=variables))
+            start = ["sh", "-c", _START_SSHD, "sh", _SSHD, "-D", "-e", "-f", config]
+            holder = subprocess.Popen(self.command(start, host), stderr=subprocess.PIPE, text=True)
+            stack.enter_context(holder)
+            stack.callback(holder.kill)
+            if "listening" not in (answer := holder.stderr.readline()):
+                raise unittest.SkipTest(f"sshd did not start: {answer}")
+            self._ssh_servers += psutil.Process(holder.pid).children()
+
+    def _await_link(self):
         deadline = time.monotonic() + 30
         while any(self._link(host)["operstate"] != "UP" for host in HOSTS):
             assert time.monotonic() < deadline, "the link did not come up"
@@ -148,9 +199,9 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def two_hosts(rate=None):
+def two_hosts(rate=None, real_ssh=False):
     """Yields a Cluster, or raises unittest.SkipTest, which pytest takes for a skip."""
-    for tool in ("unshare", "nsenter", "ip", "tc"):
+    for tool in ("unshare", "nsenter", "ip", "tc", *(_SSHD, "ssh") * real_ssh):
         if not shutil.which(tool):
             raise unittest.SkipTest(f"two hosts need the command {tool}")
     with contextlib.ExitStack() as stack:
@@ -166,6 +217,8 @@ def two_hosts(rate=None):
             cluster._boot(host, stack)
             (folder / address).symlink_to(host)
         cluster._connect()
+        if real_ssh:
+            cluster._use_openssh(stack)
         if rate:
             cluster.limit_rate(rate)
         yield cluster

@@ -1,4 +1,7 @@
-"""The job that soak.py kills. Its arguments: a folder, the steps in all, and the steps per save."""
+"""The job that soak.py and recovery.py kill.
+
+Its arguments: a folder, the steps in all, and the steps per save, or 0 for no saves.
+"""
 
 import os
 import signal
@@ -14,16 +17,21 @@ from dpt.nn import functional as F
 folder, steps, steps_per_save = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 is_main = dpt.distributed.get_rank() == 0
 
-data = np.random.default_rng(0)
-samples = dpt.io.TensorDataset(
-    [data.normal(size=(90, 256)).astype("f4"), data.integers(4, size=90)]
-)
-loader = dpt.io.DataLoader(samples, batch_size=14, shuffle=True)
-
 dpt.seed(1)
-body = nn.Sequential(nn.Linear(256, 256), nn.BatchNorm1D(256), nn.ReLU(), nn.Dropout(0.3))
-model = nn.Sequential(body, nn.Linear(256, 4))
-schedule = dpt.optimizer.lr.CosineAnnealingDecay(0.01, T_max=steps)
+if "--mlp" in sys.argv:  # as in workloads.py
+    rows, batch_size, features, classes = 1024, 64, 784, 10
+    body = nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 128))
+    model = nn.Sequential(body, nn.Linear(128, classes))
+else:
+    rows, batch_size, features, classes = 90, 14, 256, 4
+    body = nn.Sequential(nn.Linear(256, 256), nn.BatchNorm1D(256), nn.ReLU(), nn.Dropout(0.3))
+    model = nn.Sequential(body, nn.Linear(256, classes))
+
+data = np.random.default_rng(0)
+columns = [data.normal(size=(rows, features)).astype("f4"), data.integers(classes, size=rows)]
+loader = dpt.io.DataLoader(dpt.io.TensorDataset(columns), batch_size=batch_size, shuffle=True)
+
+schedule = dpt.optimizer.lr.CosineAnnealingDecay(0.01, T_max=1000)
 adagrad = dpt.optimizer.Adagrad(schedule, parameters=body.parameters())
 adam = dpt.optimizer.Adam(schedule, parameters=model[1].parameters())
 
@@ -50,6 +58,11 @@ while progress["step"] < steps:
         progress["step"] += 1
         if progress["step"] == steps:
             break
+        if not steps_per_save:  # in one write, so that no other output can split it
+            os.write(
+                1, f"start {os.environ['DPT_RESTART_COUNT']} step {progress['step']}\n".encode()
+            )
+            continue
         if is_main:
             print(progress["step"], os.getpid(), flush=True)
         if progress["step"] % steps_per_save == 0:

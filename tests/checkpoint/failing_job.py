@@ -1,12 +1,13 @@
 """A run whose workers fail as planned. Its arguments: a folder, a plan, and the script's habits.
 
-The plan has an entry for each start of the script: pairs of a place and the rank that fails there.
+The plan has an entry for each start of the script: a list of [place, rank] or [place, rank, how].
 """
 
 import json
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -17,6 +18,8 @@ import dpt
 from collectives.health import recovery
 from dpt import distributed, nn, static
 from dpt.nn import functional as F
+from dpt.runtime.shared_state import Update
+from dpt.runtime.workers import signals
 
 SAMPLES, BATCH, EPOCHS = 36, 6, 3
 folder, plan, habits = Path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3:]
@@ -35,10 +38,26 @@ def reach(place):
             raise ValueError("the script's own")
         elif how == "wait":
             print("waiting", flush=True)
-            while not (folder / "go").exists():
+            while not signals.received:
                 time.sleep(0.01)
-        else:
-            getattr(psutil.Process().children()[0], how.removesuffix(" a helper"))()
+        elif how == "kill a helper":
+            psutil.Process().children()[0].kill()
+        elif how == "stop a helper, and terminate":
+            psutil.Process().children()[0].suspend()
+            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGTERM]).start()
+
+
+def closing(update, original=Update.closing):
+    """A rank can fail with its share of a shared update not yet marked as done, or just after."""
+    mark, barrier = original(update)
+
+    def at(stage):
+        return lambda: reach(f"{stage} {len(progress['losses']) + 1}")
+
+    return [at("updating"), mark, at("updated"), barrier]
+
+
+Update.closing = closing
 
 
 class Samples(dpt.io.Dataset):
@@ -118,7 +137,12 @@ def validate():
 
 
 class Failures(dpt.callbacks.Callback):
+    has_begun = False
+
     def on_train_batch_begin(self, step, logs=None):
+        if not self.has_begun:
+            self.has_begun = True
+            announce()
         reach(f"before {len(progress['losses']) + 1}")
 
     def on_train_batch_end(self, step, logs=None):
@@ -129,12 +153,11 @@ class Failures(dpt.callbacks.Callback):
 
     def set_state_dict(self, state):
         progress.update(state)
-        announce()
 
 
 def announce():
     if rank == 0:
-        print(f"from {len(progress['losses'])}", flush=True)
+        print(f"from {len(progress['losses'])} on {size}", flush=True)
 
 
 if "fit" in habits:
