@@ -5,82 +5,48 @@
 #define INLINE static inline __attribute__((always_inline))
 
 #ifdef __FP_FAST_FMAF
-#define MAD(a, b, c) __builtin_fmaf(a, b, c)
+#define MAD __builtin_fmaf
+#define MAD_DOUBLE __builtin_fma
 #else
 #define MAD(a, b, c) ((a) * (b) + (c))
+#define MAD_DOUBLE MAD
 #endif
 
-INLINE float power_of_two(int32_t exponent) {
-    union { int32_t bits; float value; } power = {(exponent + 127) << 23};
-    return power.value;
-}
+/* By Horner's rule, with the constant coefficient first. */
+#define POLYNOMIAL(T, mad, x, ...) ({                                                        \
+    const T at_ = x, terms_[] = {__VA_ARGS__};                                               \
+    T value_ = terms_[sizeof terms_ / sizeof(T) - 1];                                        \
+    _Pragma("GCC unroll 16") for (int i_ = sizeof terms_ / sizeof(T) - 2; i_ >= 0; i_--)     \
+        value_ = mad(at_, value_, terms_[i_]);                                               \
+    value_;                                                                                  \
+})
 
-/* Splits x into k ln 2 + r, and returns exp(r) - 1. Unlike the C library's, this vectorises. */
-INLINE float expm1_reduced(float x, int32_t *k) {
-    float n = MAD(x, 1.44269504f, 0x1.8p23f) - 0x1.8p23f;
-    float r = MAD(n, -1.42860677e-6f, MAD(n, -0x1.62e4p-1f, x));
-    float series = MAD(r, 1.0f / 5040, 1.0f / 720);
-    series = MAD(r, series, 1.0f / 120);
-    series = MAD(r, series, 1.0f / 24);
-    series = MAD(r, series, 1.0f / 6);
-    series = MAD(r, series, 0.5f);
-    *k = (int32_t)n;
-    return MAD(r * r, series, r);
-}
+#include "doubles.h"
+#include "singles.h"
 
-INLINE float exp_single(float x) {
-    int32_t k;
-    float fraction = 1 + expm1_reduced(x > 89 ? 89 : x < -104 ? -104 : x, &k);
-    /* In two halves, because 2^k itself may lie outside the range of normal floats. */
-    return fraction * power_of_two(k >> 1) * power_of_two(k - (k >> 1));
-}
+#define BY_TYPE(x, if_float, otherwise) _Generic((x), float: if_float, default: otherwise)
 
-INLINE float tanh_single(float x) {
-    int32_t k;
-    float size = __builtin_fabsf(x);
-    float fraction = expm1_reduced(size > 10 ? 20 : 2 * size, &k);
-    float grown = MAD(fraction, power_of_two(k), power_of_two(k) - 1);
-    return __builtin_copysignf(grown / (grown + 2), x);
-}
-
-/* A quotient of polynomials, fitted for the least relative error below 3.92, where erf rounds to 1.
-   Computed in single precision that error is under 4e-7. */
-INLINE float erf_single(float x) {
-    const float size = __builtin_fabsf(x), t = x * x;
-    float above = MAD(t, 2.05008837e-6f, 2.84882961e-4f);
-    float below = MAD(t, 3.80917372e-5f, 1.16253691e-3f);
-    above = MAD(t, above, 3.76562169e-3f), below = MAD(t, below, 1.4969226e-2f);
-    above = MAD(t, above, 5.27487397e-2f), below = MAD(t, below, 0.114109151f);
-    above = MAD(t, above, 0.190406561f), below = MAD(t, below, 0.502076149f);
-    above = MAD(t, above, 1.12837911f), below = MAD(t, below, 1);
-    const float quotient = size * above / below;
-    return __builtin_copysignf((size > 3.92f) | (quotient > 1) ? 1 : quotient, x);
-}
-
-#define BUILTIN(name, x, ...) \
-    _Generic((x), float: __builtin_##name##f(__VA_ARGS__), default: __builtin_##name(__VA_ARGS__))
-
-#define exp(x) _Generic((x), float: exp_single(x), default: __builtin_exp(x))
-#define tanh(x) _Generic((x), float: tanh_single(x), default: __builtin_tanh(x))
-#define erf(x) _Generic((x), float: erf_single(x), default: __builtin_erf(x))
-#define expm1(x) BUILTIN(expm1, x, x)
-#define log(x) BUILTIN(log, x, x)
-#define log1p(x) BUILTIN(log1p, x, x)
-#define sqrt(x) BUILTIN(sqrt, x, x)
-#define sin(x) BUILTIN(sin, x, x)
-#define cos(x) BUILTIN(cos, x, x)
-#define log2(x) BUILTIN(log2, x, x)
-#define log10(x) BUILTIN(log10, x, x)
-#define sinh(x) BUILTIN(sinh, x, x)
-#define cosh(x) BUILTIN(cosh, x, x)
-#define asin(x) BUILTIN(asin, x, x)
-#define acos(x) BUILTIN(acos, x, x)
-#define asinh(x) BUILTIN(asinh, x, x)
-#define acosh(x) BUILTIN(acosh, x, x)
-#define atan2(x, y) BUILTIN(atan2, x, x, y)
-#define floor(x) BUILTIN(floor, x, x)
-#define ceil(x) BUILTIN(ceil, x, x)
-#define pow(x, y) BUILTIN(pow, x, x, y)
+#define exp(x) BY_TYPE(x, exp_single(x), exp_double(x))
+#define expm1(x) BY_TYPE(x, expm1_single(x), expm1_double(x))
+#define tanh(x) BY_TYPE(x, tanh_single(x), tanh_double(x))
+#define log(x) BY_TYPE(x, log_single(x), log_double(x))
+#define log1p(x) BY_TYPE(x, log1p_single(x), log1p_double(x))
+#define log2(x) BY_TYPE(x, log2_single(x), __builtin_log2(x))
+#define log10(x) BY_TYPE(x, log10_single(x), __builtin_log10(x))
+#define erf(x) BY_TYPE(x, erf_single(x), __builtin_erf(x))
+#define sin(x) BY_TYPE(x, sin_single(x), __builtin_sin(x))
+#define cos(x) BY_TYPE(x, cos_single(x), __builtin_cos(x))
+#define sinh(x) BY_TYPE(x, sinh_single(x), __builtin_sinh(x))
+#define cosh(x) BY_TYPE(x, cosh_single(x), __builtin_cosh(x))
+#define asin(x) BY_TYPE(x, asin_single(x), __builtin_asin(x))
+#define acos(x) BY_TYPE(x, acos_single(x), __builtin_acos(x))
+#define asinh(x) BY_TYPE(x, asinh_single(x), __builtin_asinh(x))
+#define acosh(x) BY_TYPE(x, acosh_single(x), __builtin_acosh(x))
+#define atan2(x, y) BY_TYPE(x, atan2_single(x, y), __builtin_atan2(x, y))
+#define pow(x, y) BY_TYPE(x, pow_single(x, y), __builtin_pow(x, y))
+#define sqrt(x) BY_TYPE(x, __builtin_sqrtf(x), __builtin_sqrt(x))
+#define floor(x) BY_TYPE(x, __builtin_floorf(x), __builtin_floor(x))
+#define ceil(x) BY_TYPE(x, __builtin_ceilf(x), __builtin_ceil(x))
 
 /* Defines a Fold (see driver.c) that combines two elements x and y by an expression. Along a row it
    keeps RUNS results, which lets it vectorise while the order of operations stays fixed. Down

@@ -1,0 +1,82 @@
+"""The elementary functions of generated loops, against NumPy's in a wider type."""
+
+import functools
+import math
+
+import numpy as np
+import pytest
+
+import dpt
+from dpt.ir.op import REGISTRY
+from dpt.tensor.dispatch import apply
+
+# The most that each may be off, in units of the last place.
+SINGLES = {"exp": 1.5, "expm1": 2, "sinh": 3, "cosh": 2, "tanh": 3, "erf": 6}
+SINGLES |= {"log": 1.5, "log1p": 1.5, "log2": 2, "log10": 2.5, "asinh": 2.5, "acosh": 2.5}
+SINGLES |= {"sin": 1, "cos": 1, "asin": 2.5, "acos": 1.5, "atan2": 2.5, "pow": 0.501}
+DOUBLES = {"exp": 1.5, "expm1": 2, "tanh": 3, "log": 1.5, "log1p": 1.5}
+LIMITS = {"float32": SINGLES, "float64": DOUBLES}
+BINARY = ("atan2", "pow")
+COUNT = 100_000
+# Of all floats, these lie nearest to a multiple of pi / 2.
+NEAR_RIGHT_ANGLES = [16367173 * 2.0**72, 16367173 * 2.0**73, 252.89820861816406, 505.7964172363281]
+
+
+def specials(dtype):
+    kind = np.finfo(dtype)
+    sizes = [0, np.inf, np.nan, kind.max, kind.tiny, kind.smallest_subnormal, 0.5, 1, 2, 3, 2**24]
+    sizes += [math.log(kind.max), math.log(kind.max) + math.log(2), -math.log(kind.tiny)]
+    sizes = np.array([*sizes, math.pi / 2, math.pi, *NEAR_RIGHT_ANGLES], dtype)
+    sizes = np.concatenate([sizes, *(np.nextafter(sizes, end) for end in sizes[:2])])
+    return np.concatenate([sizes, -sizes])
+
+
+def spread(dtype, random):
+    """Every exponent alike, denormals too, and then the ranges where most functions bend."""
+    anything = np.frombuffer(random.bytes(COUNT * np.dtype(dtype).itemsize), dtype)
+    scales = [1, 4, 20, math.log(np.finfo(dtype).max) * 1.2]
+    ranges = [random.uniform(-scale, scale, COUNT // 4) for scale in scales]
+    near_one = 1 + random.normal(size=COUNT // 4) * 10 ** random.uniform(-8, 0, COUNT // 4)
+    return np.concatenate([anything, *ranges, near_one, ranges[2].round()], dtype=dtype)
+
+
+@functools.cache
+def computed(dtype):
+    random, special = np.random.default_rng(0), specials(dtype)
+    with np.errstate(all="ignore"):
+        x = np.concatenate([special.repeat(len(special)), spread(dtype, random)])
+        y = np.concatenate(
+            [np.tile(special, len(special)), random.permutation(spread(dtype, random))]
+        )
+    operands = {name: (x, y) if name in BINARY else (x,) for name in LIMITS[dtype]}
+
+    @dpt.jit.compile
+    def each(x, y):
+        return {name: apply(REGISTRY[name], *(x, y)[: len(xs)]) for name, xs in operands.items()}
+
+    return operands, each(dpt.to_tensor(x), dpt.to_tensor(y))
+
+
+@pytest.mark.parametrize(("dtype", "name"), [(x, name) for x in LIMITS for name in LIMITS[x]])
+@np.errstate(all="ignore")
+def test_over_the_whole_range(dtype, name):
+    operands, results = computed(dtype)
+    wide = "float64" if dtype == "float32" else "longdouble"
+    truth = REGISTRY[name].kernel(np, *(x.astype(wide) for x in operands[name]))
+    found, rounded = results[name].numpy(), truth.astype(dtype)
+    np.testing.assert_array_equal(np.isnan(found), np.isnan(truth))
+    known = ~np.isnan(truth)
+    np.testing.assert_array_equal(np.signbit(found[known]), np.signbit(truth[known]))
+    is_exact = np.isinf(rounded) | (truth == 0)
+    np.testing.assert_array_equal(found[is_exact], rounded[is_exact])
+    rest = known & ~is_exact
+    unit = np.spacing(np.minimum(abs(rounded[rest]), np.finfo(dtype).max / 1.5))
+    assert (abs(found[rest] - truth[rest]) / unit).max() <= LIMITS[dtype][name]
+
+
+def test_whole_powers_and_their_logarithms_are_exact():
+    n = np.arange(11, dtype="float32")
+    step = dpt.jit.compile(lambda n: (10**n, (10**n).log10(), (2 ** (-14 * n)).log2()))
+    tens, digits, bits = step(dpt.to_tensor(n))
+    assert tens.tolist() == [10**i for i in range(11)]
+    assert (digits.tolist(), bits.tolist()) == (n.tolist(), (-14 * n).tolist())
