@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from dpt.ir.op import Op
 from dpt.ir.program import Program, Value
 from dpt.tensor.device import Array, device_of
+from dpt.tensor.eager import array_kernels_only
 from dpt.tensor.mode import mode
 from dpt.tensor.recorder import Recorder
 from dpt.tensor.tensor import Tensor
@@ -54,7 +55,8 @@ class _Writer(Recorder[Tensor]):
 
 def _evaluate(definition: Definition, xp: Any, *arrays: Array, **attrs: Any) -> list[Array]:
     device = device_of(arrays[0])
-    with mode.using(recorder=None, grad_enabled=False, precision=None, tape=None, device=device):
+    plain = mode.using(recorder=None, grad_enabled=False, precision=None, tape=None, device=device)
+    with plain, array_kernels_only():
         return [result._array(device) for result in definition(*map(Tensor, arrays), **attrs)]
 
 

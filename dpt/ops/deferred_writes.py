@@ -103,7 +103,8 @@ class DeferredWrites:
 def deferred_writes_of(x: Tensor) -> DeferredWrites | None:
     if mode.recorder:
         return mode.recorder.deferred.get(x)  # type: ignore[return-value]
-    return x._data.deferred if isinstance(x._data, Storage) else None  # type: ignore[return-value]
+    writes = x._data.deferred if isinstance(x._data, Storage) else None
+    return writes if isinstance(writes, DeferredWrites) else None
 
 
 def can_read_slab(writes: DeferredWrites, x: Tensor, slab: Slab) -> bool:

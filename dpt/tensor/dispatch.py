@@ -15,10 +15,11 @@ from dpt.ir.program import Value
 from dpt.ir.roles import Role
 from dpt.ir.structural import CONSTANT, ITEM, SIZE
 from dpt.ir.varying import derived
-from dpt.tensor import dtypes
+from dpt.tensor import dtypes, eager
 from dpt.tensor.foreign import as_array, is_array
 from dpt.tensor.lazy import Lazy, LazyResult, inputs_cut_by_rows
 from dpt.tensor.mode import current_device, mode
+from dpt.tensor.pending import finished
 from dpt.tensor.ragged import Ragged, is_ragged
 from dpt.tensor.scope import Scoped, global_scope
 from dpt.tensor.storage import Storage
@@ -57,15 +58,16 @@ def _apply_all(op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> lis
     if recorder:
         operands: list[Any] = [recorder.value_of(x) for x in inputs]
         kinds = _within_limit(op.result_types(operands, attrs))
-        outputs = recorder.record_all(op, operands, attrs, kinds)
+        outputs: list[Any] = recorder.record_all(op, operands, attrs, kinds)
     elif mode.is_lazy and (lazy := _lazy_result(op, inputs, attrs)):
         return [Tensor(lazy, _strength(inputs, lazy.dtype))]
     else:
         device = current_device()
-        operands = [x._array(device) for x in inputs]
+        operands = [x._operand(device) for x in inputs]
         kinds = _within_limit(op.result_types(operands, attrs))
-        outputs = device.evaluate(op, operands, attrs, [kind.dtype for kind in kinds])
+        outputs = eager.run(device, op, operands, attrs, kinds)
         if mode.tape:
+            operands, outputs = list(map(finished, operands)), list(map(finished, outputs))
             mode.tape.note(op, attrs, operands, outputs, device)
     results = [Tensor(data, _strength(inputs, data.dtype)) for data in outputs]
     for x, result in itertools.product(inputs, results):

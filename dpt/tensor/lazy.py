@@ -8,7 +8,9 @@ import numpy as np
 
 from dpt.ir.dims import with_dim
 from dpt.ir.op import DType, Op, Type
+from dpt.tensor import eager
 from dpt.tensor.device import Array, Device, to_host
+from dpt.tensor.pending import finished
 
 _BLOCK_ELEMENTS = 2**18
 _LONGEST_CHAIN = 100
@@ -74,7 +76,7 @@ class LazyResult(Lazy):
         self._inputs = list(zip(inputs, are_cut, strict=True))
 
     def rows(self, span: slice) -> np.ndarray:
-        return to_host(self._computed(span, {}))
+        return to_host(finished(self._computed(span, {})))
 
     def _computed(self, span: slice, known: dict[Lazy, Array]) -> Array:
         def operand(x: Array | Lazy, is_cut: bool) -> Array:
@@ -85,10 +87,11 @@ class LazyResult(Lazy):
             return known[x]
 
         attrs, device = self._attrs, self._device
+        kind = Type(with_dim(self.shape, 0, span.stop - span.start), self.dtype)
         if "shape" in attrs:
-            attrs = {**attrs, "shape": with_dim(self.shape, 0, span.stop - span.start)}
-        operands = [device.take(operand(*pair)) for pair in self._inputs]
-        return device.evaluate(self._op, operands, attrs, [self.dtype])[0]
+            attrs = {**attrs, "shape": kind.shape}
+        operands = [device.take(finished(operand(*pair))) for pair in self._inputs]
+        return eager.run(device, self._op, operands, attrs, [kind], math.prod(self.shape))[0]
 
 
 class LazyTranspose(Lazy):

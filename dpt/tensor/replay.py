@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dpt.ir.op import DType, Op
+from dpt.ir.op import Op, Type
+from dpt.tensor import eager
 from dpt.tensor.device import Array, Device
+from dpt.tensor.pending import finished
 
 _serials = itertools.count()
 
@@ -20,7 +22,7 @@ class _Call:
     op: Op
     attrs: dict[str, Any]
     inputs: list[Array | Dropped]
-    dtypes: list[DType]
+    kinds: list[Type]
     device: Device
     block: Tape
     serial: int
@@ -60,11 +62,12 @@ class Tape:
     ) -> None:
         if not op.is_repeatable or not any(x.shape for x in outputs):
             return
-        operands, dtypes = list(map(self._stand_in, inputs)), [x.dtype for x in outputs]
+        operands = list(map(self._stand_in, inputs))
+        kinds = [Type(x.shape, x.dtype) for x in outputs]
         for x in operands:
             if isinstance(x, Dropped) and x.call.block is not self:
                 x.leaves_block = True
-        call = _Call(op, attrs, operands, dtypes, device, self, next(_serials))
+        call = _Call(op, attrs, operands, kinds, device, self, next(_serials))
         for position, array in enumerate(outputs):
             if not any(array is x for x in inputs):
                 self._made[id(array)] = Dropped(array, call, position)
@@ -120,9 +123,9 @@ def _replay(target: Dropped) -> Array:
 
     for call in sorted(missing, key=lambda call: call.serial):
         inputs = list(map(taken, call.inputs))
-        outputs = call.device.evaluate(call.op, inputs, call.attrs, call.dtypes)
+        outputs = eager.run(call.device, call.op, inputs, call.attrs, call.kinds)
         for x in missing[call]:
-            arrays[x] = outputs[x.position]
+            arrays[x] = finished(outputs[x.position])
             if x.leaves_block or (x.is_saved and call.block is target.call.block):
                 x.repeat = arrays[x]
     return arrays[target]

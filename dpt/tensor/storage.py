@@ -11,6 +11,7 @@ from collectives.mappings import discard_pages
 from dpt.ir.op import DType
 from dpt.tensor.device import HOST, Array, Device, device_of
 from dpt.tensor.lazy import Lazy
+from dpt.tensor.pending import Pending, limit_wait
 
 _SNAPSHOTS = operator.attrgetter("_snapshots")
 _latest_write = object()
@@ -39,7 +40,7 @@ class SharedValue(Protocol):
 
 
 class Deferred(Protocol):
-    """Writes to a tensor that have not been carried out yet."""
+    """Writes to a tensor that have not been carried out yet, or a `Pending` result."""
 
     source: str
     """The user's line that made the last, if they are recorded."""
@@ -77,8 +78,13 @@ class Storage:
 
     def _hold(self, array: Array | Lazy) -> None:
         self._snapshots: dict[Device, Array]
-        if isinstance(array, Lazy):
+        if type(array) is np.ndarray:
+            self._snapshots, self.lazy = {HOST: array}, None
+        elif isinstance(array, Lazy):
             self._snapshots, self.lazy = {}, array
+        elif isinstance(array, Pending):
+            self._snapshots, self.lazy, self.deferred = {}, None, array
+            limit_wait(self)
         else:
             self._snapshots, self.lazy = {device_of(array): array}, None
 

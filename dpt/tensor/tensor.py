@@ -19,9 +19,10 @@ from dpt.ir.roles import Role
 from dpt.ir.varying import plain
 from dpt.spellings.attributes import refuse_call
 from dpt.tensor.counted_size import CountedSize
-from dpt.tensor.device import Array, Device
+from dpt.tensor.device import HOST, Array, Device
 from dpt.tensor.lazy import Lazy, row_blocks
 from dpt.tensor.mode import can_read, mode
+from dpt.tensor.pending import Pending
 from dpt.tensor.recorder import FOREIGN_TENSOR
 from dpt.tensor.registry import register
 from dpt.tensor.scope import Scoped, global_scope
@@ -297,6 +298,15 @@ class Tensor:
             storage = data if isinstance(data, Storage) else data.storage(global_scope()).gathered()
             return storage.on(device) if device else storage.anywhere()
         return device.take(self._read()) if device else self._read()
+
+    def _operand(self, device: Device) -> Array | Pending:
+        """As `_array`, for an eager op, which may leave elements that are pending as they are."""
+        data = self._data
+        if type(data) is Storage and not (self._unread or self._unread_in_views):
+            waiting = data.deferred
+            is_pending = waiting and isinstance(waiting, Pending) and device is HOST
+            return waiting if is_pending else data.on(device)
+        return self._array(device)
 
     def _elements(self) -> Array | Lazy:
         """As `_array`, but if they are lazy they stay so."""

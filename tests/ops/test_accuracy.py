@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dpt
 from dpt.nn import functional as F
+from dpt.tensor.eager import array_kernels_only
 from tests.inference.onnx_runs import exported
 from tests.ops import accuracy
 from tests.ops.accuracy import CASES, GRADIENTS, draw, error_of, with_gradient
@@ -29,13 +30,14 @@ def test_eager_compiled_and_exported_results_and_gradients(name, tmp_path):
 
     run = with_gradient(function) if name in CASES else alone
     ways = {"eager": lambda x: run(dpt.to_tensor(x)), "compiled": dpt.data_parallel(run)}
+    ways["array kernels"] = array_kernels_only()(ways["eager"])
     if "filters" not in name:
         forward = alone if name.startswith(NO_GRADIENT_IN_ONNX) else run
         session = exported(forward, [draw(shape, "varied")], tmp_path / "model")
         ways["exported"] = lambda x: session([x])
     for kind in kinds:
         x = draw(shape, kind)
-        truths = run(dpt.to_tensor(x, "float64"))
+        truths = ways["array kernels"](x.astype("float64"))
         for way, call in ways.items():
             errors = list(map(error_of, call(x), truths))
             assert np.max(errors) < LIMIT * (8 if name.startswith(PRODUCTS) else 1), (way, kind)

@@ -1,0 +1,1 @@
+"""The tuned kernels, as eager code uses them."""
