@@ -24,7 +24,7 @@ ROUNDS = 5
 
 def compare(name: str, compiler_pass: str, body: Callable[..., Any], *batch: np.ndarray) -> None:
     steps = dpt.data_parallel(body), dpt.data_parallel(body)
-    with mock.patch.object(pipeline, compiler_pass, lambda program: program):
+    with mock.patch.object(pipeline, compiler_pass, lambda program, *_: program):
         steps[0](*batch)
     steps[1](*batch)
     seconds = np.zeros((ROUNDS, 2))

@@ -48,6 +48,8 @@ class Backend:
     """The types of bucket that its loops can add up as they read them."""
     defers_checks = False
     """A failed check does not stop the run, but makes loops and copies leave the state alone."""
+    allows_tf32 = False
+    """The user lets it round the factors of float32 products to 11 bits."""
 
     def __init__(self, device: Device, comm: ProcessGroup) -> None:
         self.device, self.comm = device, comm

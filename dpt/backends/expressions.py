@@ -3,6 +3,7 @@
 Only ops' expressions and types enter them: never a size, a number or a name of the user's.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from dpt.compiler.fuse import reductions_of
@@ -30,17 +31,21 @@ def element_of(loop: Operation) -> Element:
     names = {value: f"v{k}" for k, value in enumerate(inputs)}
     statements = []
     for member in filter(lambda member: member.op.elementwise, body):
-        name = names[member.output] = f"v{len(names)}"
-        operands = " ".join(
-            f"{operand_type(value.dtype)} {letter} = {names[value]};"
-            for letter, value in zip("xyz", member.inputs, strict=False)
-        )
-        expression = member.op.expression
-        if member.output.dtype.kind == "b":
-            expression = f"({expression}) != 0"
-        declared = c_type(member.output.dtype)
-        statements.append(f"{declared} {name}; {{ {operands} {name} = {expression}; }}")
+        names[member.output] = f"v{len(names)}"
+        statements.append(statement_of(member, names))
     return Element(inputs, statements, [(names[value], value.dtype) for value in outputs])
+
+
+def statement_of(member: Operation, names: Mapping[Value, str]) -> str:
+    """It declares the variable for an elementwise op's result, and computes that."""
+    operands = " ".join(
+        f"{operand_type(value.dtype)} {letter} = {names[value]};"
+        for letter, value in zip("xyz", member.inputs, strict=False)
+    )
+    name, expression = names[member.output], member.op.expression
+    if member.output.dtype.kind == "b":
+        expression = f"({expression}) != 0"
+    return f"{c_type(member.output.dtype)} {name}; {{ {operands} {name} = {expression}; }}"
 
 
 def c_type(dtype: DType) -> str:

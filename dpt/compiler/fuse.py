@@ -1,10 +1,11 @@
 """Merges chains of elementwise ops, and a reduction that ends one, into single loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from dpt.ir.dims import Shape
 from dpt.ir.kinds import is_half
+from dpt.ir.placement import Placement
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FEED, FETCH, FUSED
 
@@ -61,12 +62,26 @@ def members_of(loop: Operation) -> list[Operation]:
 
 
 def reductions_of(loop: Operation) -> list[Operation]:
-    """Those that give a fused op's last outputs. Only `merge_reductions` makes several."""
+    """They have the same axes, and give the loop's last outputs unless it `is_staged`."""
     return [member for member in loop.attrs["body"] if member.op.folds]
 
 
 def reduction_of(loop: Operation) -> Operation | None:
     return next(iter(reductions_of(loop)), None)
+
+
+def is_staged(members: Iterable[Operation]) -> bool:
+    """Whether an op reads the result of a reduction in its own loop, which takes another sweep."""
+    work = [member for member in members if member.op is not FETCH]
+    results = {member.output for member in work if member.op.folds}
+    return any(not results.isdisjoint(member.inputs) for member in work)
+
+
+def writes_as_it_reads(loop: Operation, output: Value) -> bool:
+    """Whether each element of that output is written once the inputs' there are done with."""
+    body = loop.attrs["body"]
+    inner = body.of(FETCH)[loop.outputs.index(output)].inputs[0]
+    return not (is_staged(body) or body.producers()[inner].op.folds)
 
 
 def domain_of(loop: Operation) -> Shape:
@@ -84,8 +99,8 @@ def fits_a_loop(operation: Operation, halves: bool) -> bool:
     return all((halves or not is_half(x.dtype)) and len(x.shape) <= MOST_AXES for x in values)
 
 
-def extent_of(operation: Operation) -> object:
-    """What an op runs over, which is equal for all members of a loop."""
+def extent_of(operation: Operation) -> tuple[Shape, Placement | None]:
+    """What an op runs over. Ops that agree in it do so in every shard."""
     value = operation.inputs[0] if operation.op.folds else operation.output
     return value.shape, value.placement
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dpt.compiler.fuse import reductions_of
+from dpt.compiler.fuse import writes_as_it_reads
 from dpt.compiler.schedule import is_joint
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, CONSTANT, FEED, FETCH, FUSED, LOAD, STORE
@@ -178,18 +178,15 @@ class _Finder:
 
     def _can_replace(self, old: Value, new: Value, operation: Operation, position: int) -> bool:
         """A loop reads each element before writing it, so it may overwrite an input it ends."""
+        if self._last_use[old] != position or (old.shape, old.dtype) != (new.shape, new.dtype):
+            return False
         if tables := operation.attrs.get("tables"):
             may_overwrite = old is operation.inputs[tables[operation.outputs.index(new)]]
         elif operation.op is FUSED:
-            may_overwrite = operation.outputs[::-1].index(new) >= len(reductions_of(operation))
+            may_overwrite = writes_as_it_reads(operation, new)
         else:
             may_overwrite = operation.op.updates and old is operation.inputs[0]
-        return (
-            may_overwrite
-            and self._last_use[old] == position
-            and (old.shape, old.dtype) == (new.shape, new.dtype)
-            and [x for x in operation.inputs if self._owner[x] is old] == [old]
-        )
+        return may_overwrite and [x for x in operation.inputs if self._owner[x] is old] == [old]
 
 
 class _Occupancy:

@@ -29,13 +29,15 @@ LEAST_BYTES = 16 * 2**20
 TILE_BYTES = 2**20
 TILE_ROWS = 256
 """With fewer, the passes that each tile makes over the whole weight would begin to show."""
+LARGE_TILE_ROWS = 4096
+"""For a device on which those passes always show, since no tile would stay in its cache."""
 
 
-def tile_logits(program: Program) -> Program:
+def tile_logits(program: Program, most_rows: int | None = None) -> Program:
     scores = _leading_to_a_maximum(program)
     for logits in [x.output for x in program.of(*PRODUCTS) if x.output in scores and _is_large(x)]:
         if logits in program.producers():  # unless the tiles of other logits have taken it in
-            program = _Tiler(program, logits).tiled() or program
+            program = _Tiler(program, logits, most_rows).tiled() or program
     return program
 
 
@@ -83,10 +85,10 @@ _TURNED = _Rows(())
 
 
 class _Tiler:
-    def __init__(self, program: Program, logits: Value) -> None:
+    def __init__(self, program: Program, logits: Value, most_rows: int | None) -> None:
         self._program, self._producers = program, program.producers()
         self._root, self._all = self._producers[logits], _Rows(logits.shape[:1])
-        self._classes = logits.sizes[1]
+        self._classes, self._most_rows = logits.sizes[1], most_rows
         self._before, self._work, self._after = Program(), Program(), Program()
         """What makes the inputs of the tiles, a tile's own work, and what takes their outputs."""
         self._inputs: dict[Value, Value] = {}
@@ -135,7 +137,7 @@ class _Tiler:
         body = Body(self._inputs, leading_to(outputs, self._work), outputs)
         inputs, root = tuple(self._inputs.values()), self._root
         small, width = max(TILE_ROWS, TILE_BYTES // (4 * self._classes)), root.inputs[0].sizes[1]
-        tile = Tile(body, (small, min(width, 2 * TILE_ROWS)))
+        tile = Tile(body, (small, self._most_rows or min(width, 2 * TILE_ROWS)))
         kinds = BY_TILES.result_types(inputs, {"tile": tile})
         made = {y: Value(f"{y.name}.all", *kind) for y, kind in zip(outputs, kinds, strict=True)}
         for value, (inner, rows) in results.items():

@@ -8,15 +8,18 @@ from dpt.compiler.addends import add_in_products
 from dpt.compiler.assignment import ShardAssignment
 from dpt.compiler.attention_dropout import join_attention_dropout
 from dpt.compiler.bags import join_bags
+from dpt.compiler.casts import round_products, simplify_casts
 from dpt.compiler.channels import keep_channels_last
 from dpt.compiler.copies import insert_copies, insert_summing_copies
 from dpt.compiler.early_pooling import pool_early
 from dpt.compiler.expand import expand
 from dpt.compiler.fuse import as_loop, fits_a_loop, fuse
 from dpt.compiler.horizontal_fusion import fuse_horizontally
+from dpt.compiler.inlining import inline
 from dpt.compiler.late_gathers import gather_late
 from dpt.compiler.localize import localize
-from dpt.compiler.logits import tile_logits
+from dpt.compiler.logits import LARGE_TILE_ROWS, tile_logits
+from dpt.compiler.merging import merge_loops
 from dpt.compiler.micro_batches import check_micro_batches
 from dpt.compiler.narrowing import narrow_gradients
 from dpt.compiler.partition import partition
@@ -33,7 +36,7 @@ from dpt.compiler.tiles import unroll_tiles
 from dpt.ir.body import descend
 from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
-from dpt.ir.program import Program
+from dpt.ir.program import Operation, Program
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ class Loops:
     """The backend's matrix products can add a row or a matrix as they store."""
     saves_passes: bool = False
     """One can take several reductions, and repeats cheap ops sooner than it reads their results."""
+    spares_memory: bool = False
+    """In place of that, one repeats any op to read less, and may sweep a row several times, as
+    suits a GPU. The backend's products can write 16 bits."""
 
 
 @dataclass(frozen=True)
@@ -80,16 +86,20 @@ def passes(
     assignment, loops = target.assignment, target.loops
     fits = functools.partial(fits_a_loop, halves=loops.takes_halves) if loops else lambda _: False
     alone = functools.partial(as_loop, fits=fits)
+    spares_memory = bool(loops and loops.spares_memory)
+    fusing = functools.partial(_fuse_sparingly if spares_memory else fuse, fits=fits)
     if loops:  # without them, drawing a mask twice would cost too much
         program = descend(join_attention_dropout, program)
     yield "expand", (program := descend(target.rewrite, descend(join_slices, program)))
     program = turn_products(join_bags(descend(fold_constants, program)))
     yield "simplify", (program := join_products(program))
     yield "images", (program := pool_early(descend(keep_channels_last, program)))
-    yield "logits", (program := tile_logits(program))
+    yield "logits", (program := tile_logits(program, LARGE_TILE_ROWS if spares_memory else None))
     yield "partition", (program := partition(program, assignment, presplit, sharded_state))
     if assignment.micro_batches > 1:
         check_micro_batches(program)
+    if spares_memory:
+        yield "casts", (program := descend(simplify_casts, program))
     if target.gradient_dtype is not None:
         yield "narrow", (program := narrow_gradients(program, target.gradient_dtype))
     yield "recompute", (program := repeat_blocks(program))
@@ -100,7 +110,7 @@ def passes(
     if weights:
         yield "gather", (program := gather_late(program))
     if loops:
-        program = descend(functools.partial(fuse, fits=fits), program)
+        program = descend(fusing, program)
         if loops.saves_passes:
             program = descend(rematerialize, descend(merge_reductions, program))
         yield "fuse", (program := update_rows_in_place(program) if loops.updates_rows else program)
@@ -110,7 +120,11 @@ def passes(
         yield "sum on read", (program := insert_summing_copies(program, alone))
     program = unroll_tiles(
         localize(program, assignment, alone),
-        lambda tiles: fuse(insert_copies(tiles), fits),
+        lambda tiles: fusing(insert_copies(simplify_casts(tiles) if spares_memory else tiles)),
         bool(loops and loops.adds_products),
     )
     yield "localize", fuse_horizontally(program) if loops and loops.launch_together else program
+
+
+def _fuse_sparingly(program: Program, fits: Callable[[Operation], bool]) -> Program:
+    return merge_loops(inline(round_products(program), fits))

@@ -54,6 +54,8 @@ class BuildStrategy:
 
     To use one outside a step is then a collective, which every rank must join.
     """
+    allow_tf32: bool = False
+    """A GPU may round the factors of float32 products and convolutions to TF32's 11 bits."""
 
     ReduceStrategy: ClassVar = ReduceStrategy
 
@@ -85,6 +87,7 @@ class Options:
     shared_from_bytes: float = math.inf
     stands_in_for: int | None = None
     """For a survivor, the number of workers whose shards it runs."""
+    allows_tf32: bool = False
 
     @property
     def is_bitwise(self) -> bool:
@@ -163,6 +166,7 @@ class Options:
             None if sent is None else as_dtype(sent),
             shards_weights=bool(build.shard_parameters),
             defers_gradients=bool(build.defer_gradient_sync),
+            allows_tf32=bool(build.allow_tf32),
         )
 
     def in_this_process(self) -> "Options":

@@ -11,6 +11,8 @@ from tests.cuda.machines import HERE, MACHINES, STUBBED
 
 CASES = [
     pytest.param("kernel_cases.py", 1, marks=pytest.mark.slow),
+    pytest.param("loop_cases.py", 1, marks=pytest.mark.slow),
+    pytest.param("written_cases.py", 1, marks=pytest.mark.slow),
     pytest.param("step_cases.py", 1, marks=pytest.mark.slow),
     ("lifetime_cases.py", 1),
     pytest.param("training_cases.py", 2, marks=pytest.mark.slow),

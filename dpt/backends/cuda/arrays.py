@@ -2,17 +2,15 @@
 
 import functools
 import importlib
-import math
 from typing import Any
 
 import cupy
 import numpy as np
 
-from dpt.backends.cuda import kernels
-from dpt.backends.expressions import c_type
+from dpt.backends.cuda import segments
+from dpt.backends.cuda.kernels import Queued
+from dpt.backends.cuda.scratch import own_arrays
 from dpt.tensor.device import Array
-
-_MOST_OWNERS = 1024
 
 
 class _Ufunc:
@@ -29,22 +27,22 @@ class _Ufunc:
         if table.dtype == np.uint64:  # a maximum of positions, whose order does not matter
             self._own.at(table, ids, rows)
         elif table.size and ids.size:
-            owners = min(1 << (len(table) - 1).bit_length(), _MOST_OWNERS)
-            _over_rows(f"{self._name}_at", owners, table, ids, rows, ids.size)
+            _make(segments.merging_calls(self._name, table, *_dense(ids, rows, table), own_arrays))
 
     def reduceat(self, rows: Array, starts: Array) -> Array:
         """`starts` rise strictly."""
         totals = cupy.empty((len(starts), *rows.shape[1:]), rows.dtype)
-        if totals.size:
-            _over_rows(f"{self._name}_reduceat", len(starts), totals, starts, rows, len(rows))
+        _make(segments.reducing_calls(self._name, totals, *_dense(starts, rows, totals)))
         return totals
 
 
-def _over_rows(name: str, blocks: int, out: Array, at: Array, rows: Array, count: int) -> None:
-    kernel = kernels.from_file("rows.cu", f"{name}_{c_type(out.dtype)}")
-    width = math.prod(out.shape[1:])
-    dense = cupy.ascontiguousarray(at, np.int64), cupy.ascontiguousarray(rows, out.dtype)
-    kernel((blocks,), (min(width, 256),), (out, *dense, np.int64(count), np.int64(width)))
+def _dense(at: Array, rows: Array, out: Array) -> tuple[Array, Array]:
+    return cupy.ascontiguousarray(at, np.int64), cupy.ascontiguousarray(rows, out.dtype)
+
+
+def _make(calls: list[Queued]) -> None:
+    for call in calls:
+        call()
 
 
 def _is_opposed(rest: Array, divisor: Array) -> Array:

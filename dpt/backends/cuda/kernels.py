@@ -8,7 +8,12 @@ import cupy
 import numpy as np
 
 from dpt.backends.cuda import source
-from dpt.backends.cuda.source import Body
+from dpt.backends.cuda.bodies import Body
+from dpt.backends.expressions import c_type
+from dpt.ir.op import DType
+from dpt.tensor.device import Array
+
+THREADS, PACK = 256, 4  # mirrored in packs.cuh
 
 _singles: dict[Body, Any] = {}
 
@@ -21,6 +26,8 @@ class Queued(NamedTuple):
     """Similar work that changes nothing, so that a library can set itself up before a capture."""
     join: "Queued | None" = None
     """If the work goes to another stream, the later call that waits for it."""
+    operands: Sequence[Array] = ()
+    """The arrays that it reads or writes, which this keeps alive."""
 
     def __call__(self) -> None:
         self.enqueue()
@@ -44,8 +51,22 @@ def horizontal(bodies: tuple[Body, ...]) -> Any:
 
 
 @functools.cache
-def from_file(file_name: str, name: str) -> Any:
-    return _module(source.file_module(file_name)).get_function(name)
+def from_file(file_name: str, name: str, **types: DType) -> Any:
+    aliases = {alias: c_type(dtype) for alias, dtype in types.items()}
+    return _module(source.file_module(file_name, aliases)).get_function(name)
+
+
+def over_threads(
+    kernel: Any, count: int, words: Sequence[int], operands: Sequence[Array]
+) -> list[Queued]:
+    """The launch of a kernel that takes one struct, with at least `count` threads."""
+    grid, arguments = (ceil(count, THREADS),), (struct(words),)
+    launch = Queued(lambda: kernel(grid, (THREADS,), arguments), operands=operands)
+    return [launch] if count else []
+
+
+def zeroing(array: Array) -> Queued:
+    return Queued(lambda: array.fill(0), operands=[array])
 
 
 @functools.cache
@@ -56,3 +77,15 @@ def _module(code: str) -> Any:
 def struct(words: Sequence[int]) -> np.ndarray:
     """CuPy passes an array of one record by value."""
     return np.array([(words,)], [("words", np.int64, (len(words),))])
+
+
+def addresses(arrays: Sequence[Array]) -> list[int]:
+    return [array.data.ptr for array in arrays]
+
+
+def ceil(count: int, each: int) -> int:
+    return -(-count // each)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()

@@ -7,16 +7,17 @@ from typing import Any
 from collectives.group import ProcessGroup
 from collectives.nccl.group import NcclGroup
 from dpt.backends.base import Backend, Call, Task
-from dpt.backends.cuda import convolution, kernels, loops, traffic
+from dpt.backends.cuda import convolution, kernels, loops, pooling, segments, traffic
+from dpt.backends.cuda.bodies import Body, loop_body
 from dpt.backends.cuda.device import Gpu
 from dpt.backends.cuda.graph import Graph, in_graphs
 from dpt.backends.cuda.kernels import Queued
-from dpt.backends.cuda.loops import Job
-from dpt.backends.cuda.products import added_product_calls, product_calls
-from dpt.backends.cuda.source import Body, loop_body
+from dpt.backends.cuda.loops import Calls, Job
+from dpt.backends.cuda.products import Products
 from dpt.backends.cuda.transfers import STEPS_AHEAD, FeedUpload, Report
 from dpt.backends.exchange import gathered_from, split_of
 from dpt.backends.scans import BoundScan
+from dpt.compiler.casts import ROUNDED
 from dpt.compiler.fuse import reduction_of
 from dpt.compiler.horizontal_fusion import closing_operations
 from dpt.compiler.pipeline import Loops
@@ -25,6 +26,7 @@ from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import COLLECTIVES, FUSED, REDUCE_SCATTER
 from dpt.ops.checks import REQUIRE
+from dpt.ops.indexing import SCATTER_ADD
 from dpt.ops.linalg import ADD_PRODUCT, MATMUL, MIXED_MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.slicing import CONCAT
@@ -39,20 +41,25 @@ def _concat_jobs(*arrays: Array, axis: int) -> list[Job]:
     return [job for x, at in pairs for job in loops.copy_jobs(x, joined[at : at + len(x)])]
 
 
-NATIVE: dict[Op, Callable[..., Sequence[Job | Queued] | None]] = {
-    **convolution.NATIVE,
-    MATMUL: product_calls,
-    MIXED_MATMUL: lambda a, b, out, sources: product_calls(a, b, out),
-    ADD_PRODUCT: added_product_calls,
+_KERNELS: dict[Op, Callable[..., Calls]] = {
+    **pooling.NATIVE,
     CONCAT: _concat_jobs,
+    SCATTER_ADD: segments.scatter_add_calls,
 }
 """For an op, (*inputs, *outputs, **attrs) -> better calls than its array kernel, or None."""
+_PRODUCTS: dict[Op, Callable[..., Calls]] = {
+    **convolution.NATIVE,
+    MATMUL: Products.calls,
+    MIXED_MATMUL: lambda products, a, b, out, sources: products.calls(a, b, out),
+    ADD_PRODUCT: Products.adding_calls,
+}
+"""Likewise, but they take the plan's `Products` first, and no graph can record CuPy's own."""
 
 
 class CudaBackend(Backend):
     """A GPU's backend. Its calls are Jobs, Queued calls, host functions, and lists of those."""
 
-    loops = Loops(takes_halves=True, launch_together=True, adds_products=True)
+    loops = Loops(takes_halves=True, launch_together=True, adds_products=True, spares_memory=True)
     device: Gpu
 
     def __init__(self, device: Gpu, comm: ProcessGroup) -> None:
@@ -78,20 +85,27 @@ class CudaBackend(Backend):
     def prepare(self, task: Task) -> Call:
         operation, attrs, inputs, outputs, writes_state = task
         op = operation.op
+        if op is ROUNDED:
+            attrs = dict(attrs)
+            product = operation.replace(op=attrs.pop("product"), attrs=attrs)
+            return self.prepare(task._replace(operation=product, attrs=attrs))
         if op is FUSED:
             body, unless = self._bodies[attrs["body"]], self._unless(writes_state)
-            if reduction := reduction_of(operation):
-                return loops.fold_jobs(body, reduction.op, inputs, outputs, unless)
+            if reduction_of(operation):
+                return loops.fold_jobs(body, loops.Folding.of(operation), inputs, outputs, unless)
             return loops.map_jobs(body, inputs, outputs, unless)
         if op is SCAN:
             return _scan_calls(BoundScan(self, task))
         if op is REDUCE_SCATTER and self._nccl and not attrs["is_ordered"]:
             split = split_of(operation.output)
             return traffic.reduce_scatter(self._nccl, inputs[0], split, outputs[0])
-        if op in NATIVE and (calls := NATIVE[op](*inputs, *outputs, **attrs)) is not None:
+        if op in _PRODUCTS:
+            calls = _PRODUCTS[op](Products(self.allows_tf32), *inputs, *outputs, **attrs)
+            return super().prepare(task) if calls is None else calls
+        if op in _KERNELS and (calls := _KERNELS[op](*inputs, *outputs, **attrs)) is not None:
             return calls
         call = super().prepare(task)
-        return call if op.waits or op in NATIVE else Queued(call)
+        return call if op.waits else Queued(call)
 
     def copy(self, source: Array, target: Array, writes_state: bool = False) -> Call:
         return loops.copy_jobs(source, target, self._unless(writes_state))

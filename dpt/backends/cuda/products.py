@@ -5,19 +5,21 @@ captured, and mishandles batches of 16-bit matrices.
 import ctypes
 import functools
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cupy
 from cuda import pathfinder
 
 from collectives.gpus import INSTALL, GpuError
-from dpt.backends.cuda.kernels import Queued
-from dpt.backends.cuda.loops import Job, copy_jobs
+from dpt.backends.cuda import scratch
+from dpt.backends.cuda.kernels import Queued, zeroing
+from dpt.backends.cuda.loops import Calls, Job, copy_jobs
 from dpt.backends.strides import axes_of, merged
 from dpt.tensor.device import Array
 
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
-_IN_SINGLE, _IN_DOUBLE, _ANY_ALGORITHM = 68, 70, -1
+_IN_SINGLE, _IN_DOUBLE, _IN_TF32, _ANY_ALGORITHM = 68, 70, 77, -1
 _NO_NARROW_SUMS = 16  # or cuBLAS may add up the parts of a long 16-bit product in 16 bits
 _WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends for its largest cards
 
@@ -43,45 +45,58 @@ class _Operand(NamedTuple):
     """Address, type, and the elements between neighbouring lines and between matrices."""
 
 
-def product_calls(a: Array, b: Array, out: Array, adds: bool = False) -> list[Job | Queued] | None:
-    """None if this product has to go through CuPy. It replaces `out`, unless it `adds` to it."""
-    if a.dtype.name not in _TYPES or max(*a.shape, *b.shape) >= 2**31:
-        return None
-    if a.size == 0 or out.size == 0:
-        return [] if adds else [Queued(lambda: out.fill(0))]
-    calls: list[Job | Queued] = []
-    factors = []
-    for matrix in (b, a):
-        factors.append(matrix if _operand(matrix) else cupy.empty(matrix.shape, matrix.dtype))
-        if factors[-1] is not matrix:
-            calls += copy_jobs(matrix, factors[-1])
-    multiply, (right, left) = _cublas().multiply, factors
-    # The arguments are bare addresses, so the arrays go along to stay alive.
-    product = functools.partial(multiply, _arguments(left, right, out, adds), factors)
+@dataclass(frozen=True)
+class Products:
+    """One plan's products. A result in 16 bits is added up in float32, and rounded once."""
 
-    def warm_up() -> None:
-        spare = cupy.empty(out.shape, out.dtype)
-        multiply(_arguments(left, right, spare), factors)
+    allows_tf32: bool
 
-    return [*calls, Queued(product, warm_up)]
+    def calls(self, a: Array, b: Array, out: Array, adds: bool = False) -> Calls:
+        """None if it has to go through CuPy. The product replaces `out`, unless it `adds` to it."""
+        if a.dtype.name not in _TYPES or max(*a.shape, *b.shape) >= 2**31:
+            return None
+        if a.size == 0 or out.size == 0:
+            return [] if adds else [zeroing(out)]
+        (left, right), copies = _fit_for_cublas([a, b])
+        multiply, operands = _cublas().multiply, [left, right, *[out] * (1 + adds)]
+        product = functools.partial(multiply, self._arguments(left, right, out, adds))
+
+        def warm_up() -> None:
+            spare = cupy.empty(out.shape, out.dtype)
+            multiply(self._arguments(left, right, spare))
+
+        return [*copies, Queued(product, warm_up, operands=operands)]
+
+    def adding_calls(self, total: Array, a: Array, b: Array, out: Array) -> Calls:
+        calls = self.calls(a, b, out, adds=True)
+        return calls if calls is None or total is out else [*copy_jobs(total, out), *calls]
+
+    def _arguments(self, a: Array, b: Array, out: Array, adds: bool = False) -> tuple[Any, ...]:
+        first, second, result = map(_operand, [b, a, out])
+        assert first and second and result
+        (m, k), n = a.shape[-2:], b.shape[-1]
+        is_double = a.itemsize == 8
+        one, kept = map(ctypes.c_double if is_double else ctypes.c_float, (1, int(adds)))
+        single = _IN_TF32 if self.allows_tf32 and a.itemsize == 4 else _IN_SINGLE
+        return (
+            *(first.is_transposed, second.is_transposed, n, m, k),
+            *(ctypes.byref(one), *first.fields, *second.fields, ctypes.byref(kept), *result.fields),
+            *(out.size // (m * n), _IN_DOUBLE if is_double else single, _ANY_ALGORITHM),
+        )
 
 
-def added_product_calls(total: Array, a: Array, b: Array, out: Array) -> list[Job | Queued] | None:
-    calls = product_calls(a, b, out, adds=True)
-    return calls if calls is None or total is out else [*copy_jobs(total, out), *calls]
-
-
-def _arguments(a: Array, b: Array, out: Array, adds: bool = False) -> tuple[Any, ...]:
-    first, second, result = map(_operand, [b, a, out])
-    assert first and second and result
-    (m, k), n = a.shape[-2:], b.shape[-1]
-    is_double = a.itemsize == 8
-    one, kept = map(ctypes.c_double if is_double else ctypes.c_float, (1, int(adds)))
-    return (
-        *(first.is_transposed, second.is_transposed, n, m, k),
-        *(ctypes.byref(one), *first.fields, *second.fields, ctypes.byref(kept), *result.fields),
-        *(out.size // (m * n), _IN_DOUBLE if is_double else _IN_SINGLE, _ANY_ALGORITHM),
-    )
+def _fit_for_cublas(factors: list[Array]) -> tuple[list[Array], list[Job]]:
+    """The factors, with dense copies in place of those that it cannot read, and the copying."""
+    unfit = {i: x for i, x in enumerate(factors) if _operand(x) is None}
+    # A transposed matrix stays so, since a copy that turned it would read far apart.
+    turned = {i for i, x in unfit.items() if abs(x.strides[-2]) < abs(x.strides[-1])}
+    sources = {i: x.swapaxes(-1, -2) if i in turned else x for i, x in unfit.items()}
+    copies = scratch.arrays(*[(x.shape, x.dtype) for x in sources.values()])
+    jobs: list[Job] = []
+    for (i, source), copy in zip(sources.items(), copies, strict=True):
+        jobs += copy_jobs(source, copy)
+        factors[i] = copy.swapaxes(-1, -2) if i in turned else copy
+    return factors, jobs
 
 
 def _operand(x: Array) -> _Operand | None:
@@ -114,7 +129,7 @@ class _Cublas:
         # With a workspace of ours, cuBLAS allocates nothing while a graph is captured.
         self._workspace = cupy.empty(_WORKSPACE_BYTES, "uint8")
 
-    def multiply(self, arguments: tuple[Any, ...], kept_alive: object) -> None:
+    def multiply(self, arguments: tuple[Any, ...]) -> None:
         handle, workspace = self._handle, self._workspace
         # Setting the stream forgets the workspace, so this order matters.
         self._call("cublasSetStream_v2", handle, cupy.cuda.get_current_stream().ptr)

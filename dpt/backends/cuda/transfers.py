@@ -1,5 +1,6 @@
 """Asynchronous transfers: feeds to the GPU, and the outcome of checks back."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -20,6 +21,8 @@ from dpt.tensor.device import Array
 
 STEPS_AHEAD = 2
 """How far the host may run ahead of the GPU."""
+_LEAST_OVERLAPPED_BYTES = 2**18
+"""Fewer cross the bus in about the time that the calls for a second stream would take."""
 
 
 class _Pinned(NamedTuple):
@@ -38,9 +41,39 @@ class _Pinned(NamedTuple):
         runtime.memcpyAsync(target, source, self.memory.nbytes, direction, stream.ptr)
         self.copied.record(stream)
 
+    def upload(self, target: int) -> None:
+        self.copy(target, self.memory.ctypes.data, runtime.memcpyHostToDevice)
+
     def wait(self) -> None:
         if not self.copied.done:
             self.copied.synchronize()
+
+
+class _Landing:
+    """Device memory that feeds reach on a stream of their own, while the step before still runs.
+
+    They cannot go straight to their places, which that step may be using for other values.
+    """
+
+    def __init__(self) -> None:
+        self._memory = cupy.empty(0, np.uint8)
+        self._copying = cupy.cuda.Stream(non_blocking=True)
+        self._vacated = cupy.cuda.Event(disable_timing=True)
+
+    def pass_on(self, pinned: _Pinned, target: int) -> None:
+        stream, nbytes = cupy.cuda.get_current_stream(), pinned.memory.nbytes
+        if nbytes > self._memory.nbytes:
+            self._memory = cupy.empty(nbytes, np.uint8)
+            self._vacated.record(stream)  # by whatever the pool last lent it to
+        with self._copying:
+            self._copying.wait_event(self._vacated)
+            pinned.upload(landing := self._memory.data.ptr)
+        stream.wait_event(pinned.copied)
+        runtime.memcpyAsync(target, landing, nbytes, runtime.memcpyDeviceToDevice, stream.ptr)
+        self._vacated.record(stream)
+
+
+_landing = functools.cache(_Landing)
 
 
 class FeedUpload:
@@ -77,7 +110,10 @@ class FeedUpload:
         for source, view in zip(sources, views, strict=True):
             if isinstance(source, np.ndarray):
                 view[...] = source
-        pinned.copy(self._start, pinned.memory.ctypes.data, runtime.memcpyHostToDevice)
+        if pinned.memory.nbytes >= _LEAST_OVERLAPPED_BYTES:
+            _landing().pass_on(pinned, self._start)
+        else:
+            pinned.upload(self._start)
 
 
 def _await_copies(stages: Sequence[_Pinned]) -> None:

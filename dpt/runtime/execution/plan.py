@@ -133,6 +133,7 @@ class _Compiler:
         self.options, self.group, self._device = step.options, group, device
         self._assignment = self.options.assignment(group)
         self._backend = backend_for(device, group, self.options.is_compiled)
+        self._backend.allows_tf32 = self.options.allows_tf32
         self._shared = _shared_state(step, group, device)
         streams = bool(self._shared) and group.most_on_a_host == group.size
         self._buckets = Buckets(self._backend, self._assignment, self.options.is_ordered, streams)
