@@ -105,13 +105,13 @@ def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype("float32")
 
 
-def test_batch_norm_reads_and_writes_16_bits_in_three_loops_each_way():
+def test_batch_norm_reads_and_writes_16_bits_in_five_loops():
     first, second = (nn.Conv2D(n, m, 1, bias_attr=False) for n, m in [(3, 8), (8, 2)])
     model = nn.Sequential(first, nn.BatchNorm2D(8), nn.ReLU(), second)
     weights = [x for x in model.parameters() if x.trainable]
     program = plan_of_gradients(model, normal(4, 3, 5, 5), weights=weights)
     assert set(written(program, (4, 5, 5, 8))) == {"bfloat16"}
-    assert len(loops_over(program, (4, 5, 5, 8))) == 3 + 3
+    assert len(loops_over(program, (4, 5, 5, 8))) == 5
 
 
 @pytest.mark.parametrize("dropout", [0, 0.5])
