@@ -15,13 +15,13 @@ class Splits:
 
     def __init__(self) -> None:
         self._totals: SizeDict[Split, Symbol] = SizeDict()
-        self._by_sample: SizeDict[tuple[Split, Dim], Split] = SizeDict()
+        self._by_sample: dict[Symbol, tuple[Split, Split]] = {}
+        """For each count of tokens, the splits of its samples and of itself."""
 
     def add_tokens(self, tokens: Symbol, samples: Sharded) -> Sharded:
         split = tuple(shard_tokens(tokens, shard) for shard in range(len(samples.split)))
         self._totals[split] = tokens
-        self._by_sample[split, self._total(samples.split)] = samples.split
-        self._by_sample[samples.split, tokens] = split
+        self._by_sample[tokens] = samples.split, split
         return Sharded(0, split)
 
     def _total(self, split: Split) -> Dim:
@@ -35,8 +35,18 @@ class Splits:
         if size == total:
             return anchor
         if by_sample:
-            return self._by_sample.get((anchor, size))
+            return self._derive_by_sample(anchor, total, size)
         if isinstance(size, Symbol) or isinstance(total, Symbol):
             return None
         split = tuple(size * count // total for count in anchor)
         return split if sum(split) == size else None
+
+    def _derive_by_sample(self, anchor: Split, total: Dim, size: Dim) -> Split | None:
+        """What a mask selects has the mask's entries for samples, and so also its rows."""
+        if isinstance(size, Symbol) and size in self._by_sample:
+            samples, tokens = self._by_sample[size]
+            if self.derive(samples, total, by_sample=False) == anchor:
+                return tokens
+        if isinstance(total, Symbol) and total in self._by_sample:
+            return self.derive(self._by_sample[total][0], size, by_sample=False)
+        return None

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from dpt.compiler.specialize import prune
-from dpt.ir.dims import product, with_dim
+from dpt.ir.dims import is_bound, product, with_dim
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Program, Value
 from dpt.ops.arithmetic import ADD
@@ -16,11 +16,13 @@ def join_slices(program: Program) -> Program:
     padded: dict[Value, list[Operation]] = {}
 
     def joined(operation: Operation) -> Operation:
-        if operation.op not in (UNSLICE, ADD) or operation.is_dynamic:
+        if operation.op not in (UNSLICE, ADD):
             return operation
         total = operation.output
         if operation.op is UNSLICE:
-            padded[total] = [operation]
+            axis, part = operation.attrs["axis"], operation.inputs[0]
+            if is_bound((operation.attrs["start"], part.shape[axis], total.shape[axis])):
+                padded[total] = [operation]
         elif len({x for x in operation.inputs if x in padded and x.shape == total.shape}) == 2:
             terms = [part for x in operation.inputs for part in padded.pop(x)]
             parts = padded[total] = sorted(terms, key=lambda part: part.attrs["start"])

@@ -20,6 +20,7 @@ from dpt.models.config import (
     parse,
     require_multiple,
 )
+from dpt.models.padding import Tokens
 from dpt.models.parts import (
     ACTIVATIONS,
     BLANK,
@@ -27,9 +28,9 @@ from dpt.models.parts import (
     FeedForward,
     SelfAttention,
     Table,
-    key_mask,
     linear,
     token_ids,
+    token_mask,
 )
 from dpt.models.pretrained import ANSWERS, FEATURES, MASKS, TEXT, TOKENS, PretrainedModel
 from dpt.nn import functional as F
@@ -104,17 +105,21 @@ class Encoder(nn.Layer):
         attention_mask: Any = None,
         token_type_ids: Any = None,
         position_ids: Any = None,
+        *,
+        needed: Any = None,
     ) -> Tensor:
+        """Given `needed`, the padding's hidden states are zeros but where that is True."""
         ids = token_ids(input_ids, self.most_tokens if position_ids is None else None)
-        mask, x = key_mask(attention_mask, ids), self.words(ids)
+        tokens = Tokens(token_mask(attention_mask, ids), needed, self.words.weight.dtype)
+        positions = self.positions_of(ids) if position_ids is None else position_ids
+        x = self.words(tokens.pack(ids))
         if self.token_types is not None:
-            types = self.token_types
-            x = x + (types.weight[0] if token_type_ids is None else types(token_type_ids))
-        x = x + self.positions(self.positions_of(ids) if position_ids is None else position_ids)
-        x = self.dropout(self.norm(x))
+            types, kinds = self.token_types, tokens.pack(token_type_ids)
+            x = x + (types.weight[0] if kinds is None else types(kinds))
+        x = self.dropout(self.norm(x + self.positions(tokens.pack(positions))))
         for block in self.blocks:
-            x = block(x, mask)
-        return x
+            x = block(x, tokens.keys)
+        return tokens.unpack(x)
 
     def positions_of(self, ids: Tensor) -> Tensor:
         if (padding := self.positions.padding_id) is None:
@@ -207,7 +212,7 @@ class Bert(PretrainedModel):
         token_type_ids: Any = None,
         position_ids: Any = None,
     ) -> Any:
-        x = self.base(input_ids, attention_mask, token_type_ids, position_ids)
+        x = self._hidden_states(input_ids, attention_mask, token_type_ids, position_ids)
         if self.task == TEXT:
             return self.classifier(self.dropout(self._pool(x[:, 0])))
         if self.task == TOKENS:

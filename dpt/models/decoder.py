@@ -5,7 +5,8 @@ from typing import Any
 
 import dpt
 from dpt import Tensor, nn
-from dpt.models.parts import Table, key_mask, token_ids
+from dpt.models.padding import Tokens
+from dpt.models.parts import Table, token_ids, token_mask
 from dpt.nn import functional as F
 
 Attend = Callable[[Tensor, Tensor, Tensor, float], Tensor]
@@ -22,17 +23,23 @@ class Decoder(nn.Layer):
     most_tokens: int | None = None
 
     def forward(
-        self, input_ids: Any, attention_mask: Any = None, position_ids: Any = None
+        self,
+        input_ids: Any,
+        attention_mask: Any = None,
+        position_ids: Any = None,
+        *,
+        needed: Any = None,
     ) -> Tensor:
+        """Given `needed`, the padding's hidden states are zeros but where that is True."""
         ids = token_ids(input_ids, self.most_tokens if position_ids is None else None)
         if position_ids is None:
             position_ids = dpt.arange(dpt.shape(ids)[1]).unsqueeze(0)
-        mask = key_mask(attention_mask, ids)
+        tokens = Tokens(token_mask(attention_mask, ids), needed, self.words.weight.dtype)
 
         def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
-            return F.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal=True)
+            return F.scaled_dot_product_attention(q, k, v, tokens.keys, dropout, is_causal=True)
 
-        return self.decode(ids, position_ids, attend)
+        return tokens.unpack(self.decode(tokens.pack(ids), tokens.pack(position_ids), attend))
 
     def decode(self, ids: Tensor, positions: Any, attend: Attend) -> Tensor:
         raise NotImplementedError

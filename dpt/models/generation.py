@@ -12,7 +12,7 @@ from dpt import Tensor, nn
 from dpt.models.decoder import Decoder
 from dpt.models.generation_options import GenerationOptions
 from dpt.models.key_value_cache import KeyValueCache
-from dpt.models.parts import key_mask, token_ids
+from dpt.models.parts import token_ids, token_mask
 
 _USUAL_NEW_TOKENS = 20
 _FEWEST_SLOTS, _MOST_CACHES = 256, 4
@@ -95,9 +95,9 @@ def _checked_prompts(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ids, and which of them are not padding."""
     tensor = token_ids(input_ids)
-    ids, mask = tensor.numpy(), key_mask(attention_mask, tensor)
+    ids, mask = tensor.numpy(), token_mask(attention_mask, tensor)
     if mask is not None:
-        is_token = mask.numpy().reshape(ids.shape)
+        is_token = mask.numpy()
     elif options.pad_token_id in [None, *options.endings]:
         is_token = np.ones(ids.shape, bool)
     else:

@@ -56,7 +56,7 @@ class Attention(nn.Layer):
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
         q, k, v = (split_heads(part, self.heads) for part in self.query_key_value(x).chunk(3, -1))
-        return self.output(attend(q, k, v, self.dropout if self.training else 0).flatten(2))
+        return self.output(attend(q, k, v, self.dropout if self.training else 0).flatten(-2))
 
 
 class Block(nn.Layer):

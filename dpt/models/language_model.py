@@ -8,7 +8,7 @@ from dpt import Tensor
 from dpt.models.config import Settings, parse
 from dpt.models.decoder import Decoder
 from dpt.models.generation import Generator
-from dpt.models.parts import linear
+from dpt.models.parts import linear, token_ids
 from dpt.models.pretrained import GENERATION, TEXT, PretrainedModel
 
 
@@ -34,7 +34,7 @@ class LanguageModel(PretrainedModel):
     def forward(
         self, input_ids: Any, attention_mask: Any = None, position_ids: Any = None
     ) -> Tensor:
-        x = self.base(input_ids, attention_mask, position_ids)
+        x = self._hidden_states(input_ids, attention_mask, position_ids)
         if self.task == TEXT:
             return self.classifier(self._at_last_token(x, input_ids, attention_mask))
         return self._word_scores(x) if self.task == GENERATION else x
@@ -45,10 +45,13 @@ class LanguageModel(PretrainedModel):
         return self.lm_head(x)
 
     def _at_last_token(self, x: Tensor, ids: Any, mask: Any) -> Tensor:
-        """As in `transformers`, the config's pad_token_id says what is padding, if it has one."""
         if self._padding_id is None and mask is None:
             return x[:, -1]
+        last = self._pooled_position(token_ids(ids), mask)
+        return x.take_along_axis(last.unsqueeze(2), 1).squeeze(1)
+
+    def _pooled_position(self, ids: Tensor, mask: Any) -> Tensor:
+        """As in `transformers`, the config's pad_token_id says what is padding, if it has one."""
         has_id = self._padding_id is not None
         is_token = dpt.not_equal(ids, self._padding_id) if has_id else dpt.not_equal(mask, 0)
-        last = (dpt.arange(dpt.shape(x)[1]) * is_token).argmax(1)
-        return x.take_along_axis(last.unsqueeze([1, 2]), 1).squeeze(1)
+        return (dpt.arange(dpt.shape(ids)[1]) * is_token).argmax(1, keepdim=True)

@@ -35,7 +35,7 @@ _WIDEST_HEAD = 4096
 
 Options = Annotated[dict[str, Any] | None, optional(Rule(lambda x: isinstance(x, dict), "a dict"))]
 Rotation = tuple[Tensor, Tensor]
-"""The cosines and sines of each position's angles, [batch, length, 1, head width / 2]."""
+"""The cosines and sines of each position's angles, [..., 1, head width / 2]."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Attention(nn.Layer):
         q = rotate(split_heads(self.query(x), self.heads), rotation)
         k = rotate(split_heads(self.key(x), self.key_heads), rotation)
         v = split_heads(self.value(x), self.key_heads)
-        return self.output(attend(q, k, v, self.dropout if self.training else 0).flatten(2))
+        return self.output(attend(q, k, v, self.dropout if self.training else 0).flatten(-2))
 
 
 class GatedFeedForward(nn.Layer):

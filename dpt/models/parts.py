@@ -54,15 +54,15 @@ def token_ids(input_ids: Any, most: int | None = None) -> Tensor:
     return ids
 
 
-def key_mask(attention_mask: Any, ids: Tensor) -> Tensor | None:
-    """Which keys each query may see, [batch, 1, 1, length], from a tokenizer's ones and zeros."""
+def token_mask(attention_mask: Any, ids: Tensor) -> Tensor | None:
+    """Booleans, [batch, length], from a tokenizer's ones and zeros."""
     if attention_mask is None:
         return None
     mask = dpt.not_equal(attention_mask, 0)
     sizes = zip(mask.shape, ids.shape, strict=False)
     if mask.ndim != 2 or any(a != b for a, b in sizes if _is_known(a) and _is_known(b)):
         raise ValueError(f"attention_mask has shape {mask.shape}, but input_ids has {ids.shape}.")
-    return mask.unsqueeze([1, 2])
+    return mask
 
 
 def _is_known(size: Any) -> bool:
@@ -71,8 +71,8 @@ def _is_known(size: Any) -> bool:
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
-    """From [batch, length, features] to [batch, length, heads, width]."""
-    return x.reshape([0, 0, heads, x.shape[-1] // heads])
+    """From [..., features] to [..., heads, width]."""
+    return x.reshape([*[0] * (x.ndim - 1), heads, x.shape[-1] // heads])
 
 
 class SelfAttention(nn.Layer):
@@ -87,7 +87,7 @@ class SelfAttention(nn.Layer):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         q, k, v = (split_heads(f(x), self.heads) for f in (self.query, self.key, self.value))
         heads = F.scaled_dot_product_attention(q, k, v, mask, self.dropout, training=self.training)
-        return self.output(heads.flatten(2))
+        return self.output(heads.flatten(-2))
 
 
 class FeedForward(nn.Layer):

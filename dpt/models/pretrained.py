@@ -16,6 +16,8 @@ from dpt.models.config import Settings
 from dpt.models.generation import Generator
 from dpt.models.generation_options import GenerationOptions, defaults_in
 from dpt.models.lora import merged_weight
+from dpt.models.padding import is_unaltered
+from dpt.models.parts import token_ids, token_mask
 
 FEATURES, TEXT, TOKENS = "feature-extraction", "text-classification", "token-classification"
 IMAGES, ANSWERS = "image-classification", "question-answering"
@@ -47,12 +49,17 @@ class PretrainedModel(nn.Layer):
             the config. Changes to it are not saved.
         task: One of the above.
         base: The layer that computes the features. All else is the head.
+        skip_padding: Whether a text model may leave out what `attention_mask` marks as padding.
+            With True, the head sees hidden states of zeros there. With None, it is left out only
+            if nothing can read it: for "text-classification", unless `base` has hooks or layers of
+            your own. Results at the tokens are the same in all cases.
     """
 
     config: dict[str, Any]
     generation_config: dict[str, Any]
     task: str
     base: nn.Layer
+    skip_padding: bool | None = None
 
     _config_class: ClassVar[type]
     _config_names: ClassVar[Mapping[str, str]] = {}
@@ -148,6 +155,23 @@ class PretrainedModel(nn.Layer):
         """Have the blocks keep their activations again."""
         for block in self._blocks():
             vars(block).pop("forward", None)
+
+    def _hidden_states(self, input_ids: Any, attention_mask: Any, *others: Any) -> Tensor:
+        """Those of a text model."""
+        skips = self.skip_padding if attention_mask is not None else False
+        if skips is None:
+            skips = self.task == TEXT and is_unaltered(self.base)
+        if not skips:
+            return self.base(input_ids, attention_mask, *others)
+        ids, needed = token_ids(input_ids), dpt.to_tensor(False)
+        if self.task == TEXT:  # the head reads one position, even if it is padding
+            position = self._pooled_position(ids, token_mask(attention_mask, ids))
+            needed = dpt.arange(dpt.shape(ids)[1]) == position
+        return self.base(ids, attention_mask, *others, needed=needed)
+
+    def _pooled_position(self, ids: Tensor, mask: Any) -> Any:
+        """The one that classifies each text. It broadcasts to [batch, 1]."""
+        return 0
 
     def _blocks(self) -> Iterable[nn.Layer]:
         base: Any = self.base

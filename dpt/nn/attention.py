@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from dpt.ir.dims import Shape, same_shape, with_dim
 from dpt.ir.kinds import is_float, is_half
 from dpt.nn.dense import Linear
-from dpt.nn.dropout import dropout
+from dpt.nn.dropout import dropout, next_draw
 from dpt.nn.layer import Layer
 from dpt.nn.parameters import ParamAttrLike
+from dpt.nn.phases import while_training
 from dpt.nn.shared_attrs import one_each
 from dpt.ops.attention import (
     ATTENTION,
@@ -18,10 +19,14 @@ from dpt.ops.attention import (
     weighted_values,
 )
 from dpt.ops.casting import convert, promote, widened
-from dpt.ops.creation import ones, zeros
+from dpt.ops.creation import ones, positions, size_of, zeros
 from dpt.ops.logic import where
-from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose
+from dpt.ops.padding import former_places, places_in, unpadded, with_lengths
+from dpt.ops.ragged_attention import RAGGED_ATTENTION, padded_inputs
+from dpt.ops.sequences import lengths_of
+from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, unsqueeze
 from dpt.ops.slicing import concat
+from dpt.runtime.ragged_kernels import can_skip_padding
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import mode
@@ -29,6 +34,8 @@ from dpt.tensor.tensor import Tensor, TensorLike
 
 _SWAP = (0, 2, 1, 3)
 """Between [batch, length, heads, width] and a cache's [batch, heads, length, width]."""
+_LONGEST_SAMPLE = 2**20
+"""Dropout numbers the pairs of a batch that was never padded as if it had this width."""
 
 
 def scaled_dot_product_attention(
@@ -41,6 +48,9 @@ def scaled_dot_product_attention(
     training: bool = True,
 ) -> Tensor:
     """Attention: `softmax(query @ key.T / sqrt(width) + mask) @ value`, for each head.
+
+    In ragged batches, `[tokens, heads, width]`, each sample's queries see that sample's keys, and a
+    mask has one entry for each key: `[tokens]`.
 
     Args:
         query: `[batch, queries, heads, width]`.
@@ -76,6 +86,10 @@ def _attend(
 ) -> list[Tensor]:
     """The result, and the weights if they are needed."""
     q, k, v = promote(query, key, value, at_least="f")
+    if q._lengths is not None and q.ndim == 3:
+        if need_weights:
+            raise ValueError("attention: need_weights takes a padded batch; see F.sequence_pad.")
+        return [_attend_ragged(q, k, v, mask, p, bool(is_causal), training)]
     group = _group_size(q, k, v)
     try:
         scores = score_shape(q.dims, _with_heads(k, group), _with_heads(v, group))
@@ -96,6 +110,63 @@ def _attend(
     return [reshape_exactly(transpose(result, _SWAP), (scores[0], 1, scores[1], v.dims[3]))]
 
 
+def _attend_ragged(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: TensorLike | None,
+    p: float | Tensor,
+    is_causal: bool,
+    training: bool,
+) -> Tensor:
+    lengths = lengths_of(q, "attention"), lengths_of(k, "attention of a ragged query")
+    if not (
+        k.ndim == v.ndim == 3
+        and same_shape(lengths[0].dims, lengths[1].dims)
+        and same_shape((q.dims[2], *k.dims[:2]), (k.dims[2], *v.dims[:2]))
+        and 0 not in (k.dims[1], k.dims[2])
+        and q.shape[1] % k.shape[1] == 0
+    ):
+        raise ValueError(
+            f"attention: a ragged query of shape {q.shape}, a key of {k.shape} and a value of "
+            f"{v.shape} do not fit. They must be [tokens, heads, width] of as many samples, with "
+            "one width for query and key, and a number of key heads that divides the query's."
+        )
+    dtype = dtypes.float32 if is_half(q.dtype) else q.dtype
+    if mask is not None and not same_shape((mask := as_tensor(mask)).dims, k.dims[:1]):
+        raise ValueError(
+            f"attention: a ragged batch's mask has one entry for each key, not shape {mask.shape}."
+        )
+    bias = zeros(k.dims[:1], dtype) if mask is None else convert(_as_bias(mask), dtype)
+    group = q.shape[1] // k.shape[1]
+    sequences = [q, *(x if group == 1 else _repeated(x, group) for x in (k, v))]
+
+    def attend(*dropout: Tensor) -> Tensor:
+        if can_skip_padding(dtype):
+            inputs = *map(widened, sequences), bias, *lengths, *dropout
+            result = apply(RAGGED_ATTENTION, *inputs, causal=is_causal)
+            result._strength = q._strength
+            return with_lengths(convert(result, mode.precision or q.dtype), lengths[0])
+        widths = [places.width if places else None for places in map(former_places, (q, k))]
+        plain = padded_inputs([*sequences, bias, *lengths, *dropout], widths)
+        (result,) = _weighted(*plain.inputs, is_causal, False)
+        return with_lengths(unpadded(result, plain.query_counts, q.dims[0]), lengths[0])
+
+    def train() -> Tensor:
+        draw = next_draw(p, dtype)
+        return attend(*_pair_indices(q, k), *draw) if draw else attend()
+
+    return while_training(train, attend) if training else attend()
+
+
+def _pair_indices(q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    """Two terms of a pair's index in the scores of a padded batch: [queries, heads] and [keys]."""
+    queries, keys = (former_places(x) or places_in(x, _LONGEST_SAMPLE) for x in (q, k))
+    heads, height = q.dims[1], size_of(queries.width)
+    firsts = unsqueeze(queries.rows * (heads * height) + queries.columns, 1)
+    return (firsts + positions(heads) * height) * size_of(keys.width), keys.columns
+
+
 def _group_size(q: Tensor, k: Tensor, v: Tensor) -> int:
     """How many of the query's heads share one of the key's. 1 if the shapes allow no groups."""
     if not q.ndim == k.ndim == v.ndim == 4:
@@ -112,7 +183,7 @@ def _group_size(q: Tensor, k: Tensor, v: Tensor) -> int:
 
 
 def _with_heads(x: Tensor, group: int) -> Shape:
-    return x.dims if group == 1 else with_dim(x.dims, 2, x.dims[2] * group)
+    return x.dims if group == 1 else with_dim(x.dims, x.ndim - 2, x.dims[-2] * group)
 
 
 def _repeated(x: Tensor, group: int) -> Tensor:
@@ -153,12 +224,15 @@ def _bias(attn_mask: TensorLike, scores: Shape) -> Tensor:
             f"attention: a mask of shape {mask.shape} does not broadcast to the scores' "
             f"[batch, heads, queries, keys], which is {list(scores)}."
         )
-    mask = reshape_exactly(mask, (1,) * (4 - mask.ndim) + mask.dims)
+    return _as_bias(reshape_exactly(mask, (1,) * (4 - mask.ndim) + mask.dims))
+
+
+def _as_bias(mask: Tensor) -> Tensor:
     return widened(mask) if is_float(mask.dtype) else where(mask != 0, 0.0, -math.inf)
 
 
 class MultiHeadAttention(Layer):
-    """Attention between sequences of shape [batch, length, features].
+    """Attention between sequences of shape [batch, length, features], or between ragged batches.
 
     Masks are as in `scaled_dot_product_attention`, but as in Paddle a hidden key's score falls by
     1e9, so a query that is to see no key sees them all.
@@ -237,24 +311,27 @@ class MultiHeadAttention(Layer):
     ) -> Any:
         """The result; or a tuple of it, the weights if `need_weights`, and the cache if given."""
         q = self._heads(self.q_proj, query, self.num_heads)
-        if isinstance(cache, self.StaticCache):
-            k, v = cache
+        sources = (query if x is None else x for x in (key, value))
+        if not isinstance(cache, self.Cache | self.StaticCache):
+            k, v = self._keys_and_values(*sources)
         else:
-            k, v = self.compute_kv(*(query if x is None else x for x in (key, value)))
-        if isinstance(cache, self.Cache):
-            k, v = cache = self.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
+            if isinstance(cache, self.Cache):
+                k, v = self.compute_kv(*sources)
+                cache = self.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
+            k, v = (transpose(x, _SWAP) for x in cache)
         mask = None if attn_mask is None else as_tensor(attn_mask)
         if mask is not None and not is_float(mask.dtype):
             mask = where(mask != 0, 0.0, -1e9)
-        k, v = transpose(k, _SWAP), transpose(v, _SWAP)
         heads, *rest = _attend(q, k, v, mask, self.dropout, False, self.training, self.need_weights)
-        result, extras = self.out_proj(flatten(heads, 2)), rest if cache is None else [*rest, cache]
+        result = self.out_proj(flatten(heads, -2))
+        extras = rest if cache is None else [*rest, cache]
         return (result, *extras) if extras else result
 
     def compute_kv(self, key: TensorLike, value: TensorLike) -> tuple[Tensor, Tensor]:
         """Projected, and laid out as in a cache."""
-        k = self._heads(self.k_proj, key, self.num_kv_heads)
-        v = self._heads(self.v_proj, value, self.num_kv_heads)
+        k, v = self._keys_and_values(key, value)
+        if k.ndim == 3:
+            raise ValueError("A cache takes a padded batch, not a ragged one; see F.sequence_pad.")
         return transpose(k, _SWAP), transpose(v, _SWAP)
 
     def gen_cache(
@@ -268,12 +345,16 @@ class MultiHeadAttention(Layer):
         shape = as_tensor(key).dims[0], self.num_kv_heads, 0, self.head_dim
         return self.Cache(*(zeros(shape, self.k_proj.weight.dtype) for _ in "kv"))
 
+    def _keys_and_values(self, key: TensorLike, value: TensorLike) -> tuple[Tensor, Tensor]:
+        heads = self.num_kv_heads
+        return self._heads(self.k_proj, key, heads), self._heads(self.v_proj, value, heads)
+
     def _heads(self, projection: Linear, sequences: TensorLike, count: int) -> Tensor:
         x = as_tensor(sequences)
-        if x.ndim != 3:
+        if x.ndim != 3 and (x.ndim != 2 or x._lengths is None):
             expected = f"[batch, length, {projection.weight.shape[0]}]"
             raise ValueError(f"MultiHeadAttention takes inputs of shape {expected}, not {x.shape}.")
-        return reshape_exactly(projection(x), (*x.dims[:2], count, self.head_dim))
+        return reshape_exactly(projection(x), (*x.dims[:-1], count, self.head_dim))
 
     def extra_repr(self) -> str:
         return f"embed_dim={self.embed_dim}, num_heads={self.num_heads}, dropout={self.dropout}"

@@ -6,15 +6,17 @@ from typing import ClassVar
 import numpy as np
 
 from dpt.ir.dims import may_equal, product
+from dpt.ir.op import DType
 from dpt.nn.images import Layout
 from dpt.nn.layer import Layer
 from dpt.nn.phases import while_training
 from dpt.ops.axes import refuse_flag, some_axes
 from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.checks import forbid
-from dpt.ops.creation import ones_like
+from dpt.ops.creation import ones_like, size_of, to_tensor
 from dpt.ops.dropping import drop
-from dpt.ops.random import rand
+from dpt.ops.padding import former_places
+from dpt.ops.random import next_keys, rand, rand_rows
 from dpt.ops.shapes import reshape_exactly
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import as_tensor
@@ -77,11 +79,31 @@ def dropout(
             return values
         check_p()
         shape = [dim if a in axes else 1 for a, dim in enumerate(values.dims)]
-        noise = rand(shape, dtypes.float32)
-        # At p = 1 nothing is kept, and the factor only has to be finite.
-        return drop(scaled(1 / (1 - p + (p == 1))) if upscales else values, noise, p)
+        if 0 in axes and (places := former_places(values)):
+            noise = rand_rows(tuple(shape), places.rows * size_of(places.width) + places.columns)
+        else:
+            noise = rand(shape, dtypes.float32)
+        return drop(scaled(_upscaling(p)) if upscales else values, noise, p)
 
     return while_training(train, infer) if training else infer()
+
+
+def next_draw(p: float | Tensor, dtype: DType) -> list[Tensor]:
+    """For an op that drops as `dropout` would: the key, limit and scale. Empty for p = 0."""
+    p = as_tensor(p) if isinstance(p, np.ndarray) else p
+    _check(p, _MODES[0])
+    (key,) = next_keys()
+    if isinstance(p, Tensor):
+        p = reshape_exactly(detach(as_float(p)), ())
+        forbid(~((p >= 0) & (p <= 1)), p, _BAD_P, dtype)
+    elif p == 0:
+        return []
+    return [key, to_tensor(p, dtypes.float32), to_tensor(_upscaling(p), dtype)]
+
+
+def _upscaling(p: float | Tensor) -> float | Tensor:
+    """At p = 1 nothing is kept, and the factor only has to be finite."""
+    return 1 / (1 - p + (p == 1))
 
 
 def _check(p: float | Tensor, mode: str) -> None:

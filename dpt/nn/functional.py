@@ -84,8 +84,10 @@ from dpt.ops.margin_losses import (
     triplet_margin_loss,
     triplet_margin_with_distance_loss,
 )
+from dpt.ops.padding import sequence_pad, sequence_positions, sequence_unpad
 from dpt.ops.sequences import sequence_pool
 from dpt.ops.shrinking import celu, hardshrink, softshrink, tanhshrink, thresholded_relu
+from dpt.runtime.ragged_kernels import can_skip_padding
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -103,6 +105,7 @@ __all__ = [
     "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "can_skip_padding",
     "celu",
     "channel_shuffle",
     "conv1d",
@@ -170,7 +173,10 @@ __all__ = [
     "scaled_dot_product_attention",
     "selu",
     "sequence_mask",
+    "sequence_pad",
     "sequence_pool",
+    "sequence_positions",
+    "sequence_unpad",
     "sigmoid",
     "sigmoid_focal_loss",
     "silu",

@@ -75,7 +75,7 @@ def _attend(
     return [weighted_values(attention_weights(q, k, bias, causal) * factors, v)]
 
 
-def _all_gradients(
+def all_gradients(
     g: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, factors: Tensor, *, causal: bool
 ) -> list[Tensor]:
     weights = attention_weights(q, k, bias, causal)
@@ -96,7 +96,7 @@ def _pullback(
     gs: Sequence[Tensor], results: Sequence[Tensor], *inputs: Tensor, **attrs: Any
 ) -> Sequence[Tensor | None]:
     if mode.grad_enabled or not all(x.stop_gradient for x in inputs[3:]):
-        return _all_gradients(gs[0], *inputs, **attrs)
+        return all_gradients(gs[0], *inputs, **attrs)
     return [*apply_all(ATTENTION_GRADIENT, gs[0], *inputs, **attrs), None, None]
 
 
@@ -147,7 +147,7 @@ ATTENTION = composite(
 ATTENTION_GRADIENT = composite(
     "attention_gradient",
     _gradient_types,
-    lambda *inputs, **attrs: _all_gradients(*inputs, **attrs)[:3],
+    lambda *inputs, **attrs: all_gradients(*inputs, **attrs)[:3],
     cuts=_cuts,
     samples=_samples(Draw((5, 2, 2, 1), -1, 1)),
 )

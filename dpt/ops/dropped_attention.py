@@ -20,6 +20,10 @@ from dpt.tensor.dispatch import apply
 from dpt.tensor.tensor import Tensor
 
 
+def drawn_factors(index: Tensor, key: Tensor, limit: Tensor, scale: Tensor) -> Tensor:
+    return where(narrowed_noise(apply(RANDOM, key, index), dtypes.float32) >= limit, scale, 0)
+
+
 def _drawing(name: str, plain: Op, *first: Draw) -> Op:
     """The op that is `plain` but for its last input."""
 
@@ -36,8 +40,7 @@ def _drawing(name: str, plain: Op, *first: Draw) -> Op:
 
     def define(*inputs: Tensor, **attrs: Any) -> Sequence[Tensor]:
         *others, starts, key, limit, scale = inputs
-        noise = apply(RANDOM, key, starts + positions(others[-3].dims[1]))
-        factors = where(narrowed_noise(noise, dtypes.float32) >= limit, scale, 0)
+        factors = drawn_factors(starts + positions(others[-3].dims[1]), key, limit, scale)
         return DEFINITIONS[plain](*others, factors, **attrs)
 
     def cuts(results: Sequence[Typed], *inputs: Typed, **attrs: Any) -> Iterator[Cut]:

@@ -207,17 +207,32 @@ def randint(
     return coerce(coerce(unit * (high - low), dtypes.int64) + low, kind)
 
 
-def _draw(shape: Shape, streams: int = 1) -> list[Tensor]:
-    """Independent float64 tensors, uniform on [0, 1), for one value of the counter."""
+def rand_rows(shape: Shape, rows: Tensor) -> Tensor:
+    """In float32, those rows of what `rand` would give if it had more of them."""
+    (unit,) = _draw(shape, rows=rows)
+    return narrowed_noise(unit, dtypes.float32)
+
+
+def next_keys(streams: int = 1) -> list[Tensor]:
+    """Independent keys for `RANDOM`, for one value of the counter."""
     start, counter = own_draws.state()
     key = apply(MIX, apply(MIX, start, to_tensor(0)), counter)
     overwrite(counter, counter + 1)
-    index = to_tensor(0)
+    return [apply(MIX, key, to_tensor(i)) for i in range(streams)]
+
+
+def _draw(shape: Shape, streams: int = 1, rows: Tensor | None = None) -> list[Tensor]:
+    """Independent float64 tensors, uniform on [0, 1)."""
+    keys, index = next_keys(streams), to_tensor(0)
     for axis, dim in enumerate(shape):  # axis by axis, so that a shard computes only its own part
         after = shape[axis + 1 :]
-        index = index + positions(dim, len(after)) * size_of(product(after))
+        if axis or rows is None:
+            along = positions(dim, len(after))
+        else:
+            along = reshape_exactly(rows, (dim, *[1] * len(after)))
+        index = index + along * size_of(product(after))
     index = reshape_exactly(index, shape)
-    return [apply(RANDOM, apply(MIX, key, to_tensor(i)), index) for i in range(streams)]
+    return [apply(RANDOM, key, index) for key in keys]
 
 
 def _float_type(dtype: DTypeLike | None) -> DType:

@@ -129,6 +129,15 @@ UNBAG = Op(
 _POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
 
 
+def lengths_of(x: Tensor, function: str) -> Tensor:
+    if x._lengths is None:
+        raise ValueError(
+            f"{function} takes a ragged batch: a list of arrays, one for each sample, or an "
+            "input declared with lod_level=1, or what was computed from one token by token."
+        )
+    return x._lengths
+
+
 def sequence_pool(input: TensorLike, pool_type: str, *, pad_value: float = 0.0) -> Tensor:
     """One row for each sample of a ragged batch, made from the sample's tokens.
 
@@ -147,11 +156,7 @@ def sequence_pool(input: TensorLike, pool_type: str, *, pad_value: float = 0.0) 
     tokens = widened(given)
     if kind not in _POOL_TYPES:
         raise ValueError(f"pool_type must be one of {_POOL_TYPES}, not {pool_type!r}.")
-    if (lengths := tokens._lengths) is None:
-        raise ValueError(
-            "sequence_pool takes a ragged batch: a list of arrays, one for each sample, or an "
-            "input declared with lod_level=1, or what was computed from one token by token."
-        )
+    lengths = lengths_of(tokens, "sequence_pool")
     column = reshape_exactly(lengths, lengths.dims + (1,) * (tokens.ndim - 1))
     if kind in ("max", "first", "last"):
         tokens = where(_chosen(tokens, lengths, column, kind), tokens, 0)

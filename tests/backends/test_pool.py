@@ -19,4 +19,4 @@ def test_growing_sizes_do_not_add_blocks():
     pool = Pool()
     for rows in range(200, 20_000, 100):
         assert pool.empty((rows, 100), FLOAT).shape == (rows, 100)
-    assert len(pool._blocks) == 1
+    assert len(pool._loans) + len(pool._free) == 1

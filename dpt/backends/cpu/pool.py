@@ -1,9 +1,9 @@
 """Memory for values whose size is found at each run. Fresh pages would cost more than the work."""
 
+import bisect
 import math
 import mmap
 import weakref
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,31 +12,35 @@ from dpt.ir.op import DType
 _SMALLEST_POOLED = 64 * 1024
 
 
-@dataclass(eq=False)
-class _Block:
-    memory: mmap.mmap
-    user: weakref.ref[np.ndarray]
-    """Every view of that array keeps it alive."""
+class _Loan(weakref.ref[np.ndarray]):
+    """A block, and the array that has it. Every view of that array keeps it alive."""
+
+    __slots__ = ("block",)
+    block: mmap.mmap
 
 
 class Pool:
     """A memory pool with as many blocks as were ever in use at once, each as large as needed."""
 
     def __init__(self) -> None:
-        self._blocks: list[_Block] = []
+        self._free: list[mmap.mmap] = []
+        """By size, and then with the one that is likeliest to be in the cache first."""
+        self._loans: dict[int, _Loan] = {}
+        self._ended: list[_Loan] = []
+        """An array may die at any moment, so that only adds to this list."""
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
-        nbytes = math.prod(shape) * dtype.itemsize
+        nbytes, free = math.prod(shape) * dtype.itemsize, self._free
         if nbytes < _SMALLEST_POOLED:
             return np.empty(shape, dtype)
-        free = sorted((b for b in self._blocks if b.user() is None), key=lambda b: len(b.memory))
-        block = next((b for b in free if len(b.memory) >= nbytes), free[-1] if free else None)
-        if block is not None:
-            self._blocks.remove(block)
-        if block is not None and len(block.memory) >= nbytes:
-            memory = block.memory
+        while self._ended:
+            bisect.insort_left(free, self._loans.pop(id(self._ended.pop(0))).block, key=len)
+        if (position := bisect.bisect_left(free, nbytes, key=len)) < len(free):
+            block = free.pop(position)
         else:  # with capacity to grow, which costs nothing until it is touched
-            memory = mmap.mmap(-1, 2 * nbytes, flags=mmap.MAP_PRIVATE)
-        array = np.ndarray(shape, dtype, memory)
-        self._blocks.append(_Block(memory, weakref.ref(array)))
+            del free[-1:]
+            block = mmap.mmap(-1, 2 * nbytes, flags=mmap.MAP_PRIVATE)
+        array = np.ndarray(shape, dtype, block)
+        loan = _Loan(array, self._ended.append)
+        loan.block, self._loans[id(loan)] = block, loan
         return array

@@ -23,10 +23,11 @@ MOST_ATTRIBUTE_DEPTH = 128
 MOST_BODY_DEPTH = 16
 MEMORY_LIMIT = 8 * 2**30
 
-# Only the compiler and sparse updates make these, so they are free to change between releases.
+# No program that can be saved has these, so they are free to change between releases.
 _INTERNAL_OPS = frozenset(
     {"bag", "unbag", "distinct", "rank", "put_rows", "add_product", "affine", "terms"}
     | {"dropped_attention", "dropped_attention_gradient"}
+    | {"ragged_attention", "ragged_attention_gradient"}
 )
 
 

@@ -21,7 +21,16 @@ typedef struct {
     int64_t sample_stride, head_stride, row_stride;
     const uint64_t *key;
     const float *limit, *scale;
+    const int64_t *columns; /* of a ragged batch's keys */
+    int64_t column_stride;
 } Dropout;
+
+/* In a ragged batch the samples' rows follow each other. */
+typedef struct {
+    const int64_t *lengths; /* null if the batch is not ragged */
+    int64_t stride;
+    int64_t *starts; /* worked out at each run, with one more for the end */
+} Samples;
 
 typedef struct {
     int64_t samples, heads, queries, keys, width, value_width, is_causal;
@@ -29,14 +38,19 @@ typedef struct {
     Heads out; /* for a gradient, that of the result */
     Heads q_gradient, k_gradient, v_gradient;
     Dropout dropout;
+    Samples of_queries, of_keys;
     void *spare; /* dpt_attention_bytes of memory, untouched unless a thread can get none */
 } Attention;
+
+typedef struct {
+    int64_t sample, head, first, count;
+} Rows;
 
 /* One head, and the memory to work on it. */
 typedef struct {
     int64_t queries, keys;
-    Matrix q, bias, factors, out, q_gradient;
-    const int64_t *starts;
+    Matrix q, bias, factors, out, q_gradient, k_gradient, v_gradient;
+    const int64_t *starts, *key_columns;
     float scale;
     int skips, drops;
     Matrix k, v, q_rows, out_rows; /* dense copies, whose rows are padded to whole blocks */
@@ -46,10 +60,17 @@ typedef struct {
     Lookahead next;
 } Head;
 
-INLINE Matrix matrix_of(const Attention *job, Heads x, int64_t item) {
+/* An item's part of `all` the queries or keys. */
+static Rows rows_of(const Attention *job, Samples samples, int64_t all, int64_t item) {
     const int64_t sample = item / job->heads, head = item % job->heads;
-    const float *data = x.data + sample * x.sample_stride + head * x.head_stride;
-    return (Matrix){data, x.row_stride, x.column_stride};
+    if (!samples.lengths) return (Rows){sample, head, 0, all};
+    const int64_t *starts = samples.starts + sample;
+    return (Rows){sample, head, starts[0], starts[1] - starts[0]};
+}
+
+INLINE Matrix matrix_of(Heads x, Rows rows) {
+    const float *data = x.data + rows.sample * x.sample_stride + rows.head * x.head_stride;
+    return (Matrix){data + rows.first * x.row_stride, x.row_stride, x.column_stride};
 }
 
 INLINE int is_all(Matrix x, float number) {
@@ -76,41 +97,54 @@ static uintptr_t lay_out(const Attention *job, Head *h, uintptr_t memory) {
     return memory;
 }
 
-int64_t dpt_attention_bytes(const Attention *job) {
-    return lay_out(job, &(Head){job->queries, job->keys}, 0) + sizeof(Lanes);
+static int64_t bytes_for(const Attention *job, int64_t queries, int64_t keys) {
+    return lay_out(job, &(Head){queries, keys}, 0) + sizeof(Lanes);
 }
 
+int64_t dpt_attention_bytes(const Attention *job) { return bytes_for(job, job->queries, job->keys); }
+
 static void look_ahead(const Attention *job, Lookahead *next, int64_t item) {
+    const Rows queries = rows_of(job, job->of_queries, job->queries, item);
+    const Rows keys = rows_of(job, job->of_keys, job->keys, item);
     const struct {
-        Heads x;
-        int64_t rows, width;
+        const Heads *x;
+        const Rows *rows;
+        int64_t width;
     } operands[MOST_OPERANDS] = {
-        {job->v_gradient, job->keys, job->value_width}, {job->k_gradient, job->keys, job->width},
-        {job->q_gradient, job->queries, job->width},    {job->out, job->queries, job->value_width},
-        {job->q, job->queries, job->width},             {job->v, job->keys, job->value_width},
-        {job->k, job->keys, job->width}};
+        {&job->v_gradient, &keys, job->value_width}, {&job->k_gradient, &keys, job->width},
+        {&job->q_gradient, &queries, job->width},    {&job->out, &queries, job->value_width},
+        {&job->q, &queries, job->width},             {&job->v, &keys, job->value_width},
+        {&job->k, &keys, job->width}};
     for (int i = 0; i < MOST_OPERANDS; i++) {
-        if (!operands[i].x.data) continue;
+        if (!operands[i].x->data) continue;
+        const Rows rows = *operands[i].rows;
         Upcoming *operand = &next->operands[next->count++];
-        *operand = upcoming(matrix_of(job, operands[i].x, item), operands[i].rows,
-                            operands[i].width, 1);
+        *operand = upcoming(matrix_of(*operands[i].x, rows), rows.count, operands[i].width, 1);
         operand->share = LINES_PER_TILE;
     }
 }
 
 static void open_head(const Attention *job, Head *h, int64_t item, void *memory) {
-    *h = (Head){job->queries, job->keys};
-    h->q = matrix_of(job, job->q, item), h->q_gradient = matrix_of(job, job->q_gradient, item);
-    h->bias = matrix_of(job, job->bias, item), h->factors = matrix_of(job, job->factors, item);
-    h->out = matrix_of(job, job->out, item), h->scale = 1 / __builtin_sqrt(job->width);
+    const Rows queries = rows_of(job, job->of_queries, job->queries, item);
+    const Rows keys = rows_of(job, job->of_keys, job->keys, item);
+    *h = (Head){queries.count, keys.count, .scale = 1 / __builtin_sqrt(job->width)};
+    h->q = matrix_of(job->q, queries), h->out = matrix_of(job->out, queries);
+    h->bias = from(matrix_of(job->bias, queries), 0, keys.first);
+    h->factors = matrix_of(job->factors, queries);
+    h->q_gradient = matrix_of(job->q_gradient, queries);
+    h->k_gradient = matrix_of(job->k_gradient, keys);
+    h->v_gradient = matrix_of(job->v_gradient, keys);
     const Dropout *d = &job->dropout;
-    const int64_t sample = item / job->heads, head = item % job->heads;
-    if (d->key) h->starts = d->starts + sample * d->sample_stride + head * d->head_stride;
-    h->drops = d->key || !is_all(h->factors, 1);
+    if (d->key)
+        h->starts = d->starts + queries.sample * d->sample_stride + queries.head * d->head_stride +
+                    queries.first * d->row_stride;
+    if (d->columns) h->key_columns = d->columns + keys.first * d->column_stride;
+    h->drops = d->key || (h->factors.data && !is_all(h->factors, 1));
+    h->skips = job->is_causal && h->queries && h->keys;
     lay_out(job, h, (uintptr_t)memory);
     const int64_t rows = round_up(h->keys, FEWEST_ROWS);
-    copy_padded(h->k, rows, matrix_of(job, job->k, item), h->keys, job->width);
-    copy_padded(h->v, rows, matrix_of(job, job->v, item), h->keys, job->value_width);
+    copy_padded(h->k, rows, matrix_of(job->k, keys), h->keys, job->width);
+    copy_padded(h->v, rows, matrix_of(job->v, keys), h->keys, job->value_width);
     if (item + 1 < job->samples * job->heads) look_ahead(job, &h->next, item + 1);
 }
 
@@ -122,9 +156,12 @@ INLINE void draw(const int vectors, const Dropout *d, Head *h, int64_t first, in
     uint64_t starts[BLOCK] = {0};
     for (int i = 0; i < count; i++)
         starts[i] = mix_state(*d->key, h->starts[(first + i) * d->row_stride]);
-    EACH_KEY _Pragma("omp simd") for (int i = 0; i < vectors * LANES; i++) {
-        const uint64_t bits = scramble(mix_state(starts[i], j - 1));
-        kept[j * BLOCK + i] = (int32_t)(bits >> 40) >= limit ? factor : 0;
+    EACH_KEY {
+        const int64_t column = h->key_columns ? h->key_columns[j * d->column_stride] : j;
+        _Pragma("omp simd") for (int i = 0; i < vectors * LANES; i++) {
+            const uint64_t bits = scramble(mix_state(starts[i], column - 1));
+            kept[j * BLOCK + i] = (int32_t)(bits >> 40) >= limit ? factor : 0;
+        }
     }
 }
 
@@ -194,8 +231,8 @@ INLINE void pull_block(const int vectors, const Attention *job, Head *h, int64_t
     from_lanes_by(h->q_rows, from(h->q_gradient, first, 0), h->columns, count, job->width);
 }
 
-static void attend(const Attention *job, Head *h, int64_t item) {
-    for (h->skips = job->is_causal;; h->skips = 0) {
+static void attend(const Attention *job, Head *h) {
+    for (;; h->skips = 0) {
         for (int64_t first = 0; first < h->queries; first += BLOCK) {
             const int64_t count = least(BLOCK, h->queries - first);
             if (count <= LANES) attend_block(1, job, h, first, count);
@@ -206,8 +243,8 @@ static void attend(const Attention *job, Head *h, int64_t item) {
     }
 }
 
-static void pull(const Attention *job, Head *h, int64_t item) {
-    for (h->skips = job->is_causal;; h->skips = 0) {
+static void pull(const Attention *job, Head *h) {
+    for (;; h->skips = 0) {
         Accumulator sums = {h->k_sums, h->totals, (float *)h->totals - h->k_sums};
         memset(sums.sums, 0, sums.size * sizeof(float));
         for (int64_t first = 0; first < h->queries; first += BLOCK) {
@@ -221,8 +258,7 @@ static void pull(const Attention *job, Head *h, int64_t item) {
         const float *last = from(h->q_gradient, h->queries - 1, 0).data;
         if (!h->skips || (is_finite(last, job->width) && is_finite(h->k_sums, job->width))) break;
     }
-    const Matrix k = matrix_of(job, job->k_gradient, item);
-    const Matrix v = matrix_of(job, job->v_gradient, item);
+    const Matrix k = h->k_gradient, v = h->v_gradient;
     copy_block((float *)k.data, k.row_stride, (Matrix){h->k_sums, h->k.row_stride, 1}, h->keys,
                job->width);
     copy_block((float *)v.data, v.row_stride, (Matrix){h->v_sums, h->v.row_stride, 1}, h->keys,
@@ -232,7 +268,7 @@ static void pull(const Attention *job, Head *h, int64_t item) {
 static void do_head(const Attention *job, int64_t item, void *memory) {
     Head h;
     open_head(job, &h, item, memory);
-    (job->q_gradient.data ? pull : attend)(job, &h, item);
+    (job->q_gradient.data ? pull : attend)(job, &h);
 }
 
 typedef struct {
@@ -248,11 +284,25 @@ static void do_head_in_scratch(const void *argument, int64_t item, int64_t threa
     else sharing->lacks_memory = 1;
 }
 
+/* Returns the longest of a ragged batch's samples, or else `all`. None reaches past the end. */
+static int64_t find_starts(const Attention *job, Samples samples, int64_t all) {
+    if (!samples.lengths) return all;
+    int64_t longest = samples.starts[0] = 0;
+    for (int64_t i = 0; i < job->samples; i++) {
+        const int64_t given = samples.lengths[i * samples.stride];
+        const int64_t length = greatest(0, least(given, all - samples.starts[i]));
+        samples.starts[i + 1] = samples.starts[i] + length, longest = greatest(longest, length);
+    }
+    return longest;
+}
+
 /* The result or, if the job has places for them, the gradients. */
 void dpt_attention(const Attention *job) {
-    Sharing sharing = {job, dpt_attention_bytes(job)};
+    const int64_t queries = find_starts(job, job->of_queries, job->queries);
+    const int64_t keys = find_starts(job, job->of_keys, job->keys);
+    Sharing sharing = {job, bytes_for(job, queries, keys)};
     const int64_t items = job->samples * job->heads;
-    const int64_t cost = parts_of(job->queries, LANES) * job->keys * job->width;
+    const int64_t cost = parts_of(queries, LANES) * keys * job->width;
     for_each_item(do_head_in_scratch, &sharing, items, threads_for(items * cost));
     for (int64_t item = 0; sharing.lacks_memory && item < items; item++)
         do_head(job, item, job->spare);

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 
 import numpy as np
@@ -17,6 +17,7 @@ from dpt.ir.op import Op
 from dpt.ir.program import Program
 from dpt.ops.attention import ATTENTION, ATTENTION_GRADIENT
 from dpt.ops.dropped_attention import DROPPED_ATTENTION, DROPPED_ATTENTION_GRADIENT
+from dpt.ops.ragged_attention import RAGGED_ATTENTION, RAGGED_ATTENTION_GRADIENT
 from dpt.ops.row_norms import ROW_NORM, ROW_NORM_GRADIENT
 from dpt.ops.summation import LONGEST_PLAIN_SUM
 
@@ -36,7 +37,16 @@ class _Dropout(ctypes.Structure):
     _fields_ = (
         ("starts", c_void_p),
         ("strides", c_int64 * 3),
-        *[(name, c_void_p) for name in ("key", "limit", "scale")],
+        *[(name, c_void_p) for name in ("key", "limit", "scale", "columns")],
+        ("column_stride", c_int64),
+    )
+
+
+class _Samples(ctypes.Structure):
+    _fields_ = (
+        ("lengths", c_void_p),
+        ("stride", c_int64),
+        ("starts", ctypes.POINTER(c_int64)),
     )
 
 
@@ -45,6 +55,7 @@ class _Attention(ctypes.Structure):
         *integers(*_SIZES),
         *[(name, _Heads) for name in _OPERANDS],
         ("dropout", _Dropout),
+        *[(name, _Samples) for name in ("of_queries", "of_keys")],
         ("spare", ctypes.POINTER(ctypes.c_byte)),
     )
 
@@ -73,7 +84,12 @@ def _attention_call(*arrays: np.ndarray, causal: bool) -> NativeCall | None:
         _Heads(x.ctypes.data, tuple(step // x.itemsize for step in broadcast_strides(x, 4)))
         for x in by_head
     ]
-    job = _Attention(samples, heads, queries, keys, width, value_width, causal, *operands)
+    return _call_of(
+        _Attention(samples, heads, queries, keys, width, value_width, causal, *operands)
+    )
+
+
+def _call_of(job: _Attention) -> NativeCall:
     needed = _ATTENDING.library().dpt_attention_bytes
     needed.restype = c_int64
     job.spare = _untouched(needed(ctypes.byref(job)))
@@ -97,6 +113,44 @@ def _dropping(plain: Callable[..., NativeCall | None], at: int) -> Callable[...,
         return call
 
     return prepare
+
+
+def _ragged_call(*arrays: np.ndarray, causal: bool) -> NativeCall | None:
+    return _ragged_job(arrays[:-1], arrays[-1:], causal)
+
+
+def _ragged_gradient_call(g: np.ndarray, *others: np.ndarray, causal: bool) -> NativeCall | None:
+    return _ragged_job(others[:-3], (g, *others[-3:]), causal)
+
+
+def _ragged_job(
+    inputs: Sequence[np.ndarray], last_operands: Sequence[np.ndarray], causal: bool
+) -> NativeCall | None:
+    q, k, v, bias, query_lengths, key_lengths, *dropout = inputs
+    if not (q.size and v.size):
+        return None
+    by_head = [_ragged_heads(x) for x in (q, k, v, *last_operands)]
+    by_key = _Heads(bias.ctypes.data, (0, 0, 0, _step(bias, 0)))
+    sizes = len(query_lengths), q.shape[1], len(q), len(k), q.shape[2], v.shape[2], causal
+    job = _Attention(*sizes, *by_head[:3], by_key, _Heads(), *by_head[3:])
+    job.of_queries, job.of_keys = (
+        _Samples(x.ctypes.data, _step(x, 0), (c_int64 * (len(x) + 1))())
+        for x in (query_lengths, key_lengths)
+    )
+    if dropout:
+        starts, columns, *numbers = dropout
+        strides = 0, _step(starts, 1), _step(starts, 0)
+        addresses = (x.ctypes.data for x in (*numbers, columns))
+        job.dropout = _Dropout(starts.ctypes.data, strides, *addresses, _step(columns, 0))
+    return _call_of(job)
+
+
+def _ragged_heads(x: np.ndarray) -> _Heads:
+    return _Heads(x.ctypes.data, (0, _step(x, 1), _step(x, 0), _step(x, 2)))
+
+
+def _step(x: np.ndarray, axis: int) -> int:
+    return x.strides[axis] // x.itemsize
 
 
 def _row_norm_call(
@@ -123,6 +177,8 @@ _ATTENTIONS: dict[Op, Callable[..., Call | None]] = {
     ATTENTION_GRADIENT: _attention_gradient_call,
     DROPPED_ATTENTION: _dropping(_attention_call, 4),
     DROPPED_ATTENTION_GRADIENT: _dropping(_attention_gradient_call, 5),
+    RAGGED_ATTENTION: _ragged_call,
+    RAGGED_ATTENTION_GRADIENT: _ragged_gradient_call,
 }
 NATIVE: dict[Op, Callable[..., Call | None]] = {
     **_ATTENTIONS,
@@ -131,7 +187,7 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
         _row_norm_call, "dpt_row_norm_gradient", "g x weight out weight_gradient bias_gradient"
     ),
 }
-FILES = {ATTENTION: _ATTENDING, DROPPED_ATTENTION: _ATTENDING, ROW_NORM: _NORMALIZING}
+FILES = {**dict.fromkeys(_ATTENTIONS, _ATTENDING), ROW_NORM: _NORMALIZING}
 
 
 def for_kernels(program: Program) -> Program:

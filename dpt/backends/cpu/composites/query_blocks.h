@@ -87,8 +87,8 @@ OUTLINED void add_to_keys(Lookahead *next, float *sums, Lanes *weights, Matrix r
                           int64_t keys) {
     const int64_t stride = rows.row_stride;
     for (int64_t column = 0; column < stride; column += BLOCK)
-        multiply(2, next, keys, (Matrix){weights, BLOCK, 1}, from(rows, 0, column).data, sums + column,
-                 stride, count, 1);
+        multiply(2, next, keys, (Matrix){weights, BLOCK, 1}, from(rows, 0, column).data,
+                 sums + column, stride, count, 1);
 }
 
 /* Copies `count` rows of x into `dense`, and pads them with zeros to `rows` whole rows. */

@@ -1,0 +1,124 @@
+"""Models that leave out their padding, against the same models computing all of it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import dpt
+from dpt.models import from_pretrained
+from tests import jobs
+from tests.models.checks import RECORDED, folder_of
+
+# Padded on the right, on the left, all through, with holes, and not at all.
+MASK = np.array([[1, 1, 1, 0, 0], [0, 0, 1, 1, 1], [0, 0, 0, 0, 0], [1, 0, 1, 1, 0], [1] * 5])
+IDS = np.random.default_rng(0).integers(2, 11, MASK.shape)
+
+
+def with_dropout(name, folder):
+    rates = {key: 0.2 for key in RECORDED[name]["config"] if "drop" in key}
+    return from_pretrained(folder_of(name, folder, **rates)).train()
+
+
+def differentiated(model):
+    """Its results at the tokens, and their gradients."""
+
+    def run(ids, mask):
+        dpt.seed(5)
+        y = model(ids, mask)
+        y = y * dpt.unsqueeze(mask, 2).astype(y.dtype) if y.ndim == 3 else y
+        weights = [x for x in model.parameters() if not x.stop_gradient]
+        gradients = dpt.grad(y, weights, dpt.cos(y.detach()), allow_unused=True)
+        return [y, *(x for x in gradients if x is not None)]
+
+    return run
+
+
+def check(model, skips=None, decorate=lambda run: run, masks=(MASK,)):
+    run = differentiated(model)
+    step = decorate(run)
+    for mask in masks:
+        ids = IDS[: len(mask), : mask.shape[1]]
+        model.skip_padding = False
+        expected = run(ids, mask)
+        model.skip_padding = skips
+        for found, truth in zip(step(ids, mask), expected, strict=True):
+            assert_allclose(found.numpy(), truth.numpy(), 1e-4, 1e-5)
+    return step
+
+
+def rows_seen(model, monkeypatch):
+    """The leading sizes of what the last block is given."""
+    block, seen = model.base.blocks[-1], []
+    forward = type(block).forward
+    monkeypatch.setattr(
+        type(block), "forward", lambda self, x, *rest: seen.append(x) or forward(self, x, *rest)
+    )
+    model(IDS, MASK)
+    return seen[-1].shape[:-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "skips", "tokens"),
+    [
+        ("bert-text", None, 16),
+        ("roberta-text", None, 16),
+        ("distilbert-text", None, 16),
+        ("gpt2-text", None, 17),
+        ("bert-tokens", True, 14),
+        ("llama", True, 14),
+    ],
+)
+def test_padding_is_left_out_and_nothing_else_changes(name, skips, tokens, tmp_path, monkeypatch):
+    model = with_dropout(name, tmp_path)
+    check(model, skips, masks=[MASK, MASK * 0])
+    assert rows_seen(model, monkeypatch) == [tokens]
+
+
+def test_results_at_the_padding_are_computed_unless_the_user_says(tmp_path, monkeypatch):
+    model = from_pretrained(folder_of("bert", tmp_path))
+    assert rows_seen(model, monkeypatch) == [5, 5]
+    model.skip_padding = True
+    for dtype in ("float32", "float64"):
+        assert (model.astype(dtype)(IDS, MASK).numpy().any(2) == MASK).all()
+
+
+def test_a_hook_sees_the_padded_batch(tmp_path):
+    model, seen = from_pretrained(folder_of("bert-text", tmp_path)), []
+    model.base.blocks[0].register_forward_post_hook(lambda layer, inputs, y: seen.append(y.shape))
+    model(IDS, MASK)
+    assert seen == [[5, 5, 8]]
+
+
+def test_with_adapters_and_recomputed_blocks(tmp_path, monkeypatch):
+    model = dpt.models.add_lora(with_dropout("bert-text", tmp_path), 2, dropout=0.2)
+    for weight in model.parameters():
+        weight.set_value(weight + dpt.randn(weight.shape) / 9)
+    model.gradient_checkpointing_enable()
+    check(model, decorate=dpt.data_parallel)
+    model.gradient_checkpointing_disable()
+    assert rows_seen(model, monkeypatch) == [16]
+
+
+WORKERS = """
+import functools, pathlib, dpt
+from tests.models.test_padding import MASK, check, with_dropout
+
+root = pathlib.Path(str(dpt.distributed.get_rank()))
+masks = [MASK, MASK * 0, MASK[::-1], MASK[:, 1:], MASK[:, 2:], MASK[:1]]
+for name, skips, options in [
+    ("roberta-text", None, {}),
+    ("gpt2-text", None, {"micro_batches": 2}),
+    ("llama", True, {}),
+    ("distilbert-text", None, {"trace": False}),
+]:
+    decorate = functools.partial(dpt.data_parallel, **options)
+    step = check(with_dropout(name, root / name), skips, decorate, masks)
+    report = step.explain()
+    assert report.count("all_gather") <= 1, report  # that of the result
+"""
+
+
+@pytest.mark.slow
+def test_two_workers_keep_their_own_tokens(tmp_path):
+    (tmp_path / "check.py").write_text(WORKERS)
+    jobs.run(["check.py"], 2, cwd=tmp_path)
