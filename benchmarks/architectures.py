@@ -112,6 +112,18 @@ class TextClassifier:
         return 6 * self.weights * lengths.sum() / BATCHES + _attention_flops(self.config, pairs)
 
 
+@dataclass(frozen=True)
+class StoredTexts(TextClassifier):
+    """The batches that varying_text.py has stored, each padded to its longest text."""
+
+    file: str = ""
+
+    def batches(self) -> list[tuple[np.ndarray, ...]]:
+        stored = np.load(self.file)
+        cut = [ids[:, : np.count_nonzero(ids, 1).max()].copy() for ids in stored["ids"]]
+        return [(ids, np.sign(ids), y) for ids, y in zip(cut, stored["labels"], strict=True)]
+
+
 def _next_words(words: int, rows: int, length: int) -> list[tuple[np.ndarray, ...]]:
     texts = np.random.default_rng(1).integers(0, words, (BATCHES, rows, length + 1))
     return [(x[:, :-1].copy(), x[:, 1:].copy()) for x in texts]
@@ -133,6 +145,7 @@ _SMOLLM2 = _shapes(4, 576, 9, 49152) | {
     "tie_word_embeddings": True,
 }
 _MINILM = _shapes(6, 384, 12, 30522) | {"model_type": "bert", "intermediate_size": 1536}
+_MINILM_WEIGHTS = 6 * 384 * (4 * 384 + 2 * 1536)
 _GPT2 = _shapes(12, 768, 12, 50257) | {"model_type": "gpt2"}
 _GPT2 |= dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], 0.0)
 
@@ -142,7 +155,7 @@ ARCHITECTURES: dict[str, Architecture] = {
     "resnet18": ImageClassifier("resnet18", 1814e6),
     "lstm": Recurrent(),
     "smollm2": LanguageModel(_SMOLLM2, 576 * (4 * (2 * 576 + 2 * 192 + 3 * 1536) + 49152), 512, 2),
-    "minilm": TextClassifier(_MINILM, 6 * 384 * (4 * 384 + 2 * 1536)),
+    "minilm": TextClassifier(_MINILM, _MINILM_WEIGHTS),
 }
 LARGER: dict[str, Architecture] = {
     "resnet50": ImageClassifier("resnet50", 4089e6),
@@ -151,3 +164,7 @@ LARGER: dict[str, Architecture] = {
 """Those that run only when they are named."""
 LARGER["resnet50-256"] = replace(LARGER["resnet50"], batch_size=256)
 LARGER["gpt2-16x1024"] = replace(LARGER["gpt2"], batch_size=16, length=1024)
+
+
+def stored_texts(file: str) -> StoredTexts:
+    return StoredTexts(_MINILM, _MINILM_WEIGHTS, file=file)

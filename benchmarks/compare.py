@@ -145,18 +145,19 @@ def start_on_gpu(peers: str | None, workload: str) -> list[System]:
     return systems
 
 
-def measure(systems: list[System], rounds: int, seconds: float) -> None:
-    losses = [system.run(WARM_UP_STEPS)["loss"] for system in systems]
+def measure(systems: list[System], rounds: int, seconds: float = 0, steps: int = 0) -> None:
+    """A system's turn is about so many seconds, or else so many steps."""
+    losses = [system.run(steps or WARM_UP_STEPS)["loss"] for system in systems]
     for system, loss in zip(systems, losses, strict=True):
         tolerance = BFLOAT16_TOLERANCE if "bfloat16" in system.name else TOLERANCE
         if system.name != LIMIT and not math.isclose(loss, losses[0], rel_tol=tolerance):
             sys.exit(f"{system.name} is not doing the same work: loss {loss}, not {losses[0]}")
-    steps = {s: math.ceil(seconds / s.run(1)["seconds"]) for s in systems}
+    turns = {s: steps or math.ceil(seconds / s.run(1)["seconds"]) for s in systems}
     order = random.Random(0)
     for _ in range(rounds):
         for system in order.sample(systems, len(systems)):
             time.sleep(SETTLE_SECONDS)
-            system.times.append(system.run(steps[system])["seconds"])
+            system.times.append(system.run(turns[system])["seconds"])
     for system in systems:
         system.note_peak_memory()
 

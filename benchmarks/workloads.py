@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from architectures import ARCHITECTURES, LARGER, Architecture
+from architectures import ARCHITECTURES, LARGER, Architecture, stored_texts
 
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
@@ -163,6 +163,11 @@ SMALL: dict[str, Dense | BagOfWords | Convolutional | Transformer] = {
 WORKLOADS: dict[str, Dense | BagOfWords | Convolutional | Transformer | Architecture] = (
     SMALL | ARCHITECTURES | LARGER
 )
+
+
+def workload_named(name: str) -> Any:
+    """Or the one in a file of varying_text.py's."""
+    return stored_texts(name) if name.endswith(".npz") else WORKLOADS[name]
 
 
 def serve(

@@ -6,19 +6,19 @@ import dataclasses
 import dpt_architectures
 import dpt_models
 from architectures import Architecture
-from workloads import WORKLOADS, serve
+from workloads import serve, workload_named
 
 import dpt
 from dpt.nn import functional as F
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("workload", choices=WORKLOADS)
+parser.add_argument("workload")
 parser.add_argument("--spread", type=int, help="enlarges the table of `bow`")
 parser.add_argument("--eager", action="store_true", help="without the decorator")
 parser.add_argument("--bfloat16", action="store_true", help="under auto_cast")
 options = parser.parse_args()
 
-workload = WORKLOADS[options.workload]
+workload = workload_named(options.workload)
 if options.spread:
     workload = dataclasses.replace(workload, spread=options.spread)
 is_published = isinstance(workload, Architecture)

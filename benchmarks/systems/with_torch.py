@@ -12,9 +12,9 @@ import torch.distributed as dist
 import torch_architectures
 import torch_models
 from architectures import Architecture
-from workloads import WORKLOADS, BagOfWords, serve
+from workloads import BagOfWords, serve, workload_named
 
-workload = WORKLOADS[sys.argv[1]]
+workload = workload_named(sys.argv[1])
 rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 torch.set_flush_denormal(True)
 torch.sparse.check_sparse_tensor_invariants.disable()
