@@ -94,7 +94,7 @@ class ProcessGroup(Communicator):
 
     def all_gather_into(self, own: np.ndarray, whole: np.ndarray) -> None:
         """As `all_gather`, straight into a dense array that has room for all ranks' rows."""
-        lengths = self._agree_on_counts(_all_gather_call(whole), own.nbytes)
+        lengths = self._agree_on_counts(_all_gather_call(whole.dtype), own.nbytes)
         self._all_gather(bytes_of(own), bytes_of(whole), lengths)
 
     def all_to_all(self, sent: Sequence[np.ndarray], lengths: Sequence[int]) -> list[np.ndarray]:
@@ -123,6 +123,8 @@ class ProcessGroup(Communicator):
             address = self.all_gather_object(address)[first]
             try:
                 memory = Mapping.of_segment(address) if address else None
+                if memory and self.rank == first:
+                    memory.use_huge_pages()
             except OSError as error:
                 fault = error.strerror
             if any(self.gather_counts(Tag.COLLECTIVE, bool(fault), f"allocate_shared({nbytes})")):
@@ -177,13 +179,14 @@ def record_of(tag: Tag, note: bytes = b"", detail: str = "") -> bytes:
     return _header(tag, detail) + note.ljust(NOTE_BYTES, b"\0")
 
 
-def all_gather_record(own: np.ndarray, whole: np.ndarray) -> bytes:
+def all_gather_record(dtype: np.dtype[Any], own_bytes: int) -> bytes:
     """The one with which `all_gather_into` begins."""
-    return record_of(Tag.COLLECTIVE, _COUNT.pack(own.nbytes), _all_gather_call(whole))
+    return record_of(Tag.COLLECTIVE, _COUNT.pack(own_bytes), _all_gather_call(dtype))
 
 
-def _all_gather_call(whole: np.ndarray) -> str:
-    return f"all_gather({whole.dtype}{list(whole.shape)})"
+@functools.cache
+def _all_gather_call(dtype: np.dtype[Any]) -> str:
+    return f"a step's all_gather of {dtype}"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,7 +2,7 @@
 
 import functools
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from collectives.group import ProcessGroup, Tag
 from dpt.backends import exchange, sharded
 from dpt.compiler.expand import expand
 from dpt.compiler.pipeline import Loops
+from dpt.ir.dims import Symbol
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program
 from dpt.ir.structural import LOOKUP, REDUCE_SCATTER
@@ -18,6 +19,9 @@ from dpt.tensor.device import HOST, Array, Device
 
 Call: TypeAlias = Any
 """A prepared call: a function of no arguments, or what else its backend can `make` and `link`."""
+
+Resizable: TypeAlias = Callable[[Sequence[Array]], None]
+"""A call that is prepared but for its sizes. It is given its inputs and then its outputs."""
 
 
 class Summed(NamedTuple):
@@ -88,6 +92,13 @@ class Backend:
             return functools.partial(op.kernel, device.xp, *inputs, **attrs)
         return lambda: list(map(_copy, device.evaluate(op, inputs, attrs, dtypes), outputs))
 
+    def prepare_resizable(self, task: Task, sizes: Mapping[Symbol, int]) -> Resizable | None:
+        """For a task that has None for the arrays whose size each run finds, and puts in `sizes`.
+
+        None if each run must prepare it anew.
+        """
+        return None
+
     def copy(self, source: Array, target: Array, writes_state: bool = False) -> Call:
         return functools.partial(_copy, source, target)
 
@@ -129,11 +140,11 @@ class Backend:
 
     def feeder(self, targets: Sequence[Array]) -> Callable[[Sequence[Array]], None]:
         """A function that fills the targets from arrays that may be anywhere, and of any type."""
-        take = self.device.take
+        take, own_kind = self.device.take, self.device.xp.ndarray
 
         def feed(sources: Sequence[Array]) -> None:
             for source, target in zip(sources, targets, strict=True):
-                target[...] = take(source)
+                target[...] = source if type(source) is own_kind else take(source)
 
         return feed
 

@@ -31,7 +31,7 @@ class ByElements:
 
 @dataclass(frozen=True)
 class ByRows:
-    """Each worker updates the tables' rows for a slice of these ids."""
+    """Each worker updates the tables' rows for its share of these ids."""
 
     ids: Value
 

@@ -22,6 +22,7 @@ from dpt.tensor.tensor import Tensor
 
 _SAMPLED_ELEMENTS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+_SAMPLED_FRACTIONS = np.sort(np.arange(_SAMPLED_ELEMENTS) * _GOLDEN_RATIO % 1)
 
 
 class Unconfirmed(Protocol):
@@ -117,10 +118,12 @@ def feed_of(tensor: Tensor, is_step: bool = True) -> Feed:
 
 def digest_of(feed: Feed, fully: bool) -> int:
     """Equal on workers that bring the same whole batch."""
+    if type(feed) is np.ndarray and not fully:
+        return sampled_digest(feed)
     if isinstance(feed, ShardedBatch):
         return feed.digest()
     if isinstance(feed, Ragged):
-        return digest_of(feed.tokens, fully) ^ full_digest(feed.lengths)
+        return digest_of(feed.tokens, fully) ^ zlib.crc32(feed.lengths.tobytes())
     return (full_digest if fully else sampled_digest)(to_host(feed))
 
 
@@ -138,4 +141,4 @@ def sampled_digest(array: np.ndarray) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _sample_positions(size: int) -> np.ndarray:
-    return np.sort(np.arange(_SAMPLED_ELEMENTS) * _GOLDEN_RATIO % 1 * size).astype(np.intp)
+    return (_SAMPLED_FRACTIONS * size).astype(np.intp)

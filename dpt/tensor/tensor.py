@@ -234,7 +234,7 @@ class Tensor:
 
     def item(self) -> Any:
         """Its one element, as a Python number."""
-        if self.size != 1 and (not isinstance(self._data, Value) or can_read()):
+        if self.dims and self.size != 1 and (not isinstance(self._data, Value) or can_read()):
             raise ValueError(f"A tensor of shape {self.shape} is not one number; reduce it first.")
         return self._read().item()
 

@@ -22,7 +22,7 @@ def test_a_late_worker_is_awaited_asleep(case, workers, shared_from):
     ("case", "message"),
     [
         ("departure", "Rank 1 left the job after step 3"),
-        ("mismatch", "rank 0: all_gather(float64[7, 4])"),
+        ("mismatch", "rank 0: a step's all_gather of float64"),
         pytest.param("stall", "StallError: Rank 0 gave up", marks=pytest.mark.slow),
     ],
 )

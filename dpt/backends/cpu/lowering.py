@@ -3,7 +3,7 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from collectives.group import ProcessGroup, Tag, record_of
 from collectives.shm.group import ShmGroup
-from dpt.backends.base import Backend, Call, Task
+from dpt.backends.base import Backend, Call, Resizable, Task
 from dpt.backends.cpu.composites import calls as composites
 from dpt.backends.cpu.convolution import calls as convolution
 from dpt.backends.cpu.fast_paths.chain import FastPath, chain, unless_zero
@@ -23,19 +23,23 @@ from dpt.backends.cpu.loops.transposing import transposing_call
 from dpt.backends.cpu.pool import Pool
 from dpt.backends.cpu.products import calls as products
 from dpt.backends.cpu.resampling import calls as resampling
+from dpt.backends.cpu.resizable import resizable_loop
 from dpt.backends.cpu.scans import scan_call
 from dpt.backends.cpu.sparse import bags
 from dpt.backends.cpu.sparse.distinct import distinct_of, rank_call
+from dpt.backends.cpu.sparse.merging import MergingUpdate
 from dpt.backends.exchange import gathered_from
 from dpt.compiler.fuse import MOST_AXES
 from dpt.compiler.pipeline import Loops
 from dpt.ir.body import flattened
+from dpt.ir.dims import Symbol, substitute
 from dpt.ir.op import DType, Op
 from dpt.ir.program import Operation, Program
-from dpt.ir.structural import FUSED
+from dpt.ir.structural import ALL_GATHER, FUSED
 from dpt.ops.embedding import DISTINCT, RANK
 from dpt.ops.indexing import TAKE
 from dpt.ops.scan import SCAN
+from dpt.ops.sequences import BAG
 from dpt.ops.slicing import CONCAT
 from dpt.tensor.device import Device
 
@@ -96,6 +100,8 @@ class CpuBackend(Backend):
         op = operation.op
         if op is FUSED:
             source = _source_of(operation)
+            if "merging" in attrs:
+                return MergingUpdate(source, task).call_for(inputs)
             if attrs.get("tables"):
                 return functools.partial(_update_rows, source, task)
             if source == COPYING and (call := transposing_call(inputs[0], outputs[0])):
@@ -109,6 +115,19 @@ class CpuBackend(Backend):
         if op in NATIVE and (call := NATIVE[op](*inputs, *outputs, **attrs)):
             return call
         return super().prepare(task)
+
+    def prepare_resizable(self, task: Task, sizes: Mapping[Symbol, int]) -> Resizable | None:
+        operation = task.operation
+        if operation.op is ALL_GATHER and self._shm and self._has_one_part_each(operation):
+            split = gathered_from(operation).split
+            return self._shm.resizable_all_gather(
+                operation.output.dtype, lambda: substitute(split, sizes)
+            )
+        if "merging" in task.attrs:
+            return MergingUpdate(_source_of(operation), task)
+        if operation.op is FUSED and "tables" not in task.attrs:
+            return resizable_loop(task, self.prepare)
+        return bags.resizable_bag(task) if operation.op is BAG else None
 
     def copy(self, source: Any, target: np.ndarray, writes_state: bool = False) -> Call:
         if target.ndim > MOST_AXES:
@@ -124,12 +143,15 @@ class CpuBackend(Backend):
         return super().barrier(tag, detail)
 
     def all_gather(self, operation: Operation, parts: Sequence[Any], whole: Any) -> list[Call]:
-        placement = gathered_from(operation)
-        has_one_part_each = placement.axis == 0 and len(placement.split) == self.comm.size
-        if not (self._shm and has_one_part_each) or operation.is_dynamic:
+        if not (self._shm and self._has_one_part_each(operation)) or operation.is_dynamic:
             return super().all_gather(operation, parts, whole)
+        placement = gathered_from(operation)
         own = self.copy(parts[0], whole[placement.span(self.comm.rank)])
         return [own, *self._shm.all_gather(whole, placement.counts)]
+
+    def _has_one_part_each(self, gather: Operation) -> bool:
+        placement = gathered_from(gather)
+        return placement.axis == 0 and len(placement.split) == self.comm.size
 
     def make(self, call: Call) -> None:
         make(chain([call]) if isinstance(call, FastPath) else call)

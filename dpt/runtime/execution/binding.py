@@ -13,14 +13,14 @@ from dpt.ir.evaluator import Handler
 from dpt.ir.program import Operation, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import REQUIRE
-from dpt.runtime.execution.interpreter import KernelEvaluator, confirm_sizes
+from dpt.runtime.execution.interpreter import KernelEvaluator, confirm_sizes, window_of
 from dpt.runtime.execution.plan import Plan
 from dpt.runtime.execution.shares import own_elements, own_share
 from dpt.runtime.execution.threads import blas_threads
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
 from dpt.runtime.shared_state import Host, SharedTensor, Update
-from dpt.tensor.device import Array, Device
+from dpt.tensor.device import HOST, Array, Device
 from dpt.tensor.storage import Storage, all_changed
 
 _scratch: Callable[[Device], Workspace] = functools.cache(Workspace)
@@ -72,10 +72,10 @@ def run(binding: "Binding", feeds: Mapping[str, Feed]) -> list[Array]:
         )
     try:
         _is_running = True
-        with binding.device.working(), binding.threads:
-            binding.load(feeds)
-            binding.make_calls()
-            return binding.fetch()
+        if binding.device is HOST and binding.threads is None:  # idle contexts cost a small step
+            return binding.run(feeds)
+        with binding.device.working(), binding.threads or contextlib.nullcontext():
+            return binding.run(feeds)
     finally:
         _is_running = False
 
@@ -99,12 +99,13 @@ class Binding(KernelEvaluator):
     ) -> None:
         super().__init__(plan.backend.device, plan.assumptions)
         self._calls: list[tuple[Operation, Call]] = []
-        self.threads = blas_threads(plan.threads) if plan.threads else contextlib.nullcontext()
+        self.threads = blas_threads(plan.threads) if plan.threads else None
         self._backend, self._memory, self._buckets = plan.backend, plan.memory, plan.buckets
         self._program, self._state, self._scratch, self._slots = plan.program, state, scratch, slots
         self.host, self._common = host, common
         self._shared, self._division = plan.shared_state, plan.division
         self._feeds = [x for x in plan.program.of(FEED) if not x.output.is_dynamic]
+        self._windows = [(x, x.attrs["name"], window_of(x)) for x in self._feeds]
         self._dynamic_feeds = [x for x in plan.program.of(FEED) if x.output.is_dynamic]
         written = [state[store.attrs["name"]] for store in plan.program.of(STORE)]
         self._written = [x for x in written if isinstance(x, Storage)]
@@ -136,7 +137,7 @@ class Binding(KernelEvaluator):
             return [self._view_of(operation, inputs[0])]
         outputs = self._memory_for(operation, inputs)
         if operation.is_dynamic:
-            self._add(operation, [functools.partial(self._run_dynamic, operation)])
+            self._add(operation, [self._dynamic_call(operation, inputs, outputs)])
         else:
             self._add(operation, self._prepare(operation, inputs, outputs))
         return outputs
@@ -151,12 +152,47 @@ class Binding(KernelEvaluator):
             return self._backend.check(operation, inputs)
         if operation.op is ALL_GATHER:
             return self._backend.all_gather(operation, inputs, outputs[0])
+        task = self._own_task(operation, inputs, outputs)
+        return [self._backend.prepare(task)] if task else []
+
+    def _own_task(
+        self, operation: Operation, inputs: list[Array], outputs: list[Array]
+    ) -> Task | None:
         is_update = operation in self._memory.updates
         task = Task(operation, self.attrs(operation), inputs, outputs, is_update)
         if self.host and self._division and (share := self._division.shares.get(operation)):
-            own = own_share(task, share, self.host)
-            return [self._backend.prepare(own)] if own else []
-        return [self._backend.prepare(task)]
+            return own_share(task, share, self.host)
+        return task
+
+    def _dynamic_call(
+        self, operation: Operation, inputs: list[Array], outputs: list[Array]
+    ) -> Call:
+        prepare_and_run = functools.partial(self._run_dynamic, operation)
+        if operation.op is REQUIRE:
+            return self._backend.unless_zero(inputs[0], prepare_and_run)
+        # Any other share is cut from the arrays themselves.
+        is_cut = self._division and operation in self._division.shares
+        if is_cut and "merging" not in operation.attrs:
+            return prepare_and_run
+        task = self._own_task(operation, inputs, outputs)
+        if kernel := task and self._backend.prepare_resizable(task, self.sizes):
+            return self._resizing(operation, kernel)
+        return prepare_and_run
+
+    def _resizing(self, operation: Operation, kernel: Callable[[list[Array]], None]) -> Call:
+        values, sizes, empty = self.values, self.sizes, self._backend.empty
+        operands = *operation.inputs, *operation.outputs
+        made = [value for value in operation.outputs if value.is_dynamic]
+        ended = [value for value in self._last_reads[operation] if value.is_dynamic]
+
+        def run() -> None:
+            for value in made:
+                values[value] = empty(substitute(value.shape, sizes), value.dtype)
+            kernel(list(map(values.__getitem__, operands)))
+            for value in ended:
+                values[value] = None
+
+        return run
 
     def _writes_state(self, operation: Operation) -> bool:
         return not self._memory.state.keys().isdisjoint(operation.outputs)
@@ -255,10 +291,22 @@ class Binding(KernelEvaluator):
 
     # At run time.
 
+    def run(self, feeds: Mapping[str, Feed]) -> list[Array]:
+        self.load(feeds)
+        self.make_calls()
+        return self.fetch()
+
     def load(self, feeds: Mapping[str, Feed]) -> None:
-        confirm_sizes(self.assumptions, feeds)
+        if self.assumptions:
+            confirm_sizes(self.assumptions, feeds)
         self.sizes.clear()
-        self._fill([self.rows_of(feed, feeds) for feed in self._feeds])
+        sources = []
+        for feed, name, window in self._windows:
+            given = feeds[name]
+            sources.append(
+                given[window] if type(given) is np.ndarray else self.rows_of(feed, feeds)
+            )
+        self._fill(sources)
         for feed in self._dynamic_feeds:
             rows = np.asarray(self.rows_of(feed, feeds), feed.output.dtype, order="C")
             self.values[feed.output] = self.device.upload(rows)

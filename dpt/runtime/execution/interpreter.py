@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,8 @@ class KernelEvaluator(Evaluator):
         if "start" not in attrs:
             return feed.read() if isinstance(feed, ShardedBatch) else feed
         start, length = attrs["start"], attrs["length"]
-        if "part" in attrs:
-            start, length = substitute((start, length), self.sizes)
+        if attrs.get("part") == "tokens":
+            start, length = substitute(start, self.sizes), substitute(length, self.sizes)
         if isinstance(feed, ShardedBatch):
             return feed.own[start - feed.first_row :][:length]
         return feed[start : start + length]
@@ -77,6 +78,12 @@ class KernelEvaluator(Evaluator):
                     f"The sizes computed at {measure.source}, {found}, "
                     f"do not fit what follows. The op that failed is {error}"
                 ) from None
+
+
+def window_of(feed_op: Operation) -> slice | EllipsisType:
+    """What it takes of a plain array, which has the whole batch."""
+    attrs = feed_op.attrs
+    return slice(attrs["start"], attrs["start"] + attrs["length"]) if "start" in attrs else ...
 
 
 def interpret(

@@ -15,6 +15,8 @@ def own_share(task: Task, share: Share, host: Host) -> Task | None:
         inputs = own_elements(task.inputs, share.shape, host)
         outputs = own_elements(task.outputs, share.shape, host)
         return task._replace(inputs=inputs, outputs=outputs) if outputs[0].size else None
+    if "merging" in task.attrs and isinstance(share, ByRows):  # the kernel picks its tokens
+        return task._replace(attrs={**task.attrs, "share": (host.rank, host.size)})
     if isinstance(share, ByRows):
         *operands, ids = task.inputs
         own = shares(len(ids), host.size)[host.rank]

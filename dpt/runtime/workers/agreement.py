@@ -1,5 +1,6 @@
 """The agreement protocol: workers that each run the script must bring the same step and inputs."""
 
+import itertools
 import struct
 from collections.abc import Mapping
 
@@ -43,7 +44,7 @@ def compare_feeds(group: ProcessGroup, feeds: Feeds, fully: bool) -> None:
 
 
 def _digests(feeds: Feeds, fully: bool) -> tuple[int, ...]:
-    return tuple([digest_of(feed, fully) for feed in feeds.values()])
+    return tuple(map(digest_of, feeds.values(), itertools.repeat(fully)))
 
 
 def _different_feeds(name: str, rank: int, from_loader: bool) -> DisagreementError:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_void_p
 
 import numpy as np
@@ -12,8 +12,10 @@ from collectives.group import Tag, all_gather_record, record_of
 from collectives.handshake import HEADER_BYTES, RECORD_BYTES
 from collectives.shm.control_block import SPIN_SECONDS, STAGE_BYTES
 from collectives.shm.group import ALL_GATHER_DATA, ShmGroup
-from dpt.backends.cpu.fast_paths.chain import KERNELS, FastPath, Span
+from dpt.backends.base import Resizable
+from dpt.backends.cpu.fast_paths.chain import KERNELS, FastPath, Span, chain
 from dpt.backends.cpu.kernels import NativeCall, integers
+from dpt.ir.op import DType
 
 
 class _Barrier(ctypes.Structure):
@@ -59,14 +61,39 @@ class NativeShm:
         """`whole` is dense, and has this rank's rows in place. `counts` says how many each has."""
         rows = np.split(whole, list(itertools.accumulate(counts[:-1])))
         parts = [x.reshape(-1).view(np.uint8) for x in rows]
-        opening = all_gather_record(rows[self._group.rank], whole)
+        opening = all_gather_record(whole.dtype, len(parts[self._group.rank]))
         calls: list[NativeCall | FastPath] = [self.handshake(opening)]
         for start in range(0, max(map(len, parts)), STAGE_BYTES):
             spans = [Span.of(part[start : start + STAGE_BYTES]) for part in parts]
-            gather = _Gather(self._barrier, (Span * len(spans))(*spans))
-            calls += [
-                NativeCall(KERNELS.address("dpt_stage"), gather),
-                self.handshake(record_of(Tag.COLLECTIVE, b"", ALL_GATHER_DATA)),
-                NativeCall(KERNELS.address("dpt_collect"), gather),
-            ]
+            calls += self._through_stages((Span * len(spans))(*spans))
         return calls
+
+    def resizable_all_gather(self, dtype: DType, counts: Callable[[], Sequence[int]]) -> Resizable:
+        """`counts` gives each rank's rows in the run at hand."""
+        group, spans = self._group, (Span * self._group.size)()
+        opening = self.handshake(all_gather_record(dtype, 0))
+        calls = [opening, *self._through_stages(spans)]
+        run_chain = chain(calls)
+
+        def run(arrays: Sequence[np.ndarray], holding: object = calls) -> None:
+            (own, whole), rows = arrays, counts()
+            if not 0 < whole.nbytes <= STAGE_BYTES:
+                return group.all_gather_into(own, whole)
+            first = sum(rows[: group.rank])
+            whole[first : first + rows[group.rank]] = own
+            start, row_bytes = whole.ctypes.data, whole.nbytes // len(whole)
+            for span, count in zip(spans, rows, strict=True):
+                span.start, span.bytes = start, count * row_bytes
+                start += count * row_bytes
+            opening.call.argument.record = all_gather_record(dtype, own.nbytes)
+            return run_chain()
+
+        return run
+
+    def _through_stages(self, parts: ctypes.Array[Span]) -> list[NativeCall | FastPath]:
+        gather = _Gather(self._barrier, parts)
+        return [
+            NativeCall(KERNELS.address("dpt_stage"), gather),
+            self.handshake(record_of(Tag.COLLECTIVE, b"", ALL_GATHER_DATA)),
+            NativeCall(KERNELS.address("dpt_collect"), gather),
+        ]

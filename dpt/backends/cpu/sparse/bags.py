@@ -2,12 +2,14 @@
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_void_p
+from typing import Any
 
 import numpy as np
 
-from dpt.backends.cpu.kernels import KernelFile, NativeCall, integers
+from dpt.backends.base import Resizable, Task
+from dpt.backends.cpu.kernels import KernelFile, NativeCall, integers, make
 from dpt.ir.op import Op
 from dpt.ops.indexing import SCATTER_ADD
 from dpt.ops.sequences import BAG, UNBAG
@@ -41,6 +43,23 @@ def _bag_call(
     bags = _Bags(*flags, *sizes, *(x.ctypes.data for x in arrays))
     bags.kept_alive = arrays
     return NativeCall(_KERNELS.address("dpt_bags"), bags)
+
+
+def resizable_bag(task: Task) -> Resizable | None:
+    """None unless only the ids vary."""
+    (table, _, lengths), (pooled,) = task.inputs, task.outputs
+    if any(x is None for x in (table, lengths, pooled)):
+        return None
+    no_ids = np.empty(0, task.operation.inputs[1].dtype)
+    if (call := _bag_call(table, no_ids, lengths, pooled, is_reverse=False)) is None:
+        return None
+
+    def run(arrays: Sequence[Any]) -> None:
+        ids = np.ascontiguousarray(arrays[1])
+        call.argument.ids, call.argument.tokens = ids.ctypes.data, len(ids)
+        make(call)
+
+    return run
 
 
 def _scatter_call(picked: np.ndarray, ids: np.ndarray, table: np.ndarray) -> NativeCall | None:
