@@ -10,7 +10,8 @@ from dpt.ops.arithmetic import ADD
 from dpt.ops.casting import CAST
 from dpt.ops.convolution import CONVOLUTION, TO_IMAGES
 from dpt.ops.linalg import MIXED_MATMUL
-from dpt.ops.shapes import RESHAPE
+from dpt.ops.shapes import RESHAPE, TRANSPOSE
+from dpt.ops.slicing import SLICE
 from dpt.tensor import dtypes
 
 ROUNDED = Op(
@@ -21,7 +22,7 @@ ROUNDED = Op(
 
 
 def simplify_casts(program: Program) -> Program:
-    """Round a value once, ahead of any reshape, and not at all if it was widened from that type."""
+    """Have views see the 16 bits, and round a value once, or not at all if it was only widened."""
     result = Program()
     producers: dict[Value, Operation] = {}
     rounded: dict[tuple[Value, DType, Block | None], Value] = {}
@@ -34,7 +35,7 @@ def simplify_casts(program: Program) -> Program:
 
     def rounding_of(x: Value, cast: Operation) -> Value:
         origin, half = producers[x], cast.output.dtype
-        if origin.op is CAST and (origin.inputs[0].dtype, x.dtype) == (half, dtypes.float32):
+        if _is_widening(origin) and origin.inputs[0].dtype == half:
             return origin.inputs[0]
         if (key := (x, half, cast.block)) not in rounded:
             rounded[key] = y = x.replace(name=f"{x.name}.{half}", dtype=half, role=None)
@@ -45,14 +46,22 @@ def simplify_casts(program: Program) -> Program:
                 emit(cast.replace(inputs=(x,), outputs=(y,)))
         return rounded[key]
 
+    def widen_after(view: Operation, cast: Operation) -> None:
+        (x,), y = cast.inputs, view.output
+        narrow = y.replace(name=f"{y.name}.{x.dtype}", dtype=x.dtype, role=None)
+        emit(view.replace(inputs=(x,), outputs=(narrow,)))
+        emit(cast.replace(inputs=(narrow,), outputs=(y,), block=view.block or cast.block))
+
     for operation in program:
         if not equals.keys().isdisjoint(operation.inputs):
             operation = operation.replace(inputs=tuple(equals.get(x, x) for x in operation.inputs))
         if _is_rounding(operation) and not (operation.output.role or operation.output in fetched):
             equals[operation.output] = rounding_of(operation.inputs[0], operation)
+        elif _rearranges(operation) and _is_widening(cast := producers[operation.inputs[0]]):
+            widen_after(operation, cast)
         else:
             emit(operation)
-    return prune(result) if equals else program
+    return prune(result)
 
 
 def round_products(program: Program) -> Program:
@@ -95,6 +104,17 @@ def round_products(program: Program) -> Program:
 def _is_rounding(operation: Operation) -> bool:
     is_cast = operation.op is CAST
     return is_cast and is_half(operation.output.dtype) and operation.inputs[0].dtype.itemsize > 2
+
+
+def _is_widening(operation: Operation) -> bool:
+    is_cast = operation.op is CAST
+    return (
+        is_cast and is_half(operation.inputs[0].dtype) and operation.output.dtype == dtypes.float32
+    )
+
+
+def _rearranges(operation: Operation) -> bool:
+    return operation.op in (RESHAPE, TRANSPOSE, SLICE) and operation.is_view
 
 
 def _adds_a_bias(add: Operation, x: Value) -> bool:

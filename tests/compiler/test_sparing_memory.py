@@ -1,10 +1,11 @@
 """The passes for a device whose loops spare memory, with NumPy in place of its kernels."""
 
 import functools
+import random
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import dpt
 from dpt import nn
@@ -54,12 +55,40 @@ def sparing(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "1")
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_programs_give_what_eager_code_does(seed):
-    expected = test_random_programs.train(seed, lambda step: step)
-    found = test_random_programs.train(seed, dpt.data_parallel)
-    for ours, theirs in zip(found, expected, strict=True):
-        assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12, strict=True)
+MOVES = [
+    *test_random_programs.MOVES,
+    *[lambda x, pool, c: x.astype(c.choice(["bfloat16", "float32"]))] * 5,
+]
+
+
+def mixed_results(seed):
+    """Those of a random program under auto_cast, with its gradients."""
+
+    def forward(x, w):
+        choose, pool = random.Random(seed), [w, x]
+        with dpt.amp.auto_cast(dtype="bfloat16"):
+            pool.append(x @ w)
+            for _ in range(12):
+                pool.append(choose.choice(MOVES)(choose.choice(pool[-3:]), pool, choose))
+            return sum(y.mean() for y in pool[-3:]), pool[-1]
+
+    @dpt.data_parallel
+    def step(x):
+        loss, last = dpt.recompute(forward, x, w) if seed % 2 else forward(x, w)
+        return loss, last, *filter(lambda g: g is not None, dpt.grad(loss, w, allow_unused=True))
+
+    dpt.seed(seed)
+    w = dpt.to_tensor(normal(4, 3), stop_gradient=False)
+    return [y.numpy().astype("float64") for y in step(normal(2 + seed % 5, 4))]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_passes_change_no_bit_of_a_random_program(seed, monkeypatch):
+    monkeypatch.setenv("DPT_BITWISE_SHARDS", str(1 + seed % 3))
+    found = mixed_results(seed)
+    monkeypatch.setattr(HOST, "backend", "dpt.backends.base:Backend")
+    for ours, theirs in zip(found, mixed_results(seed), strict=True):
+        assert_array_equal(ours, theirs, strict=True)
 
 
 @pytest.mark.parametrize("model", cases.MODELS)
@@ -105,13 +134,13 @@ def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype("float32")
 
 
-def test_batch_norm_reads_and_writes_16_bits_in_five_loops():
+def test_batch_norm_reads_and_writes_16_bits_in_four_loops():
     first, second = (nn.Conv2D(n, m, 1, bias_attr=False) for n, m in [(3, 8), (8, 2)])
     model = nn.Sequential(first, nn.BatchNorm2D(8), nn.ReLU(), second)
     weights = [x for x in model.parameters() if x.trainable]
-    program = plan_of_gradients(model, normal(4, 3, 5, 5), weights=weights)
-    assert set(written(program, (4, 5, 5, 8))) == {"bfloat16"}
-    assert len(loops_over(program, (4, 5, 5, 8))) == 5
+    program = plan_of_gradients(model, normal(4, 3, 6, 6), weights=weights)
+    assert set(written(program, (4, 6, 6, 8))) == {"bfloat16"}
+    assert len(loops_over(program, (4, 6, 6, 8))) == 4
 
 
 @pytest.mark.parametrize("dropout", [0, 0.5])

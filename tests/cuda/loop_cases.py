@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dpt
+from dpt import nn
 from dpt.backends.cuda import loops
 from dpt.compiler.fuse import is_staged
 from dpt.ir.structural import FUSED
@@ -103,3 +104,35 @@ def test_a_later_sweep_reads_what_an_earlier_one_stored_and_not_over_its_input()
     for found, expected in zip(step(x, y), [x + y, top, x - top * (x + y)], strict=True):
         assert_array_equal(found, expected)
     assert len(bodies_of(step)) == 1
+
+
+def small_convolutional_network():
+    model = nn.Sequential(
+        *(nn.Conv2D(3, 8, 3, padding=1, bias_attr=False), nn.BatchNorm2D(8), nn.ReLU()),
+        *(nn.MaxPool2D(3, 2, 1), nn.Conv2D(8, 8, 3, groups=8), nn.Silu(), nn.Conv2D(8, 6, 1)),
+        *(nn.Conv2D(6, 6, 3, 2, 1), nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(6, 5)),
+    )
+    return model, RANDOM.normal(size=(6, 3, 12, 12)).astype("float32"), RANDOM.integers(5, size=6)
+
+
+def small_language_model():
+    sizes = {"n_layer": 1, "n_embd": 16, "n_head": 2, "vocab_size": 23, "n_positions": 9}
+    model = dpt.models.from_config({"model_type": "gpt2", **sizes}, initializer_range=0.3)
+    return model, *RANDOM.integers(23, size=(2, 4, 9))
+
+
+@pytest.mark.parametrize("build", [small_convolutional_network, small_language_model])
+def test_gradients_under_auto_cast_are_the_cpus_to_a_few_roundings(build):
+    model, *batch = build()
+    model.train()
+    weights = [x for x in model.parameters() if x.trainable]
+
+    def gradients(x, labels):
+        dpt.seed(3)
+        with dpt.amp.auto_cast(dtype="bfloat16"):
+            return dpt.grad(F.cross_entropy(model(x), labels), weights)
+
+    found = [g.numpy() for g in dpt.data_parallel(gradients)(*batch)]
+    dpt.set_device("cpu")
+    for ours, theirs in zip(found, gradients(*map(dpt.to_tensor, batch)), strict=True):
+        assert_allclose(ours, theirs.numpy(), 0, 2**-5 * np.abs(theirs.numpy()).max())
