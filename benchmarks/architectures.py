@@ -26,7 +26,8 @@ RESNET_BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3)}
 def initial(key: object, shape: tuple[int, ...]) -> np.ndarray:
     """A weight in PyTorch's layout. Its key is its name, or its place among the model's weights."""
     rng = np.random.default_rng(zlib.crc32(str(key).encode()))
-    return rng.standard_normal(shape, np.float32) * np.float32(math.prod(shape[1:]) ** -0.5)
+    gain = 2 if len(shape) == 4 else 1  # or the image would fade away through the ReLUs
+    return rng.standard_normal(shape, np.float32) * np.float32((gain / math.prod(shape[1:])) ** 0.5)
 
 
 @dataclass(frozen=True)
