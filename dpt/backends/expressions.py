@@ -21,7 +21,7 @@ class Element(NamedTuple):
     """The variable that holds each. For a reduction, that is the term to be folded."""
 
 
-def element_of(loop: Operation) -> Element:
+def element_of(loop: Operation, has_half_types: bool = True) -> Element:
     body = loop.attrs["body"]
     inputs = [feed.output for feed in body.of(FEED)]
     outputs = [fetch.inputs[0] for fetch in body.of(FETCH)]
@@ -32,20 +32,26 @@ def element_of(loop: Operation) -> Element:
     statements = []
     for member in filter(lambda member: member.op.elementwise, body):
         names[member.output] = f"v{len(names)}"
-        statements.append(statement_of(member, names))
+        statements.append(statement_of(member, names, has_half_types))
     return Element(inputs, statements, [(names[value], value.dtype) for value in outputs])
 
 
-def statement_of(member: Operation, names: Mapping[Value, str]) -> str:
-    """It declares the variable for an elementwise op's result, and computes that."""
+def statement_of(member: Operation, names: Mapping[Value, str], has_half_types: bool = True) -> str:
+    """It declares the variable for an elementwise op's result, and computes that.
+
+    Where there are no types for half precision, the variable is a float that has been rounded.
+    """
     operands = " ".join(
         f"{operand_type(value.dtype)} {letter} = {names[value]};"
         for letter, value in zip("xyz", member.inputs, strict=False)
     )
     name, expression = names[member.output], member.op.expression
-    if member.output.dtype.kind == "b":
+    declared = c_type(dtype := member.output.dtype)
+    if dtype.kind == "b":
         expression = f"({expression}) != 0"
-    return f"{c_type(member.output.dtype)} {name}; {{ {operands} {name} = {expression}; }}"
+    elif is_half(dtype) and not has_half_types:
+        declared, expression = "float", f"round_{dtype.name}({expression})"
+    return f"{declared} {name}; {{ {operands} {name} = {expression}; }}"
 
 
 def c_type(dtype: DType) -> str:

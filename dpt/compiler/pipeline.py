@@ -33,6 +33,7 @@ from dpt.compiler.sharded_weights import shard_weights
 from dpt.compiler.slices import join_slices
 from dpt.compiler.specialize import fold_constants
 from dpt.compiler.tiles import unroll_tiles
+from dpt.compiler.widening import widen_halves
 from dpt.ir.body import descend
 from dpt.ir.op import DType
 from dpt.ir.placement import Sharded
@@ -44,6 +45,8 @@ class Loops:
     """What a backend's fused loops can do beyond the common ground."""
 
     takes_halves: bool = False
+    widens_halves: bool = False
+    """Their reductions, and most of the backend's other kernels, take single precision instead."""
     updates_rows: bool = False
     """They can work on some rows of a table, where those lie."""
     launch_together: bool = False
@@ -88,6 +91,7 @@ def passes(
     alone = functools.partial(as_loop, fits=fits)
     spares_memory = bool(loops and loops.spares_memory)
     fusing = functools.partial(_fuse_sparingly if spares_memory else fuse, fits=fits)
+    casting = functools.partial(_arrange_casts, loops=loops or Loops())
     if loops:  # without them, drawing a mask twice would cost too much
         program = descend(join_attention_dropout, program)
     yield "expand", (program := descend(target.rewrite, descend(join_slices, program)))
@@ -98,8 +102,8 @@ def passes(
     yield "partition", (program := partition(program, assignment, presplit, sharded_state))
     if assignment.micro_batches > 1:
         check_micro_batches(program)
-    if spares_memory:
-        yield "casts", (program := descend(simplify_casts, program))
+    if loops and loops.takes_halves:
+        yield "casts", (program := descend(casting, program))
     if target.gradient_dtype is not None:
         yield "narrow", (program := narrow_gradients(program, target.gradient_dtype))
     yield "recompute", (program := repeat_blocks(program))
@@ -120,10 +124,15 @@ def passes(
         yield "sum on read", (program := insert_summing_copies(program, alone))
     program = unroll_tiles(
         localize(program, assignment, alone),
-        lambda tiles: fusing(insert_copies(simplify_casts(tiles) if spares_memory else tiles)),
+        lambda tiles: fusing(insert_copies(casting(tiles))),
         bool(loops and loops.adds_products),
     )
     yield "localize", fuse_horizontally(program) if loops and loops.launch_together else program
+
+
+def _arrange_casts(program: Program, loops: Loops) -> Program:
+    program = simplify_casts(program) if loops.takes_halves else program
+    return widen_halves(program) if loops.widens_halves else program
 
 
 def _fuse_sparingly(program: Program, fits: Callable[[Operation], bool]) -> Program:

@@ -28,8 +28,9 @@ from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, un
 from dpt.ops.slicing import concat
 from dpt.runtime.ragged_kernels import can_skip_padding
 from dpt.tensor import dtypes
+from dpt.tensor.device import HOST
 from dpt.tensor.dispatch import apply, as_tensor
-from dpt.tensor.mode import mode
+from dpt.tensor.mode import current_device, mode
 from dpt.tensor.tensor import Tensor, TensorLike
 
 _SWAP = (0, 2, 1, 3)
@@ -207,11 +208,13 @@ def _weighted(
     is_causal: bool,
     need_weights: bool,
 ) -> list[Tensor]:
-    # The one op has no products in 16 bits, and does not show its weights.
-    if not (need_weights or is_half(q.dtype) or mode.precision):
-        result = apply(ATTENTION, q, k, v, bias, factors, causal=bool(is_causal))
+    # The one op hides its weights, and has no products in 16 bits, which only a GPU gains by.
+    dtype = mode.precision if mode.precision and q.dtype != dtypes.float64 else q.dtype
+    if not need_weights and (current_device() is HOST or not is_half(dtype)):
+        sequences = (widened(convert(x, dtype)) for x in (q, k, v))
+        result = apply(ATTENTION, *sequences, bias, factors, causal=bool(is_causal))
         result._strength = q._strength
-        return [result]
+        return [convert(result, dtype)]
     weights = attention_weights(q, k, bias, is_causal) * factors
     result = weighted_values(weights, v)
     return [result, convert(weights, result.dtype)] if need_weights else [result]

@@ -62,8 +62,14 @@ _pool = Pool()
 
 
 class CpuBackend(Backend):
-    # C compilers differ too much about half precision.
-    loops = Loops(updates_rows=True, adds_products=True, adds_to_products=True, saves_passes=True)
+    loops = Loops(
+        takes_halves=True,
+        widens_halves=True,
+        updates_rows=True,
+        adds_products=True,
+        adds_to_products=True,
+        saves_passes=True,
+    )
     summable = SUMMABLE
 
     def __init__(self, device: Device, comm: ProcessGroup) -> None:

@@ -23,6 +23,7 @@
 
 #include "doubles.h"
 #include "singles.h"
+#include "halves.h"
 
 #define BY_TYPE(x, if_float, otherwise) _Generic((x), float: if_float, default: otherwise)
 

@@ -5,8 +5,9 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from dpt.backends.cpu.kernels import NAME
-from dpt.backends.expressions import c_type, element_of
+from dpt.backends.expressions import c_type, element_of, operand_type
 from dpt.compiler.fuse import domain_of, members_of, reductions_of
+from dpt.ir.kinds import DType, is_half
 from dpt.ir.program import Operation
 from dpt.ir.structural import FETCH
 from dpt.ops.casting import COPY
@@ -52,28 +53,27 @@ def _pairing(reduction: Operation) -> str | None:
 
 
 def _body(loop: Operation, accumulates: bool) -> str | None:
-    inputs, statements, outputs = element_of(loop)
+    inputs, statements, outputs = element_of(loop, has_half_types=False)
     only_copies = all(x.op is COPY for x in members_of(loop) if x.op.elementwise)
     if len(outputs) == 1 and only_copies and not accumulates:
         return None
 
     setup, loads, stores = [], [], []
     for k, value in enumerate(inputs):
-        kind = c_type(value.dtype)
-        if value.shape:
-            setup.append(f"const {kind} *in{k} = (const {kind} *)operands[{k}];")
-            loads.append(f"const {kind} v{k} = in{k}[i];")
-        else:
-            setup.append(f"const {kind} v{k} = *(const {kind} *)operands[{k}];")
+        kind = _stored_type(value.dtype)
+        setup.append(f"const {kind} *in{k} = (const {kind} *)operands[{k}];")
+        element = _converted("load", value.dtype, f"in{k}[i]" if value.shape else f"*in{k}")
+        load = f"const {operand_type(value.dtype)} v{k} = {element};"
+        (loads if value.shape else setup).append(load)
     pairings = {x.output: _pairing(x) for x in reductions_of(loop) if accumulates}
     results = (fetch.inputs[0] for fetch in loop.attrs["body"].of(FETCH))
     for k, (result, (name, dtype)) in enumerate(zip(results, outputs, strict=True), len(inputs)):
-        kind = c_type(dtype)
+        kind = _stored_type(dtype)
         setup.append(f"{kind} *out{k} = ({kind} *)operands[{k}];")
         if pairing := pairings.get(result):
             stores.append(f"{{ {kind} x = out{k}[i], y = {name}; out{k}[i] = {pairing}; }}")
         else:
-            stores.append(f"out{k}[i] = {name};")
+            stores.append(f"out{k}[i] = {_converted('store', dtype, name)};")
     lines = [
         f"void {NAME}(int64_t count, char **operands) {{",
         *setup,
@@ -85,3 +85,11 @@ def _body(loop: Operation, accumulates: bool) -> str | None:
         "}}\n",
     ]
     return sys.intern("\n".join(lines))  # many plans hold the same kernel
+
+
+def _stored_type(dtype: DType) -> str:
+    return "uint16_t" if is_half(dtype) else c_type(dtype)
+
+
+def _converted(verb: str, dtype: DType, element: str) -> str:
+    return f"{verb}_{dtype.name}({element})" if is_half(dtype) else element
