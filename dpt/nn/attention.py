@@ -28,7 +28,6 @@ from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, transpose, un
 from dpt.ops.slicing import concat
 from dpt.runtime.ragged_kernels import can_skip_padding
 from dpt.tensor import dtypes
-from dpt.tensor.device import HOST
 from dpt.tensor.dispatch import apply, as_tensor
 from dpt.tensor.mode import current_device, mode
 from dpt.tensor.tensor import Tensor, TensorLike
@@ -208,9 +207,9 @@ def _weighted(
     is_causal: bool,
     need_weights: bool,
 ) -> list[Tensor]:
-    # The one op hides its weights, and has no products in 16 bits, which only a GPU gains by.
+    # The one op hides its weights, and has no products in 16 bits.
     dtype = mode.precision if mode.precision and q.dtype != dtypes.float64 else q.dtype
-    if not need_weights and (current_device() is HOST or not is_half(dtype)):
+    if not (need_weights or (is_half(dtype) and current_device().gains_by_halves)):
         sequences = (widened(convert(x, dtype)) for x in (q, k, v))
         result = apply(ATTENTION, *sequences, bias, factors, causal=bool(is_causal))
         result._strength = q._strength

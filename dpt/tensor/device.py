@@ -23,6 +23,9 @@ ENTRY_POINTS = "dpt.devices"
 class Device(plugin.Device):
     """A device as the engine uses it."""
 
+    gains_by_halves = True
+    """Whether its matrix products are much faster in 16 bits."""
+
     def holds(self, array: object) -> bool:
         return isinstance(array, self.xp.ndarray)
 
@@ -46,6 +49,7 @@ class Device(plugin.Device):
 
 class _Host(Device):
     name, xp, backend = "cpu", np, "dpt.backends.cpu.lowering:CpuBackend"
+    gains_by_halves = False
 
     def upload(self, array: np.ndarray) -> np.ndarray:
         return array

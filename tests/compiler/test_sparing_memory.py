@@ -52,6 +52,7 @@ def run_loop(body, inputs, outputs):
 @pytest.fixture(autouse=True)
 def sparing(monkeypatch):
     monkeypatch.setattr(HOST, "backend", f"{__name__}:Sparing")
+    monkeypatch.setattr(HOST, "gains_by_halves", True)
     monkeypatch.setenv("CPU_NUM", "1")
 
 
