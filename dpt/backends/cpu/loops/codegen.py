@@ -58,7 +58,7 @@ def _body(loop: Operation, accumulates: bool) -> str | None:
     if len(outputs) == 1 and only_copies and not accumulates:
         return None
 
-    setup, loads, stores = [], [], []
+    setup, loads, stores = list[str](), list[str](), list[str]()
     for k, value in enumerate(inputs):
         kind = _stored_type(value.dtype)
         setup.append(f"const {kind} *in{k} = (const {kind} *)operands[{k}];")
