@@ -27,7 +27,7 @@ from dpt.ir.program import Operation, Program
 from dpt.ir.structural import COLLECTIVES, FUSED, REDUCE_SCATTER
 from dpt.ops.checks import REQUIRE
 from dpt.ops.indexing import SCATTER_ADD
-from dpt.ops.linalg import ADD_PRODUCT, MATMUL, MIXED_MATMUL
+from dpt.ops.linalg import ADD_PRODUCT, AFFINE, MATMUL, MIXED_MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.slicing import CONCAT
 from dpt.tensor.device import Array
@@ -52,6 +52,7 @@ _PRODUCTS: dict[Op, Callable[..., Calls]] = {
     MATMUL: Products.calls,
     MIXED_MATMUL: lambda products, a, b, out, sources: products.calls(a, b, out),
     ADD_PRODUCT: Products.adding_calls,
+    AFFINE: lambda products, a, b, addend, out: products.adding_calls(addend, a, b, out),
 }
 """Likewise, but they take the plan's `Products` first, and no graph can record CuPy's own."""
 
