@@ -45,4 +45,6 @@ class Evaluator(abc.ABC):
             self.check_sizes(operation, inputs)
 
     def attrs(self, operation: Operation) -> dict[str, Any]:
+        if not operation.is_dynamic:
+            return operation.attrs
         return {key: substitute(item, self.sizes) for key, item in operation.attrs.items()}

@@ -10,8 +10,9 @@ from typing import Any
 from collectives.group import LoneGroup
 from dpt.ir.structural import STORE
 from dpt.runtime.driver import find_trace, one_step_at_a_time
-from dpt.runtime.execution.binding import Executable, bind, run
+from dpt.runtime.execution.binding import Executable, run
 from dpt.runtime.execution.plan import compile_step
+from dpt.runtime.execution.rebinding import bind
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
 from dpt.runtime.shared_state import SharedTensor

@@ -15,9 +15,10 @@ from dpt import settings
 from dpt.runtime.accumulation import DeferredGradient
 from dpt.runtime.debugging import nans, timeline
 from dpt.runtime.debugging.timing import timed_calls, timed_step
-from dpt.runtime.execution.binding import Executable, bind, run
+from dpt.runtime.execution.binding import Executable, run
 from dpt.runtime.execution.needs import Needs, may_not_fit, require_room
 from dpt.runtime.execution.plan import compile_step
+from dpt.runtime.execution.rebinding import bind, needs_nothing_new
 from dpt.runtime.feeds import Feed
 from dpt.runtime.shared_state import drop_copies_for_fork
 from dpt.runtime.state import Claim, Layout, state_store
@@ -105,9 +106,10 @@ def execute(workers: Workers, step: Step, feeds: Mapping[str, Feed]) -> list[Arr
         updates = executable.host.updates
     try:
         with workers.running():
+            is_new = executable.binding is None and not needs_nothing_new(executable)
             # Before a plan first points into shared state, workers check that theirs is the same.
-            is_unsure = executable.binding is None and executable.host is not None
-            doubts = executable.binding is None and may_not_fit(step, executable, workers.group)
+            is_unsure = is_new and executable.host is not None
+            doubts = is_new and may_not_fit(step, executable, workers.group)
             own, is_stale = workers.agree(step, feeds, is_unsure or doubts or claim.is_stale())
             if is_stale:
                 require_room(step, executable, workers.group, doubts)
@@ -124,9 +126,10 @@ def compiled(workers: Workers, step: Step) -> tuple[Executable, Claim]:
     if found is None:
         plan = compile_step(workers.step_to_compile(step), workers.group, workers.device)
         splits, stays_sharded = plan.sharded_state, step.options.shards_weights
-        claim = state_store.claim(
+        claim = workers.claims.get(plan.template or step) or state_store.claim(
             workers, step.state, splits, plan.assignment, stays_sharded, plan.shared_state
         )
+        workers.claims[plan.template or step] = claim
         found = workers.compiled[step] = workers.executable(plan, claim), claim
     return found
 

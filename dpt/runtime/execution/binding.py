@@ -10,7 +10,7 @@ import numpy as np
 from dpt.backends.base import Call, Summed, Task
 from dpt.ir.dims import is_bound, substitute
 from dpt.ir.evaluator import Handler
-from dpt.ir.program import Operation, Value
+from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_GATHER, ALL_REDUCE, CONSTANT, FEED, FETCH, LOAD, STORE
 from dpt.ops.checks import REQUIRE
 from dpt.runtime.execution.interpreter import KernelEvaluator, confirm_sizes, window_of
@@ -47,7 +47,11 @@ def scratch_of(device: Device) -> Workspace:
     return _scratch(device)
 
 
-def bind(executable: Executable, link: Callable[..., Sequence[Call]] | None = None) -> "Binding":
+def bind(
+    executable: Executable,
+    link: Callable[..., Sequence[Call]] | None = None,
+    kind: Callable[..., "Binding"] | None = None,
+) -> "Binding":
     """All workers must call this together, since shared memory may have to grow."""
     plan, backend = executable.plan, executable.plan.backend
     with backend.device.working():
@@ -55,7 +59,8 @@ def bind(executable: Executable, link: Callable[..., Sequence[Call]] | None = No
         slots = plan.buckets.reserve(executable.bucket_memory, plan.memory.bucket_bytes, executable)
         common = executable.common_memory
         common_scratch = common.reserve(plan.memory.common_bytes, executable) if common else None
-        binding = Binding(plan, executable.state, scratch, slots, executable.host, common_scratch)
+        parts = plan, executable.state, scratch, slots, executable.host, common_scratch
+        binding = (kind or Binding)(*parts)
         calls = binding.prepare_calls()
         binding.linked = link(calls, backend) if link else backend.link([x for _, x in calls])
     executable.binding = binding
@@ -111,9 +116,13 @@ class Binding(KernelEvaluator):
         self._written = [x for x in written if isinstance(x, Storage)]
         shared = [x for x in written if isinstance(x, SharedTensor)]
         self._update = Update(host, shared, plan.backend) if host and plan.division else None
-        self._last_reads = plan.program.last_reads()
         self._in_flight: list[tuple[Operation, list[Call]]] = []
         """All-reduces that have been started, each with the calls that wait for it."""
+
+    @functools.cached_property
+    def _last_reads(self) -> Mapping[Operation, list[Value]]:
+        """Of dynamic values, whose memory is then given back."""
+        return Program(x for x in self._program if x.is_dynamic).last_reads()
 
     def prepare_calls(self) -> list[tuple[Operation, Call]]:
         handlers = {FEED: self._memory_for, LOAD: self._memory_for, ALL_REDUCE: self._all_reduce}
@@ -122,13 +131,18 @@ class Binding(KernelEvaluator):
         return self._calls
 
     def evaluate(self, operation: Operation, handler: Handler | None) -> None:
-        self._await_totals(operation)
+        self._synchronize(operation)
+        super().evaluate(operation, handler)
+
+    def _synchronize(self, operation: Operation) -> None:
+        """Add the waits and barriers that come before it."""
+        if self._in_flight:
+            self._await_totals(operation)
         if self._update and self._division:
             if operation is self._division.opening:
                 self._add(operation, self._update.opening())
             elif operation in self._division.barriers:
                 self._add(operation, [self._update.barrier()])
-        super().evaluate(operation, handler)
 
     def apply(self, operation: Operation, inputs: list[Array]) -> Sequence[Array]:
         if operation.op is CONSTANT:
@@ -214,6 +228,8 @@ class Binding(KernelEvaluator):
     def _view_of(self, operation: Operation, source: Array) -> Array:
         if isinstance(source, Summed):
             return source._replace(first=self._view_of(operation, source.first))
+        if self.device is HOST and operation.op.kernel:  # the short way, for a view cannot fail
+            return np.asarray(operation.op.kernel(np, source, **operation.attrs))
         return super().apply(operation, [source])[0]
 
     def _all_reduce(self, operation: Operation, inputs: list[Array]) -> list[Array]:
@@ -349,4 +365,6 @@ class Binding(KernelEvaluator):
 
 
 def _view(memory: Array, offset: int, value: Value) -> Array:
+    if type(memory) is np.ndarray:
+        return np.ndarray(value.sizes, value.dtype, memory, offset)
     return memory[offset : offset + value.nbytes].view(value.dtype).reshape(value.sizes)

@@ -34,6 +34,7 @@ class Buckets:
         self.are_shared = streams or is_shared(backend.device, backend.comm)
         self._has_all_slots = self.are_shared or is_ordered
         self._is_ordered = is_ordered
+        self._slots = assignment.pieces + (not streams) if self._has_all_slots else 1
         self.sums_on_read = self._has_all_slots and bool(backend.summable)
 
     def streamed_from(self, bucket_bytes: float) -> float:
@@ -42,9 +43,11 @@ class Buckets:
         worthwhile = of_two if self._assignment.pieces == 2 else _READ_ALL_BYTES + 1
         return min(worthwhile, bucket_bytes) if self._streams else math.inf
 
+    def fit(self, workspace: Workspace, slot_bytes: int) -> bool:
+        return self._slots * slot_bytes <= workspace.nbytes
+
     def reserve(self, workspace: Workspace, slot_bytes: int, tenant: Tenant) -> Array:
-        count = self._assignment.pieces + (not self._streams) if self._has_all_slots else 1
-        return workspace.reserve(count * slot_bytes, tenant).reshape(count, slot_bytes)
+        return workspace.reserve(self._slots * slot_bytes, tenant).reshape(self._slots, slot_bytes)
 
     def own(self, slots: Array) -> Array:
         pieces = self._assignment.own_pieces

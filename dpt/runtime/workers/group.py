@@ -9,7 +9,7 @@ from collectives.group import ProcessGroup, Tag
 from collectives.health import recovery
 from collectives.world import connect
 from dpt.runtime.execution.binding import Executable, scratch_of
-from dpt.runtime.execution.plan import Plan
+from dpt.runtime.execution.plan import Plan, PlanTemplate
 from dpt.runtime.execution.workspace import Workspace
 from dpt.runtime.feeds import Feed
 from dpt.runtime.shared_state import Host
@@ -33,6 +33,9 @@ class Workers:
         self._common_memory = Workspace(HOST, self.host.allocate)
         self.compiled: weakref.WeakKeyDictionary[Step, tuple[Executable, Claim]]
         self.compiled = weakref.WeakKeyDictionary()
+        self.claims: weakref.WeakKeyDictionary[Step | PlanTemplate, Claim]
+        self.claims = weakref.WeakKeyDictionary()
+        """The plans of one template share theirs."""
         self._agreed: weakref.WeakSet[Step] = weakref.WeakSet()
 
     def step_to_compile(self, step: Step) -> Step:
