@@ -1,8 +1,11 @@
-"""How long the first step of `gpt` takes to trace and compile, by the number of layers.
+"""How long tracing and compiling take: for the first step, and for each new size of input.
 
 python benchmarks/compile_time.py [LAYERS ...]
+python benchmarks/compile_time.py --widths       # or under dpt-launch, or with CPU_NUM
 
-Each is from a fresh process with an empty cache of kernels: its first step, less a later one.
+The first is for `gpt`, in a fresh process with an empty cache of kernels: its first step, less a
+later one. The second fine-tunes MiniLM on padded widths in random order. It gives the time from
+a call with a new width until its prepared calls start, less that of a second call.
 """
 
 import argparse
@@ -50,11 +53,53 @@ def measure(layers: int) -> None:
     print(f"| {layers} | {wall:.1f} s | {python:.1f} s | {compilers:.1f} s |", flush=True)
 
 
+def measure_widths(rows: int, count: int) -> None:
+    import dpt
+    from dpt.runtime import driver
+
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    model = dpt.models.from_pretrained(name, task="text-classification", num_labels=2).train()
+    clip = dpt.nn.ClipGradByGlobalNorm(1.0)
+    optimizer = dpt.optimizer.AdamW(1e-5, parameters=model.parameters(), grad_clip=clip)
+
+    @dpt.data_parallel
+    def step(ids, mask, labels):
+        dpt.nn.functional.cross_entropy(model(ids, attention_mask=mask), labels).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    # The run itself varies by more than all the rest takes.
+    run, starts = driver.run, []
+    driver.run = lambda *given: starts.append(time.perf_counter()) or run(*given)
+
+    def delay(*batch: np.ndarray) -> float:
+        called = time.perf_counter()
+        step(*batch)
+        return starts[-1] - called
+
+    generator, costs = np.random.default_rng(0), []
+    for width in generator.permutation(range(16, 16 + count)).tolist():
+        mask = np.arange(width) < generator.integers(1, width + 1, (rows, 1))
+        batch = generator.integers(1, 9999, mask.shape) * mask, mask, generator.integers(0, 2, rows)
+        costs.append(1000 * (delay(*batch) - delay(*batch)))
+    if dpt.distributed.get_rank() == 0:
+        first, second, *later = costs
+        print("| First width | Second | Later ones: median | Mean | Most |")
+        print("| ---: | ---: | ---: | ---: | ---: |")
+        figures = first, second, np.median(later), np.mean(later), max(later)
+        print("|", " | ".join(f"{x:,.0f} ms" for x in figures), "|")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layers", type=int, nargs="*", default=[4, 40])
     parser.add_argument("--here", action="store_true", help="in this process, with its cache")
+    parser.add_argument("--widths", type=int, nargs="?", const=40, help="how many (default: 40)")
+    parser.add_argument("--rows", type=int, default=16, help="of each batch, with --widths")
     options = parser.parse_args()
+    if options.widths:
+        measure_widths(options.rows, options.widths)
+        return
     if options.here:
         measure(*options.layers)
         return

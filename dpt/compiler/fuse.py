@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from dpt.ir.dims import Shape
+from dpt.ir.dims import Shape, equal_shapes
 from dpt.ir.kinds import is_half
 from dpt.ir.placement import Placement
 from dpt.ir.program import Operation, Program, Value
@@ -11,6 +12,16 @@ from dpt.ir.structural import FEED, FETCH, FUSED
 
 MOST_AXES = 8
 _MOST_OPS = 32
+
+
+class _Extent(NamedTuple):
+    shape: Shape
+    placement: Placement | None
+
+    def __eq__(self, other: Any) -> bool:
+        return equal_shapes(self.shape, other[0]) and self.placement == other[1]
+
+    __ne__, __hash__ = object.__ne__, tuple.__hash__
 
 
 @dataclass
@@ -99,10 +110,10 @@ def fits_a_loop(operation: Operation, halves: bool) -> bool:
     return all((halves or not is_half(x.dtype)) and len(x.shape) <= MOST_AXES for x in values)
 
 
-def extent_of(operation: Operation) -> tuple[Shape, Placement | None]:
+def extent_of(operation: Operation) -> _Extent:
     """What an op runs over. Ops that agree in it do so in every shard."""
     value = operation.inputs[0] if operation.op.folds else operation.output
-    return value.shape, value.placement
+    return _Extent(value.shape, value.placement)
 
 
 def loop_of(members: list[Operation], outputs: list[Value]) -> Operation:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dpt.compiler.fuse import writes_as_it_reads
 from dpt.compiler.schedule import is_joint
+from dpt.ir.dims import equal_shapes
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, CONSTANT, FEED, FETCH, FUSED, LOAD, STORE
 from dpt.ops.checks import REQUIRE
@@ -178,7 +179,7 @@ class _Finder:
 
     def _can_replace(self, old: Value, new: Value, operation: Operation, position: int) -> bool:
         """A loop reads each element before writing it, so it may overwrite an input it ends."""
-        if self._last_use[old] != position or (old.shape, old.dtype) != (new.shape, new.dtype):
+        if self._last_use[old] != position or old.dtype != new.dtype:
             return False
         if tables := operation.attrs.get("tables"):
             may_overwrite = old is operation.inputs[tables[operation.outputs.index(new)]]
@@ -186,7 +187,8 @@ class _Finder:
             may_overwrite = writes_as_it_reads(operation, new)
         else:
             may_overwrite = operation.op.updates and old is operation.inputs[0]
-        return may_overwrite and [x for x in operation.inputs if self._owner[x] is old] == [old]
+        reads = [x for x in operation.inputs if self._owner[x] is old]
+        return may_overwrite and reads == [old] and equal_shapes(old.shape, new.shape)
 
 
 class _Occupancy:

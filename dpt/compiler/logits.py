@@ -79,6 +79,9 @@ class _Rows(NamedTuple):
     shape: Shape
     slices: tuple[_Slice, ...] = ()
 
+    def __hash__(self) -> int:
+        return len(self.shape)  # see SizeDict
+
 
 _TURNED = _Rows(())
 """For the transpose of a matrix that has all the rows."""

@@ -1,7 +1,8 @@
 """Merges loops that reduce the same elements along the same axes, so that one pass serves all."""
 
-from dpt.compiler.fuse import domain_of, extent_of, loop_of, members_of, reduction_of
+from dpt.compiler.fuse import extent_of, loop_of, members_of, reduction_of
 from dpt.compiler.schedule import is_joint
+from dpt.ir.dims import equal_shapes
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, FUSED
 
@@ -19,8 +20,10 @@ def merge_reductions(program: Program) -> Program:
         if is_joint(operation):
             met_at.clear()
         if operation.op is FUSED and (reduction := reduction_of(operation)):
-            kind, domain = (extent_of(reduction), reduction.attrs["axes"]), domain_of(operation)
-            keys = [(x, kind) for x in (*operation.inputs, *operation.outputs) if x.shape == domain]
+            domain, placement = extent_of(reduction)
+            kind = placement, reduction.attrs["axes"]
+            operands = *operation.inputs, *operation.outputs
+            keys = [(x, kind) for x in operands if equal_shapes(x.shape, domain)]
             host = max((met_at[key] for key in keys if key in met_at), default=None)
             if host is not None and _can_join(operation, operations, host, made_at):
                 position = host

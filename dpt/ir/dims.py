@@ -155,6 +155,11 @@ def may_equal(left: Dim, right: Dim) -> bool:
     return left == right or isinstance(left, Symbol) or isinstance(right, Symbol)
 
 
+def equal_shapes(left: Shape, right: Shape) -> bool:
+    """As `==`, which would compare sizes that vary even where the ranks differ."""
+    return len(left) == len(right) and left == right
+
+
 def same_shape(left: Shape, right: Shape) -> bool:
     return len(left) == len(right) and all(map(may_equal, left, right))
 
@@ -167,7 +172,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule. A symbol is taken not to be 1, so that it is never the one stretched."""
     result = max(shapes, key=len)
     for shape in shapes:
-        if shape == result:
+        if equal_shapes(shape, result):
             continue
         for axis, dim in enumerate(shape, len(result) - len(shape)):
             if dim == 1:

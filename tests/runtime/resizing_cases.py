@@ -87,12 +87,12 @@ SHAPES = [(8, 20), (8, 22), (8, 30), (8, 18), (7, 26), (8, 41), (8, 22), (5, 19)
 
 
 def train(name, is_fresh=lambda: False, shapes=SHAPES, as_batch=lambda ids: ids, **options):
-    """What each call gave, with its step and plan, and how often the body ran.
+    """What each call gave, with its step and plan, and how often the body and the passes ran.
 
     A call for which `is_fresh` has a function of its own, and so is traced for its sizes alone.
     """
     dpt.seed(0)
-    model, runs, calls = MODELS[name](), [], []
+    model, runs, compilations, calls = MODELS[name](), [], set(), []
     clip = nn.ClipGradByGlobalNorm(1.0)
     optimizer = dpt.optimizer.AdamW(0.01, parameters=model.parameters(), grad_clip=clip)
 
@@ -108,7 +108,9 @@ def train(name, is_fresh=lambda: False, shapes=SHAPES, as_batch=lambda ids: ids,
         function = dpt.data_parallel(body, **options) if is_fresh() else step
         loss = function(as_batch(generator.integers(0, WORDS, shape)))
         plan = plans.plan_of(function)
+        compilations.add(plan.template or plan.program)
         work = [(x.type, [y.shape for y in x.outputs]) for x in plan.program]
         buckets = list(plan.memory.buckets.values()), plan.memory.common_bytes
         calls.append((loss.item(), plans.step_of(function).digest, work, buckets, plan.report))
-    return [*calls, [x.numpy().tobytes() for x in model.parameters()]], len(runs)
+    weights = [x.numpy().tobytes() for x in model.parameters()]
+    return [*calls, weights], (len(runs), len(compilations))

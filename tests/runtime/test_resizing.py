@@ -46,7 +46,7 @@ def counted(body):
 def test_resized_steps_have_the_plans_and_bits_of_fresh_ones(name):
     (found, runs), (expected, _) = cases.train(name), cases.train(name, lambda: True)
     assert found == expected
-    assert runs == 3  # the first size, the second, and a batch of one row
+    assert runs == (3, 3)  # the first size, the second, and a batch of one row
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import FUSED, LOAD, STORE
 from dpt.ir.templates import Template
 from dpt.ir.varying import VARYING, Derivation, Stencil
+from dpt.runtime.collection import pausing_collection
 from dpt.runtime.execution.buckets import Buckets
 from dpt.runtime.left_gradients import warn_of_whole_gradients
 from dpt.runtime.step import Family, Member, Step
@@ -64,6 +65,7 @@ class _Draft(NamedTuple):
     assumptions: list[Operation]
 
 
+@pausing_collection()
 def compile_step(step: Step, group: ProcessGroup, device: Device) -> Plan:
     """It does not communicate, and workers whose steps have one digest get plans that match."""
     if step.member and device is HOST and (plan := _from_template(step, step.member, group)):

@@ -8,6 +8,7 @@ from typing import Any
 from dpt.compiler.specialize import prune
 from dpt.ir.dims import Shape
 from dpt.ir.structural import STORE
+from dpt.runtime.collection import pausing_collection
 from dpt.runtime.feeds import Feed
 from dpt.runtime.guards import frames, hook
 from dpt.runtime.guards.checks import Guards
@@ -71,6 +72,7 @@ class Trace:
                 is_written[id(source)] = written
 
 
+@pausing_collection()
 def trace(
     function: Callable[..., Any],
     arguments: Arguments,
