@@ -53,12 +53,34 @@ def measure(layers: int) -> None:
     print(f"| {layers} | {wall:.1f} s | {python:.1f} s | {compilers:.1f} s |", flush=True)
 
 
-def measure_widths(rows: int, count: int) -> None:
+def text_classifier(is_own: bool):
+    """MiniLM from `dpt.models`, which leaves padding out, or its shapes as a user writes them."""
+    import dpt
+    from dpt import nn
+
+    if not is_own:
+        name = "sentence-transformers/all-MiniLM-L6-v2"
+        return dpt.models.from_pretrained(name, task="text-classification", num_labels=2).train()
+
+    class Classifier(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.words, self.positions = nn.Embedding(30522, 384), nn.Embedding(512, 384)
+            block = nn.TransformerEncoderLayer(384, 12, 1536, dropout=0.1, activation="gelu")
+            self.encoder, self.head = nn.TransformerEncoder(block, 6), nn.Linear(384, 2)
+
+        def forward(self, ids, attention_mask):
+            x = self.words(ids) + self.positions(dpt.arange(ids.shape[1]))
+            return self.head(self.encoder(x, attention_mask.unsqueeze([1, 2]))[:, 0])
+
+    return Classifier()
+
+
+def measure_widths(is_own: bool, rows: int, count: int) -> None:
     import dpt
     from dpt.runtime import driver
 
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    model = dpt.models.from_pretrained(name, task="text-classification", num_labels=2).train()
+    model = text_classifier(is_own)
     clip = dpt.nn.ClipGradByGlobalNorm(1.0)
     optimizer = dpt.optimizer.AdamW(1e-5, parameters=model.parameters(), grad_clip=clip)
 
@@ -95,10 +117,11 @@ def main() -> None:
     parser.add_argument("layers", type=int, nargs="*", default=[4, 40])
     parser.add_argument("--here", action="store_true", help="in this process, with its cache")
     parser.add_argument("--widths", type=int, nargs="?", const=40, help="how many (default: 40)")
+    parser.add_argument("--own", action="store_true", help="on dpt.nn's layers, with --widths")
     parser.add_argument("--rows", type=int, default=16, help="of each batch, with --widths")
     options = parser.parse_args()
     if options.widths:
-        measure_widths(options.rows, options.widths)
+        measure_widths(options.own, options.rows, options.widths)
         return
     if options.here:
         measure(*options.layers)

@@ -21,7 +21,11 @@ class _Extent(NamedTuple):
     def __eq__(self, other: Any) -> bool:
         return equal_shapes(self.shape, other[0]) and self.placement == other[1]
 
-    __ne__, __hash__ = object.__ne__, tuple.__hash__
+    def __ne__(self, other: Any) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.placement))
 
 
 @dataclass

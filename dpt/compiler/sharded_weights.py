@@ -51,7 +51,7 @@ class _Sharder:
         self._offsets: dict[Value, Value] = {}
         """For the same ids, each one's row within the shard that owns it."""
         self._splits: dict[Dim, Sharded] = {}
-        self._summed_shapes = {x.output.shape for x in program.of(ALL_REDUCE)}
+        self._summed_shapes = [x.output.shape for x in program.of(ALL_REDUCE)]
         self._find_wanted(program)
 
     def _find_wanted(self, program: Program) -> None:
