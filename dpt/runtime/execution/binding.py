@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -157,7 +158,7 @@ class Binding(KernelEvaluator):
         return outputs
 
     def _add(self, operation: Operation, calls: Iterable[Call]) -> None:
-        self._calls += [(operation, call) for call in calls]
+        self._calls += zip(itertools.repeat(operation), calls)
 
     def _prepare(
         self, operation: Operation, inputs: list[Array], outputs: list[Array]

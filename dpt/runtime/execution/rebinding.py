@@ -9,6 +9,7 @@ from dpt.ir.evaluator import Evaluator, Handler
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Value
 from dpt.ir.structural import ALL_REDUCE, CONSTANT, LOAD
+from dpt.runtime.collection import pausing_collection
 from dpt.runtime.execution import binding
 from dpt.runtime.execution.binding import Binding, Executable, scratch_of
 from dpt.runtime.execution.plan import PlanTemplate
@@ -18,6 +19,7 @@ _latest: MutableMapping[PlanTemplate, Executable] = weakref.WeakValueDictionary(
 """For each template, the last of its plans that was bound."""
 
 
+@pausing_collection()
 def bind(executable: Executable, link: Callable[..., Sequence[Call]] | None = None) -> Binding:
     """As `binding.bind`, for any plan."""
     if (template := executable.plan.template) is None:
