@@ -158,10 +158,12 @@ def adapt(cupy):
             if mem_ptr and mem_size <= 2**20:
                 ctypes.memset(mem_ptr, 0, mem_size)
 
-    def build(source, *arguments, real=cupy.cuda.compiler._compile_module_with_cache, **options):
+    compile_module = cupy.cuda.compiler._compile_module_with_cache
+
+    def build(source, options=(), **others):
         """CuPy's own kernels would take minutes, and only those for bfloat16 are in doubt."""
         if "<cupy/carray.cuh>" not in source or "bfloat16" in source:
-            return real(source, *arguments, **options)
+            return compile_module(source, (*options, "--Ofast-compile=max"), **others)
         (module := cupy.cuda.function.Module()).load(b"")
         return module
 
