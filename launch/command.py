@@ -1,43 +1,15 @@
 """The entry point of dpt-launch."""
 
 import signal
-import sys
-from collections.abc import Sequence
 from typing import NoReturn
 
-from .cli.check import DEFAULT_STEPS, run_check
-from .cli.doctor import run_doctor
-from .cli.options import build_parser, job_spec
-from .mpiexec import LaunchError
-from .running.job import run_job
 
+def main() -> NoReturn:
+    # Python drops a KeyboardInterrupt that falls in an import's clean-up, and the job would start.
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from .cli import main as command_line
 
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    parser = build_parser()
-    options = parser.parse_args(arguments)
-    if options.version:
-        from importlib import metadata  # slow to import
-
-        print("dpt-launch", metadata.version("dpt-toolkit"))
-        sys.exit(0)
-    if options.doctor:
-        sys.exit(run_doctor())
-    try:
-        spec = job_spec(options)
-    except ValueError as error:
-        parser.error(str(error))
-    except LaunchError as error:
-        sys.exit(f"dpt-launch: {error}")
-    except KeyboardInterrupt:  # while a host is awaited
-        sys.exit(128 + signal.SIGINT)
-    if options.dry_run:
-        print(spec.describe())
-        sys.exit(0)
-    try:
-        if spec.log_folder:
-            spec.log_folder.mkdir(parents=True, exist_ok=True)
-        if options.check:
-            sys.exit(run_check(spec, options.check_steps or DEFAULT_STEPS))
-        sys.exit(run_job(spec))
-    except (LaunchError, OSError) as error:
-        sys.exit(f"dpt-launch: {error}")
+    signal.signal(signal.SIGINT, handler)
+    command_line.main()

@@ -394,6 +394,7 @@ class Checkpointer:
 
         capture = self._capture()
         path = from_rank_0(write)
+        self._rescue.has_used_folder = True
         if self._gap:  # the script has made this the point to resume from
             self._gap.capture = self._gap.path = None
         if self._interval:
@@ -430,7 +431,7 @@ class Checkpointer:
         counts = has_trained and not (is_warm_up and now.epochs == self._at_head.epochs)
         if is_signalled and not has_trained and self._is_only_reading(capture):
             return None
-        if get_rank() and not self._files.is_claimed:
+        if get_rank() and self._rescue.has_used_folder and not self._files.is_claimed:
             self._files.take_over()
         if not self._files.would_go_back(state, counts):
             path = self._files.add(state, has_trained, capture.outline, capture.steps)

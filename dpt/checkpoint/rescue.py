@@ -38,6 +38,8 @@ class Rescue:
     def __init__(self, folder: Path, parts: Parts) -> None:
         self.saved_steps: int | None = None
         """Those of the last checkpoint that this process wrote."""
+        self.has_used_folder = False
+        """Whether rank 0 has restored or saved, so that the newest checkpoint is its run's."""
         self._folder, self._key = folder, zlib.crc32(os.fsencode(folder)) + 1
         self._parts = parts
         self._changes: Changes | None = None
@@ -59,7 +61,7 @@ class Rescue:
     def note_restore(self, steps: int, path: Path | None) -> None:
         """The run is back after so many `steps`, which the checkpoint at `path` held."""
         self._restored_at, self._earlier_steps = page.words[STEPS], steps - page.words[STEPS]
-        self._changes = self.saved_steps = None
+        self._changes, self.saved_steps, self.has_used_folder = None, None, True
         if (lost := environment.take_progress(self._key) - steps) > 0 and get_rank() == 0:
             source = path.name if path else f"the start, as {self._folder} has no checkpoint"
             cost = "1 step" if lost == 1 else f"{lost} steps"

@@ -113,3 +113,9 @@ def test_ways_of_saving(tmp_path, way):
 def test_a_short_soak():
     job = jobs.run([jobs.ROOT / "benchmarks" / "soak.py", "--kills", 2, "--seed", 1], 1, "cpu_num")
     assert "2 kills within 30 steps" in job.stdout and "bit for bit" in job.stdout
+
+
+@pytest.mark.slow
+def test_a_short_soak_of_recovery():
+    program = [jobs.ROOT / "benchmarks" / "recovery.py", "--kills", 1, "--setups", "shm:2"]
+    assert "bit for bit" in jobs.run(program, 1, "cpu_num").stdout

@@ -14,7 +14,7 @@ import pytest
 
 import dpt
 from dpt.checkpoint import lock
-from tests.checkpoint.machine import Counter, on_disk
+from tests.checkpoint.machine import BATCHES, Counter, on_disk
 
 WRITER = """
 import os, sys, dpt
@@ -62,6 +62,22 @@ def test_checkpointers_of_one_process_share_the_lock_and_the_last_removes_it(tmp
     del first, second
     gc.collect()
     assert os.listdir(folder) == ["checkpoint-000001.safetensors"]
+
+
+@pytest.mark.parametrize("epochs", [0, 1])
+def test_an_evaluator_leaves_the_folder_alone_on_a_signal(tmp_path, capsys, epochs):
+    """Before the first checkpoint only the lock tells it from a run that has yet to train."""
+    Counter(tmp_path).train(epochs)
+    gc.collect()
+    with open(tmp_path / ".lock", "w") as held:
+        if not epochs:
+            fcntl.flock(held, fcntl.LOCK_EX)
+        before, evaluator = sorted(os.listdir(tmp_path)), Counter(tmp_path)
+        evaluator.restore()
+        for _ in evaluator.loader:
+            signal.raise_signal(signal.SIGUSR1)
+    assert sorted(os.listdir(tmp_path)) == before
+    assert capsys.readouterr().err.count("had nothing newer to save") == BATCHES
 
 
 def test_a_file_system_without_locks(tmp_path, monkeypatch):

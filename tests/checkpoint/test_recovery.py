@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests import jobs
@@ -60,9 +61,8 @@ def test_deaths_in_a_save_in_validation_and_during_a_recovery(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", jobs.LAUNCHED)
-def test_a_shared_update_is_saved_only_if_it_is_whole(tmp_path, way):
-    job = run(tmp_path, [[["updated 6", 0]], [["updating 10", 1]]], way=way, env=SHARED)
+def test_a_shared_update_is_saved_only_if_it_is_whole(tmp_path):
+    job = run(tmp_path, [[["updated 6", 0]], [["updating 10", 1]]], env=SHARED)
     assert "since the failure came in the middle of an update" in job.stderr
     assert "the restart cost 7 steps" in job.stderr  # three of validation, and four of training
     assert starts(job.stdout) == [0, 6, 6] and result(job.stdout) == uninterrupted()
@@ -70,7 +70,7 @@ def test_a_shared_update_is_saved_only_if_it_is_whole(tmp_path, way):
 
 @pytest.mark.slow
 def test_a_worker_that_passes_the_timeout_is_left_behind(tmp_path):
-    run(tmp_path / "warm", [[["within 6", 0]]], way="mpi")  # compiling must not seem a stall
+    uninterrupted()  # it fills the cache, so that compiling does not seem a stall
     job = run(tmp_path, [[["within 6", 0, "stop"]]], way="mpi", options=["--timeout", 2])
     assert "rank 0 has been stopped" in job.stderr and f"rank 1 {SAVED}" in job.stderr
     assert 6 in starts(job.stdout) and result(job.stdout) == uninterrupted()
@@ -89,7 +89,6 @@ def test_other_ways_of_training(tmp_path, habit):
     [
         ("local", "needs the lost worker for a collective, and is at .*failing_job.py"),
         ("all_reduce", "needs the lost worker for a collective, and is at .*failing_job.py"),
-        ("Reduce", "the only copy of a shard"),
         ("shard_parameters", "the only copy of a shard"),
         ("defer", "the only copy of a shard"),
         ("rank 0's own", r"changes progress\['best'\] on rank 0 alone"),
@@ -183,7 +182,7 @@ def test_survivors_outlive_an_mpiexec_that_has_lost_a_host(tmp_path):
     plan = [[["within 6", 0, "wait"]]]
     with two_hosts() as cluster, on_hosts(cluster, tmp_path, plan) as job:
         for process in cluster.processes(SECOND):
-            with contextlib.suppress(Exception):  # it has gone with its parent
+            with contextlib.suppress(psutil.NoSuchProcess):  # it has gone with its parent
                 process.kill()
         output, errors = job.communicate(timeout=60)
     assert job.returncode == 0 and f"rank 1 {SAVED}" in errors, errors

@@ -166,3 +166,21 @@ def test_mpi_is_refused_for_workers_that_it_did_not_start(tmp_path):
     job = run(tmp_path, PROGRAM, ["mpi", ""], "shm")
     assert job.returncode == 1
     assert "dpt-launch --backend mpi" in job.stderr
+
+
+def test_a_forked_child_is_refused_mpi_and_its_parent_goes_on(tmp_path):
+    source = """
+import os, collectives
+comm = collectives.init()
+if os.fork() == 0:
+    try:
+        comm.barrier()
+    except collectives.CollectiveError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+print(comm.all_gather_object(comm.rank))
+"""
+    job = run(tmp_path, source, [], "mpi")
+    assert job.stdout.count("MPI does not work in a forked process") == 2
+    assert job.stdout.count("[0, 1]") == 2 and job.returncode == 0

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -129,6 +131,43 @@ def test_hosts_that_cannot_be_reached(cluster):
     job = cluster.run(launch("-m", "train", hosts=SECOND), {"DPT_HOST_TIMEOUT": "0.3"}, check=False)
     assert job.stderr.startswith(f"dpt-launch: host {SECOND} did not answer for 0.3 s")
     jobs.await_end(cluster.processes(FIRST))
+
+
+def test_min_workers_leaves_out_a_host_that_cannot_be_reached(cluster, script):
+    program, hosts = script("print(os.environ['WORLD_SIZE'])"), f"{UNUSED_ADDRESS}:2,{FIRST}:1"
+    job = cluster.run(launch("--min-workers", 1, program, hosts=hosts))
+    assert job.stdout == "1\n" and f"left out: host {UNUSED_ADDRESS}" in job.stderr
+    job = cluster.run(launch("--min-workers", 2, program, hosts=hosts), check=False)
+    assert job.returncode == 1 and "the hosts that answer have room for 1" in job.stderr
+
+
+@pytest.mark.slow
+def test_sigusr2_reads_the_host_file_again(cluster, script):
+    program = script("""
+import socket
+if rank == 0:
+    print(socket.gethostname(), os.environ["WORLD_SIZE"])
+time.sleep(600)
+""")
+    (hosts := Path("hosts")).write_text(f"{SECOND}:1")
+    command = cluster.command([jobs.BIN / "dpt-launch", "--hostfile", hosts, program])
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=cluster.variables(), **pipes) as job:
+        try:
+            assert job.stdout.readline() == f"{SECOND} 1\n"
+            launcher = next(p for p in cluster.processes(FIRST) if p.ppid() == job.pid)
+            for text, expected in [
+                ("a slip: here", "dpt-launch: ignoring SIGUSR2: hosts, line 1"),
+                (f"{FIRST}:2\n{SECOND}:1", f"{SECOND} 3"),  # rank 0 stays where the folder is
+                (f"{UNUSED_ADDRESS}:1", f"{SECOND} 3"),
+                (f"{FIRST}:1", f"{FIRST} 1"),
+            ]:
+                hosts.write_text(text)
+                launcher.send_signal(signal.SIGUSR2)
+                lines = (x for x in job.stdout if re.match(r"host-|dpt-launch: ignoring", x))
+                assert next(lines).startswith(expected)
+        finally:
+            job.kill()
 
 
 def test_gpus_get_nccl_and_a_breakpoint_works_on_another_host(cluster, script):

@@ -8,7 +8,8 @@ import pytest
 
 import dpt
 from collectives import cores
-from launch import command, mpiexec
+from launch import mpiexec
+from launch.cli import main as command
 from tests import jobs
 
 AWKWARD = ["-n", "5", "-m", "x", "--backend", "y", "--", "two words", "", ":", "$HOME", "*", "-h"]
@@ -88,6 +89,8 @@ def test_bad_counts(count, parse, monkeypatch, capsys):
         (["--timeout", "soon", "program.py"], "--timeout must be a positive number of seconds"),
         (["--grace-period", "nan", "program.py"], "--grace-period must be a positive number"),
         (["--max-restarts", "-1", "program.py"], "--max-restarts must be at least 0"),
+        (["--min-workers", "2", "program.py"], "--min-workers needs --hosts or --hostfile"),
+        (["--hosts", "a", "--min-workers", "0", "program.py"], "--min-workers must be a whole"),
     ],
 )
 def test_bad_command_lines(arguments, message, parse, capsys):

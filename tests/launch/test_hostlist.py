@@ -1,6 +1,6 @@
 import pytest
 
-from launch import command
+from launch.cli import main as command
 from launch.planning import hostlist
 from launch.remote import agent_link
 

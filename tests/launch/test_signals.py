@@ -98,6 +98,32 @@ time.sleep(600)
     assert errors == b"dpt-launch: the grace period of 0.5 s ran out; killed rank 1\n"
 
 
+def test_a_rank_in_mpis_start_does_not_wait_for_one_that_sigterm_has_ended(ready):
+    source = """
+import collectives
+if rank == 0:
+    signal.signal(signal.SIGTERM, lambda *_: None)
+sys.stdout.write("ready\\n")
+time.sleep(600) if rank else collectives.init()
+"""
+    job = ready(source, "mpi", "--grace-period", 600)
+    job.terminate()
+    assert job.communicate(timeout=30) == (b"", b"") and job.returncode == 143
+
+
+def test_sigusr2_restarts_a_job_and_is_no_failure(ready):
+    source = """
+sys.stdout.write("ready\\n")
+if os.environ["DPT_RESTART_COUNT"] == "0":
+    time.sleep(600)
+"""
+    job = ready(source, "shm")
+    job.send_signal(signal.SIGUSR2)
+    expect(job, b"ready")
+    assert job.communicate(timeout=30)[1] == b"dpt-launch: restart on SIGUSR2\n"
+    assert job.returncode == 0
+
+
 def test_a_save_that_fails_is_reported(ready):
     source = """
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(143 if rank else 4))
