@@ -25,7 +25,8 @@ class Recovery:
         self._halt_by = time.monotonic() + patience
         self._finisher: int | None = None
         self._killed: set[int] = set()
-        for rank in server.running():
+        self._survivors = server.running()
+        for rank in self._survivors:
             server.write_page(rank, pack_order(Order.HALT))
 
     def advance(self) -> bool:
@@ -52,6 +53,8 @@ class Recovery:
         halted = [rank for rank, page in pages.items() if page.stage == Stage.HALTED]
         # A page that does not show the order is from before it.
         is_awaited = any(x.stage == Stage.PREPARED or not x.order for x in pages.values())
+        if not (halted or is_awaited or self.outcome):
+            self._note_crashes()
         if not halted or (is_awaited and time.monotonic() < self._halt_by):
             return is_awaited
         for rank in pages.keys() - halted:
@@ -80,6 +83,13 @@ class Recovery:
             self._fail(f"rank {rank} went on alone, but ended before it had saved")
         self._finisher = None
         return server.statuses.get(rank) != 0  # or else it has run the script to its end
+
+    def _note_crashes(self) -> None:
+        """Survivors that raise, as all do on a fault of the script, speak for themselves."""
+        for rank in self._survivors:
+            status = self._server.statuses.get(rank, 0)
+            if status < 0 and self._server.pages[rank].stage == Stage.PREPARED:
+                self._fail(f"rank {rank} was killed too, by signal {-status}")
 
     def _fail(self, reason: str) -> None:
         self.outcome = f"falling back to the last checkpoint: {reason}"

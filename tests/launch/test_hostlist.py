@@ -54,7 +54,7 @@ def dry_run(monkeypatch, capsys):
         for name, (cores, gpus) in sizes.items()
     }
     monkeypatch.setattr(
-        agent_link, "survey", lambda hosts, **_: {name: has[name] for name in hosts}
+        agent_link, "survey", lambda hosts, *_: ({name: has[name] for name in hosts}, [])
     )
     monkeypatch.setattr("os.environ", {})
 
