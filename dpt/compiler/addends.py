@@ -15,7 +15,7 @@ def add_in_products(program: Program) -> Program:
     def leading_from_product(value: Value) -> list[Operation]:
         """The product and its reshapes, if nothing else reads them."""
         producer = producers[value]
-        if len(consumers[value]) > 1 or producer.is_dynamic:
+        if len(consumers[value]) > 1:
             return []
         if producer.op is RESHAPE and (earlier := leading_from_product(producer.inputs[0])):
             return [*earlier, producer]
@@ -30,8 +30,9 @@ def add_in_products(program: Program) -> Program:
         is_flat = total.shape == product.output.shape
         matrix = total if is_flat else product.output.replace(name=f"{total.name}.matrix")
         if addend.shape == total.shape and addend.placement == term.placement:
-            flat = matrix.replace(name=f"{addend.name}.matrix", role=None)
-            addend = work.add(RESHAPE, [addend], flat, loop.source, shape=flat.shape)
+            if not is_flat:
+                flat = matrix.replace(name=f"{addend.name}.matrix", role=None)
+                addend = work.add(RESHAPE, [addend], flat, loop.source, shape=flat.shape)
         elif not addend.shape == total.shape[-1:] == matrix.shape[-1:]:
             return []
         inputs = (*product.inputs, addend)
@@ -53,7 +54,7 @@ def add_in_products(program: Program) -> Program:
 
 
 def _only_adds(loop: Operation) -> bool:
-    if loop.op is not FUSED or len(loop.inputs) != 2 or loop.is_dynamic:
+    if loop.op is not FUSED or len(loop.inputs) != 2:
         return False
     ops = [member.op for member in loop.attrs["body"] if member.op not in (FEED, FETCH)]
     return ops == [ADD] and loop.output.dtype == dtypes.float32

@@ -13,7 +13,7 @@ from dpt.nn.phases import while_training
 from dpt.ops.axes import refuse_flag, some_axes
 from dpt.ops.casting import as_float, convert, detach, widened
 from dpt.ops.checks import forbid
-from dpt.ops.creation import ones_like, size_of, to_tensor
+from dpt.ops.creation import ones_like, to_tensor
 from dpt.ops.dropping import drop
 from dpt.ops.padding import former_places
 from dpt.ops.random import next_keys, rand, rand_rows
@@ -80,7 +80,7 @@ def dropout(
         check_p()
         shape = [dim if a in axes else 1 for a, dim in enumerate(values.dims)]
         if 0 in axes and (places := former_places(values)):
-            noise = rand_rows(tuple(shape), places.rows * size_of(places.width) + places.columns)
+            noise = rand_rows(tuple(shape), places.indices)
         else:
             noise = rand(shape, dtypes.float32)
         return drop(scaled(_upscaling(p)) if upscales else values, noise, p)

@@ -5,24 +5,30 @@ from typing import NamedTuple
 from dpt.ir.dims import Dim, product, same_shape
 from dpt.ops.casting import convert
 from dpt.ops.checks import forbid
-from dpt.ops.creation import positions
+from dpt.ops.creation import positions, size_of
 from dpt.ops.found_sizes import count_of
 from dpt.ops.lengths import checked_lengths, sequence_mask
 from dpt.ops.logic import where
 from dpt.ops.reductions import cumsum, sum
 from dpt.ops.sequences import POOL, REPEAT, lengths_of
-from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
+from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly, unsqueeze
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import alias, apply, as_tensor
 from dpt.tensor.tensor import Tensor, TensorLike
 
 
 class Places(NamedTuple):
-    """Each token's row and column in a padded batch of some width."""
+    """Each token's row and column in a padded batch of some width, and its flat index there."""
 
     rows: Tensor
     columns: Tensor
     width: Dim
+    indices: Tensor
+    """[tokens, 1]"""
+
+    @classmethod
+    def of(cls, rows: Tensor, columns: Tensor, width: Dim) -> "Places":
+        return cls(rows, columns, width, unsqueeze(rows * size_of(width) + columns, 1))
 
 
 class _UnpaddedLengths(Tensor):
@@ -41,7 +47,7 @@ def places_in(x: Tensor, width: Dim) -> Places:
     lengths, tokens = lengths_of(x, "sequence_positions"), x.dims[:1]
     rows = apply(REPEAT, positions(lengths.dims[0]), lengths, shape=tokens)
     starts = apply(REPEAT, cumsum(lengths, 0) - lengths, lengths, shape=tokens)
-    return Places(rows, positions(tokens[0]) - starts, width)
+    return Places.of(rows, positions(tokens[0]) - starts, width)
 
 
 def padded(x: Tensor, counts: Tensor) -> Tensor:
@@ -93,7 +99,7 @@ def sequence_unpad(x: TensorLike, length: TensorLike) -> Tensor:
     lengths = _UnpaddedLengths(sum(counts, 1)._data)
     grids = (broadcast_to(index, counts.dims) for index in (positions(rows, 1), positions(width)))
     in_rows, in_columns = (unpadded(grid, counts, tokens) for grid in grids)
-    lengths.places = Places(in_rows, in_columns, width)
+    lengths.places = Places.of(in_rows, in_columns, width)
     return with_lengths(unpadded(x, counts, tokens), lengths)
 
 

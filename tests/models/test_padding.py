@@ -94,9 +94,23 @@ def test_with_adapters_and_recomputed_blocks(tmp_path, monkeypatch):
     for weight in model.parameters():
         weight.set_value(weight + dpt.randn(weight.shape) / 9)
     model.gradient_checkpointing_enable()
-    check(model, decorate=dpt.data_parallel)
+    check(model, decorate=dpt.data_parallel, masks=[MASK, 1 - MASK, MASK * 0, MASK | 1])
     model.gradient_checkpointing_disable()
     assert rows_seen(model, monkeypatch) == [16]
+
+
+def test_under_auto_cast_and_for_second_derivatives(tmp_path):
+    model, found = with_dropout("gpt2-text", tmp_path), []
+    for model.skip_padding in (False, None):
+        dpt.seed(5)
+        with dpt.amp.auto_cast(dtype="bfloat16"):
+            rounded = model(IDS, MASK)
+        table = model.base.words.weight
+        (first,) = dpt.grad(model(IDS, MASK).square().sum(), table, create_graph=True)
+        found.append((rounded, *dpt.grad(first.square().sum(), table)))
+    for truth, x, tolerance in zip(*found, (2**-5, 1e-4), strict=True):
+        assert x.dtype == truth.dtype
+        assert (x - truth).abs().max() <= tolerance * truth.abs().max()
 
 
 WORKERS = """

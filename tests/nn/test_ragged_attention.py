@@ -91,6 +91,7 @@ class Classifier(nn.Layer):
 TEXTS = [np.array(ids, "int64") for ids in ([1, 5, 2], [], [8], [3, 3, 0, 7, 4], [6, 1])]
 
 
+@pytest.mark.slow
 def test_a_ragged_transformer_is_the_same_on_any_workers(monkeypatch):
     model = Classifier()
 
@@ -105,6 +106,21 @@ def test_a_ragged_transformer_is_the_same_on_any_workers(monkeypatch):
     ids = TEXTS[3]
     alone = model.eval().block((model.words(ids) + model.positions.weight[:5])[None]).mean(1)
     assert_allclose(model(TEXTS)[3:4].numpy(), alone.numpy(), 1e-5, 1e-5)
+
+
+def test_a_step_follows_the_number_of_tokens():
+    """Its calls are prepared once, and then aimed at each run's arrays."""
+    model = Classifier().eval()
+
+    def run(ids):
+        y = model(ids)
+        return y, *dpt.grad((y * y[:, :1]).sum(), model.parameters())
+
+    step = dpt.data_parallel(run)
+    for lengths in [(1, 0), (2, 1), (7, 6), (0, 1), (0, 0), (1, 1), (3, 3)]:
+        ids = [np.arange(n) for n in lengths]
+        for found, truth in zip(step(ids), run(ids), strict=True):
+            assert_allclose(found.numpy(), truth.numpy(), 1e-5, 1e-5)
 
 
 def test_a_ragged_transformer_is_saved_and_exported(tmp_path):

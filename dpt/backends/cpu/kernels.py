@@ -5,9 +5,9 @@ import functools
 import platform
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from dpt.backends.build import BuildError, build
 from dpt.backends.cpu.blas import blas_function
@@ -45,6 +45,10 @@ class NativeCall(NamedTuple):
 
     function: int
     argument: ctypes.Structure
+
+
+Aim: TypeAlias = Callable[[Sequence[Any], int], None]
+"""Points a prepared call at new operands with the same strides, and so many tokens."""
 
 
 def make(call: NativeCall | Callable[[], object]) -> None:

@@ -17,13 +17,13 @@ from dpt.backends.cpu.convolution import calls as convolution
 from dpt.backends.cpu.fast_paths.chain import FastPath, chain, unless_zero
 from dpt.backends.cpu.fast_paths.shm import NativeShm
 from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
-from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, loop_call
+from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, aim_of, loop_call, runs_over_tokens
 from dpt.backends.cpu.loops.codegen import COPYING, LoopSource, loop_source
 from dpt.backends.cpu.loops.transposing import transposing_call
 from dpt.backends.cpu.pool import Pool
 from dpt.backends.cpu.products import calls as products
 from dpt.backends.cpu.resampling import calls as resampling
-from dpt.backends.cpu.resizable import resizable_loop
+from dpt.backends.cpu.resizable import resizable
 from dpt.backends.cpu.scans import scan_call
 from dpt.backends.cpu.sparse import bags
 from dpt.backends.cpu.sparse.distinct import distinct_of, rank_call
@@ -38,6 +38,7 @@ from dpt.ir.program import Operation, Program
 from dpt.ir.structural import ALL_GATHER, FUSED
 from dpt.ops.embedding import DISTINCT, RANK
 from dpt.ops.indexing import TAKE
+from dpt.ops.linalg import AFFINE, MATMUL, MIXED_MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.sequences import BAG
 from dpt.ops.slicing import CONCAT
@@ -131,8 +132,13 @@ class CpuBackend(Backend):
             )
         if "merging" in task.attrs:
             return MergingUpdate(_source_of(operation), task)
-        if operation.op is FUSED and "tables" not in task.attrs:
-            return resizable_loop(task, self.prepare)
+        operands = *operation.inputs, *operation.outputs
+        if operation.op is FUSED and "tables" not in task.attrs and runs_over_tokens(operands):
+            return resizable(task, self.prepare, aim_of)
+        if operation.op in (MATMUL, MIXED_MATMUL, AFFINE) and len(operation.output.shape) == 2:
+            return resizable(task, self.prepare, products.aim_of)
+        if operation.op in composites.NATIVE:
+            return resizable(task, self.prepare)
         return bags.resizable_bag(task) if operation.op is BAG else None
 
     def copy(self, source: Any, target: np.ndarray, writes_state: bool = False) -> Call:

@@ -1,40 +1,41 @@
-"""Loops over a ragged batch's tokens that are prepared once, and pointed at each run's arrays."""
+"""Calls on a ragged batch's tokens that are prepared once, and aimed at each run's arrays."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from dpt.backends.base import Call, Resizable, Task
-from dpt.backends.cpu.kernels import NativeCall, make
+from dpt.backends.cpu.kernels import Aim, NativeCall, make
+from dpt.ir.dims import is_bound
 
 
-def resizable_loop(task: Task, prepare: Callable[[Task], Call]) -> Resizable | None:
-    """None unless each operand is one number, or has one for each token."""
-    values = *task.operation.inputs, *task.operation.outputs
+def resizable(
+    task: Task,
+    prepare: Callable[[Task], Call],
+    aiming: Callable[[NativeCall, dict[int, Any]], Aim | None] | None = None,
+) -> Resizable | None:
+    """None unless just one size varies. `aiming` is given the operands that have it.
+
+    A call is prepared anew if their strides change, or if there are too few tokens to rule out
+    broadcasting.
+    """
+    values, inputs = (*task.operation.inputs, *task.operation.outputs), len(task.inputs)
     varying = [i for i, value in enumerate(values) if value.is_dynamic]
-    shapes = {value.shape for value in values} - {(), (1,)}
-    if not varying or list(map(len, shapes)) != [1]:
+    sizes = {dim for value in values for dim in value.shape if not is_bound(dim)}
+    if len(sizes) != 1:
         return None
-    inputs = len(task.inputs)
-
-    def prepared(arrays: Sequence[Any]) -> Call:
-        return prepare(task._replace(inputs=arrays[:inputs], outputs=arrays[inputs:]))
-
-    stand_ins = [*task.inputs, *task.outputs]
-    for i in varying:
-        stand_ins[i] = np.empty(2, values[i].dtype)
-    call = prepared(stand_ins)
-    if not isinstance(call, NativeCall) or call.argument.shape[:2] != [1, 2]:
-        return None
-    shape, operands = call.argument.shape, [(i, call.argument.operands[i]) for i in varying]
+    first, axis = varying[0], values[varying[0]].shape.index(sizes.pop())
+    kept: tuple[list[tuple[int, ...]], NativeCall, Aim] | None = None
 
     def run(arrays: Sequence[Any]) -> None:
-        for i, operand in operands:
-            array = arrays[i]
-            if len(array) < 2 or not array.flags.c_contiguous:
-                return make(prepared(arrays))
-            operand.data, shape[1] = array.ctypes.data, len(array)
+        nonlocal kept
+        tokens, strides = arrays[first].shape[axis], [arrays[i].strides for i in varying]
+        if kept and tokens > 1 and strides == kept[0]:
+            kept[2](arrays, tokens)
+            return make(kept[1])
+        call = prepare(task._replace(inputs=arrays[:inputs], outputs=arrays[inputs:]))
+        if aiming and tokens > 1 and isinstance(call, NativeCall):
+            aim = aiming(call, {i: arrays[i] for i in varying})
+            kept = (strides, call, aim) if aim else None
         return make(call)
 
     return run

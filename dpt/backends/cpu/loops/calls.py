@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpt.backends.base import Summed
-from dpt.backends.cpu.kernels import DRIVER, NativeCall, integers, kernel_address
+from dpt.backends.cpu.kernels import DRIVER, Aim, NativeCall, integers, kernel_address
 from dpt.backends.cpu.loops.codegen import LoopSource
 from dpt.backends.strides import Axis, axes_of, merged
 from dpt.compiler.fuse import MOST_AXES
-from dpt.ir.dims import broadcast_shapes
-from dpt.ir.op import DType
+from dpt.ir.dims import broadcast_shapes, is_bound
+from dpt.ir.op import DType, Typed
 
 _LENGTH = -1
 """Stands for the size of a loop's first axis. Merged with others, it gives a negative multiple."""
@@ -91,11 +91,35 @@ def loop_call(
         operand.data = array.ctypes.data
     for axis in (0, 1):
         if loop.shape[axis] < 0:
+            loop.per_row = axis, -loop.shape[axis]
             loop.shape[axis] *= -length
     loop.operands = operands
     if isinstance(outputs[0], Rows):
         loop.ids = outputs[0].ids.ctypes.data
     return NativeCall(DRIVER.address("dpt_loop"), loop)
+
+
+def aim_of(call: NativeCall, varying: dict[int, np.ndarray]) -> Aim | None:
+    """For a loop whose first axis runs over the tokens. None unless that is so in memory too."""
+    loop = call.argument
+    is_in_order = all(x.strides[0] == max(map(abs, x.strides)) for x in varying.values())
+    if not (is_in_order and hasattr(loop, "per_row")):
+        return None
+    (axis, per_row), shape = loop.per_row, loop.shape
+    operands = [(i, loop.operands[i]) for i in varying]
+
+    def aim(arrays: Sequence[np.ndarray], tokens: int) -> None:
+        shape[axis] = per_row * tokens
+        for i, operand in operands:
+            operand.data = arrays[i].ctypes.data
+
+    return aim
+
+
+def runs_over_tokens(operands: Sequence[Typed]) -> bool:
+    """Whether the only size that varies is that of the loop's first axis."""
+    rank = max(len(x.shape) for x in operands)
+    return all(is_bound(x.shape[len(x.shape) == rank :]) for x in operands)
 
 
 def _fill_identities(source: LoopSource, operands: Sequence[np.ndarray]) -> None:

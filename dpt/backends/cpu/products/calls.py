@@ -2,14 +2,14 @@
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 
 import numpy as np
 
 from dpt.backends.base import Call
 from dpt.backends.cpu.blas import blas_function
-from dpt.backends.cpu.kernels import CONTRACTING, MOST_LANES, KernelFile, NativeCall, integers
+from dpt.backends.cpu.kernels import CONTRACTING, MOST_LANES, Aim, KernelFile, NativeCall, integers
 from dpt.ir.kinds import BFLOAT16_CHAR
 from dpt.ir.op import Op
 from dpt.ops.linalg import ADD_PRODUCT, AFFINE, MATMUL, MIXED_MATMUL
@@ -56,6 +56,22 @@ def product_call(
     counts, missing = (1, 1, *a.shape[:-2])[-2:], (0,) * (4 - a.ndim)
     batch = _Batch(product, *counts, missing + a.strides[:-2], missing + b.strides[:-2])
     return NativeCall(_KERNELS.address("dpt_product"), batch)
+
+
+def aim_of(call: NativeCall, varying: dict[int, np.ndarray]) -> Aim | None:
+    """For a product of two matrices, whose operands are those, any addend, and the result."""
+    if not isinstance(call.argument, _Batch):
+        return None
+    product = call.argument.first
+    matrices = [product.a, product.b, *[product.addend] * bool(product.addend.data), product.c]
+    moving = [(i, matrices[i]) for i in varying]
+
+    def aim(arrays: Sequence[np.ndarray], tokens: int) -> None:
+        (product.m, product.k), product.n = arrays[0].shape, arrays[1].shape[1]
+        for i, matrix in moving:
+            matrix.data = arrays[i].ctypes.data
+
+    return aim
 
 
 def packed_calls(
