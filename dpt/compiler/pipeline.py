@@ -13,6 +13,7 @@ from dpt.compiler.channels import keep_channels_last
 from dpt.compiler.copies import insert_copies, insert_summing_copies
 from dpt.compiler.early_pooling import pool_early
 from dpt.compiler.expand import expand
+from dpt.compiler.filters import use_stored_filters
 from dpt.compiler.fuse import as_loop, fits_a_loop, fuse
 from dpt.compiler.horizontal_fusion import fuse_horizontally
 from dpt.compiler.inlining import inline
@@ -60,6 +61,8 @@ class Loops:
     spares_memory: bool = False
     """In place of that, one repeats any op to read less, and may sweep a row several times, as
     suits a GPU. The backend's products can write 16 bits."""
+    takes_stored_filters: bool = False
+    """The backend's convolutions read and write filters that have their channels first."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,8 @@ def passes(
     if weights := target.sharded_weights:
         yield "shard", (program := shard_weights(program, assignment, weights, target.is_bitwise))
     yield "copy", (program := descend(insert_copies, program))
+    if loops and loops.takes_stored_filters:
+        yield "filters", (program := descend(use_stored_filters, program))
     yield "schedule", (program := schedule(program, target.bucket_bytes))
     if weights:
         yield "gather", (program := gather_late(program))

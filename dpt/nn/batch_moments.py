@@ -80,5 +80,5 @@ def _through_deviation(
     return (x - mean) * y * -_per_term(g * y * y, x), None
 
 
-_MEAN = Op("mean", gradients=[lambda g, y, x: broadcast_to(_per_term(g, x), x.dims)])
-_INVERSE_DEVIATION = Op("inverse_deviation", pullback=_through_deviation)
+_MEAN = Op("batch_mean", gradients=[lambda g, y, x: broadcast_to(_per_term(g, x), x.dims)])
+_INVERSE_DEVIATION = Op("batch_inverse_deviation", pullback=_through_deviation)

@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from dpt.backends.cpu.convolution.calls import NATIVE
 from dpt.backends.cpu.kernels import make
+from dpt.compiler.filters import TO_STORED_FILTERS
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
 
@@ -50,7 +51,12 @@ def operands(rng, size, channels, outputs, window, **attrs):
 def check_all_three(x, w, g, attrs):
     size = x.shape[1:3]
     (y,), (back,) = check(CONVOLUTION, x, w, **attrs), check(TO_IMAGES, g, w, size=size, **attrs)
-    check(TO_FILTERS, x, g, window=w.shape[1:3], **attrs)
+    (gradient,) = check(TO_FILTERS, x, g, window=w.shape[1:3], **attrs)
+    stored = w.transpose(0, 3, 1, 2).copy().transpose(0, 2, 3, 1)
+    assert_array_equal(native(CONVOLUTION, x, stored, **attrs)[0], y)
+    assert_array_equal(native(TO_IMAGES, g, stored, size=size, **attrs)[0], back)
+    (turned,) = native(TO_STORED_FILTERS, x, g, window=w.shape[1:3], **attrs)
+    assert_array_equal(turned.transpose(0, 2, 3, 1), gradient)
     for row in (slice(0, 1), slice(1, 3)):  # a row has the same bits in any shard
         assert_array_equal(native(CONVOLUTION, x[row], w, **attrs)[0], y[row])
         assert_array_equal(native(TO_IMAGES, g[row], w, size=size, **attrs)[0], back[row])
@@ -72,12 +78,39 @@ def test_convolutions_of_any_geometry():
 def test_three_by_three_windows_on_many_channels():
     rng = np.random.default_rng(1)
     for _ in range(20):
-        sizes = pair(rng, 3, 18), *rng.choice([16, 32, 48], 2), (3, 3)
+        sizes = pair(rng, 3, 18), *rng.choice([16, 24, 48, 72], 2), (3, 3)
         check_all_three(*operands(rng, *sizes, padding=pair(rng, 0, 3) + pair(rng, 0, 3)))
     check_all_three(*operands(rng, (4, 5), 336, 16, (3, 3)))
 
 
-def test_three_threads_share_the_images(monkeypatch):
+LARGE = {
+    "bands of rows": ((70, 45), 24, 20, (3, 2), {"stride": (2, 1)}),
+    "filters beyond the cache": ((9, 7), 128, 136, (3, 3), {"stride": (2, 2)}),
+    "filters transformed in blocks": ((17, 14), 136, 264, (3, 3), {}),
+    "batches of squares": ((38, 30), 16, 80, (3, 3), {}),
+    "a plain product": ((33, 31), 128, 90, (1, 1), {"padding": (0,) * 4}),
+    "patches": ((64, 48), 3, 70, (4, 4), {"stride": (4, 4), "padding": (0,) * 4}),
+    "depthwise": ((41, 37), 52, 52, (7, 7), {"groups": 52, "padding": (3,) * 4}),
+    "strided depthwise": ((45, 38), 128, 128, (3, 3), {"groups": 128, "stride": (2, 2)}),
+}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("case", LARGE)
+def test_jobs_that_are_taken_in_pieces(case, threads):
+    *sizes, attrs = LARGE[case]
+    with threadpool_limits(threads, "blas"):
+        check_all_three(*operands(np.random.default_rng(6), *sizes, **attrs))
+
+
+def test_a_sparse_gradient_of_the_filters():
+    for channels, outputs in [(8, 8), (24, 40), (64, 16)]:
+        x, _, g, attrs = operands(np.random.default_rng(7), (19, 13), channels, outputs, (3, 5))
+        with threadpool_limits(2, "blas"):
+            check(TO_FILTERS, x[::2].copy(), g[::2].copy(), window=(3, 5), **attrs)
+
+
+def test_three_threads_share_small_jobs(monkeypatch):
     monkeypatch.setattr("dpt.backends.cpu.convolution.calls._LEAST_SHARE", 1)
     rng, at = np.random.default_rng(4), {"window": (2, 2), "stride": (2, 2), "padding": (0,) * 4}
     with threadpool_limits(3, "blas"):

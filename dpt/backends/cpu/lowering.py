@@ -70,6 +70,7 @@ class CpuBackend(Backend):
         adds_products=True,
         adds_to_products=True,
         saves_passes=True,
+        takes_stored_filters=True,
     )
     summable = SUMMABLE
 

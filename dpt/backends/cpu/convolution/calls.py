@@ -1,4 +1,4 @@
-"""Prepared calls of convolution.c and pooling.c, which take dense float32 arrays."""
+"""Prepared calls of the C files beside it, which take dense float32 arrays."""
 
 import ctypes
 import functools
@@ -10,24 +10,25 @@ from typing import Any
 import numpy as np
 
 from dpt.backends.base import Call
-from dpt.backends.cpu.blas import blas_function
-from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, integers
+from dpt.backends.cpu.kernels import CONTRACTING, KernelFile, NativeCall, integers, thread_count
 from dpt.backends.scratch import ScratchPool
+from dpt.compiler.filters import TO_STORED_FILTERS
 from dpt.ir.kinds import is_half
 from dpt.ir.op import Op
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
 from dpt.ops.patches import FOLD, UNFOLD, fold_into, unfold_into
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
 from dpt.ops.summation import is_long
-from dpt.ops.windows import Windows
-from dpt.tensor.device import ALIGNMENT, HOST
+from dpt.ops.windows import Windows, to_channels_first, to_channels_last
+from dpt.tensor.device import HOST
 
 _MOST_ELEMENTS = 2**26  # in an image or the filters, which keeps every offset within 32 bits
-_PRODUCTS_PER_ELEMENT = 16  # that take as long as reading or writing it
-_LEAST_SHARE = 2**19  # elements, below which a thread costs about what it saves
+_PRODUCTS_PER_ELEMENT = 32  # that take as long as reading or writing it
+_LEAST_SHARE = 2**15  # elements, below which a thread costs about what it saves
 
-_CONVOLVING = KernelFile("convolution/convolution.c", (CONTRACTING, "-pthread"))
-_POOLING = KernelFile("convolution/pooling.c", _CONVOLVING.flags)
+_CONVOLVING = KernelFile("convolution/convolution.c", (CONTRACTING,))
+_DEPTHWISE = KernelFile("convolution/depthwise.c", (CONTRACTING,))
+_POOLING = KernelFile("convolution/pooling.c")
 
 _scratch = ScratchPool(lambda size: HOST.empty((size,), np.dtype("uint8")))
 
@@ -36,9 +37,9 @@ class _Job(ctypes.Structure):
     _fields_ = (
         *integers("images", "channels", "outputs", "groups"),
         *[(name, c_int64 * 6) for name in ("down", "across")],
-        *[(name, c_void_p) for name in ("x", "y", "w", "argmax", "scratch")],
-        *integers("scratch_bytes", "most_threads"),
-        ("blas_threads", c_void_p),
+        *[(name, c_void_p) for name in ("x", "y", "w", "argmax")],
+        *integers("has_channels_last", "most_images", "most_threads"),
+        ("scratch", c_void_p),
     )
 
 
@@ -54,6 +55,9 @@ def _job(
     argmax: np.ndarray | None = None,
 ) -> _Job | None:
     """None if these arrays have to go through NumPy."""
+    has_channels_last = w is not None and w.flags.c_contiguous
+    if w is not None and not has_channels_last:
+        w = w.transpose(to_channels_first(4))
     given = [a for a in (x, y, w, argmax) if a is not None]
     if not all(a.size and a.flags.c_contiguous and (a is argmax or a.dtype == "f4") for a in given):
         return None
@@ -64,11 +68,9 @@ def _job(
     fields = x.shape[1:3], y.shape[1:3], windows.window, windows.stride, windows.dilation
     axes = zip(*fields, (top, left), strict=True)
     addresses = (None if a is None else a.ctypes.data for a in (x, y, w, argmax))
-    job = _Job(len(x), x.shape[3], y.shape[3], groups, *axes, *addresses)
+    job = _Job(len(x), x.shape[3], y.shape[3], groups, *axes, *addresses, has_channels_last, len(x))
     cost = x.size + y.size + (0 if w is None else y.size * w[0].size // _PRODUCTS_PER_ELEMENT)
-    job.blas_threads = blas_function("openblas_get_num_threads")
-    cores = ctypes.CFUNCTYPE(ctypes.c_int)(job.blas_threads)() if job.blas_threads else 1
-    job.most_threads = max(min(cores, len(x), cost // _LEAST_SHARE), 1)
+    job.most_threads = max(min(thread_count(), cost // _LEAST_SHARE), 1)
     return job
 
 
@@ -78,12 +80,11 @@ def _convolution_call(
     windows = windows_of(**attrs | {"window": w.shape[1:3]})
     if (job := _job(x, y, windows, groups, w)) is None:
         return None
-    kernels = _POOLING if x.shape[3] == y.shape[3] == groups else _CONVOLVING
-    needed = _Measure(kernels.address("dpt_scratch"))(job) + (w.nbytes if op is TO_FILTERS else 0)
-    job.scratch_bytes = -(-needed // ALIGNMENT) * ALIGNMENT
-    scratch = _scratch.of_at_least(job.scratch_bytes * job.most_threads)
+    kernels = _DEPTHWISE if x.shape[3] == y.shape[3] == groups else _CONVOLVING
+    function = kernels.address(f"dpt_{op}")
+    scratch = _scratch.of_at_least(_Measure(function)(job))
     job.scratch, job.kept_alive = scratch.ctypes.data, scratch
-    return NativeCall(kernels.address(f"dpt_{op}"), job)
+    return NativeCall(function, job)
 
 
 def _pooling_call(
@@ -109,6 +110,9 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     CONVOLUTION: functools.partial(_convolution_call, CONVOLUTION),
     TO_IMAGES: lambda g, w, x, **attrs: _convolution_call(TO_IMAGES, x, w, g, **attrs),
     TO_FILTERS: lambda x, g, w, **attrs: _convolution_call(TO_FILTERS, x, w, g, **attrs),
+    TO_STORED_FILTERS: lambda x, g, w, **attrs: _convolution_call(
+        TO_FILTERS, x, w.transpose(to_channels_last(4)), g, **attrs
+    ),
     WINDOW_MAX: functools.partial(_pooling_call, WINDOW_MAX),
     WINDOW_SUM: lambda x, y, *more, **at: None if more else _pooling_call(WINDOW_SUM, x, y, **at),
     WINDOW_SPREAD: lambda *xs, **at: _pooling_call(WINDOW_SPREAD, xs[-1], *xs[:-1], **at),

@@ -1,26 +1,11 @@
-/* What the algorithms share: scratch memory, and a product whose left operand is read where it
-   lies, by tables of offsets. The order of each sum depends on nothing but the step's number. */
+/* A matrix product whose left operand is read where it lies, by tables of offsets. The order of
+   each sum depends on nothing but the number of its terms. */
 
-enum { PANEL = TILE_COLUMNS, MOST_DEPTH = 320 };
+#include "prefetch.h"
+#include "scratch.h"
 
-/* A bump allocator over a job's scratch memory. Starting from null, it measures the need. */
-typedef struct {
-    uintptr_t next;
-} Arena;
-
-static void *take(Arena *arena, int64_t words) {
-    void *part = (void *)arena->next;
-    arena->next += round_up(words * 4, 64);
-    return part;
-}
-
-static Accumulator take_accumulator(Arena *arena, float *sums, int64_t size) {
-    return (Accumulator){sums, take(arena, 2 * size), size};
-}
-
-static void fill_multiples(int32_t *table, int64_t count, int64_t step) {
-    for (int64_t i = 0; i < count; i++) table[i] = i * step;
-}
+enum { PANEL_VECTORS = REGISTERS / 8, PANEL = PANEL_VECTORS * LANES, MOST_DEPTH = 320 };
+enum { STEPS_PER_FETCH = 4 };
 
 /* Element (i, k) is data[rows[i] + steps[k]]. */
 typedef struct {
@@ -28,116 +13,119 @@ typedef struct {
     const int32_t *rows, *steps;
 } Operand;
 
+/* Panels of PANEL columns and `depth` rows. The last is as few whole vectors wide as will do. */
+typedef struct {
+    const float *data;
+    int64_t depth;
+} Panels;
+
 /* Row i starts at data[rows[i]]. Rows may overlap if they are added to. */
 typedef struct {
     float *data;
     const int32_t *rows;
-    int64_t width;
     int adds;
 } Target;
 
-static void write_narrow(float *data, const int32_t *rows, int height, int64_t width, int adds,
-                         const float *tile) {
-    typedef float Four __attribute__((vector_size(16), aligned(4)));
-    for (int i = 0; i < height; i++, tile += PANEL) {
-        float *out = data + rows[i];
-        int64_t j = 0;
-        for (; j + 4 <= width; j += 4)
-            *(Four *)(out + j) = *(Four *)(tile + j) + (adds ? *(Four *)(out + j) : (Four){0});
-        for (; j < width; j++) out[j] = tile[j] + (adds ? out[j] : 0);
-    }
-}
-
-INLINE void offset_tile(const int height, Operand a, int64_t top, int64_t depth,
-                        const Vector *panel, Target c) {
-    Vector sums[TILE_ROWS][2];
-    const float *rows[TILE_ROWS];
-    UNROLLED for (int i = 0; i < height; i++) {
-        rows[i] = a.data + a.rows[top + i];
-        __asm__("" : "+r"(rows[i])); /* one register each, so that an address is one sum */
-        sums[i][0] = sums[i][1] = (Vector){0};
-    }
-    _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++) {
-        const int64_t step = a.steps[k];
-        UNROLLED for (int i = 0; i < height; i++) {
-            sums[i][0] += rows[i][step] * panel[2 * k];
-            sums[i][1] += rows[i][step] * panel[2 * k + 1];
-        }
-    }
-    _Alignas(64) float narrow[TILE_ROWS][PANEL];
-    UNROLLED for (int i = 0; i < height; i++) {
-        Vector *out = (Vector *)(c.width < PANEL ? narrow[i] : c.data + c.rows[top + i]);
-        if (c.adds && c.width >= PANEL) sums[i][0] += out[0], sums[i][1] += out[1];
-        out[0] = sums[i][0], out[1] = sums[i][1];
-    }
-    if (c.width < PANEL) write_narrow(c.data, c.rows + top, height, c.width, c.adds, *narrow);
-}
-
-/* So many steps at a time that their part of the panel stays in the first-level cache. */
-static void multiply(Operand a, int64_t rows, int64_t depth, const float *panel, Target c) {
-    const int64_t parts = (depth + MOST_DEPTH - 1) / MOST_DEPTH, part = (depth + parts - 1) / parts;
-    for (; depth > 0; depth -= part, a.steps += part, panel += part * PANEL, c.adds = 1) {
-        const int64_t steps = least(part, depth);
-        const Vector *right = (const Vector *)panel;
-        for (int64_t top = 0, left; (left = rows - top);) {
-            if (left >= 6 && left != 8) offset_tile(6, a, top, steps, right, c), top += 6;
-            else if (left >= 4) offset_tile(4, a, top, steps, right, c), top += 4;
-            else if (left == 3) offset_tile(3, a, top, steps, right, c), top += 3;
-            else offset_tile(1, a, top, steps, right, c), top += 1;
-        }
-    }
-}
-
-/* A copy of one image with its padding written out, as far as the windows reach. */
 typedef struct {
-    float *data;
-    int64_t height, width, size;
-    int32_t *windows; /* the offset of each */
-    int32_t *taps;    /* and of each element within one, for the first group */
-} Padded;
+    Operand a;
+    Panels b;
+    Target c;
+    int64_t rows, width;
+    int64_t top, depth; /* the steps to take */
+} Block;
 
-static int64_t reach(Axis axis) {
-    const int64_t last = (axis.count - 1) * axis.stride + (axis.window - 1) * axis.dilation;
-    return last < axis.before + axis.size ? axis.before + axis.size : last + 1;
+INLINE int64_t panel_stride(int64_t width, int64_t column) {
+    return round_up(least(PANEL, width - column), LANES);
 }
 
-static Padded take_padded(const Job *job, Arena *arena) {
-    Padded image = {.height = reach(job->down), .width = reach(job->across)};
-    image.size = image.height * image.width * job->channels;
-    image.data = take(arena, image.size);
-    image.windows = take(arena, window_count(job));
-    image.taps = take(arena, filter_size(job));
-    return image;
+/* Zeros fill it out, since what happens to lie there could be slow to multiply. */
+static void fill_panel(float *panel, Matrix x, int64_t depth, int64_t width) {
+    const int64_t stride = panel_stride(width, 0);
+    if (width < stride) memset(panel, 0, depth * stride * sizeof(float));
+    copy_block(panel, stride, x, depth, least(PANEL, width));
 }
 
-static void set_up_padded(const Job *job, Padded image) {
-    const Axis down = job->down, across = job->across;
-    memset(image.data, 0, image.size * sizeof(float));
-    for (int64_t i = 0; i < down.count; i++)
-        for (int64_t j = 0; j < across.count; j++)
-            *image.windows++ = (i * down.stride * image.width + j * across.stride) * job->channels;
-    for (int64_t i = 0, channels = job->channels / job->groups; i < down.window; i++)
-        for (int64_t j = 0; j < across.window; j++)
-            for (int64_t c = 0; c < channels; c++)
-                *image.taps++ =
-                    (i * down.dilation * image.width + j * across.dilation) * job->channels + c;
+/* Gives `count` rows of c, of at most `height`, along one panel. The sums are registers. */
+INLINE void offset_tile(const int height, const int vectors, const Block *block, int64_t row,
+                        int64_t count, int64_t column, Wanted *wanted) {
+    const Target c = {block->c.data + column, block->c.rows + row, block->c.adds};
+    const float *rows[TILE_ROWS];
+    Vector sums[TILE_ROWS][PANEL_VECTORS];
+    UNROLLED for (int i = 0; i < height; i++) {
+        rows[i] = block->a.data + block->a.rows[row + least(i, count - 1)];
+        __asm__("" : "+r"(rows[i])); /* one register each, so that an address is one sum */
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            if (v * LANES % LINE == 0)
+                __builtin_prefetch(c.data + c.rows[least(i, count - 1)] + v * LANES, 1, 3);
+            sums[i][v] = (Vector){0};
+        }
+    }
+    const Vector *b = (const Vector *)(block->b.data + column * block->b.depth);
+    b += block->top * vectors;
+    const int32_t *step = block->a.steps + block->top, *end = step + block->depth;
+#define STEP(k)                                      \
+    UNROLLED for (int i = 0; i < height; i++)        \
+        UNROLLED for (int v = 0; v < vectors; v++)   \
+            sums[i][v] += rows[i][step[k]] * b[(k) * vectors + v]
+    for (; step + STEPS_PER_FETCH <= end; step += STEPS_PER_FETCH, b += STEPS_PER_FETCH * vectors) {
+        fetch(wanted);
+        UNROLLED for (int k = 0; k < STEPS_PER_FETCH; k++) STEP(k);
+    }
+    for (; step < end; step++, b += vectors) STEP(0);
+#undef STEP
+    const int last = least(LANES, block->width - column - (vectors - 1) * LANES);
+    UNROLLED for (int i = 0; i < height; i++) {
+        if (i == count) break;
+        float *out = c.data + c.rows[i];
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            const int lanes = v < vectors - 1 ? LANES : last;
+            if (c.adds) sums[i][v] += load_first(out + v * LANES, lanes);
+            store_first(out + v * LANES, sums[i][v], lanes);
+        }
+    }
 }
 
-INLINE float *padded_line(const Job *job, Padded image, int64_t row) {
-    const int64_t pixel = (row + job->down.before) * image.width + job->across.before;
-    return image.data + pixel * job->channels;
+typedef void Tile(const Block *, int64_t row, int64_t count, int64_t column, Wanted *);
+
+#define TILE(height, vectors)                                                             \
+    static void tile_##height##_##vectors(const Block *block, int64_t row, int64_t count, \
+                                          int64_t column, Wanted *wanted) {               \
+        offset_tile(height, vectors, block, row, count, column, wanted);                  \
+    }
+
+TILE(6, 1) TILE(6, 2)
+#if REGISTERS == 32
+TILE(6, 3) TILE(6, 4) TILE(4, 4)
+static Tile *const TILES[][4] = {{tile_6_1, tile_6_2, tile_6_3, tile_4_4},
+                                 {tile_6_1, tile_6_2, tile_6_3, tile_6_4}};
+#else
+TILE(4, 2)
+static Tile *const TILES[][2] = {{tile_6_1, tile_4_2}, {tile_6_1, tile_6_2}};
+#endif
+
+/* A few rows at a time go along all the panels. Eight are two fours, not six and two. */
+static void multiply(const Block *block, Wanted *wanted) {
+    const int64_t tiles = parts_of(block->rows, TILE_ROWS) * parts_of(block->width, PANEL);
+    pace(wanted, tiles * (block->depth / STEPS_PER_FETCH));
+    for (int64_t row = 0, count, left; (left = block->rows - row); row += count) {
+        count = left == 7 || left == 8 ? 4 : least(left, TILE_ROWS);
+        for (int64_t column = 0; column < block->width; column += PANEL) {
+            const int64_t vectors = panel_stride(block->width, column) / LANES;
+            TILES[count > 4][vectors - 1](block, row, count, column, wanted);
+        }
+    }
 }
 
-static void read_image(const Job *job, Padded image, int64_t n) {
-    const int64_t line = job->across.size * job->channels;
-    for (int64_t row = 0; row < job->down.size; row++)
-        memcpy(padded_line(job, image, row), image_of(job, n) + row * line, line * sizeof(float));
+/* Into how many ranges the outputs are cut, so that so many items occupy all threads evenly. */
+static int64_t slices_for(const Job *job, int64_t items) {
+    const int64_t threads = job->most_threads;
+    int64_t slices = 1;
+    while (items * slices < 8 * threads && items * slices % threads) slices++;
+    return job->groups == 1 ? least(slices, parts_of(job->outputs, PANEL)) : 1;
 }
 
-/* And leaves the copy all zeros. */
-static void write_image(const Job *job, Padded image, int64_t n) {
-    const int64_t line = job->across.size * job->channels;
-    for (int64_t row = 0; row < job->down.size; row++)
-        memcpy(image_of(job, n) + row * line, padded_line(job, image, row), line * sizeof(float));
-    memset(image.data, 0, image.size * sizeof(float));
+/* For the gradient of the filters, threads take parts of the images, and each has all the filters.
+   Where those are the larger, they take ranges of the outputs instead. */
+static int64_t gradient_slices(const Job *job) {
+    return 2 * weight_count(job) > job->images * image_size(job) ? slices_for(job, 1) : 1;
 }

@@ -1,10 +1,10 @@
 /* Gradients that are mostly zeros, as behind a max pool. Each of the other elements is listed, and
-   multiplies a row of a window, which is one run of memory in both the image and the filter.
+   multiplies a row of a window, which is one run of memory in the image and in a filter that has
+   its channels last. Zero times infinity is NaN, so the other operand must be finite. */
 
-   Each image decides for itself, so its result does not depend on its neighbours in the batch.
-   Zero times infinity is NaN, so nothing is skipped unless the other operand is finite. */
+#include "bands.h"
 
-enum { MOST_PERCENT_LISTED = 28, MOST_RUN_VECTORS = 12, LONGEST_BAND = 200 };
+enum { MOST_RUN_VECTORS = 12, LONGEST_STRIP = 200 };
 
 typedef struct {
     float value;
@@ -12,131 +12,182 @@ typedef struct {
 } Term;
 
 typedef struct {
-    Padded image;
-    int32_t *found;  /* a window's number, shifted, and then an output's */
-    int32_t *ends;   /* of each window's part of `found` */
-    int32_t *counts; /* of each output's terms */
-    Term *terms;
-    int64_t shift, run, band;
+    Job job;
+    Bands bands;    /* of one image each */
+    Buffers found;  /* a window's number, shifted, and then an output's */
+    Buffers ends;   /* of each window's part of `found` */
+    Buffers counts; /* of each output's terms */
+    Buffers terms, totals;
+    int64_t shift, run, strip;
+    const int32_t *is_sparse;
+    Parts parts;
 } Sparse;
 
 static int suits_sparse(const Job *job) {
     const int64_t run = job->across.window * job->channels;
-    return job->groups == 1 && job->across.dilation == 1 && job->outputs % LANES == 0 &&
-           run % LANES == 0 && run >= 4 * LANES;
+    return job->groups == 1 && job->across.dilation == 1 && job->outputs % 8 == 0 && run % 8 == 0 &&
+           run >= 32;
+}
+
+/* By a sample of so many images' gradients. `rival` is the algorithm that would take them
+   otherwise: 0 for the direct one, and 1 or 2 for Winograd's small or large squares. */
+static int is_mostly_zeros(const Job *job, int64_t first, int64_t images, int rival) {
+    static const int MOST_PERCENT[] = {28, 28, 28};
+    const int64_t size = images * window_count(job) * job->outputs, runs = parts_of(size, LANES);
+    const int64_t samples = least(runs, 4096 / LANES);
+    int64_t seen = 0, nonzeros = 0;
+    for (int64_t i = 0; i < samples; i++) {
+        /* By the golden ratio, with which no pattern keeps step. */
+        const int64_t at =
+            samples == runs ? i : (int64_t)((uint32_t)(i * 2654435769) * 0x1p-32 * runs);
+        const int lanes = least(LANES, size - at * LANES);
+        const Vector g = load_first(results_of(job, first) + at * LANES, lanes);
+        seen += lanes, nonzeros += __builtin_popcount(nonzero_lanes(g));
+    }
+    return 100 * nonzeros <= MOST_PERCENT[rival] * seen;
 }
 
 static Sparse take_sparse(const Job *job, Arena *arena) {
     const int64_t windows = window_count(job), results = windows * job->outputs;
-    Sparse s = {take_padded(job, arena), .run = job->across.window * job->channels};
-    s.shift = 64 - __builtin_clzll(job->outputs - 1);
-    const int64_t bands = (windows + LONGEST_BAND - 1) / LONGEST_BAND;
-    s.band = ((windows + bands - 1) / bands) | 1; /* odd, so that the outputs' lists share no set */
-    s.found = take(arena, results + LANES);
-    s.ends = take(arena, windows);
-    s.counts = take(arena, job->outputs);
-    s.terms = take(arena, 2 * (results + job->outputs));
+    Job one = *job;
+    one.most_images = 1;
+    Sparse s = {*job,
+                take_bands(&one, arena, (Banding){is_padded(job) * job->channels, windows, 1})};
+    s.run = job->across.window * job->channels, s.shift = 64 - __builtin_clzll(job->outputs - 1);
+    /* Odd, so that the outputs' lists share no set of the cache. */
+    s.strip = parts_of(windows, parts_of(windows, LONGEST_STRIP)) | 1;
+    s.found = take_buffers(job, arena, results + LANES);
+    s.ends = take_buffers(job, arena, windows);
+    s.counts = take_buffers(job, arena, job->outputs);
+    s.terms = take_buffers(job, arena, 2 * (results + job->outputs));
     return s;
 }
 
-/* Returns whether they are few enough. */
-static int find_nonzeros(const Job *job, Sparse s, const float *g) {
-    const int64_t windows = window_count(job), outputs = job->outputs;
-    const int64_t most = windows * outputs * MOST_PERCENT_LISTED / 100;
-    int64_t count = 0;
-    for (int64_t window = 0; window < windows && count <= most; s.ends[window++] = count) {
-        Integers first = (Integers){0} + (int32_t)(window << s.shift);
-        for (int64_t output = 0; output < outputs; output += LANES, g += LANES, first += LANES) {
-            const unsigned set = nonzero_lanes(*(const Vector *)g);
-            *(Integers *)(s.found + count) = lane_numbers(set) + first;
+static void find_nonzeros(const Sparse *s, const float *g, int32_t *found, int32_t *ends) {
+    const int64_t windows = window_count(&s->job), outputs = s->job.outputs, shift = s->shift;
+    for (int64_t window = 0, count = 0; window < windows; ends[window++] = count, g += outputs) {
+        Integers first = (Integers){0} + (int32_t)(window << shift);
+        for (int64_t output = 0; output < outputs; output += LANES, first += LANES) {
+            const unsigned set = nonzero_lanes(load_first(g + output, lanes_for(outputs - output)));
+            *(Integers *)(found + count) = lane_numbers(set) + first;
             count += __builtin_popcount(set);
         }
     }
-    return count <= most;
 }
 
-INLINE void add_terms_to(const int vectors, float *to, const float *from, const Term *terms,
-                         int64_t count) {
+/* Only a single vector may be part full. */
+INLINE void add_terms_to(const int vectors, int lanes, float *to, const float *from,
+                         const Term *terms, int64_t count) {
     Vector sums[MOST_RUN_VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = ((Vector *)to)[v];
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = load_first(to + v * LANES, lanes);
     for (int64_t i = 0; i < count; i++) {
-        const Vector *run = (const Vector *)(from + terms[i].offset);
+        const float *run = from + terms[i].offset;
         __asm__("" : "+r"(run)); /* one register as the address keeps each load fused */
-        UNROLLED for (int v = 0; v < vectors; v++) sums[v] += terms[i].value * run[v];
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[v] += terms[i].value * load_first(run + v * LANES, lanes);
     }
-    UNROLLED for (int v = 0; v < vectors; v++) ((Vector *)to)[v] = sums[v];
+    UNROLLED for (int v = 0; v < vectors; v++) store_first(to + v * LANES, sums[v], lanes);
 }
 
 /* The longest piece of a run that the registers hold. */
 INLINE int64_t piece_of(int64_t left) {
     const int64_t vectors = left / LANES;
     if (vectors >= 12 && vectors != 16) return 12 * LANES;
-    return LANES * (vectors >= 8 ? 8 : vectors >= 6 ? 6 : vectors >= 4 ? 4 : 1);
+    if (vectors < 2) return least(left, LANES);
+    return LANES * (vectors >= 8 ? 8 : vectors >= 6 ? 6 : vectors >= 4 ? 4 : vectors);
 }
 
 INLINE void add_terms(int64_t piece, float *to, const float *from, const Term *terms,
                       int64_t count) {
-    if (piece == 12 * LANES) add_terms_to(12, to, from, terms, count);
-    else if (piece == 8 * LANES) add_terms_to(8, to, from, terms, count);
-    else if (piece == 6 * LANES) add_terms_to(6, to, from, terms, count);
-    else if (piece == 4 * LANES) add_terms_to(4, to, from, terms, count);
-    else add_terms_to(1, to, from, terms, count);
+    if (piece == 12 * LANES) add_terms_to(12, LANES, to, from, terms, count);
+    else if (piece == 8 * LANES) add_terms_to(8, LANES, to, from, terms, count);
+    else if (piece == 6 * LANES) add_terms_to(6, LANES, to, from, terms, count);
+    else if (piece == 4 * LANES) add_terms_to(4, LANES, to, from, terms, count);
+    else if (piece == 3 * LANES) add_terms_to(3, LANES, to, from, terms, count);
+    else if (piece == 2 * LANES) add_terms_to(2, LANES, to, from, terms, count);
+    else add_terms_to(1, lanes_for(piece), to, from, terms, count);
 }
 
-static void sparse_to_images(const Job *job, Arena *arena, int32_t *is_done) {
-    const Sparse s = take_sparse(job, arena);
+/* Within a window, of an element of a filter. */
+INLINE int64_t offset_of(const Sparse *s, int64_t k) {
+    return tap_offset(&s->job, &s->bands, k / s->run * s->job.across.window) + k % s->run;
+}
+
+static void list_to_image(const void *argument, int64_t n, int64_t thread) {
+    const Sparse *s = argument;
+    const Job *job = &s->job;
+    if (!s->is_sparse[n]) return;
     const int64_t windows = window_count(job), filter = filter_size(job), outputs = job->outputs;
-    if (!job->scratch || !is_finite(job->w, outputs * filter)) return;
-    set_up_padded(job, s.image);
-    for (int64_t n = 0; n < job->images; n++) {
-        const float *g = results_of(job, n);
-        if (!(is_done[n] = find_nonzeros(job, s, g))) continue;
-        for (int64_t i = 0, count = s.ends[windows - 1]; i < count; i++) {
-            const int64_t window = s.found[i] >> s.shift, output = s.found[i] - (window << s.shift);
-            s.terms[i] = (Term){g[window * outputs + output], output * filter};
-        }
-        for (int64_t k = 0, piece; k < filter; k += piece) {
-            piece = piece_of(s.run - k % s.run);
-            float *tap = s.image.data + s.image.taps[k];
-            for (int64_t window = 0, start = 0; window < windows; start = s.ends[window++])
-                add_terms(piece, tap + s.image.windows[window], job->w + k, s.terms + start,
-                          s.ends[window] - start);
-        }
-        write_image(job, s.image, n);
+    const int64_t shift = s->shift;
+    const float *g = results_of(job, n), *w = job->w;
+    const int32_t *offsets = s->bands.windows;
+    int32_t *found = buffer_of(s->found, thread), *ends = buffer_of(s->ends, thread);
+    Term *terms = buffer_of(s->terms, thread);
+    find_nonzeros(s, g, found, ends);
+    for (int64_t i = 0, count = ends[windows - 1]; i < count; i++) {
+        const int64_t window = found[i] >> shift, output = found[i] - (window << shift);
+        terms[i] = (Term){g[window * outputs + output], output * filter};
     }
+    const Band band = band_at(job, &s->bands, n);
+    float *image = open_images(job, &s->bands, band, thread, 1);
+    for (int64_t k = 0, piece; k < filter; k += piece) {
+        piece = piece_of(s->run - k % s->run);
+        float *tap = image + offset_of(s, k);
+        for (int64_t window = 0, start = 0; window < windows; start = ends[window++])
+            add_terms(piece, tap + offsets[window], w + k, terms + start, ends[window] - start);
+    }
+    close_images(job, &s->bands, band, image);
 }
 
-/* A band of windows at a time, whose pixels stay in the first-level cache for all the outputs. */
-static void sparse_to_filters(const Job *job, Arena *arena, int32_t *is_done) {
-    const Sparse s = take_sparse(job, arena);
+static void sparse_to_images(const Job *job, Arena *arena, const int32_t *is_sparse) {
+    Sparse s = take_sparse(job, arena);
+    s.is_sparse = is_sparse;
+    if (job->scratch) share(job, list_to_image, &s, job->images);
+}
+
+/* A strip of windows at a time, whose pixels stay in the first-level cache for all the outputs. */
+static void list_to_filters(const void *argument, int64_t part, int64_t thread) {
+    const Sparse *s = argument;
+    const Job *job = &s->job;
     const int64_t windows = window_count(job), filter = filter_size(job), outputs = job->outputs;
-    Accumulator sums = take_accumulator(arena, job->w, outputs * filter);
-    if (!job->scratch) return;
-    set_up_padded(job, s.image);
-    for (int64_t n = 0; n < job->images; n++) {
+    const int64_t shift = s->shift, strip = s->strip;
+    const int32_t *offsets = s->bands.windows;
+    int32_t *found = buffer_of(s->found, thread), *ends = buffer_of(s->ends, thread);
+    int32_t *counts = buffer_of(s->counts, thread);
+    Term *terms = buffer_of(s->terms, thread);
+    float *w = memset(gradient_of(job, s->parts, part), 0, outputs * filter * sizeof(float));
+    Accumulator sums = {w, buffer_of(s->totals, thread), outputs * filter};
+    const Range images = range_of(job->images, 1, part, s->parts.count);
+    for (int64_t n = images.start; n < images.stop; n++) {
         const float *g = results_of(job, n);
-        is_done[n] = find_nonzeros(job, s, g) && is_finite(image_of(job, n), image_size(job));
-        if (!is_done[n]) continue;
-        read_image(job, s.image, n);
-        for (int64_t top = 0, i = 0; top < windows; top += s.band) {
-            memset(s.counts, 0, outputs * sizeof(int32_t));
-            for (const int64_t end = s.ends[least(top + s.band, windows) - 1]; i < end; i++) {
-                const int64_t window = s.found[i] >> s.shift;
-                const int64_t output = s.found[i] - (window << s.shift);
-                s.terms[output * s.band + s.counts[output]++] =
-                    (Term){g[window * outputs + output], s.image.windows[window]};
+        const float *image = read_band(job, &s->bands, band_at(job, &s->bands, n), thread);
+        find_nonzeros(s, g, found, ends);
+        for (int64_t top = 0, i = 0; top < windows; top += strip) {
+            memset(counts, 0, outputs * sizeof(int32_t));
+            for (const int64_t end = ends[least(top + strip, windows) - 1]; i < end; i++) {
+                const int64_t window = found[i] >> shift, output = found[i] - (window << shift);
+                terms[output * strip + counts[output]++] =
+                    (Term){g[window * outputs + output], offsets[window]};
             }
             int32_t most = 0;
-            for (int64_t o = 0; o < outputs; o++) most = s.counts[o] > most ? s.counts[o] : most;
+            for (int64_t o = 0; o < outputs; o++) most = counts[o] > most ? counts[o] : most;
             expect_terms(&sums, most);
             for (int64_t k = 0, piece; k < filter; k += piece) {
-                piece = piece_of(s.run - k % s.run);
-                const float *tap = s.image.data + s.image.taps[k];
-                for (int64_t output = 0; output < outputs; output++)
-                    add_terms(piece, job->w + output * filter + k, tap, s.terms + output * s.band,
-                              s.counts[output]);
+                piece = piece_of(s->run - k % s->run);
+                const float *tap = image + offset_of(s, k);
+                for (int64_t o = 0; o < outputs; o++)
+                    add_terms(piece, w + o * filter + k, tap, terms + o * strip, counts[o]);
             }
         }
     }
     finish_sums(&sums);
+}
+
+static void sparse_to_filters(const Job *job, Arena *arena) {
+    Sparse s = take_sparse(job, arena);
+    s.parts = take_parts(job, arena, least(job->most_threads, job->images));
+    s.totals = take_totals(job, arena, weight_count(job), job->images * window_count(job));
+    if (!job->scratch) return;
+    share(job, list_to_filters, &s, s.parts.count);
+    add_parts(job, s.parts);
 }

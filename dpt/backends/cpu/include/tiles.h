@@ -1,9 +1,9 @@
-/* What the kernels in single precision are built from: strided matrices, and the product of a few
-   rows with a narrow panel. Each element of it is summed in the order of its terms. */
+/* What the kernels in single precision are built from: strided matrices, and ways to copy and fetch
+   them. */
 
 #include "vectors.h"
 
-enum { TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES };
+enum { TILE_ROWS = 6 };
 
 typedef struct {
     const void *data;
@@ -52,67 +52,6 @@ OUTLINED void copy_block(float *to, int64_t stride, Matrix x, int64_t rows, int6
     for (int64_t i = 0; !has_squares && i < rows; i++)
         for (int64_t j = 0; j < columns; j++) to[i * stride + j] = element(x, i, j);
 }
-
-/* Copies the first TILE_COLUMNS of x into a panel, with zeros for any past its `width`. */
-INLINE void pack_panel(float *panel, Matrix x, int64_t depth, int64_t width) {
-    if (x.column_stride != 1) {
-        if (width < TILE_COLUMNS) memset(panel, 0, depth * TILE_COLUMNS * sizeof(float));
-        copy_block(panel, TILE_COLUMNS, x, depth, least(TILE_COLUMNS, width));
-        return;
-    }
-    const float *row = x.data;
-    for (int64_t k = 0; k < depth; k++, panel += TILE_COLUMNS, row += x.row_stride) {
-        if (width >= TILE_COLUMNS) memcpy(panel, row, TILE_COLUMNS * sizeof(float));
-        else for (int j = 0; j < TILE_COLUMNS; j++) panel[j] = j < width ? row[j] : 0;
-    }
-}
-
-/* Copies all of x into panels that follow each other. Where it can, it reads x in order. */
-static void pack(float *panels, Matrix x, int64_t depth, int64_t width) {
-    const int64_t whole = x.column_stride == 1 ? width / TILE_COLUMNS * TILE_COLUMNS : 0;
-    for (int64_t k = 0; whole && k < depth; k++)
-        for (int64_t column = 0; column < whole; column += TILE_COLUMNS) {
-            __builtin_prefetch(from(x, k + 8, column).data);
-            memcpy(panels + column * depth + k * TILE_COLUMNS, from(x, k, column).data,
-                   TILE_COLUMNS * sizeof(float));
-        }
-    for (int64_t column = whole; column < width; column += TILE_COLUMNS)
-        pack_panel(panels + column * depth, from(x, 0, column), depth, width - column);
-}
-
-/* Sets, or adds to, `rows` by TILE_COLUMNS of c. With a constant `rows` the sums are registers. */
-INLINE void multiply_tile(const int rows, Matrix a, const float *b, int64_t b_stride, float *c,
-                          int64_t c_stride, int64_t depth, int adds) {
-    Vector sums[TILE_ROWS][2];
-    UNROLLED for (int i = 0; i < rows; i++) {
-        const Vector *out = (Vector *)(c + i * c_stride);
-        sums[i][0] = adds ? out[0] : (Vector){0};
-        sums[i][1] = adds ? out[1] : (Vector){0};
-    }
-    _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++) {
-        const Vector *right = (const Vector *)(b + k * b_stride);
-        UNROLLED for (int i = 0; i < rows; i++) {
-            sums[i][0] += element(a, i, k) * right[0];
-            sums[i][1] += element(a, i, k) * right[1];
-        }
-    }
-    UNROLLED for (int i = 0; i < rows; i++) {
-        Vector *out = (Vector *)(c + i * c_stride);
-        out[0] = sums[i][0];
-        out[1] = sums[i][1];
-    }
-}
-
-/* How many of the rows that are left the next tile takes: 6, 4 or 1. Fewer than 4 would leave the
-   multipliers waiting, so 8 are taken as two fours. */
-INLINE int tile_rows(int64_t left) { return left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : 1; }
-
-#define FOR_TILE_ROWS(rows, function, ...)            \
-    do {                                              \
-        if (rows == 6) function(6, __VA_ARGS__);      \
-        else if (rows == 4) function(4, __VA_ARGS__); \
-        else function(1, __VA_ARGS__);                \
-    } while (0)
 
 /* Part of an operand that is soon needed. Each tile asks for a share of it, so that the wait for
    memory overlaps the arithmetic. */

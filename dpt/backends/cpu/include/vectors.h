@@ -127,33 +127,37 @@ INLINE Vector load_fours(const float *from, int64_t stride) {
 }
 #endif
 
-/* Of LANES by LANES numbers. */
-INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+/* The four columns of LANES rows. */
+INLINE void transpose_fours(Vector columns[4], const float *from, int64_t stride) {
 #if defined(X86)
-    UNROLLED for (int j = 0; j < LANES; j += 4) {
-        Vector x[4];
-        UNROLLED for (int i = 0; i < 4; i++)
-            x[i] = load_fours(from + i * from_stride + j, 4 * from_stride);
-        const Vector low = X86(unpacklo_ps)(x[0], x[1]), next_low = X86(unpacklo_ps)(x[2], x[3]);
-        const Vector high = X86(unpackhi_ps)(x[0], x[1]), next_high = X86(unpackhi_ps)(x[2], x[3]);
-        *(Vector *)(to + (j + 0) * to_stride) = X86(shuffle_ps)(low, next_low, 0x44);
-        *(Vector *)(to + (j + 1) * to_stride) = X86(shuffle_ps)(low, next_low, 0xEE);
-        *(Vector *)(to + (j + 2) * to_stride) = X86(shuffle_ps)(high, next_high, 0x44);
-        *(Vector *)(to + (j + 3) * to_stride) = X86(shuffle_ps)(high, next_high, 0xEE);
-    }
+    Vector x[4];
+    UNROLLED for (int i = 0; i < 4; i++) x[i] = load_fours(from + i * stride, 4 * stride);
+    const Vector low = X86(unpacklo_ps)(x[0], x[1]), next_low = X86(unpacklo_ps)(x[2], x[3]);
+    const Vector high = X86(unpackhi_ps)(x[0], x[1]), next_high = X86(unpackhi_ps)(x[2], x[3]);
+    columns[0] = X86(shuffle_ps)(low, next_low, 0x44);
+    columns[1] = X86(shuffle_ps)(low, next_low, 0xEE);
+    columns[2] = X86(shuffle_ps)(high, next_high, 0x44);
+    columns[3] = X86(shuffle_ps)(high, next_high, 0xEE);
 #elif defined(HAS_NEON)
-    const float32x4x2_t even = vzipq_f32(vld1q_f32(from), vld1q_f32(from + 2 * from_stride));
-    const float32x4x2_t odd =
-        vzipq_f32(vld1q_f32(from + from_stride), vld1q_f32(from + 3 * from_stride));
+    const float32x4x2_t even = vzipq_f32(vld1q_f32(from), vld1q_f32(from + 2 * stride));
+    const float32x4x2_t odd = vzipq_f32(vld1q_f32(from + stride), vld1q_f32(from + 3 * stride));
     UNROLLED for (int half = 0; half < 2; half++) {
-        const float32x4x2_t rows = vzipq_f32(even.val[half], odd.val[half]);
-        vst1q_f32(to + 2 * half * to_stride, rows.val[0]);
-        vst1q_f32(to + (2 * half + 1) * to_stride, rows.val[1]);
+        const float32x4x2_t pair = vzipq_f32(even.val[half], odd.val[half]);
+        columns[2 * half] = pair.val[0], columns[2 * half + 1] = pair.val[1];
     }
 #else
-    for (int i = 0; i < LANES; i++)
-        for (int j = 0; j < LANES; j++) to[i * to_stride + j] = from[j * from_stride + i];
+    for (int j = 0; j < 4; j++)
+        for (int lane = 0; lane < LANES; lane++) columns[j][lane] = from[lane * stride + j];
 #endif
+}
+
+/* Of LANES by LANES numbers. */
+INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    UNROLLED for (int j = 0; j < LANES; j += 4) {
+        Vector columns[4];
+        transpose_fours(columns, from + j, from_stride);
+        UNROLLED for (int k = 0; k < 4; k++) *(Vector *)(to + (j + k) * to_stride) = columns[k];
+    }
 }
 
 /* A set of lanes, with a bit for each. A NaN is not zero. */

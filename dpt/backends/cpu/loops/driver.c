@@ -114,7 +114,8 @@ static void run_range(const void *argument, int64_t item, int64_t thread) {
     memcpy(starts, job->starts, sizeof starts);
     const int64_t size = part.shape[job->axis], unit = unit_of(&part, job->axis);
     const int64_t start = size / unit * item / job->items * unit;
-    const int64_t stop = item + 1 < job->items ? size / unit * (item + 1) / job->items * unit : size;
+    const int64_t stop =
+        item + 1 < job->items ? size / unit * (item + 1) / job->items * unit : size;
     narrow(&part, starts, job->axis, start, stop);
     run_part(job, &part, starts);
 }

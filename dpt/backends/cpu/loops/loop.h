@@ -173,7 +173,8 @@ static void run_plane(const Loop *loop, char **origins, Tiles t) {
                                column * operand->strides[last];
                 if (source == t.sources[k]) continue; /* a repeated row is staged once */
                 char *spare = spare_of(loop, t, k);
-                if (k < loop->inputs) t.tiles[k] = stage(operand, source, last, rows, columns, spare);
+                if (k < loop->inputs)
+                    t.tiles[k] = stage(operand, source, last, rows, columns, spare);
                 else if (k < loop->first_reduction) t.tiles[k] = source;
                 else t.tiles[k] = is_folded_after || is_folded_last ? spare : source;
                 t.sources[k] = source;
@@ -212,7 +213,8 @@ static void run_planes(const Loop *loop, char **starts) {
         run_plane(loop, origins, t);
         for (axis = loop->axes - 3; axis >= 0; position[axis--] = 0) {
             const int64_t steps = ++position[axis] < loop->shape[axis] ? 1 : 1 - loop->shape[axis];
-            for (int64_t k = 0; k < count; k++) origins[k] += steps * loop->operands[k].strides[axis];
+            for (int64_t k = 0; k < count; k++)
+                origins[k] += steps * loop->operands[k].strides[axis];
             if (steps == 1) break;
         }
     }

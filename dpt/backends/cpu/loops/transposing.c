@@ -59,7 +59,8 @@ static int64_t square_count(const Job *job) {
 
 static void copy_squares(const void *argument, int64_t item, int64_t thread) {
     const Job *job = argument;
-    const int64_t down = parts_of(job->rows.count, SIDE), across = parts_of(job->columns.count, SIDE);
+    const int64_t down = parts_of(job->rows.count, SIDE);
+    const int64_t across = parts_of(job->columns.count, SIDE);
     const int64_t first = item * SQUARES_PER_ITEM;
     int64_t source, target, row_from[SIDE], row_to[SIDE], column_from[SIDE], unused[SIDE];
     int height = 0;
