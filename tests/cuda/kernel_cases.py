@@ -14,6 +14,7 @@ from dpt.ops.sequences import POOL
 from dpt.tensor.device import HOST, device_of
 from dpt.tensor.dispatch import apply, apply_all
 from dpt.tensor.mode import mode
+from tests.cuda.machines import runs_kernels
 from tests.ops.checkers import draw
 from tests.plans import plan_of
 
@@ -38,11 +39,28 @@ def assert_same(found, expected, note):
         assert_allclose(*wide, tolerance, tolerance, err_msg=note)
 
 
+def has_known_sizes(op, sample):
+    """Whether its results have the right shapes although no kernel runs."""
+
+    def shapes():
+        tensors = map(dpt.to_tensor, draw(sample, np.dtype("float32")))
+        return [y._array().shape for y in apply_all(op, *tensors, **sample.attrs)]
+
+    with on_cpu():
+        expected = shapes()
+    try:
+        return shapes() == expected
+    except ValueError:
+        return False
+
+
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("waits", [False, True])
 def test_every_op_and_gradient_matches_the_cpu(dtype, waits):
     """Those that do not declare a wait go in one step, which is thus captured as a graph."""
     cases = [(op, sample) for op in OPS if op.waits == waits for sample in op.samples]
+    if not runs_kernels():  # or the first ragged op would end the case for all others
+        cases = [case for case in cases if has_known_sizes(*case)]
     arrays = [tuple(draw(sample, dpt.zeros([], dtype).dtype)) for _, sample in cases]
 
     def run(inputs):

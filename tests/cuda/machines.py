@@ -54,6 +54,11 @@ MACHINES = [
 """Those that compute values, for `parametrize("machine", MACHINES)` or a fixture's `params`."""
 
 
+def runs_kernels():
+    """For a case to ask, within its job."""
+    return "tests.cuda.stubbed.driver" not in sys.modules
+
+
 @functools.cache
 def why_no_gpu():
     """Asked in another process, because a process that has started CUDA must not fork."""
