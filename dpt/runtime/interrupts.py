@@ -30,11 +30,18 @@ class HeldInterrupt:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         self._is_due = not self._is_due and self._is_unsafe()
         if not self._is_due:
-            self._handler(number, frame)
+            try:
+                self._handler(number, frame)
+            except BaseException:  # it may be on its way into the block, or out
+                self._restore()
+                raise
 
     def __exit__(self, *exception: object) -> None:
         if self._handler:
-            if _signal.getsignal(signal.SIGINT) is self:  # or a handler has set another
-                _signal.signal(signal.SIGINT, self._handler)
+            self._restore()
             if self._is_due:
                 self._handler(signal.SIGINT, None)
+
+    def _restore(self) -> None:
+        if _signal.getsignal(signal.SIGINT) is self:  # or a handler has set another
+            _signal.signal(signal.SIGINT, self._handler)

@@ -69,7 +69,7 @@ class NativeShm:
         return calls
 
     def resizable_all_gather(self, dtype: DType, counts: Callable[[], Sequence[int]]) -> Resizable:
-        """`counts` gives each rank's rows in the run at hand."""
+        """`counts` gives each rank's rows in the run at hand, where this one knows them."""
         group, spans = self._group, (Span * self._group.size)()
         opening = self.handshake(all_gather_record(dtype, 0))
         calls = [opening, *self._through_stages(spans)]
@@ -77,7 +77,7 @@ class NativeShm:
 
         def run(arrays: Sequence[np.ndarray], holding: object = calls) -> None:
             (own, whole), rows = arrays, counts()
-            if not 0 < whole.nbytes <= STAGE_BYTES:
+            if sum(rows) != len(whole) or not 0 < whole.nbytes <= STAGE_BYTES:
                 return group.all_gather_into(own, whole)
             first = sum(rows[: group.rank])
             whole[first : first + rows[group.rank]] = own
