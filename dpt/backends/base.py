@@ -50,8 +50,6 @@ class Backend:
     """Which fused loops it can build."""
     summable: tuple[DType, ...] = ()
     """The types of bucket that its loops can add up as they read them."""
-    defers_checks = False
-    """A failed check does not stop the run, but makes loops and copies leave the state alone."""
     allows_tf32 = False
     """The user lets it round the factors of float32 products to 11 bits."""
 
@@ -65,6 +63,10 @@ class Backend:
     def rewrite(self, program: Program) -> Program:
         """The whole-batch program, with composite ops written out unless it has their kernels."""
         return expand(program)
+
+    def defers_checks(self, program: Program) -> bool:
+        """Whether a failed check lets the run go on, while loops and copies leave state alone."""
+        return False
 
     def build(self, program: Program) -> None:
         """Get ready for this worker's program, before any other call."""

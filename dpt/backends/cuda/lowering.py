@@ -68,19 +68,17 @@ class CudaBackend(Backend):
         self._nccl = comm if isinstance(comm, NcclGroup) else None
         self._report: Report | None = None
 
+    def defers_checks(self, program: Program) -> bool:
+        """With sizes that depend on the data, the host waits for the GPU anyway."""
+        checks, is_dynamic = program.of(REQUIRE), any(x.is_dynamic for x in program)
+        return bool(checks) and not is_dynamic and all(map(Report.can_note, checks))
+
     def build(self, program: Program) -> None:
         self._bodies = {x.attrs["body"]: loop_body(x) for x in flattened(program).of(FUSED)}
         closing = [x for x in closing_operations(program) if x.op is FUSED and not reduction_of(x)]
         self._fusible = tuple(sorted({self._bodies[loop.attrs["body"]] for loop in closing}))
         self._communicates = bool(program.of(*COLLECTIVES))
-        checks = program.of(REQUIRE)
-        # With sizes that depend on the data, the host waits for the GPU anyway.
-        self.defers_checks = (
-            bool(checks)
-            and not any(operation.is_dynamic for operation in program)
-            and all(map(Report.can_note, checks))
-        )
-        self._report = Report() if self.defers_checks else None
+        self._report = Report() if self.defers_checks(program) else None
         kernels.load_singles(filter(loops.fits_an_argument, self._bodies.values()))
 
     def prepare(self, task: Task) -> Call:

@@ -166,7 +166,7 @@ class _Compiler:
         common = common_operations(program, shared)
         sharing = Sharing(shared, common, buckets.streamed_from(target.bucket_bytes))
         lifetimes = find_lifetimes(
-            program, options.reuses_memory, backend.defers_checks, sharing, is_apart
+            program, options.reuses_memory, backend.defers_checks(program), sharing, is_apart
         )
         memory = begin_assignment(lifetimes)
         division = None if common is None else divide(program, common, memory[0], shared)
