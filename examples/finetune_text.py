@@ -13,7 +13,7 @@ import tables
 import dpt
 from dpt.nn import functional as F
 
-HELD_OUT, NARROWEST = 0.2, 16
+HELD_OUT = 0.2
 
 parser = finetuning.parser_for(
     "Tune a text encoder to classify texts.",
@@ -49,9 +49,9 @@ padding_id = model.config.get("pad_token_id") or 0
 
 
 def padded(samples):
-    """To a power of two, since a step is compiled once for each width."""
+    """To the batch's longest text."""
     lengths = np.array([len(tokens) for tokens, _ in samples])
-    width = min(max(NARROWEST, 1 << int(lengths.max() - 1).bit_length()), widest)
+    width = int(lengths.max())
     ids = np.array([tokens + [padding_id] * (width - len(tokens)) for tokens, _ in samples])
     return ids, np.arange(width) < lengths[:, None], np.array([label for _, label in samples])
 

@@ -8,6 +8,7 @@ import re
 
 from dpt.compiler.fuse import domain_of, extent_of, loop_of, members_of
 from dpt.ir.body import leading_to
+from dpt.ir.dims import Shape, equal_shapes
 from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import COLLECTIVES, FUSED, LOAD
 from dpt.ops.activations import SIGMOID
@@ -70,9 +71,10 @@ class _Rewriter:
         domain = domain_of(reader)
         return {x for x in sources - _inputs_of(members) if self._is_stream(x, domain)}
 
-    def _is_stream(self, value: Value, domain: object) -> bool:
+    def _is_stream(self, value: Value, domain: Shape) -> bool:
         """Whether it has an element of its own for each of the loop's."""
-        return value.shape == domain and self._behind_views(value).op is not BROADCAST_TO
+        is_full = equal_shapes(value.shape, domain)
+        return is_full and self._behind_views(value).op is not BROADCAST_TO
 
     def _behind_views(self, value: Value) -> Operation:
         producer = self._producers[value]

@@ -17,6 +17,7 @@ from dpt.ir.program import Operation, Program, Value
 from dpt.ir.varying import VARYING, Derivation, Varying, is_of, plain
 
 _ATOMS = {int, float, bool, str, bytes, type(None), range, np.ndarray, Op}
+_OPERATION_PARTS = operator.attrgetter(*Operation.__match_args__)
 _ATOM_BASES = (np.dtype, np.generic, enum.Enum, type, types.ModuleType)
 
 
@@ -28,13 +29,13 @@ class Template:
         derivation: Derivation,
         item: Any,
         replacements: Mapping[int, Any] = types.MappingProxyType({}),
-        is_old: Callable[[object], bool] = lambda _: False,
+        skips: Callable[[object], bool] = lambda _: False,
     ) -> None:
-        """`replacements` stand in for some parts, by id. What `is_old` can hold no Varying.
+        """`replacements` stand in for some parts, by id. It does not look into what it `skips`.
 
         Those in an object that cannot be built anew, such as a closure, are pinned.
         """
-        writer = _Writer(derivation, replacements, is_old)
+        writer = _Writer(derivation, replacements, skips)
         self._result = writer.slot_of(item)
         self._slots, self._inputs, self._steps = writer.slots, writer.inputs, writer.steps
 
@@ -53,14 +54,14 @@ class Template:
         return [source for _, source in self._inputs]
 
 
-def varyings_in(item: object, is_old: Callable[[object], bool]) -> Iterator[Varying]:
-    """All that it holds in any way, but for those in what `is_old`, and in a module's globals."""
+def varyings_in(item: object, skips: Callable[[object], bool]) -> Iterator[Varying]:
+    """All that it holds in any way, but for those in what it `skips`, and in a module's globals."""
     pending, seen = [item], {}
     while pending:
         kind: Any = type(item := pending.pop())
         if kind in VARYING:
             yield item  # type: ignore[misc]
-        elif not (_is_atom(kind) or id(item) in seen or is_old(item)):
+        elif not (_is_atom(kind) or id(item) in seen or skips(item)):
             seen[id(item)] = item
             if type(item) is types.FunctionType:
                 pending += [item.__closure__, item.__defaults__, item.__kwdefaults__]
@@ -73,12 +74,14 @@ class _Writer:
         self,
         derivation: Derivation,
         replacements: Mapping[int, Any],
-        is_old: Callable[[object], bool],
+        skips: Callable[[object], bool],
     ) -> None:
         self.slots: list[Any] = []
         self.inputs: list[tuple[int, int]] = []
         self.steps: list[tuple[int, Callable[..., Any], Callable[..., Any], bool]] = []
-        self._derivation, self._is_old = derivation, is_old
+        self._derivation, self._skips = derivation, skips
+        self._filled: set[int] = set()
+        """The slots whose contents depend on the sizes."""
         self._known: dict[Any, int] = {}
         self._seen: dict[int, tuple[object, int | None]] = {
             key: (None, self._add(item)) for key, item in replacements.items()
@@ -112,11 +115,12 @@ class _Writer:
         kind: Any = type(item)
         if is_of(item, self._derivation):
             self.inputs.append((slot := self._add(), item._slot))
+            self._filled.add(slot)
             return slot
         if kind in VARYING:
             return self._constant(plain(item))
-        if (recipe := _recipe_for(kind)) is None or self._is_old(item):
-            plain(list(varyings_in(item, self._is_old)))
+        if (recipe := _recipe_for(kind)) is None or self._skips(item):
+            plain(list(varyings_in(item, self._skips)))
             return None
         parts_of, build, is_spread = recipe
         parts = parts_of(item)
@@ -126,8 +130,12 @@ class _Writer:
         slots = [self._constant(x) if i is None else i for x, i in zip(parts, found, strict=True)]
         # Equal shapes are built once. Values and operations are told apart by their identity.
         key = (build, id(item) if kind in (Value, Operation, list) else None, *slots)
-        if key not in self._known:
+        if key not in self._known and self._filled.isdisjoint(slots):  # only a part was replaced
+            given = [self.slots[slot] for slot in slots]
+            self._known[key] = self._add(build(*given) if is_spread else build(given))
+        elif key not in self._known:
             self._known[key] = self._add()
+            self._filled.add(self._known[key])
             keys = slots if len(slots) > 1 else [slice(slots[0], slots[0] + 1)]  # always a sequence
             self.steps.append((self._known[key], build, operator.itemgetter(*keys), is_spread))
         return self._known[key]
@@ -149,6 +157,8 @@ def _recipe_for(kind: Any) -> tuple[Callable[[Any], Any], Callable[..., Any], bo
         return tuple, kind._make, False
     if kind is slice:
         return operator.attrgetter("start", "stop", "step"), slice, True
+    if kind is Operation:
+        return lambda item: (item.is_dynamic, *_OPERATION_PARTS(item)), _operation_of, True
     if kind is Body:
         return operator.attrgetter("inputs", "work", "outputs"), Body, True
     if kind is Program:
@@ -157,6 +167,12 @@ def _recipe_for(kind: Any) -> tuple[Callable[[Any], Any], Callable[..., Any], bo
         names = [field.name for field in dataclasses.fields(kind) if field.init]
         return lambda item: [getattr(item, name) for name in names], cast(type, kind), True
     return None
+
+
+def _operation_of(is_dynamic: bool, *parts: Any) -> Operation:
+    operation = Operation(*parts)
+    operation._is_dynamic = is_dynamic  # which is slow to find, and the same at all sizes
+    return operation
 
 
 def _dict_of(keys: Sequence[Any], values: Sequence[Any]) -> dict[Any, Any]:

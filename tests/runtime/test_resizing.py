@@ -189,6 +189,24 @@ def test_what_the_body_keeps_follows_the_size():
     assert len(runs) == 2
 
 
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (lambda n: (0, n), lambda kept: kept[1]),
+        (lambda n: lambda: n, lambda kept: kept()),
+        (Report, lambda kept: kept.width),
+        (lambda n: slice(n), lambda kept: kept.stop),
+        (lambda n: functools.partial(max, n), lambda kept: kept(0)),
+    ],
+)
+def test_a_size_that_is_kept_inside_something_is_never_stale(wrap, unwrap):
+    kept = types.SimpleNamespace()
+    step = dpt.data_parallel(lambda x: setattr(kept, "item", wrap(x.shape[1])) or x * 2)
+    for width in range(5, 9):
+        step(batch(width))
+        assert json.dumps(unwrap(kept.item)) == str(width)
+
+
 def test_a_run_that_is_given_up_leaves_nothing_behind():
     kept, log, masks = types.SimpleNamespace(runs=0), [], {}
 
@@ -240,7 +258,7 @@ def test_a_compiled_function_is_resized():
     assert len(runs) == 2
 
 
-def test_resized_traces_are_bounded_and_outlast_none_that_they_need(monkeypatch):
+def test_resized_traces_are_bounded_and_push_out_no_others(monkeypatch):
     monkeypatch.setattr(cache, "MOST_RESIZED", 4)
     (step, runs), steps = counted(lambda x: x.sum()), []
     for width in range(5, 50):

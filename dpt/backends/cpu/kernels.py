@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from dpt.backends.build import BuildError, build
 from dpt.backends.cpu.blas import blas_function
 from dpt.distributed import get_rank
@@ -146,6 +148,13 @@ def load_kernels(sources: Iterable[str]) -> None:
 
 def kernel_address(source: str | None) -> int | None:
     return None if source is None else _addresses[source]
+
+
+def start_of(array: np.ndarray) -> int:
+    """`array.ctypes.data` at a quarter of the cost. NumPy's ABI has it right after the header."""
+    if type(array) is not np.ndarray:
+        return array.ctypes.data
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def address_of(function: object) -> int:

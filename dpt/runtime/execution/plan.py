@@ -18,7 +18,7 @@ from dpt.ir.body import flattened
 from dpt.ir.dims import Symbol
 from dpt.ir.placement import Sharded
 from dpt.ir.program import Operation, Program, Value
-from dpt.ir.structural import FUSED, LOAD, STORE
+from dpt.ir.structural import CONSTANT, FETCH, FUSED, LOAD, STORE
 from dpt.ir.templates import Template
 from dpt.ir.varying import VARYING, Derivation, Stencil
 from dpt.runtime.collection import pausing_collection
@@ -83,7 +83,7 @@ def _from_template(step: Step, member: Member, group: ProcessGroup) -> Plan | No
     else:
         try:
             template = PlanTemplate(step, member, group)
-        except (TypeError, ValueError):  # if it is not the Varyings' fault, it will come again
+        except Exception:  # if it is not the Varyings' fault, it will come again
             return None
         plan = template.plan(member.sizes)
     templates[:] = [template, *(x for x in templates if x is not template)][:_MOST_TEMPLATES]
@@ -105,6 +105,14 @@ class PlanTemplate:
             self._report = Stencil(report())
         self._draft = Template(derivation, draft, _without_sizes(derivation, draft.program))
         derivation.close()
+        program = self._draft.fill(derivation.evaluate(member.sizes) or ()).program
+        self.work = [
+            position
+            for position, (varying, own) in enumerate(zip(draft.program, program, strict=True))
+            if own.op not in (FETCH, STORE)
+            and (own is not varying or own.op not in (CONSTANT, LOAD))
+        ]
+        """The positions of the operations that a binding cannot simply take from another."""
 
     def serves(self, step: Step, group: ProcessGroup) -> bool:
         return self._compiler.group is group and self._compiler.options == step.options

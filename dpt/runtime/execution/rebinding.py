@@ -8,7 +8,7 @@ from dpt.backends.base import Call, Summed
 from dpt.ir.evaluator import Evaluator, Handler
 from dpt.ir.op import Op
 from dpt.ir.program import Operation, Value
-from dpt.ir.structural import ALL_REDUCE, CONSTANT, LOAD
+from dpt.ir.structural import ALL_REDUCE, CONSTANT
 from dpt.runtime.collection import pausing_collection
 from dpt.runtime.execution import binding
 from dpt.runtime.execution.binding import Binding, Executable, scratch_of
@@ -53,10 +53,11 @@ class _Rebinding(Binding):
 
     def walk(self, operations: Iterable[Operation], handlers: Mapping[Op, Handler]) -> None:
         earlier, moved = self._take_over()
+        if earlier:
+            operations = map(self._program.operations.__getitem__, self._template.work)
         for operation in operations:
-            op, calls = operation.op, earlier.get(operation)
-            if op is not CONSTANT and op is not LOAD:
-                self._synchronize(operation)
+            calls = earlier.get(operation)
+            self._synchronize(operation)
             if (
                 calls is not None
                 and moved.isdisjoint(operation.inputs)
@@ -65,7 +66,7 @@ class _Rebinding(Binding):
                 self._prepared[operation] = calls
                 self._calls += calls
             else:
-                moved.update(self._prepare_anew(operation, handlers.get(op)))
+                moved.update(self._prepare_anew(operation, handlers.get(operation.op)))
 
     def _prepare_anew(self, operation: Operation, handler: Handler | None) -> Iterable[Value]:
         """Returns the outputs that have moved, of those that the memory plan does not place."""

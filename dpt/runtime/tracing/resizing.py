@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any
 
 from dpt.ir.placement import split_evenly
 from dpt.ir.structural import FEED
@@ -14,6 +13,7 @@ from dpt.ir.varying import VARYING, Derivation, Varying, plain
 from dpt.runtime.guards.checks import Guards
 from dpt.runtime.guards.locations import is_a
 from dpt.runtime.guards.observer import Observer
+from dpt.runtime.guards.trust import CONTAINERS
 from dpt.runtime.step import Family, Step
 from dpt.runtime.tracing.arguments import is_even
 from dpt.runtime.tracing.recording import Recording
@@ -87,14 +87,18 @@ class VaryingRun:
         self._refuse(self._footprint.misread)
         if has_python_ops or observer.met_type_error or not observer.is_complete:
             raise NeedsPlainSizes(self._axes.varying)
-        kept: list[Any] = [recording.effects, recording.writes]
+        kept = [recording.effects, recording.writes, *self._left_outside()]
+        self._refuse(varyings_in(kept, _is_tensor))
+
+    def _left_outside(self) -> Iterator[object]:
+        """What the body put in older objects. A size that is itself assigned can be resized."""
         for (_, _, form), location in self._footprint.locations.items():
-            if location.write or form == "{0}":
-                content = location.content()
-                is_assigned = location.write and id(location.owner) not in self._footprint.caches
-                if not (is_assigned and type(content) in VARYING):
-                    kept.append(content)
-        self._refuse(varyings_in(kept, self._is_old))
+            if form == "{0}" and is_a(location.owner, CONTAINERS):
+                before = set(map(id, location.before))
+                yield [member for member in location.content() if id(member) not in before]
+            elif location.write and (content := location.content()) is not location.before:
+                is_assigned = id(location.owner) not in self._footprint.caches
+                yield None if is_assigned and type(content) in VARYING else content
 
     def resizer(self, step: Step, guards: Guards, recording: Recording) -> Resizer:
         rows = {x.attrs["name"]: x.output.sizes for x in step.frame.of(FEED)}
@@ -102,12 +106,12 @@ class VaryingRun:
             if name in rows and is_even(placement):
                 step.presplit[name] = split_evenly(rows[name][0], len(placement.split))
         assigned = [content for _, content in guards.assignments]
-        values = Template(self._derivation, (recording.returned, assigned), is_old=self._is_old)
+        values = Template(self._derivation, (recording.returned, assigned), skips=_is_tensor)
         return Resizer(self._axes, Family(step, self._derivation), values)
 
     def settle(self, recording: Recording) -> None:
         """Leave plain numbers wherever the body left Varyings. The recording is a resized one."""
-        self._refuse(varyings_in(recording.returned, self._is_old))
+        self._refuse(varyings_in(recording.returned, _is_tensor))
         self._derivation.close()
         for location in self._footprint.locations.values():
             if location.write and type(content := location.content()) in VARYING:
@@ -120,5 +124,7 @@ class VaryingRun:
             place = next(filter(None, map(self._derivation.conversions.get, groups)), "")
             raise NeedsPlainSizes({axis for i in groups for axis in self._axes.groups[i]}, place)
 
-    def _is_old(self, item: object) -> bool:
-        return is_a(item, Tensor) or self._footprint.is_outside(item)
+
+def _is_tensor(item: object) -> bool:
+    """One that the body computed has no elements afterwards, and its `shape` is plain."""
+    return is_a(item, Tensor)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpt.backends.base import Summed
-from dpt.backends.cpu.kernels import DRIVER, Aim, NativeCall, integers, kernel_address
+from dpt.backends.cpu.kernels import DRIVER, Aim, NativeCall, integers, kernel_address, start_of
 from dpt.backends.cpu.loops.codegen import LoopSource
 from dpt.backends.strides import Axis, axes_of, merged
 from dpt.compiler.fuse import MOST_AXES
@@ -88,7 +88,7 @@ def loop_call(
     loop, operands = template
     loop, operands = _Loop.from_buffer_copy(loop), type(operands).from_buffer_copy(operands)
     for operand, array in zip(operands, arrays, strict=True):
-        operand.data = array.ctypes.data
+        operand.data = start_of(array)
     for axis in (0, 1):
         if loop.shape[axis] < 0:
             loop.per_row = axis, -loop.shape[axis]

@@ -9,7 +9,15 @@ import numpy as np
 
 from dpt.backends.base import Call
 from dpt.backends.cpu.blas import blas_function
-from dpt.backends.cpu.kernels import CONTRACTING, MOST_LANES, Aim, KernelFile, NativeCall, integers
+from dpt.backends.cpu.kernels import (
+    CONTRACTING,
+    MOST_LANES,
+    Aim,
+    KernelFile,
+    NativeCall,
+    integers,
+    start_of,
+)
 from dpt.ir.kinds import BFLOAT16_CHAR
 from dpt.ir.op import Op
 from dpt.ops.linalg import ADD_PRODUCT, AFFINE, MATMUL, MIXED_MATMUL
@@ -113,7 +121,7 @@ def _product(
 def _matrix(x: np.ndarray) -> _Matrix:
     """An axis of size 1 counts as dense, whatever stride it has."""
     axes = zip(x.shape[-2:], x.strides[-2:], strict=True)
-    return _Matrix(x.ctypes.data, *(step // x.itemsize if size > 1 else 1 for size, step in axes))
+    return _Matrix(start_of(x), *(step // x.itemsize if size > 1 else 1 for size, step in axes))
 
 
 def _double_call(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> NativeCall | None:
