@@ -13,7 +13,7 @@ from dpt.compiler.expand import expand
 from dpt.compiler.pipeline import Loops
 from dpt.ir.dims import Symbol
 from dpt.ir.op import DType, Op
-from dpt.ir.program import Operation, Program
+from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import LOOKUP, REDUCE_SCATTER
 from dpt.tensor.device import HOST, Array, Device
 
@@ -22,6 +22,14 @@ Call: TypeAlias = Any
 
 Resizable: TypeAlias = Callable[[Sequence[Array]], None]
 """A call that is prepared but for its sizes. It is given its inputs and then its outputs."""
+
+
+class Frame(NamedTuple):
+    """Where an operation finds a run's arrays and sizes, and the values that it is last to read."""
+
+    values: dict[Value, Array]
+    sizes: Mapping[Symbol, int]
+    ended: Sequence[Value]
 
 
 class Summed(NamedTuple):
@@ -99,6 +107,10 @@ class Backend:
 
         None if each run must prepare it anew.
         """
+        return None
+
+    def prepare_staged(self, task: Task, frame: Frame) -> Call | None:
+        """Like `prepare_resizable`, but the call itself reads and keeps the frame's values."""
         return None
 
     def copy(self, source: Array, target: Array, writes_state: bool = False) -> Call:

@@ -99,6 +99,22 @@ def test_with_adapters_and_recomputed_blocks(tmp_path, monkeypatch):
     assert rows_seen(model, monkeypatch) == [16]
 
 
+def test_a_step_whose_tokens_fill_the_pools_blocks():
+    """Its calls are staged ahead, on blocks that are reused and outgrown before any is made."""
+    config = {"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 128, "vocab_size": 11}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 400}
+    model, ids = dpt.models.from_config(config | heads), np.arange(800).reshape(8, 100) % 11
+    run = differentiated(model)
+    step = dpt.data_parallel(run)
+    for longest in (12, 40, 100, 30):
+        mask = np.int64(np.arange(100) < np.linspace(1, longest, 8)[:, None])
+        model.skip_padding = False
+        expected = run(ids, mask)
+        model.skip_padding = True
+        for found, truth in zip(step(ids, mask), expected, strict=True):
+            assert (found - truth).abs().max() <= 1e-4 * truth.abs().max()
+
+
 def test_under_auto_cast_and_for_second_derivatives(tmp_path):
     model, found = with_dropout("gpt2-text", tmp_path), []
     for model.skip_padding in (False, None):

@@ -11,7 +11,7 @@ import numpy as np
 
 from collectives.group import ProcessGroup, Tag, record_of
 from collectives.shm.group import ShmGroup
-from dpt.backends.base import Backend, Call, Resizable, Task
+from dpt.backends.base import Backend, Call, Frame, Resizable, Task
 from dpt.backends.cpu.composites import calls as composites
 from dpt.backends.cpu.convolution import calls as convolution
 from dpt.backends.cpu.fast_paths.chain import FastPath, chain, unless_zero
@@ -23,11 +23,11 @@ from dpt.backends.cpu.loops.transposing import transposing_call
 from dpt.backends.cpu.pool import Pool
 from dpt.backends.cpu.products import calls as products
 from dpt.backends.cpu.resampling import calls as resampling
-from dpt.backends.cpu.resizable import resizable
 from dpt.backends.cpu.scans import scan_call
 from dpt.backends.cpu.sparse import bags
 from dpt.backends.cpu.sparse.distinct import distinct_of, rank_call
 from dpt.backends.cpu.sparse.merging import MergingUpdate
+from dpt.backends.cpu.staging import in_stages, staged_kernel, staged_view
 from dpt.backends.exchange import gathered_from
 from dpt.compiler.fuse import MOST_AXES
 from dpt.compiler.pipeline import Loops
@@ -133,14 +133,22 @@ class CpuBackend(Backend):
             )
         if "merging" in task.attrs:
             return MergingUpdate(_source_of(operation), task)
-        operands = *operation.inputs, *operation.outputs
-        if operation.op is FUSED and "tables" not in task.attrs and runs_over_tokens(operands):
-            return resizable(task, self.prepare, aim_of)
-        if operation.op in (MATMUL, MIXED_MATMUL, AFFINE) and len(operation.output.shape) == 2:
-            return resizable(task, self.prepare, products.aim_of)
-        if operation.op in composites.NATIVE:
-            return resizable(task, self.prepare)
         return bags.resizable_bag(task) if operation.op is BAG else None
+
+    def prepare_staged(self, task: Task, frame: Frame) -> Call | None:
+        operation, op = task.operation, task.operation.op
+        operands = *operation.inputs, *operation.outputs
+        if op.view and all(x.is_dynamic for x in operands):
+            return staged_view(operation, frame, self.copy)
+        if op is FUSED and "tables" not in task.attrs:
+            aiming = aim_of if runs_over_tokens(operands) else None
+        elif op in (MATMUL, MIXED_MATMUL, AFFINE):
+            aiming = products.aim_of if len(operation.output.shape) == 2 else None
+        elif op in composites.NATIVE:
+            aiming = None
+        else:
+            return None
+        return staged_kernel(task, frame, self.prepare, aiming)
 
     def copy(self, source: Any, target: np.ndarray, writes_state: bool = False) -> Call:
         if target.ndim > MOST_AXES:
@@ -172,7 +180,7 @@ class CpuBackend(Backend):
     def link(self, calls: Sequence[Call]) -> list[Callable[[], object]]:
         """Join each run of native calls, so that Python is not entered between them."""
         linked: list[Any] = []
-        for is_native, run in itertools.groupby(calls, _is_native):
+        for is_native, run in itertools.groupby(in_stages(calls, self.link), _is_native):
             members = list(run)
             linked += [chain(members)] if is_native else members
         return linked

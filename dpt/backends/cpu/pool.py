@@ -12,18 +12,22 @@ from dpt.ir.op import DType
 _SMALLEST_POOLED = 64 * 1024
 
 
+class _Block(mmap.mmap):
+    pool: "Pool"
+
+
 class _Loan(weakref.ref[np.ndarray]):
     """A block, and the array that has it. Every view of that array keeps it alive."""
 
     __slots__ = ("block",)
-    block: mmap.mmap
+    block: _Block
 
 
 class Pool:
     """A memory pool with as many blocks as were ever in use at once, each as large as needed."""
 
     def __init__(self) -> None:
-        self._free: list[mmap.mmap] = []
+        self._free: list[_Block] = []
         """By size, and then with the one that is likeliest to be in the cache first."""
         self._loans: dict[int, _Loan] = {}
         self._ended: list[_Loan] = []
@@ -39,8 +43,14 @@ class Pool:
             block = free.pop(position)
         else:  # with capacity to grow, which costs nothing until it is touched
             del free[-1:]
-            block = mmap.mmap(-1, 2 * nbytes, flags=mmap.MAP_PRIVATE)
+            block = _Block(-1, 2 * nbytes, flags=mmap.MAP_PRIVATE)
+            block.pool = self
         array = np.ndarray(shape, dtype, block)
         loan = _Loan(array, self._ended.append)
         loan.block, self._loans[id(loan)] = block, loan
         return array
+
+    def holder_of(self, array: np.ndarray) -> object:
+        """What keeps its memory mapped. This pool alone may lend that again in the meantime."""
+        block = (array.base if isinstance(array.base, np.ndarray) else array).base
+        return block if isinstance(block, _Block) and block.pool is self else array

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpt.backends.base import Call, Summed, Task
+from dpt.backends.base import Call, Frame, Resizable, Summed, Task
 from dpt.ir.dims import is_bound, substitute
 from dpt.ir.evaluator import Handler
 from dpt.ir.program import Operation, Program, Value
@@ -185,37 +185,21 @@ class Binding(KernelEvaluator):
         prepare_and_run = functools.partial(self._run_dynamic, operation)
         if operation.op is REQUIRE:
             return self._backend.unless_zero(inputs[0], prepare_and_run)
-        if operation.op.view and all(x.is_dynamic for x in (*operation.inputs, operation.output)):
-            return self._viewing(operation)
         # Any other share is cut from the arrays themselves.
         is_cut = self._division and operation in self._division.shares
         if is_cut and "merging" not in operation.attrs:
             return prepare_and_run
         task = self._own_task(operation, inputs, outputs)
+        ended = [value for value in self._last_reads[operation] if value.is_dynamic]
+        frame = Frame(self.values, self.sizes, ended)
         if kernel := task and self._backend.prepare_resizable(task, self.sizes):
-            return self._resizing(operation, kernel)
-        return prepare_and_run
+            return self._resizing(operation, kernel, frame)
+        return (task and self._backend.prepare_staged(task, frame)) or prepare_and_run
 
-    def _viewing(self, operation: Operation) -> Call:
-        values, kernel, xp = self.values, operation.op.kernel, self.device.xp
-        assert kernel is not None
-        (source,), view, attrs = operation.inputs, operation.output, operation.attrs
-        varying = [key for key, item in attrs.items() if not is_bound(item)]
-        is_last = source in self._last_reads[operation]
-
-        def run() -> None:
-            found = {key: substitute(attrs[key], self.sizes) for key in varying}
-            values[view] = kernel(xp, values[source], **attrs | found)
-            if is_last:
-                values[source] = None
-
-        return run
-
-    def _resizing(self, operation: Operation, kernel: Callable[[list[Array]], None]) -> Call:
-        values, sizes, empty = self.values, self.sizes, self._backend.empty
+    def _resizing(self, operation: Operation, kernel: Resizable, frame: Frame) -> Call:
+        (values, sizes, ended), empty = frame, self._backend.empty
         operands = *operation.inputs, *operation.outputs
         made = [value for value in operation.outputs if value.is_dynamic]
-        ended = [value for value in self._last_reads[operation] if value.is_dynamic]
 
         def run() -> None:
             for value in made:
