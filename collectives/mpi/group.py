@@ -134,6 +134,8 @@ class MpiGroup(ProcessGroup):
             self._await_thread(self._thread.finish)
         if self._fault:  # MPI is finalized, or in the middle of a call
             raise self._fault
+        if recovery.must_halt():  # MPICH may crash as it sends over a connection that has broken
+            self._monitor.halt()
         # Records are mostly equal, which a message that does not grow with the job can show:
         # only then does every bit, and every flipped bit, survive an AND.
         own = record + record.translate(_FLIPPED)

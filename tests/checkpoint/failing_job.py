@@ -36,6 +36,8 @@ def reach(place):
             os.kill(os.getpid(), signal.SIGSTOP)
         elif how == "raise":
             raise ValueError("the script's own")
+        elif how == "pause":
+            time.sleep(1)
         elif how == "wait":
             print("waiting", flush=True)
             while not signals.received:

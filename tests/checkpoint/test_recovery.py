@@ -136,15 +136,13 @@ def test_a_stopped_pool_worker_does_not_keep_a_script_from_saving(tmp_path):
 
 @contextlib.contextmanager
 def on_hosts(cluster, folder, plan, *options):
-    """Yields the job, once it waits for the first time."""
     (folder / "hosts").write_text(f"{SECOND}:1\n{FIRST}:1\n")
-    options = ["--hostfile", folder / "hosts", "--bitwise-shards", 2, "--max-restarts", 1, *options]
+    options = ["--hostfile", folder / "hosts", "--bitwise-shards", 2, "--max-restarts", 2, *options]
     command = [jobs.BIN / "dpt-launch", *options, JOB, folder, json.dumps(plan)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     variables = cluster.variables({"DPT_HOST_TIMEOUT": "5"})
     with subprocess.Popen(cluster.command(command), env=variables, **pipes) as job:
         try:
-            assert until_waiting(job) == ["from 0 on 2"]
             yield job
         finally:
             job.kill()
@@ -166,6 +164,7 @@ def test_a_host_is_cut_off_and_added_back_through_openssh(tmp_path):
         two_hosts(real_ssh=True) as cluster,
         on_hosts(cluster, tmp_path, plan, "--min-workers", 1) as job,
     ):
+        assert until_waiting(job) == ["from 0 on 2"]
         cluster.set_link(SECOND, "down")
         assert until_waiting(job) == ["from 6 on 1"]
         cluster.set_link(SECOND, "up")
@@ -178,9 +177,10 @@ def test_a_host_is_cut_off_and_added_back_through_openssh(tmp_path):
 
 
 @pytest.mark.slow
-def test_survivors_outlive_an_mpiexec_that_has_lost_a_host(tmp_path):
-    plan = [[["within 6", 0, "wait"]]]
+def test_a_survivor_outlives_a_broken_connection_and_an_mpiexec_that_lost_a_host(tmp_path):
+    plan = [[["before 3", 0], ["before 3", 1, "pause"]], [["within 6", 0, "wait"]]]
     with two_hosts() as cluster, on_hosts(cluster, tmp_path, plan) as job:
+        assert until_waiting(job) == ["from 0 on 2", "from 3 on 2"]
         for process in cluster.processes(SECOND):
             with contextlib.suppress(psutil.NoSuchProcess):  # it has gone with its parent
                 process.kill()
