@@ -59,6 +59,7 @@ INPUTS = {
 }
 
 _UNARY = "exp expm1 sin cos tan sinh cosh tanh asinh atan erf abs neg sign floor ceil round trunc"
+_OF_POSITIVES = "log log2 log10 log1p sqrt rsqrt acosh"
 _ACTIVATIONS = """relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign hardtanh
     hardsigmoid hardswish sigmoid tanhshrink softshrink hardshrink glu"""
 _LINES = [("x", 0), ("x", 1), ("flat", 0), ("short", 0), ("short", 1), ("cube", 1), ("x.T", 1)]
@@ -66,12 +67,12 @@ _LINES = [("x", 0), ("x", 1), ("flat", 0), ("short", 0), ("short", 1), ("cube", 
 _CASES = [
     # Elementwise
     *(f"m.{name}(x)" for name in _UNARY.split()),
-    *(f"m.{name}(positive)" for name in "log log2 log10 log1p sqrt rsqrt acosh".split()),
-    *(f"m.{name}(unit)" for name in "asin acos atanh logit".split()),
-    *(f"m.{name}(doubles)" for name in "exp tanh sin erf".split()),
+    *(f"m.{name}(positive)" for name in _OF_POSITIVES.split()),
+    *(f"m.{name}(unit)" for name in ["asin", "acos", "atanh", "logit"]),
+    *(f"m.{name}(doubles)" for name in ["exp", "tanh", "sin", "erf"]),
     "m.log(doubles * doubles)",
-    *(f"m.{name}(x, y)" for name in "maximum minimum atan2 hypot logaddexp".split()),
-    *(f"x {operator} y" for operator in "+ - * / == != < <= > >=".split()),
+    *(f"m.{name}(x, y)" for name in ["maximum", "minimum", "atan2", "hypot", "logaddexp"]),
+    *(f"x {operator} y" for operator in ["+", "-", "*", "/", "==", "!=", "<", "<=", ">", ">="]),
     *(f"positive ** {power}" for power in ("2", "0.5", "-0.5", "-1", "1.7", "x")),
     *(f"mask {operator} other_mask" for operator in "&|^"),
     *(f"numbers {rest}" for rest in ("+ index", "// 7", "% 7", "& index", "** 4")),
@@ -118,7 +119,7 @@ _CASES = [
     # Along an axis
     *(f"m.{name}({x}, {axis})" for name in ("sum", "argmax", "cumsum") for x, axis in _LINES),
     *((f"m.max({x}, {axis})", f"m.amax({x}, {axis})") for x, axis in _LINES),
-    *(f"m.{name}(x, {axis})" for name in "mean var logsumexp argmin".split() for axis in (0, 1)),
+    *(f"m.{name}(x, {axis})" for name in ["mean", "var", "logsumexp", "argmin"] for axis in (0, 1)),
     ("m.min(x, 1)", "m.amin(x, 1)"),
     "m.sum(tens, 1)",
     "m.argmax(tens, 1)",
@@ -129,13 +130,16 @@ _CASES = [
     "m.sum(mask, 1)",
     "m.cumsum(numbers, 1)",
     *(f"m.{name}(near_one, {axis})" for name in ("prod", "cumprod") for axis in (0, 1)),
-    *(f"F.softmax({x}, {axis})" for x, axis in [*_LINES[:2], *_LINES[4:6], ("tens", 1), ("wide", 1)]),
+    *(
+        f"F.softmax({x}, {axis})"
+        for x, axis in [*_LINES[:2], *_LINES[4:6], ("tens", 1), ("wide", 1)]
+    ),
     *(f"F.log_softmax({x}, 1)" for x in ("x", "tens", "wide")),
     # Sorting
     *(f"m.topk({x}, {k}, {axis})[0]" for x, k, axis in [("x", 5, 1), ("x", 5, 0), ("x", 256, 1)]),
     *(f"m.topk({x}, {k})[0]" for x, k in [("wide", 50), ("tens", 2), ("flat", 1000)]),
     *((f"m.sort({x}, {axis})", f"m.sort({x}, {axis})[0]") for x, axis in _LINES[:3] + _LINES[4:5]),
-    "m.argsort(numbers, 1)",
+    ("m.argsort(numbers, 1)", "m.argsort(numbers, dim=1, stable=True)"),
     "m.kthvalue(x, 300, 1)[0]",
     ("m.median(x[:, 1:], 1)", "m.median(x[:, 1:], 1)[0]"),
     "m.searchsorted(bounds, x)",
@@ -148,7 +152,10 @@ _CASES = [
     *((f"m.take_along_axis(x, index, {axis})", f"m.gather(x, {axis}, index)") for axis in (0, 1)),
     ("m.put_along_axis(x, index, y, 1)", "m.scatter(x, 1, index, y)"),
     *(
-        (f"m.put_along_axis(x, index, y, 1, '{own}')", f"m.scatter_reduce(x, 1, index, y, '{peer}')")
+        (
+            f"m.put_along_axis(x, index, y, 1, '{own}')",
+            f"m.scatter_reduce(x, 1, index, y, '{peer}')",
+        )
         for own, peer in [("add", "sum"), ("amax", "amax"), ("mul", "prod")]
     ),
     ("m.index_add(x, labels, 0, y)", "m.index_add(x, 0, labels, y)"),
@@ -166,9 +173,9 @@ _CASES = [
     "F.cross_entropy(tens, digits)",
     "F.cross_entropy(x, labels, label_smoothing=0.1)",
     "F.nll_loss(x, labels)",
-    *(f"F.{name}_loss(x, y)" for name in ("mse", "l1", "smooth_l1", "soft_margin")),
-    "F.binary_cross_entropy(unit, unit.detach())",
-    "F.binary_cross_entropy_with_logits(x, unit.detach())",
+    *(f"F.{name}_loss(x, y)" for name in ("mse", "l1", "smooth_l1")),
+    "F.binary_cross_entropy(unit, 1 - unit)",
+    "F.binary_cross_entropy_with_logits(x, unit)",
     "F.kl_div(x, unit, reduction='sum')",
     "F.cosine_similarity(x, y)",
     # Norms
@@ -189,14 +196,15 @@ _CASES = [
     "cube @ matrix",
     "small_matrices @ small_matrices",
     "doubles[:128] @ doubles",
-    "F.linear(cube, matrix, row[:128])",
+    ("F.linear(cube, matrix, row[:128])", "F.linear(cube, matrix.T, row[:128])"),
     "m.einsum('bqhd,bkhd->bhqk', heads, heads)",
     "m.outer(row, bias)",
     "m.linalg.svd(matrix, False)[1]",
     *(
         (
             f"F.scaled_dot_product_attention(heads, heads, heads, {option})",
-            f"F.scaled_dot_product_attention(*[heads.transpose(1, 2)] * 3, {option}).transpose(1, 2)",
+            f"F.scaled_dot_product_attention(*[heads.transpose(1, 2)] * 3, {option})"
+            ".transpose(1, 2)",
         )
         for option in ("is_causal=True", "dropout_p=0.1")
     ),

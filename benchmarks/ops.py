@@ -4,8 +4,9 @@
 
 It needs dpt and torch in one environment. A PATTERN is a regular expression that picks cases of
 op_cases.py. Each case runs in a compiled function, forward and then with its gradients, and its
-results are checked against PyTorch's. What a step costs whatever its ops is left out. "Copy" is how long copying as many bytes as its inputs and
-results have takes. The status is 1 if a case is slower than PyTorch, or if an op has no case.
+results are checked against PyTorch's. What a step costs whatever its ops is left out. "Copy" is
+the time to move as many bytes as its inputs and results have. The status is 1 if a case is slower
+than PyTorch, or if an op has no case.
 """
 
 import argparse
@@ -85,7 +86,9 @@ def written(case):
     given = [*case.inputs.values(), *([] if case.seed is None else [case.seed])]
     taken = {x.untyped_storage().data_ptr() for x in given}
     return [
-        x.clone() if x.is_contiguous() and x.untyped_storage().data_ptr() in taken else x.contiguous()
+        x.clone()
+        if x.is_contiguous() and x.untyped_storage().data_ptr() in taken
+        else x.contiguous()
         for x in case.results()
     ]
 
@@ -106,7 +109,9 @@ def check(source, found, expected):
     """The results only: where elements tie, the two systems' gradients may differ."""
     if not any(word in source for word in RANDOM_CASES):
         found, expected = found.astype("float64").numpy(), expected.detach().double().numpy()
-        np.testing.assert_allclose(found, expected, 1e-3, 1e-4 * abs(expected).max(), err_msg=source)
+        np.testing.assert_allclose(
+            found, expected, 1e-3, 1e-4 * abs(expected).max(), err_msg=source
+        )
 
 
 def measure(source, is_eager, covered):

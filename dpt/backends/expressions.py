@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dpt.compiler.fuse import reductions_of
-from dpt.ir.kinds import DType, is_half
+from dpt.ir.kinds import DType, is_float, is_half
 from dpt.ir.program import Operation, Value
 from dpt.ir.structural import FEED, FETCH
+from dpt.ops.casting import CAST
 
 
 class Element(NamedTuple):
@@ -47,6 +48,8 @@ def statement_of(member: Operation, names: Mapping[Value, str], has_half_types: 
     )
     name, expression = names[member.output], member.op.expression
     declared = c_type(dtype := member.output.dtype)
+    if member.op is CAST and member.inputs[0].dtype.kind == "b" and is_float(dtype):
+        expression = "x ? 1.f : 0.f"  # GCC does not vectorise a comparison's conversion to a float
     if dtype.kind == "b":
         expression = f"({expression}) != 0"
     elif is_half(dtype) and not has_half_types:

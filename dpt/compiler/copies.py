@@ -11,6 +11,7 @@ from dpt.ir.program import Operation, Program, Value
 from dpt.ir.structural import ALL_REDUCE, FUSED, REDUCE_SCATTER, SHARD
 from dpt.ops.casting import COPY
 from dpt.ops.convolution import CONVOLUTIONS
+from dpt.ops.indexing import SCATTER_ADD, TAKE
 from dpt.ops.linalg import PRODUCTS
 from dpt.ops.patches import FOLD, UNFOLD
 from dpt.ops.pooling import POOLINGS
@@ -41,6 +42,7 @@ def insert_copies(program: Program) -> Program:
     demands = {RESHAPE: is_dense, ALL_REDUCE: is_private, REDUCE_SCATTER: is_private}
     demands |= dict.fromkeys((*PRODUCTS, BY_TILES), is_matrix)
     demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS, *RESAMPLINGS, UNFOLD, FOLD, SCAN), is_dense)
+    demands |= dict.fromkeys((TAKE, SCATTER_ADD), lambda x: producers[x].op is not TRANSPOSE)
     return _copying(
         program,
         lambda user, value: (

@@ -218,8 +218,10 @@ def remainder(x: TensorLike, y: TensorLike) -> Tensor:
 def pow(x: TensorLike, y: TensorLike) -> Tensor:
     """`x ** y`, element by element."""
     base, exponent = promote(x if _is_number(x) else as_precise(x), y, at_least="i")
-    if isinstance(y, int | float) and y in (1, 2, 3):  # products vectorise; pow does not
+    if isinstance(y, int | float) and y in (1, 2, 3):  # these are far cheaper than a power
         return clone(base) if y == 1 else base * base if y == 2 else base * base * base
+    if isinstance(y, int | float) and y in (0.5, -0.5, -1) and base.dtype.char in "fd":
+        return base.sqrt() if y == 0.5 else 1 / (base if y == -1 else base.sqrt())
     return apply(POW if is_float(base.dtype) else INTEGER_POW, base, exponent)
 
 

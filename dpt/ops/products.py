@@ -5,14 +5,16 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from dpt.ir.dims import with_dim
+from dpt.ir.kinds import is_float
 from dpt.ir.op import Draw, Op, Sample, Type, Typed
+from dpt.ops.arithmetic import MULTIPLY
 from dpt.ops.axes import Axes, one_axis, some_axes
 from dpt.ops.casting import as_double, as_precise, coerce, convert, promote
 from dpt.ops.creation import ones
-from dpt.ops.families import cuts_across
+from dpt.ops.families import cuts_across, reduction
 from dpt.ops.logic import where
 from dpt.ops.rearranging import as_lines, reduced_dims
-from dpt.ops.reductions import CUMSUM, cumsum
+from dpt.ops.reductions import CUMSUM, cumsum, sum
 from dpt.ops.shapes import flatten, reshape_exactly
 from dpt.ops.slicing import concat, narrow
 from dpt.tensor.dispatch import apply
@@ -54,6 +56,29 @@ CUMPROD: Op = Op(
 )
 
 
+def _to_factors(g: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """The product of the other factors, with zeros counted and not divided by."""
+    is_zero = x == 0
+    factors, own = where(is_zero, 1, x), convert(is_zero, x.dtype)
+    others = g * apply(PROD, factors, axes=axes) / factors
+    other_zeros = sum(own, axes, keepdim=True) - own
+    if not mode.grad_enabled:
+        return where(other_zeros == 0, others, 0)
+    # Beside one other zero the gradient is 0, but its own gradient is not.
+    zeros = where(is_zero, x, 0)
+    beside_one = where(other_zeros == 1, others * (sum(zeros, axes, keepdim=True) - zeros), 0)
+    return where(other_zeros == 0, others, beside_one)
+
+
+PROD: Op = reduction(
+    "prod",
+    MULTIPLY,
+    lambda dtype: 1,
+    _to_factors,
+    onnx=lambda graph, y, x, axes: graph("ReduceProd", x, axes=axes) if axes else x,
+)
+
+
 @method()
 def cumprod(x: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running product along an axis.
@@ -87,7 +112,10 @@ def prod(
     """
     x = _factors(x, dtype)
     axes = some_axes(axis, x.ndim)
-    lines = as_lines(x, axes)
+    if is_float(x.dtype):  # in float64, where the order of the factors seldom causes an overflow
+        total = convert(apply(PROD, as_double(x), axes=axes), x.dtype)
+        return reshape_exactly(total, reduced_dims(x, axes, keepdim))
+    lines = as_lines(x, axes)  # ONNX Runtime's ReduceProd would take integers through float64
     last = lines.ndim - 1
     padded = concat([convert(ones((*lines.dims[:-1], 1)), x.dtype), lines], last)
     total = narrow(apply(CUMPROD, padded, axis=last), last, lines.dims[-1], 1)

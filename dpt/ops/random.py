@@ -21,7 +21,7 @@ from dpt.ops.axes import ShapeLike, as_shape, takes_list
 from dpt.ops.casting import coerce, convert, widened
 from dpt.ops.creation import positions, size_of, to_tensor
 from dpt.ops.families import elementwise
-from dpt.ops.functions import cos, floor, log, sqrt
+from dpt.ops.functions import floor, log, sqrt
 from dpt.ops.shapes import reshape_exactly
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor, named_state, overwrite
@@ -45,6 +45,14 @@ RANDOM = elementwise(
     "(int64_t)(mix(x, y) >> 11) * 0x1p-53",
     domain=_WORDS,
     dtype=dtypes.float64,
+)
+# A cosine in float64 that vectorises, since whole turns are easy to drop where radians are not.
+COS_OF_TURNS = elementwise(
+    "cos_of_turns",
+    lambda xp, x: xp.cos(2 * math.pi * x),
+    "cos_of_turns(x)",
+    domain=[Draw((), 0, 0.15)],
+    onnx=lambda graph, y, x: graph("Cos", graph("Mul", x, x.dtype.type(2 * math.pi))),
 )
 
 
@@ -176,7 +184,7 @@ def randn(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of `shape` with random floats from the standard normal distribution."""
     float_type = _float_type(dtype)
     radius, angle = _draw(as_shape(shape), streams=2)
-    return coerce(sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * angle), float_type)
+    return coerce(sqrt(-2 * log(1 - radius)) * apply(COS_OF_TURNS, angle), float_type)
 
 
 @takes_list("shape")

@@ -43,6 +43,15 @@ def _unslice(xp: Any, x: Any, axis: int, start: int, size: int, step: int) -> An
     return padded
 
 
+def unslice_into(padded: Any, x: Any, axis: int, start: int, step: int) -> None:
+    """For memory that is not fresh. Around one run, it clears only the margins."""
+    length, before = x.shape[axis], (slice(None),) * axis
+    margins = [slice(start), slice(start + length, None)] if step == 1 and length else [slice(None)]
+    for margin in margins:
+        padded[(*before, margin)] = 0
+    padded[_window(axis, start, length, step)] = x
+
+
 def _joined(*parts: Typed, axis: int) -> Type:
     others = [with_dim(part.shape, axis, 0) for part in parts]
     for part, shape in zip(parts, others, strict=True):

@@ -80,3 +80,10 @@ def test_whole_powers_and_their_logarithms_are_exact():
     tens, digits, bits = step(dpt.to_tensor(n))
     assert tens.tolist() == [10**i for i in range(11)]
     assert (digits.tolist(), bits.tolist()) == (n.tolist(), (-14 * n).tolist())
+
+
+def test_the_cosine_of_turns():
+    x = np.concatenate([np.random.default_rng(0).random(COUNT), np.arange(9) / 8])
+    found = dpt.jit.compile(lambda x: apply(REGISTRY["cos_of_turns"], x))(dpt.to_tensor(x))
+    truth = np.cos(8 * np.arctan(np.longdouble(1)) * x)
+    assert abs(found.numpy() - truth).max() < 1e-15

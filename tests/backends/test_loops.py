@@ -68,3 +68,15 @@ def test_threads_change_no_bit(shape):
     with threadpool_limits(3, "blas"):
         for found, expected in zip(step(x), alone, strict=True):
             np.testing.assert_array_equal(found.numpy(), expected.numpy())
+
+
+@pytest.mark.parametrize("shape", [(2, 16, 16), (3, 45, 1100), (1, 700, 37), (2, 100, 300)])
+def test_transposed_inputs(shape):
+    def results(x, y):
+        a, b = (z.transpose([0, 2, 1]) for z in (x, y))
+        sums = [(a * a[:1, :1]).sum(axis) for axis in (0, 1, 2, (0, 1), (1, 2))]
+        return a * b + a[:, :1], a[:, 1:] - a.reshape(a.shape)[:, ::-1][:, 1:], *sums, b.max(2)
+
+    x, y = np.random.default_rng(0).integers(-5, 5, (2, *shape)).astype("float32")
+    for found, expected in zip(dpt.data_parallel(results)(x, y), results(x, y), strict=True):
+        np.testing.assert_array_equal(found.numpy(), expected, strict=True)

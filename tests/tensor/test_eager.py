@@ -50,6 +50,18 @@ def test_each_elementwise_op(op, on_numpy):
     assert_allclose(found, expected, rtol=1e-6 * (found.dtype.kind == "f"), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bits_are_rounded_after_each_op(dtype, on_numpy):
+    def computed():
+        x, y = noise(*SHAPE).astype(dtype), noise(31, seed=1).astype(dtype)
+        return dpt.where(x > y, x * y + x, y / x).astype("float32").numpy()
+
+    found = computed()
+    assert not on_numpy
+    with array_kernels_only():
+        assert_array_equal(found, computed())
+
+
 def random_program(seed, after_each):
     """Its operands are dense, transposed, sliced, stretched and of several types."""
     random = np.random.default_rng(seed)

@@ -17,7 +17,8 @@ from dpt.backends.cpu.convolution import calls as convolution
 from dpt.backends.cpu.fast_paths.chain import FastPath, chain, unless_zero
 from dpt.backends.cpu.fast_paths.shm import NativeShm
 from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
-from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, aim_of, loop_call, runs_over_tokens
+from dpt.backends.cpu.lines import calls as lines
+from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, aim_of, in_memory_order, loop_call, runs_over_tokens
 from dpt.backends.cpu.loops.codegen import COPYING, LoopSource, loop_source
 from dpt.backends.cpu.loops.transposing import transposing_call
 from dpt.backends.cpu.pool import Pool
@@ -41,19 +42,21 @@ from dpt.ops.indexing import TAKE
 from dpt.ops.linalg import AFFINE, MATMUL, MIXED_MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.sequences import BAG
-from dpt.ops.slicing import CONCAT
+from dpt.ops.slicing import CONCAT, UNSLICE, unslice_into
 from dpt.tensor.device import Device
 
 NATIVE: dict[Op, Callable[..., Call | None]] = {
     **bags.NATIVE,
     **convolution.NATIVE,
     **composites.NATIVE,
+    **lines.NATIVE,
     **products.NATIVE,
     **resampling.NATIVE,
     CONCAT: lambda *xs, axis: functools.partial(np.concatenate, xs[:-1], axis, xs[-1]),
     RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
     TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),
+    UNSLICE: lambda x, out, size, **at: functools.partial(unslice_into, out, x, **at),
 }
 """For an op, (*inputs, *outputs, **attrs) -> a faster call than its array kernel, or None."""
 _FILES = products.FILES | composites.FILES | convolution.FILES | resampling.FILES
@@ -114,6 +117,8 @@ class CpuBackend(Backend):
                 return functools.partial(_update_rows, source, task)
             if source == COPYING and (call := transposing_call(inputs[0], outputs[0])):
                 return call
+            if len(source.folds) == len(outputs) and not operation.is_dynamic:
+                inputs, outputs = in_memory_order(inputs, outputs)
             # A velocity that only decays ends up denormal, which is very slow on many processors.
             return loop_call(source, inputs, outputs, flushes_denormals=writes_state)
         if op is SCAN:

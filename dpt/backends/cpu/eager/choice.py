@@ -8,9 +8,15 @@ import numpy as np
 
 from collectives.group import LoneGroup
 from dpt.backends.base import Task
+from dpt.backends.cpu.composites import calls as composites
+from dpt.backends.cpu.convolution import calls as convolution
 from dpt.backends.cpu.eager.expressions import Expression, dense, reduce
 from dpt.backends.cpu.kernels import can_build, make
-from dpt.backends.cpu.lowering import NATIVE, CpuBackend
+from dpt.backends.cpu.lines import calls as lines
+from dpt.backends.cpu.lowering import CpuBackend
+from dpt.backends.cpu.products import calls as products
+from dpt.backends.cpu.resampling import calls as resampling
+from dpt.backends.cpu.sparse import bags
 from dpt.backends.scratch import private_scratch
 from dpt.compiler.addends import add_in_products
 from dpt.compiler.channels import keep_channels_last
@@ -24,10 +30,9 @@ from dpt.ir.program import Operation
 from dpt.ir.structural import FETCH
 from dpt.ops.casting import COPY
 from dpt.ops.composites import DEFINITIONS
-from dpt.ops.indexing import TAKE
 from dpt.ops.linalg import PRODUCTS
+from dpt.ops.reductions import ARGMAX, ARGMIN
 from dpt.ops.scan import SCAN
-from dpt.ops.slicing import CONCAT
 from dpt.tensor.device import HOST
 from dpt.tensor.pending import Pending, finished
 
@@ -36,11 +41,17 @@ _LARGE = 2**18
 _SIZABLE = 2**14
 """The same for an op that takes NumPy many passes."""
 _LEAST_SIZES = {
-    **dict.fromkeys(PRODUCTS, _LARGE),
+    **dict.fromkeys([*PRODUCTS, ARGMAX, ARGMIN], _LARGE),
     SCAN: 2**16,  # each body takes a build
     REGISTRY["erf"]: 0,  # which NumPy lacks
 }
-_AS_FAST_IN_NUMPY = (CONCAT, TAKE)
+_KERNELS = {
+    op: prepare
+    for family in (bags, composites, convolution, lines, products, resampling)
+    for op, prepare in family.NATIVE.items()
+    if not op.updates
+}
+"""Not all of the backend's: a custom op, for one, reports a failure in a way that needs a step."""
 
 _backend = CpuBackend(HOST, LoneGroup())
 
@@ -52,12 +63,13 @@ def run_tuned(
     if op is COPY:
         return list(operands)
     is_loop = op.expression or op.folds
-    if not (is_loop or op is SCAN or op in NATIVE) or op in _AS_FAST_IN_NUMPY or op.updates:
+    if not (is_loop or op is SCAN or op in _KERNELS):
         return None
     if size < _LEAST_SIZES.get(op, _LARGE if is_loop else _SIZABLE):
         return None
+    takes_halves = op.expression or op in PRODUCTS
     for x in (*operands, *kinds):
-        if (is_half(x.dtype) and op not in PRODUCTS) or len(x.shape) > MOST_AXES or 0 in x.shape:
+        if (is_half(x.dtype) and not takes_halves) or len(x.shape) > MOST_AXES or 0 in x.shape:
             return None
     if (op in DEFINITIONS and operands[0].dtype != np.float32) or not can_build():
         return None
@@ -70,14 +82,14 @@ def run_tuned(
     with private_scratch():
         if op is SCAN:
             call = _scan_call(inputs, outputs, attrs)
-        elif (call := NATIVE[op](*inputs, *outputs, **attrs)) is None:
+        elif (call := _KERNELS[op](*inputs, *outputs, **attrs)) is None:
             return None
     make(call)
     return list(outputs)
 
 
 def _laid_out_for(op: Op, x: np.ndarray) -> np.ndarray:
-    follows_strides = op in DEFINITIONS or op in PRODUCTS
+    follows_strides = op in DEFINITIONS or op in PRODUCTS or op in lines.NATIVE
     return x if follows_strides or x.flags.c_contiguous else dense(x)
 
 

@@ -133,16 +133,24 @@ INLINE float acosh_single(float x) {
     return result + (x > 0x1p26f ? 0.693147181f : x < 1 ? __builtin_nanf("") : 0);
 }
 
-/* By way of doubles, since the exponent magnifies the error of the logarithm. */
+INLINE int32_t nonzero_mask(int32_t bits) { return (bits | -bits) >> 31; }
+
+/* By way of doubles, since the exponent magnifies the error of the logarithm. The special cases are
+   joined as bits: GCC does not vectorise a condition on both a scalar and a vector. */
 INLINE float pow_single(float x, float y) {
     const float size = __builtin_fabsf(x), whole = __builtin_floorf(y), half = 0.5f * whole;
-    const float power = exp_double(y * log_double(size));
-    const float odd = (whole == y) & (__builtin_floorf(half) != half) ? x : 1;
-    const float unsigned_result = (whole != y) & (x < 0) & (size < __builtin_inff())
-                                      ? __builtin_nanf("")
-                                  : size == 1 ? 1
-                                              : power;
-    return (y == 0) | (x == 1) ? 1 : times_sign(unsigned_result, odd);
+    const int32_t power = single_bits(exp_double(y * log_double(size)));
+    const int32_t fraction = nonzero_mask(single_bits(y) ^ single_bits(whole)) |
+                             (single_bits(__builtin_inff()) - single_bits(__builtin_fabsf(y))) >> 31;
+    const int32_t odd =
+        ~fraction & nonzero_mask(single_bits(half) ^ single_bits(__builtin_floorf(half)));
+    const int32_t is_one = ~nonzero_mask(single_bits(size) ^ single_bits(1)) |
+                           ~nonzero_mask(single_bits(y) & INT32_MAX);
+    const int32_t finite = nonzero_mask(single_bits(size) ^ single_bits(__builtin_inff()));
+    const int32_t below_zero = single_bits(x) >> 31 & nonzero_mask(single_bits(size)) & finite;
+    const int32_t nan = below_zero & fraction & single_bits(__builtin_nanf(""));
+    const int32_t sign = single_bits(x) & odd & INT32_MIN;
+    return single_of((is_one & single_bits(1)) | (~is_one & power) | nan | sign);
 }
 
 /* Angles. */

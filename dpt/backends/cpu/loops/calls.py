@@ -184,3 +184,31 @@ def _operand(x: _Layout, strides: tuple[int, ...]) -> _Operand:
 def call_list(calls: Sequence[NativeCall]) -> ctypes.Array[c_void_p]:
     words = [word for call in calls for word in (call.function, ctypes.addressof(call.argument))]
     return (c_void_p * (len(words) + 1))(*words)
+
+
+def in_memory_order(inputs: Sequence[Any], results: Sequence[Any]) -> Sequence[Sequence[Any]]:
+    """The operands of a loop that only reduces, with its axes in the order of transposed inputs.
+
+    The axes that are kept must stay in their order, since the driver takes its results as dense.
+    """
+    if not all(isinstance(x, np.ndarray) for x in inputs):
+        return inputs, results
+    rank, size = results[0].ndim, max(x.size for x in inputs)
+    long_axes = [[a for a in range(x.ndim) if x.shape[a] > 1] for x in inputs]
+    orders = {
+        tuple(sorted(axes, key=lambda a: -abs(x.strides[a])))
+        for x, axes in zip(inputs, long_axes, strict=True)
+        if (x.ndim, x.size) == (rank, size) and all(x.strides[a] for a in axes)
+    }
+    if len(orders) != 1:
+        return inputs, results
+    (order,) = orders
+    kept = [a for a in order if results[0].shape[a] > 1]
+    if kept != sorted(kept):
+        return inputs, results
+    following = iter(order)
+    axes = [next(following) if a in order else a for a in range(rank)]
+    return [
+        [x[(None,) * (rank - x.ndim)].transpose(axes) if x.ndim else x for x in operands]
+        for operands in (inputs, results)
+    ]

@@ -4,7 +4,7 @@
    over workers are all dealt with here, a tile at a time, so no size ever needs a new kernel. */
 
 #include "../include/summation.h"
-#include "../include/vectors.h"
+#include "planes.h"
 
 enum { MOST_AXES = 8, TILE = 1024, TILE_BYTES = TILE * 8 + 64 };
 enum { LONG_ROW = 256 }; /* a longer one shares no tile */
@@ -52,8 +52,11 @@ INLINE int is_reduced(const Loop *loop, int64_t axis) {
             const Line line = (Line){0} + *(const T *)source;                         \
             for (int64_t i = 0; i < columns; i += 64 / sizeof(T))                     \
                 *(Line *)(out + i) = line;                                            \
-        } else if (column_stride == sizeof(T)) {                                      \
+        } else if (column_stride == sizeof(T) && columns > 4) {                       \
             memcpy(out, source, columns * sizeof(T));                                 \
+        } else if (column_stride == -(int64_t)sizeof(T)) {                            \
+            _Pragma("omp simd") for (int64_t i = 0; i < columns; i++)                 \
+                out[i] = ((const T *)source)[-i];                                     \
         } else {                                                                      \
             for (int64_t i = 0; i < columns; i++)                                     \
                 out[i] = *(const T *)(source + i * column_stride);                    \
@@ -200,6 +203,49 @@ static void run_plane(const Loop *loop, char **origins, Tiles t) {
     }
 }
 
+/* Whether a row of this input takes one element from each of many lines of the cache. */
+static int is_transposed(const Loop *loop, int64_t k) {
+    const Operand *operand = &loop->operands[k];
+    const int64_t *strides = operand->strides + loop->axes - 2;
+    return operand->itemsize == 4 && strides[0] == 4 && strides[1] >= 4 * LINE && strides[1] % 4 == 0;
+}
+
+/* Runs a plane in bands of rows, for which it first turns the transposed inputs. Returns 0 if that
+   would not pay. Bands would change the order of a reduction. */
+static int run_bands(const Loop *loop, char **origins, Tiles t) {
+    enum { BAND = 16 * 1024, WIDEST = 16 * 1024 };
+    const int64_t last = loop->axes - 1, rows = loop->shape[last - 1], columns = loop->shape[last];
+    if (rows < LINE || columns < LINE || columns > WIDEST) return 0;
+    if (loop->ids || loop->first_reduction < loop->count) return 0;
+    int64_t turned = 0;
+    for (int64_t k = 0; k < loop->inputs; k++) turned += is_transposed(loop, k);
+    const int64_t height = round_up(least(parts_of(BAND, columns), rows), 2 * LINE);
+    const int64_t pitch = columns > LONG_ROW ? round_up(columns, LINE) | LINE : columns;
+    float *room = turned ? malloc(turned * height * pitch * 4) : 0;
+    if (!room) return 0;
+
+    Loop band = *loop;
+    Operand operands[loop->count];
+    char *starts[loop->count];
+    band.operands = memcpy(operands, loop->operands, sizeof operands);
+    for (int64_t row = 0; row < rows; row += height) {
+        band.shape[last - 1] = least(height, rows - row);
+        float *next = room;
+        for (int64_t k = 0; k < loop->count; k++) {
+            const int64_t *strides = loop->operands[k].strides;
+            starts[k] = origins[k] + row * strides[last - 1];
+            if (k >= loop->inputs || !is_transposed(loop, k)) continue;
+            transpose_plane(next, pitch, (const float *)starts[k], strides[last] / 4,
+                            band.shape[last - 1], columns);
+            starts[k] = (char *)next, next += height * pitch, t.sources[k] = 0;
+            operands[k].strides[last - 1] = pitch * 4, operands[k].strides[last] = 4;
+        }
+        run_plane(&band, starts, t);
+    }
+    free(room);
+    return 1;
+}
+
 /* Folds into the reductions' results as they are. */
 static void run_planes(const Loop *loop, char **starts) {
     const int64_t count = loop->count;
@@ -210,7 +256,7 @@ static void run_planes(const Loop *loop, char **starts) {
     const Tiles t = {tiles, sources, spare, rows_of_tile(loop)};
     int64_t position[MOST_AXES] = {0};
     for (int64_t axis = 0; axis >= 0;) {
-        run_plane(loop, origins, t);
+        if (!run_bands(loop, origins, t)) run_plane(loop, origins, t);
         for (axis = loop->axes - 3; axis >= 0; position[axis--] = 0) {
             const int64_t steps = ++position[axis] < loop->shape[axis] ? 1 : 1 - loop->shape[axis];
             for (int64_t k = 0; k < count; k++)

@@ -6,7 +6,7 @@
    written in runs from there. */
 
 #include "../include/threads.h"
-#include "../include/vectors.h"
+#include "planes.h"
 
 enum { MOST_AXES = 8, SIDE = 32, SQUARES_PER_ITEM = 64 };
 
@@ -63,6 +63,8 @@ static void copy_squares(const void *argument, int64_t item, int64_t thread) {
     const int64_t across = parts_of(job->columns.count, SIDE);
     const int64_t first = item * SQUARES_PER_ITEM;
     int64_t source, target, row_from[SIDE], row_to[SIDE], column_from[SIDE], unused[SIDE];
+    const int is_plain = job->itemsize == 4 && job->rows.axes == 1 && job->columns.axes == 1 &&
+                         job->rows.from[0] == 1;
     int height = 0;
     for (int64_t at = first; at < least(first + SQUARES_PER_ITEM, square_count(job)); at++) {
         const int64_t column = at % across * SIDE;
@@ -71,6 +73,12 @@ static void copy_squares(const void *argument, int64_t item, int64_t thread) {
             height = offsets(&job->rows, at / across % down * SIDE, SIDE, row_from, row_to);
         }
         const int width = offsets(&job->columns, column, SIDE, column_from, unused);
+        if (is_plain && height == SIDE && width == SIDE) {
+            transpose_plane((float *)job->target + target + row_to[0] + column, job->rows.to[0],
+                            (const float *)job->source + source + row_from[0] + column_from[0],
+                            job->columns.from[0], SIDE, SIDE);
+            continue;
+        }
         switch (job->itemsize) {
         case 1: COPY_SQUARE(uint8_t) break;
         case 2: COPY_SQUARE(uint16_t) break;

@@ -1,0 +1,1 @@
+"""Kernels for ops that work along one axis."""
