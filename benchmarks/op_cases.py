@@ -226,8 +226,9 @@ RANDOM_CASES = ("rand", "dropout")
 
 ELSEWHERE = {
     "recurrent.py": "scan",
-    "compare.py": "bag unbag distinct rank put_rows add_product by_tiles",
+    "compare.py": "bag unbag distinct rank put_rows add_product mixed_matmul",
+    "varying_text.py": "ragged_attention ragged_attention_gradient",
     "nothing, since they handle only sizes and ids": "size measure locate blank_note",
-    "nothing, since they only add to a copy": "terms concat_along",
+    "nothing": "concat_along pool_max terms",
 }
 """The ops that have no case here, by what times them."""

@@ -31,6 +31,9 @@ def insert_copies(program: Program) -> Program:
         producer = producers[value]
         return is_matrix(producer.inputs[0]) if producer.op is TRANSPOSE else is_dense(value)
 
+    def is_unturned(value: Value) -> bool:
+        return producers[value].op is not TRANSPOSE
+
     def is_private(value: Value) -> bool:
         producer = producers[value]
         if len(consumers[value]) > 1:
@@ -42,7 +45,7 @@ def insert_copies(program: Program) -> Program:
     demands = {RESHAPE: is_dense, ALL_REDUCE: is_private, REDUCE_SCATTER: is_private}
     demands |= dict.fromkeys((*PRODUCTS, BY_TILES), is_matrix)
     demands |= dict.fromkeys((*CONVOLUTIONS, *POOLINGS, *RESAMPLINGS, UNFOLD, FOLD, SCAN), is_dense)
-    demands |= dict.fromkeys((TAKE, SCATTER_ADD), lambda x: producers[x].op is not TRANSPOSE)
+    demands |= dict.fromkeys((TAKE, SCATTER_ADD), is_unturned)
     return _copying(
         program,
         lambda user, value: (

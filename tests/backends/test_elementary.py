@@ -87,3 +87,18 @@ def test_the_cosine_of_turns():
     found = dpt.jit.compile(lambda x: apply(REGISTRY["cos_of_turns"], x))(dpt.to_tensor(x))
     truth = np.cos(8 * np.arctan(np.longdouble(1)) * x)
     assert abs(found.numpy() - truth).max() < 1e-15
+
+
+@np.errstate(all="ignore")
+def test_division_has_numpys_bits():
+    random, special = np.random.default_rng(0), specials("float32")
+    x = np.concatenate([special.repeat(len(special)), spread("float32", random)])
+    y = np.concatenate([np.tile(special, len(special)), spread("float32", random)])
+
+    def results(x, y):
+        return [x % y, x // y, x % 0.1, x // -3, (x * 1e5) % y, (x * 1e5) // y]
+
+    found = dpt.jit.compile(results)(dpt.to_tensor(x), dpt.to_tensor(y))
+    for z, expected in zip(map(np.asarray, found), results(x, y), strict=True):
+        np.testing.assert_array_equal(z, expected, strict=True)
+        assert np.isnan(z[np.signbit(z) != np.signbit(expected)]).all()

@@ -18,7 +18,15 @@ from dpt.backends.cpu.fast_paths.chain import FastPath, chain, unless_zero
 from dpt.backends.cpu.fast_paths.shm import NativeShm
 from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
 from dpt.backends.cpu.lines import calls as lines
-from dpt.backends.cpu.loops.calls import SUMMABLE, Rows, aim_of, in_memory_order, loop_call, runs_over_tokens
+from dpt.backends.cpu.loops import division
+from dpt.backends.cpu.loops.calls import (
+    SUMMABLE,
+    Rows,
+    aim_of,
+    in_memory_order,
+    loop_call,
+    runs_over_tokens,
+)
 from dpt.backends.cpu.loops.codegen import COPYING, LoopSource, loop_source
 from dpt.backends.cpu.loops.transposing import transposing_call
 from dpt.backends.cpu.pool import Pool
@@ -49,6 +57,7 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     **bags.NATIVE,
     **convolution.NATIVE,
     **composites.NATIVE,
+    **division.NATIVE,
     **lines.NATIVE,
     **products.NATIVE,
     **resampling.NATIVE,

@@ -13,6 +13,7 @@ from dpt.backends.cpu.convolution import calls as convolution
 from dpt.backends.cpu.eager.expressions import Expression, dense, reduce
 from dpt.backends.cpu.kernels import can_build, make
 from dpt.backends.cpu.lines import calls as lines
+from dpt.backends.cpu.loops import division
 from dpt.backends.cpu.lowering import CpuBackend
 from dpt.backends.cpu.products import calls as products
 from dpt.backends.cpu.resampling import calls as resampling
@@ -47,7 +48,7 @@ _LEAST_SIZES = {
 }
 _KERNELS = {
     op: prepare
-    for family in (bags, composites, convolution, lines, products, resampling)
+    for family in (bags, composites, convolution, division, lines, products, resampling)
     for op, prepare in family.NATIVE.items()
     if not op.updates
 }

@@ -1,6 +1,6 @@
-/* A Body (see ../loops/driver.c) that computes any expression, so a new one needs no build. It calls
-   a loop for each op, on chunks that stay in the first-level cache. Its first operand is its program,
-   whose structures are mirrored in interpreter.py. */
+/* A Body (see ../loops/loop.h) that computes any expression, so a new one needs no build. It calls
+   a loop for each op, on chunks that stay in the first-level cache. Its first operand is its
+   program, whose structures are mirrored in interpreter.py. */
 
 enum { CHUNK = 256, MOST_PLACES = 128 };
 

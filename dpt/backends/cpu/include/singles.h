@@ -75,7 +75,7 @@ INLINE float erf_single(float x) {
 
 /* Logarithms. */
 
-/* Splits a positive x into 2^k m, with m within a factor of sqrt(2) of 1. Returns log(m) + nudge. */
+/* Splits a positive x into 2^k m, with m from sqrt(1/2) to sqrt(2). Returns log(m) + nudge. */
 INLINE float log_reduced(float x, float nudge, float *k) {
     const int32_t least = single_bits(0.70710678f);
     const int32_t bits = single_bits(x * (x < 0x1p-126f ? 0x1p23f : 1)) - least;
@@ -140,13 +140,14 @@ INLINE int32_t nonzero_mask(int32_t bits) { return (bits | -bits) >> 31; }
 INLINE float pow_single(float x, float y) {
     const float size = __builtin_fabsf(x), whole = __builtin_floorf(y), half = 0.5f * whole;
     const int32_t power = single_bits(exp_double(y * log_double(size)));
-    const int32_t fraction = nonzero_mask(single_bits(y) ^ single_bits(whole)) |
-                             (single_bits(__builtin_inff()) - single_bits(__builtin_fabsf(y))) >> 31;
+    const int32_t infinity = single_bits(__builtin_inff());
+    const int32_t is_nan = (infinity - single_bits(__builtin_fabsf(y))) >> 31;
+    const int32_t fraction = nonzero_mask(single_bits(y) ^ single_bits(whole)) | is_nan;
     const int32_t odd =
         ~fraction & nonzero_mask(single_bits(half) ^ single_bits(__builtin_floorf(half)));
     const int32_t is_one = ~nonzero_mask(single_bits(size) ^ single_bits(1)) |
                            ~nonzero_mask(single_bits(y) & INT32_MAX);
-    const int32_t finite = nonzero_mask(single_bits(size) ^ single_bits(__builtin_inff()));
+    const int32_t finite = nonzero_mask(single_bits(size) ^ infinity);
     const int32_t below_zero = single_bits(x) >> 31 & nonzero_mask(single_bits(size)) & finite;
     const int32_t nan = below_zero & fraction & single_bits(__builtin_nanf(""));
     const int32_t sign = single_bits(x) & odd & INT32_MIN;

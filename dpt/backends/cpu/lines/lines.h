@@ -19,7 +19,8 @@ typedef struct {
 
 /* `work` is scratch memory of the size that calls.py gives the op. */
 typedef struct Job Job;
-typedef void Kernel(const Job *job, const void *first, const void *second, void *result, void *work);
+typedef void Kernel(const Job *job, const void *first, const void *second, void *result,
+                    void *work);
 
 struct Job {
     Kernel *kernel;
@@ -70,8 +71,9 @@ static void run_bundle(const void *argument, int64_t item, int64_t thread) {
             copy_lines(&operand, starts[k], operand.strides[last], dense[k], lines, 0);
     }
     for (int64_t line = 0; line < lines; line++)
-        job->kernel(job, dense[FIRST] + line * pitches[FIRST], dense[SECOND] + line * pitches[SECOND],
-                    dense[RESULT] + line * pitches[RESULT], scratch);
+        job->kernel(job, dense[FIRST] + line * pitches[FIRST],
+                    dense[SECOND] + line * pitches[SECOND], dense[RESULT] + line * pitches[RESULT],
+                    scratch);
     const Operand result = job->operands[RESULT];
     if (result.offset >= 0)
         copy_lines(&result, starts[RESULT], result.strides[last], dense[RESULT], lines, 1);

@@ -140,7 +140,8 @@ void dpt_top(const Job *job, const T *x, const void *none, int64_t *found, Entry
             count += key < bar;
         }
     }
-    if (count > wanted && count > BLOCK / 2) keep_least(entries, spare, count, wanted), count = wanted;
+    if (count > wanted && count > BLOCK / 2)
+        keep_least(entries, spare, count, wanted), count = wanted;
     const Entry *sorted = sort_entries(entries, spare, count);
     for (int64_t i = 0; i < wanted; i++) found[i] = (Key)sorted[i];
 }
@@ -157,7 +158,8 @@ void dpt_search(const Job *job, const T *line, const T *values, int64_t *found, 
                 const int64_t trial = found[i] + bit;
                 const Key met = key_of(line[(trial < length ? trial : length) - 1]);
                 const Key own = key_of(values[i]);
-                found[i] += bit & -(int64_t)((trial <= length) & ((met < own) | (is_right & (met == own))));
+                const int64_t is_before = (met < own) | (is_right & (met == own));
+                found[i] += bit & -((trial <= length) & is_before);
             }
     }
 }

@@ -207,7 +207,7 @@ static void run_plane(const Loop *loop, char **origins, Tiles t) {
 static int is_transposed(const Loop *loop, int64_t k) {
     const Operand *operand = &loop->operands[k];
     const int64_t *strides = operand->strides + loop->axes - 2;
-    return operand->itemsize == 4 && strides[0] == 4 && strides[1] >= 4 * LINE && strides[1] % 4 == 0;
+    return operand->itemsize == 4 && strides[0] == 4 && strides[1] >= 4 * LINE && !(strides[1] % 4);
 }
 
 /* Runs a plane in bands of rows, for which it first turns the transposed inputs. Returns 0 if that
