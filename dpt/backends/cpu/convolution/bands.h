@@ -6,6 +6,7 @@
 
 enum { BAND_ELEMENTS = 64 * 1024 }; /* of pixels and results together */
 enum { MOST_BAND_ELEMENTS = 16 * BAND_ELEMENTS }; /* of several images with few windows */
+enum { FETCH_SPAN = 4 * LINE };
 
 typedef struct {
     int64_t images, rows; /* the most in a band */
@@ -124,14 +125,27 @@ INLINE Span results_in(const Job *job, Band band) {
                    windows_in(job, band) * job->outputs);
 }
 
+/* It fetches once for each FETCH_SPAN floats, so memory is kept busy meanwhile. */
 static void copy_pixels(float *to, int64_t to_pitch, const float *from, int64_t from_pitch,
-                        int64_t count, int64_t channels) {
-    if (to_pitch == from_pitch) memcpy(to, from, count * channels * sizeof(float));
-    else copy_block(to, to_pitch, (Matrix){from, from_pitch, 1}, count, channels);
+                        int64_t count, int64_t channels, Wanted *wanted) {
+    if (to_pitch == from_pitch) channels *= count, count = 1;
+    for (; count; count--, to += to_pitch, from += from_pitch) {
+        int64_t c = 0;
+        for (; c + FETCH_SPAN <= channels; c += FETCH_SPAN) {
+            fetch(wanted);
+            UNROLLED for (int k = 0; k < FETCH_SPAN; k += LANES)
+                *(Vector *)(to + c + k) = *(const Vector *)(from + c + k);
+        }
+        for (; c < channels; c += LANES) {
+            const int lanes = least(LANES, channels - c);
+            store_first(to + c, load_first(from + c, lanes), lanes);
+        }
+    }
 }
 
-/* Returns where its first window starts. */
-static const float *read_band(const Job *job, const Bands *bands, Band band, int64_t thread) {
+/* Returns where its first window starts. If it is copied, `upcoming` is fetched meanwhile. */
+static const float *read_band(const Job *job, const Bands *bands, Band band, Span upcoming,
+                              int64_t thread) {
     const Axis down = job->down, across = job->across;
     const int64_t channels = job->channels, pitch = bands->pitch, width = bands->width;
     const int64_t top = band.row * down.stride - down.before;
@@ -139,6 +153,9 @@ static const float *read_band(const Job *job, const Bands *bands, Band band, int
     float *copy = buffer_of(bands->copies, thread);
     const int64_t left = least(greatest(across.before, 0), width);
     const int64_t right = least(greatest(across.before + across.size, left), width);
+    Wanted wanted;
+    want_nothing(&wanted), want(&wanted, upcoming);
+    pace(&wanted, band.images * reach(down, band.rows) * across.size * channels / FETCH_SPAN);
     for (int64_t n = 0; n < band.images; n++)
         for (int64_t i = 0; i < reach(down, band.rows); i++) {
             float *line = copy + (n * bands->height + i) * width * pitch;
@@ -148,7 +165,7 @@ static const float *read_band(const Job *job, const Bands *bands, Band band, int
             if (stop > left)
                 copy_pixels(line + left * pitch, pitch,
                             image_of(job, band.image + n) + first * channels, channels, stop - left,
-                            channels);
+                            channels, &wanted);
             memset(line + stop * pitch, 0, (width - stop) * pitch * sizeof(float));
         }
     return copy;
@@ -165,12 +182,13 @@ INLINE float *open_images(const Job *job, const Bands *bands, Band band, int64_t
 /* ...and its way to the job's own. */
 OUTLINED void close_images(const Job *job, const Bands *bands, Band band, const float *data) {
     const Axis down = job->down, across = job->across;
+    Wanted nothing = {0};
     for (int64_t n = 0; bands->is_copied && n < band.images; n++)
         for (int64_t i = 0; i < down.size; i++) {
             const int64_t pixel =
                 (n * bands->height + down.before + i) * bands->width + across.before;
             copy_pixels(image_of(job, band.image + n) + i * across.size * job->channels,
                         job->channels, data + pixel * bands->pitch, bands->pitch, across.size,
-                        job->channels);
+                        job->channels, &nothing);
         }
 }

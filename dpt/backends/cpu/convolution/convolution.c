@@ -63,8 +63,7 @@ static uintptr_t to_images(const Job *job, Arena arena) {
     int32_t *is_sparse = take(&arena, job->images);
     int64_t count = 0;
     for (int64_t n = 0; job->scratch && n < job->images; n++)
-        count += is_sparse[n] =
-            suits_sparse(job) && is_mostly_zeros(job, n, 1, suits_winograd(job));
+        count += is_sparse[n] = suits_sparse(job) && is_mostly_zeros(job, n, 1, 0);
     if (count && !is_finite(job->w, weight_count(job)))
         count = 0, memset(is_sparse, 0, job->images * sizeof *is_sparse);
     Arena own = arena;
@@ -87,8 +86,7 @@ static uintptr_t to_filters_by(const Job *given, Arena arena, int is_sparse) {
 static uintptr_t to_filters(const Job *job, Arena arena) {
     if (!job->scratch)
         return greatest(to_filters_by(job, arena, 0), to_filters_by(job, arena, suits_sparse(job)));
-    const int is_sparse = suits_sparse(job) &&
-                          is_mostly_zeros(job, 0, job->images, 2 * suits_winograd(job)) &&
+    const int is_sparse = suits_sparse(job) && is_mostly_zeros(job, 0, job->images, 1) &&
                           is_finite(job->x, job->images * image_size(job));
     return to_filters_by(job, arena, is_sparse);
 }

@@ -31,6 +31,17 @@ static Depthwise take_depthwise(const Job *job, Arena *arena, int64_t taps) {
     return plan;
 }
 
+/* There is so little arithmetic that the next band's pixels are fetched partly while this one's are
+   copied. The rest are left in `wanted`. */
+static const float *read_ahead(const Depthwise *plan, Band band, Band next, Wanted *wanted,
+                               int64_t thread) {
+    Span upcoming = pixels_of(&plan->job, next);
+    const float *own_end = pixels_of(&plan->job, band).stop;
+    if (upcoming.start < own_end && own_end < upcoming.stop) upcoming.start = own_end;
+    want_nothing(wanted), want(wanted, part_of(upcoming, 1, 2));
+    return read_band(&plan->job, &plan->bands, band, part_of(upcoming, 0, 2), thread);
+}
+
 static void weigh_line(const Depthwise *plan, Range taps, const float *x, float *y, int64_t count,
                        Wanted *wanted) {
     const int64_t channels = plan->job.channels, whole = whole_channels(&plan->job);
@@ -69,10 +80,8 @@ static void weigh_band(const void *argument, int64_t index, int64_t thread) {
     const Axis down = plan->down, across = plan->across;
     const Band band = band_at(job, &plan->bands, index);
     const Band next = band_after(job, &plan->bands, index);
-    const float *pixels = read_band(job, &plan->bands, band, thread);
     Wanted wanted;
-    want_nothing(&wanted);
-    want(&wanted, pixels_of(job, next));
+    const float *pixels = read_ahead(plan, band, next, &wanted, thread);
     if (next.images)
         want(&wanted, (Span){target_line(plan, next.image, next.row * down.stride),
                              target_line(plan, next.image + next.images - 1,
@@ -198,11 +207,10 @@ static void add_bands(const void *argument, int64_t part, int64_t thread) {
     for (int64_t index = bands.start; index < bands.stop; index++) {
         const Band band = band_at(job, &plan->bands, index);
         const Band next = band_after(job, &plan->bands, index);
-        const float *pixels = read_band(job, &plan->bands, band, thread);
         const int64_t windows = windows_in(job, band);
         Wanted wanted;
-        want_nothing(&wanted);
-        want(&wanted, pixels_of(job, next)), want(&wanted, results_in(job, next));
+        const float *pixels = read_ahead(plan, band, next, &wanted, thread);
+        want(&wanted, results_in(job, next));
         pace(&wanted, parts_of(windows, COLUMNS) * whole / LANES * parts_of(taps, TAPS));
         for (int64_t top = 0; top < windows; top += RUN) {
             expect_terms(&sums, 1);

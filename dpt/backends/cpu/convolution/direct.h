@@ -3,8 +3,6 @@
 #include "bands.h"
 #include "implicit_gemm.h"
 
-enum { MOST_RESIDENT = 64 * 1024 }; /* floats of panels that stay in the cache beside a band */
-
 typedef struct {
     Job job;
     Bands bands;
@@ -78,7 +76,7 @@ static void convolve_band(const void *argument, int64_t item, int64_t thread) {
     const Band band = band_at(job, &plan->bands, index);
     const Band next = band_after(job, &plan->bands, index);
     const Range outputs = range_of(plan->run, PANEL, item % plan->slices, plan->slices);
-    const float *pixels = read_band(job, &plan->bands, band, thread);
+    const float *pixels = read_band(job, &plan->bands, band, (Span){0}, thread);
     float *results = (float *)results_in(job, band).start + outputs.start;
     for (int64_t group = 0, groups = job->groups; group < groups; group++) {
         const Block block = {
@@ -192,7 +190,7 @@ static void add_band(const Direct *plan, int64_t index, Range outputs, Accumulat
     const Job *job = &plan->job;
     const Band band = band_at(job, &plan->bands, index);
     const Band next = band_after(job, &plan->bands, index);
-    const float *pixels = read_band(job, &plan->bands, band, thread);
+    const float *pixels = read_band(job, &plan->bands, band, (Span){0}, thread);
     const int64_t windows = windows_in(job, band), filter = filter_size(job);
     const int64_t parts = parts_of(windows, GRADIENT_DEPTH), step = parts_of(windows, parts);
     const int64_t turns = parts * job->groups * parts_of(outputs.stop - outputs.start, PANEL);

@@ -5,6 +5,7 @@
 #include "scratch.h"
 
 enum { PANEL_VECTORS = REGISTERS / 8, PANEL = PANEL_VECTORS * LANES, MOST_DEPTH = 320 };
+enum { MOST_RESIDENT = 64 * 1024 }; /* floats of panels that stay in the cache beside the rest */
 enum { STEPS_PER_FETCH = 4 };
 
 /* Element (i, k) is data[rows[i] + steps[k]]. */
@@ -45,6 +46,24 @@ static void fill_panel(float *panel, Matrix x, int64_t depth, int64_t width) {
     copy_block(panel, stride, x, depth, least(PANEL, width));
 }
 
+/* A row's last vector has so many lanes. Four, as in many groups, are faster with no mask. */
+INLINE void write_tile(const int height, const int vectors, int last,
+                       Vector sums[TILE_ROWS][PANEL_VECTORS], Target c, int64_t count) {
+    typedef float Four __attribute__((vector_size(16), aligned(4)));
+    UNROLLED for (int i = 0; i < height; i++) {
+        if (i == count) break;
+        float *out = c.data + c.rows[i];
+        UNROLLED for (int v = 0; v < vectors; v++, out += LANES) {
+            const int lanes = v < vectors - 1 ? LANES : last;
+            const Vector sum = sums[i][v];
+            const Four four = {sum[0], sum[1], sum[2], sum[3]};
+            if (__builtin_constant_p(lanes) && lanes == 4)
+                *(Four *)out = c.adds ? four + *(Four *)out : four;
+            else store_first(out, c.adds ? sum + load_first(out, lanes) : sum, lanes);
+        }
+    }
+}
+
 /* Gives `count` rows of c, of at most `height`, along one panel. The sums are registers. */
 INLINE void offset_tile(const int height, const int vectors, const Block *block, int64_t row,
                         int64_t count, int64_t column, Wanted *wanted) {
@@ -55,7 +74,7 @@ INLINE void offset_tile(const int height, const int vectors, const Block *block,
         rows[i] = block->a.data + block->a.rows[row + least(i, count - 1)];
         __asm__("" : "+r"(rows[i])); /* one register each, so that an address is one sum */
         UNROLLED for (int v = 0; v < vectors; v++) {
-            if (v * LANES % LINE == 0)
+            if (LANES == LINE && vectors > 1) /* a smaller tile would not repay it */
                 __builtin_prefetch(c.data + c.rows[least(i, count - 1)] + v * LANES, 1, 3);
             sums[i][v] = (Vector){0};
         }
@@ -74,15 +93,9 @@ INLINE void offset_tile(const int height, const int vectors, const Block *block,
     for (; step < end; step++, b += vectors) STEP(0);
 #undef STEP
     const int last = least(LANES, block->width - column - (vectors - 1) * LANES);
-    UNROLLED for (int i = 0; i < height; i++) {
-        if (i == count) break;
-        float *out = c.data + c.rows[i];
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            const int lanes = v < vectors - 1 ? LANES : last;
-            if (c.adds) sums[i][v] += load_first(out + v * LANES, lanes);
-            store_first(out + v * LANES, sums[i][v], lanes);
-        }
-    }
+    if (last == LANES) write_tile(height, vectors, LANES, sums, c, count);
+    else if (vectors == 1 && last == 4) write_tile(height, vectors, 4, sums, c, count);
+    else write_tile(height, vectors, last, sums, c, count);
 }
 
 typedef void Tile(const Block *, int64_t row, int64_t count, int64_t column, Wanted *);

@@ -3,6 +3,7 @@
    its channels last. Zero times infinity is NaN, so the other operand must be finite. */
 
 #include "bands.h"
+#include "squares.h"
 
 enum { MOST_RUN_VECTORS = 12, LONGEST_STRIP = 200 };
 
@@ -29,22 +30,28 @@ static int suits_sparse(const Job *job) {
            run >= 32;
 }
 
-/* By a sample of so many images' gradients. `rival` is the algorithm that would take them
-   otherwise: 0 for the direct one, and 1 or 2 for Winograd's small or large squares. */
-static int is_mostly_zeros(const Job *job, int64_t first, int64_t images, int rival) {
-    static const int MOST_PERCENT[] = {28, 28, 28};
-    const int64_t size = images * window_count(job) * job->outputs, runs = parts_of(size, LANES);
-    const int64_t samples = least(runs, 4096 / LANES);
+/* The share of nonzeros, in percent, up to which listing them beats the algorithm that would run
+   otherwise. Wide vectors speed those up more. */
+static int64_t most_percent(const Job *job, int is_for_filters) {
+    if (!suits_winograd(job)) return 28;
+    return (LANES > 8 ? 21 : 28) - (is_for_filters ? 6 : 0);
+}
+
+/* By a sample of so many images' gradients, taken by the golden ratio, with which no pattern keeps
+   step. */
+static int is_mostly_zeros(const Job *job, int64_t first, int64_t images, int is_for_filters) {
+    const int64_t size = images * window_count(job) * job->outputs, lines = parts_of(size, LINE);
+    const int64_t samples = least(lines, 128);
+    const float *g = results_of(job, first);
     int64_t seen = 0, nonzeros = 0;
     for (int64_t i = 0; i < samples; i++) {
-        /* By the golden ratio, with which no pattern keeps step. */
-        const int64_t at =
-            samples == runs ? i : (int64_t)((uint32_t)(i * 2654435769) * 0x1p-32 * runs);
-        const int lanes = least(LANES, size - at * LANES);
-        const Vector g = load_first(results_of(job, first) + at * LANES, lanes);
-        seen += lanes, nonzeros += __builtin_popcount(nonzero_lanes(g));
+        const int64_t line = samples == lines ? i : (uint32_t)(i * 2654435769) * 0x1p-32 * lines;
+        for (int64_t at = line * LINE; at < least((line + 1) * LINE, size); at += LANES) {
+            const int lanes = lanes_for(size - at);
+            seen += lanes, nonzeros += __builtin_popcount(nonzero_lanes(load_first(g + at, lanes)));
+        }
     }
-    return 100 * nonzeros <= MOST_PERCENT[rival] * seen;
+    return 100 * nonzeros <= most_percent(job, is_for_filters) * seen;
 }
 
 static Sparse take_sparse(const Job *job, Arena *arena) {
@@ -160,7 +167,7 @@ static void list_to_filters(const void *argument, int64_t part, int64_t thread) 
     const Range images = range_of(job->images, 1, part, s->parts.count);
     for (int64_t n = images.start; n < images.stop; n++) {
         const float *g = results_of(job, n);
-        const float *image = read_band(job, &s->bands, band_at(job, &s->bands, n), thread);
+        const float *image = read_band(job, &s->bands, band_at(job, &s->bands, n), (Span){0}, thread);
         find_nonzeros(s, g, found, ends);
         for (int64_t top = 0, i = 0; top < windows; top += strip) {
             memset(counts, 0, outputs * sizeof(int32_t));

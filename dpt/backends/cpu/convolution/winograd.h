@@ -2,7 +2,7 @@
 
 #include "squares.h"
 
-enum { POINTS = 16, CHANNEL_BLOCK = 64 };
+enum { POINTS = 16, CHANNEL_BLOCK = 128 };
 enum { MOST_KEPT = 512 * 1024 }; /* transformed filters. More are made anew for each batch. */
 
 typedef struct {
@@ -101,14 +101,14 @@ static void multiply_points(const Winograd *plan, Stage stage, Stage next, const
     float *results = buffer_of(b->results, thread);
     for (int64_t p = 0; p < POINTS; p++, filters += b->filters_step) {
         const int64_t point = stage.channel / b->block * POINTS + p;
-        const int64_t following = (point + 1) % (block_count(b) * POINTS);
         const Block block = {{pixels + point * b->pixels_step, b->by_block, b->ones},
                              {filters, stage.depth},
                              {results + p * b->results_step, b->by_panel, stage.channel > 0},
                              squares, round_up(stage.width, LANES), 0, stage.depth};
         Wanted wanted;
         want_nothing(&wanted);
-        if (next.w != stage.w) { /* or else all is in the cache */
+        if (POINTS * b->job.channels * b->job.outputs > MOST_RESIDENT) {
+            const int64_t following = (point + 1) % (block_count(b) * POINTS);
             want(&wanted, span_of(pixels + following * b->pixels_step, squares * b->block));
             if (plan->kept) want(&wanted, span_of(filters + b->filters_step, b->filters_step));
             else if (plan->is_turned)
