@@ -19,6 +19,8 @@ from dpt.ir.varying import VARYING, Derivation, Varying, is_of, plain
 _ATOMS = {int, float, bool, str, bytes, type(None), range, np.ndarray, Op}
 _OPERATION_PARTS = operator.attrgetter(*Operation.__match_args__)
 _ATOM_BASES = (np.dtype, np.generic, enum.Enum, type, types.ModuleType)
+_Step = tuple[int, Callable[..., Any], Callable[..., Any], bool]
+"""A slot, what builds its content, what picks the parts, and whether those go one by one."""
 
 
 class Template:
@@ -38,13 +40,28 @@ class Template:
         writer = _Writer(derivation, replacements, skips)
         self._result = writer.slot_of(item)
         self._slots, self._inputs, self._steps = writer.slots, writer.inputs, writer.steps
+        self._sizes_behind = writer.sizes_behind
+        self._last: tuple[Sequence[int], list[Any]] | None = None
 
     def fill(self, values: Sequence[Any] | Mapping[int, Any]) -> Any:
         """`values` has the contents of the derivation's slots."""
-        slots = self._slots.copy()
+        return self._build(self._slots.copy(), values, self._steps)
+
+    def refill(self, values: Sequence[Any], sizes: Sequence[int]) -> Any:
+        """As `fill`, but a part whose sizes are as at the last call is the same object again."""
+        slots, steps = self._slots.copy(), self._steps
+        if self._last:
+            changed = {i for i, size in enumerate(self._last[0]) if size != sizes[i]}
+            slots = self._last[1].copy()
+            steps = [x for x in steps if not changed.isdisjoint(self._sizes_behind[x[0]])]
+        result = self._build(slots, values, steps)
+        self._last = sizes, slots
+        return result
+
+    def _build(self, slots: list[Any], values: Any, steps: Sequence[_Step]) -> Any:
         for slot, source in self._inputs:
             slots[slot] = values[source]
-        for slot, build, parts_from, is_spread in self._steps:
+        for slot, build, parts_from, is_spread in steps:
             slots[slot] = build(*parts_from(slots)) if is_spread else build(parts_from(slots))
         return slots[self._result]
 
@@ -78,10 +95,10 @@ class _Writer:
     ) -> None:
         self.slots: list[Any] = []
         self.inputs: list[tuple[int, int]] = []
-        self.steps: list[tuple[int, Callable[..., Any], Callable[..., Any], bool]] = []
+        self.steps: list[_Step] = []
         self._derivation, self._skips = derivation, skips
-        self._filled: set[int] = set()
-        """The slots whose contents depend on the sizes."""
+        self.sizes_behind: dict[int, frozenset[int]] = {}
+        """For each slot that is filled in, the positions of the sizes that it follows from."""
         self._known: dict[Any, int] = {}
         self._seen: dict[int, tuple[object, int | None]] = {
             key: (None, self._add(item)) for key, item in replacements.items()
@@ -115,7 +132,7 @@ class _Writer:
         kind: Any = type(item)
         if is_of(item, self._derivation):
             self.inputs.append((slot := self._add(), item._slot))
-            self._filled.add(slot)
+            self.sizes_behind[slot] = item._sizes
             return slot
         if kind in VARYING:
             return self._constant(plain(item))
@@ -130,12 +147,13 @@ class _Writer:
         slots = [self._constant(x) if i is None else i for x, i in zip(parts, found, strict=True)]
         # Equal shapes are built once. Values and operations are told apart by their identity.
         key = (build, id(item) if kind in (Value, Operation, list) else None, *slots)
-        if key not in self._known and self._filled.isdisjoint(slots):  # only a part was replaced
+        sizes = frozenset[int]().union(*(self.sizes_behind.get(slot, ()) for slot in slots))
+        if key not in self._known and not sizes:  # only a part was replaced
             given = [self.slots[slot] for slot in slots]
             self._known[key] = self._add(build(*given) if is_spread else build(given))
         elif key not in self._known:
             self._known[key] = self._add()
-            self._filled.add(self._known[key])
+            self.sizes_behind[self._known[key]] = sizes
             keys = slots if len(slots) > 1 else [slice(slots[0], slots[0] + 1)]  # always a sequence
             self.steps.append((self._known[key], build, operator.itemgetter(*keys), is_spread))
         return self._known[key]

@@ -120,7 +120,8 @@ class PlanTemplate:
     def plan(self, sizes: Sequence[int]) -> Plan | None:
         if (slots := self._derivation.evaluate(sizes)) is None:
             return None
-        return self._compiler.plan(self._draft.fill(slots), self._report.fill(slots), self)
+        draft = self._draft.refill(slots, sizes)
+        return self._compiler.plan(draft, self._report.fill(slots), self)
 
 
 def _is_small_and_fixed(value: Value) -> bool:
