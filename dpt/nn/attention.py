@@ -143,10 +143,11 @@ def _attend_ragged(
 
     def attend(*dropout: Tensor) -> Tensor:
         if can_skip_padding(dtype):
-            inputs = *map(widened, sequences), bias, *lengths, *dropout
+            rounded = mode.precision or q.dtype
+            inputs = *(widened(convert(x, rounded)) for x in sequences), bias, *lengths, *dropout
             result = apply(RAGGED_ATTENTION, *inputs, causal=is_causal)
             result._strength = q._strength
-            return with_lengths(convert(result, mode.precision or q.dtype), lengths[0])
+            return with_lengths(convert(result, rounded), lengths[0])
         widths = [places.width if places else None for places in map(former_places, (q, k))]
         plain = padded_inputs([*sequences, bias, *lengths, *dropout], widths)
         (result,) = _weighted(*plain.inputs, is_causal, False)
