@@ -93,3 +93,10 @@ def test_a_batch_norm_takes_four_passes_and_writes_two_images(stages, activation
         assert_allclose(found.numpy(), truth.numpy(), 1e-4, 1e-7)
     loops = [x for x in stages["fuse"] if x.type == "fused" and domain_of(x) == image]
     assert [sum(y.shape == image for y in x.outputs) for x in loops] == [0, 1, 0, 1]
+
+
+def test_filters_and_their_gradients_are_not_copied(stages):
+    check(lambda x: [x])
+    copied = [x.output.shape for x in stages["filters"] if x.type == "copy"]
+    assert not {(4, 3, 3, 2), (4, 2, 3, 3), (3, 1, 1, 4), (3, 4, 1, 1)}.intersection(copied)
+    assert len([x for x in stages["filters"] if x.type == "convolution_to_stored_filters"]) == 2

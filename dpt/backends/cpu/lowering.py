@@ -101,7 +101,8 @@ class CpuBackend(Backend):
         """With a cold cache, the slow builds run side by side."""
         program = flattened(program)
         with ThreadPoolExecutor() as pool:
-            for file in {_FILES[operation.op] for operation in program.of(*_FILES)}:
+            files = {_FILES[operation.op] for operation in program.of(*_FILES)}
+            for file in files | convolution.files_for_groups(program):
                 pool.submit(file.library)
             load_kernels(x for loop in program.of(FUSED) for x in _source_of(loop).kernels())
 

@@ -15,6 +15,7 @@ from dpt.backends.scratch import ScratchPool
 from dpt.compiler.filters import TO_STORED_FILTERS
 from dpt.ir.kinds import is_half
 from dpt.ir.op import Op
+from dpt.ir.program import Program
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
 from dpt.ops.patches import FOLD, UNFOLD, fold_into, unfold_into
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
@@ -102,6 +103,12 @@ def _fold_call(patches: np.ndarray, x: np.ndarray, size: Any, **at: Any) -> Call
     if is_half(x.dtype) or is_long(Windows(**at).most_overlaps):
         return None
     return functools.partial(fold_into, patches, x, **at)
+
+
+def files_for_groups(program: Program) -> set[KernelFile]:
+    """What its convolutions may need besides `FILES`."""
+    has_groups = any(x.attrs["groups"] > 1 for x in program.of(CONVOLUTION, TO_IMAGES))
+    return {_DEPTHWISE} if has_groups else set()
 
 
 FILES = dict.fromkeys([CONVOLUTION, TO_IMAGES], _CONVOLVING)
