@@ -198,6 +198,7 @@ _CASES = [
     "doubles[:128] @ doubles",
     ("F.linear(cube, matrix, row[:128])", "F.linear(cube, matrix.T, row[:128])"),
     "m.einsum('bqhd,bkhd->bhqk', heads, heads)",
+    "m.tanh(x[:256] @ y + row)",
     "m.outer(row, bias)",
     "m.linalg.svd(matrix, False)[1]",
     *(
@@ -229,6 +230,6 @@ ELSEWHERE = {
     "compare.py": "bag unbag distinct rank put_rows add_product mixed_matmul",
     "varying_text.py": "ragged_attention ragged_attention_gradient",
     "nothing, since they handle only sizes and ids": "size measure locate blank_note",
-    "nothing": "concat_along pool_max terms",
+    "nothing": "concat_along pool_max terms tile",
 }
 """The ops that have no case here, by what times them."""
