@@ -198,7 +198,7 @@ _CASES = [
     "doubles[:128] @ doubles",
     ("F.linear(cube, matrix, row[:128])", "F.linear(cube, matrix.T, row[:128])"),
     "m.einsum('bqhd,bkhd->bhqk', heads, heads)",
-    "m.tanh(x[:256] @ y + row)",
+    "(x[:128] @ y + row) @ y",
     "m.outer(row, bias)",
     "m.linalg.svd(matrix, False)[1]",
     *(

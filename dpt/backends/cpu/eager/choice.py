@@ -98,8 +98,8 @@ def _scan_call(inputs: list[np.ndarray], outputs: list[np.ndarray], attrs: dict[
     """Its body is compiled as it would be within a step."""
     body = program = attrs["body"]
     fusing = functools.partial(fuse, fits=functools.partial(fits_a_loop, halves=False))
-    simplifying = _backend.rewrite, fold_constants, keep_channels_last, add_in_products
-    for rewrite in (*simplifying, insert_copies, fusing):
+    simplifying = _backend.rewrite, fold_constants, keep_channels_last
+    for rewrite in (*simplifying, insert_copies, fusing, add_in_products):
         program = descend(rewrite, program)
     _backend.build(program)
     body = Body(body.inputs, program, (fetch.inputs[0] for fetch in program.of(FETCH)))
