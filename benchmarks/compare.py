@@ -33,6 +33,7 @@ LIMIT = "Products alone, at the peak rate"
 SHARDS = 8
 # PyTorch allocates at every step, and is faster if freed memory is not given back to the system.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+PATIENT = {"DPT_STALL_WARNING": "3600"}  # workers wait while the other systems take their turns
 GPU_WORKLOADS = ("mlp", "wide", "cnn", "gpt")
 SETTLE_SECONDS = 0.15  # for the previous system's threads to stop spinning
 
@@ -51,7 +52,7 @@ class System:
         path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
         return subprocess.Popen(
             self._command,
-            env={**inherited, "PYTHONPATH": path, **self._variables},
+            env={**inherited, **PATIENT, "PYTHONPATH": path, **self._variables},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
