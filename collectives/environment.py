@@ -31,6 +31,13 @@ _MPI_LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_LOCAL_RANKS = (
+    "LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "PALS_LOCAL_RANKID",
+    "PMI_LOCAL_RANK",
+)
 _MPI_PARENTS = ("hydra_pmi_proxy", "prte", "orte", "mpiexec", "mpirun")
 
 MEMBERSHIP_VARIABLES = (SHM_ADDRESS, *(size for _, size in _MPI_LAUNCHERS))
@@ -47,11 +54,10 @@ class Membership:
 
 _claimed: Membership | None = None
 
+mpi_local_rank: int | None = None
+"""What MPI said when this process connected."""
 ask_local_rank: Callable[[], int]
-"""Connects to the job and asks MPI. `world` sets it, since connecting needs this module.
-
-No variable will do: launchers name it differently, and pass on those of an outer launcher.
-"""
+"""Connects, and so waits for all ranks. `world` sets it, since connecting needs this module."""
 
 
 def membership() -> Membership | None:
@@ -64,6 +70,18 @@ def membership() -> Membership | None:
         if rank in os.environ and size in os.environ:
             return Membership(int(os.environ[rank]), int(os.environ[size]))
     return None
+
+
+def known_local_rank(member: Membership) -> int | None:
+    """This worker's number among those of its host, if that can be had without communicating."""
+    if member.shm_address:  # variables of an outer launcher are not about this worker
+        return member.rank
+    if mpi_local_rank is not None:
+        return mpi_local_rank
+    # A batch script has SLURM_LOCALID too, and any launcher that it runs passes that on.
+    is_task = os.environ.get("SLURM_STEP_NUM_TASKS") == str(member.size)
+    names = (*_LOCAL_RANKS, "SLURM_LOCALID") if is_task else _LOCAL_RANKS
+    return next((int(os.environ[name]) for name in names if name in os.environ), None)
 
 
 def is_mpiexec_rank() -> bool:

@@ -42,8 +42,7 @@ def count() -> int:
 def select(index: int | None = None) -> int:
     """Make this worker's GPU current in this thread, and return its number.
 
-    `index` chooses the GPU, for later calls too. By default it follows from the local rank,
-    for which workers that MPI started connect to each other.
+    `index` chooses the GPU, for later calls too. By default it follows from the local rank.
     """
     global _selected
     visible = count()
@@ -64,18 +63,12 @@ def select(index: int | None = None) -> int:
 
 def _own_gpu(visible: int) -> int:
     member = environment.membership()
-    if member is None:
-        local_rank = 0
-    elif member.shm_address:  # variables of an outer launcher are not about this worker
-        local_rank = member.rank
-    elif visible == 1 and _was_assigned_a_gpu():
-        local_rank = 0
-    else:
-        try:
-            local_rank = environment.ask_local_rank()
-        except CollectiveError as error:
-            error.add_note("MPI says which GPU is whose. Workers without it must each name theirs.")
-            raise
+    if member is None or (visible == 1 and not member.shm_address and _was_assigned_a_gpu()):
+        return 0
+    local_rank = environment.known_local_rank(member)
+    if local_rank is None:
+        # Asking waits for all ranks, so it is kept for a job whose ranks cannot number its GPUs.
+        local_rank = member.rank if member.rank == 0 or member.size <= visible else _ask_mpi()
     if local_rank >= visible:
         raise GpuError(
             f"This host runs at least {local_rank + 1} workers, but they see only {visible} "
@@ -83,6 +76,14 @@ def _own_gpu(visible: int) -> int:
             f"or set {environment.SHARE_GPU}=1 to test them all on one GPU."
         )
     return local_rank
+
+
+def _ask_mpi() -> int:
+    try:
+        return environment.ask_local_rank()
+    except CollectiveError as error:
+        error.add_note("No local rank was given. Without MPI, set LOCAL_RANK in each worker.")
+        raise
 
 
 def _was_assigned_a_gpu() -> bool:

@@ -67,7 +67,9 @@ def _connect(backend: str, member: environment.Membership | None) -> ProcessGrou
         return NcclGroup(_connect(_host_backend(member), member))
     if member.shm_address is None:
         if backend == "mpi":
-            return MpiGroup(member)
+            group = MpiGroup(member)
+            environment.mpi_local_rank = group.local_rank
+            return group
         return share_host(_connect("mpi", member))
     if backend == "mpi":
         raise CollectiveError(

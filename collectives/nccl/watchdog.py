@@ -6,6 +6,7 @@ Some of CuPy's calls hold the interpreter lock, so an alarm stands behind both.
 """
 
 import contextlib
+import math
 import os
 import queue
 import sys
@@ -135,7 +136,7 @@ class Watchdog:
                 self._check(wait)
 
     def _reset_alarm(self) -> None:
-        self._alarm.set(self._timeout + _ALARM_DELAY_SECONDS if self._waits else 0)
+        self._alarm.set(self._timeout + _ALARM_DELAY_SECONDS if self._waits else math.inf)
 
     def _check(self, wait: _Wait) -> None:
         if (absent := self._peers.absent_from(wait.exchange)) is not None:

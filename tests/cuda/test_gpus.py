@@ -21,6 +21,12 @@ CHOICES = [
     ({}, 2, 2),
     ({}, 4, "no GPU 4: this process sees 4"),
     (SHM | {"SLURM_LOCALID": "0"}, None, 2),
+    (SRUN | {"SLURM_LOCALID": "1"}, None, 1),
+    (HYDRA | {"MPI_LOCALRANKID": "1", "SLURM_LOCALID": "0"}, None, 1),
+    (HYDRA | {"PALS_LOCAL_RANKID": "1", "SLURM_LOCALID": "0"}, None, 1),
+    (HYDRA | {"LOCAL_RANK": "3"}, None, 3),
+    (HYDRA | {"PMI_RANK": "0"}, None, 0),
+    ({"PMI_RANK": "2", "PMI_SIZE": "4", "SLURM_LOCALID": "0"}, None, 2),
     (SRUN | {"SLURM_LOCALID": "1"} | ONE_CARD, None, 0),
     (HYDRA | {"PALS_RANKID": "5"} | ONE_CARD, None, 0),
     (SHM | ONE_CARD, None, "at least 3 workers"),
@@ -60,25 +66,47 @@ def test_each_worker_gets_its_card_or_the_reason_why_not():
         assert expected in str(found) if isinstance(expected, str) else found == expected, variables
 
 
-def test_mpi_says_which_worker_of_its_host_this_is():
-    """Not variables, which under Cray's launcher are missing, or left from the batch script."""
-    program = """
+@pytest.mark.parametrize(
+    "start",
+    [
+        pytest.param("", id="no variable"),
+        pytest.param("os.environ['LOCAL_RANK'] = '0'; collectives.init()", id="connected"),
+    ],
+)
+def test_mpi_says_which_worker_of_its_host_this_is(start):
+    """Variables may be missing, or left from the batch script."""
+    program = f"""
 import os, sys
-os.environ.update(SLURM_LOCALID="0", LOCAL_RANK="0")
+os.environ["SLURM_LOCALID"] = "0"
 for name in ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"):
     os.environ.pop(name, None)
-from collectives import environment, gpus
-sys.stdout.write(f"{environment.membership().rank}:{gpus.select()} ")
+import collectives.gpus
+{start}
+gpu = collectives.gpus.select()
+sys.stdout.write(f"{{collectives.init().rank}}:{{gpu}} ")
 """
     # MPICH then takes the even ranks for one host, and the odd ones for another.
-    job = jobs.run(["-c", program], 3, "mpiexec", STANDIN.env(MPIR_CVAR_NUM_CLIQUES=2))
+    variables = STANDIN.env(MPIR_CVAR_NUM_CLIQUES=2, CUDA_VISIBLE_DEVICES="0,1")
+    job = jobs.run(["-c", program], 3, "mpiexec", variables)
     assert sorted(job.stdout.split()) == ["0:0", "1:0", "2:1"]
 
 
-def test_workers_without_mpi_are_told_to_name_their_gpu():
+def test_a_worker_gets_its_gpu_while_its_peers_wait_for_it(tmp_path):
+    program = """
+import os, time
+from collectives import environment, gpus
+if environment.membership().rank == 1:
+    os.mkdir(f"gpu{gpus.select()}")
+while not os.path.exists("gpu1"):
+    time.sleep(0.01)
+"""
+    jobs.run(["-c", program], 2, "mpiexec", STANDIN.env(), cwd=tmp_path, timeout=30)
+
+
+def test_workers_with_neither_mpi_nor_a_local_rank_are_told_what_to_set():
     program = "import sys; sys.modules['mpi4py.MPI'] = None; import dpt; dpt.set_device('gpu')"
-    job = jobs.run(["-c", program], way="cpu_num", env=STANDIN.env(**SRUN), check=False)
-    assert "No MPI library" in job.stderr and "must each name theirs" in job.stderr
+    job = jobs.run(["-c", program], way="cpu_num", env=STANDIN.env(**HYDRA), check=False)
+    assert "No MPI library" in job.stderr and "set LOCAL_RANK" in job.stderr
 
 
 def test_without_cupy_the_error_says_what_to_install(monkeypatch):

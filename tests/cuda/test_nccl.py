@@ -133,6 +133,25 @@ def test_the_limit_holds_although_a_call_of_cuda_hangs(hang, words, tmp_path):
     assert job.returncode and words in job.stderr
 
 
+@pytest.mark.slow
+def test_time_spent_suspended_does_not_count(tmp_path):
+    source = f"""{START}
+import signal, subprocess
+comm.barrier()
+if comm.rank == 0:
+    comm.queue_all_reduce(array, stream)
+    comm.watch(stream.record(), "the gradients")
+subprocess.Popen(["sh", "-c", f"sleep 10; kill -CONT {{os.getpid()}}"])
+os.kill(os.getpid(), signal.SIGSTOP)
+if comm.rank == 1:
+    comm.queue_all_reduce(array, stream)
+    comm.watch(stream.record(), "the gradients")
+print(array.get())
+"""
+    job = run(tmp_path, source, STANDIN.env(), arguments=["DPT_TIMEOUT=3"])
+    assert job.returncode == 0 and job.stdout.count("[2. 2. 2. 2.]") == 2, job.stderr
+
+
 def test_a_rank_that_finishes_first_still_does_its_part(tmp_path):
     source = (
         START + "comm.all_reduce(array)\nif comm.rank == 0: time.sleep(0.2); print(array.get())"

@@ -149,10 +149,10 @@ class CudaBackend(Backend):
                 call()
                 if self._nccl and id(call) in early:
                     traffic.watch(self._nccl, ends_step=False)
-            if self._report:
-                self.device.defer_checks(self._report.send())
             if self._nccl and self._communicates:
                 traffic.watch(self._nccl)
+            if self._report:  # only now, since pinning its memory may wait for the GPU
+                self.device.defer_checks(self._report.send())
 
         return [run]
 
