@@ -70,12 +70,20 @@ class System:
         root = psutil.Process(self._process.pid)
         workers = [x for x in root.children(recursive=True) if not x.children()]
         workers += [root] if "systems" in root.cmdline()[1] else []
-        statuses = [Path(f"/proc/{worker.pid}/status").read_text() for worker in workers]
-        self.megabytes = sum(int(x.split("VmHWM:")[1].split()[0]) for x in statuses) * 1024 / 1e6
+        self.megabytes = sum(map(peak_bytes, workers)) / 1e6 or math.nan
 
     def stop(self) -> None:
         if "_process" in vars(self):
             self._process.communicate("0\n")
+
+
+def peak_bytes(process: psutil.Process) -> int:
+    """Zero for one that has ended, as torch.compile's helpers do, and where /proc has no peak."""
+    try:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+    except OSError:
+        return 0
+    return sum(1024 * int(size) for size in re.findall(r"VmHWM:\s*(\d+)", status))
 
 
 def with_threads(count: int) -> dict[str, str]:

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dpt
+from dpt.compiler.filters import TO_STORED_FILTERS
 from dpt.ir.op import REGISTRY
 from dpt.ir.structural import CONSTANT
 from dpt.nn import functional as F
@@ -20,7 +21,11 @@ from tests.plans import plan_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
-OPS = [op for op in REGISTRY.values() if op.kernel and op is not CONSTANT and not op.effect]
+NEVER_ON_A_GPU = (CONSTANT, TO_STORED_FILTERS)
+OPS = [op for op in REGISTRY.values() if op.kernel and not (op.effect or op in NEVER_ON_A_GPU)]
+# In several groups, since a real CuPy first compiles hundreds of kernels for them.
+GROUPS = {f"queued{i}": [op for op in OPS if not op.waits][i::4] for i in range(4)}
+GROUPS["waiting"] = [op for op in OPS if op.waits]
 TOLERANCES = {"float64": 1e-13, "float32": 2e-6, "float16": 1e-3, "bfloat16": 8e-3}
 RANDOM = np.random.default_rng(0)
 
@@ -55,10 +60,10 @@ def has_known_sizes(op, sample):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("waits", [False, True])
-def test_every_op_and_gradient_matches_the_cpu(dtype, waits):
-    """Those that do not declare a wait go in one step, which is thus captured as a graph."""
-    cases = [(op, sample) for op in OPS if op.waits == waits for sample in op.samples]
+@pytest.mark.parametrize("group", GROUPS)
+def test_every_op_and_gradient_matches_the_cpu(dtype, group):
+    """A group goes in one step, which is captured as a graph unless its ops declare a wait."""
+    cases = [(op, sample) for op in GROUPS[group] for sample in op.samples]
     if not runs_kernels():  # or the first ragged op would end the case for all others
         cases = [case for case in cases if has_known_sizes(*case)]
     arrays = [tuple(draw(sample, dpt.zeros([], dtype).dtype)) for _, sample in cases]
