@@ -103,3 +103,26 @@ def test_a_disk_that_fills_midway_costs_only_time(tmp_path):
     command = [*mounted, tmp_path, sys.executable, "-c", FILLING]
     job = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert (job.returncode, job.stderr) == (0, "")
+
+
+ON_A_SMALL_STACK = """
+import concurrent.futures, threading
+import numpy as np
+import dpt
+
+def work():
+    x = y = dpt.ones([512, 512])
+    for i in range(24):
+        y = y + i
+    zeros = dpt.to_tensor(np.eye(512, dtype="float32"))
+    products = x @ x, x.T @ x, zeros @ x, dpt.jit.compile(dpt.matmul)(x, x.T)
+    print(y[0, 0].item(), *[z[0, 0].item() for z in products])
+
+threading.stack_size(192 * 1024)
+concurrent.futures.ThreadPoolExecutor().submit(work).result()
+"""
+
+
+def test_kernels_fit_a_small_stack(script):
+    script.write_text(ON_A_SMALL_STACK)
+    assert jobs.run([script]).stdout.split() == ["277.0", "512.0", "512.0", "1.0", "512.0"]

@@ -29,7 +29,7 @@ static char *filled(char *restrict chunk, const char *restrict number, int items
 void KERNEL(int64_t count, char **operands) {
     const Program *program = (const Program *)*operands++;
     const int64_t all = program->operands + program->registers;
-    _Alignas(64) char memory[all][CHUNK * 8 + 64];
+    static _Thread_local _Alignas(64) char memory[MOST_PLACES][CHUNK * 8 + 64]; /* off the stack */
     char *places[MOST_PLACES];
     for (int64_t k = 0; k < all; k++)
         places[k] = k >= program->operands  ? memory[k]

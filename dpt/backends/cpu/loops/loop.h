@@ -4,6 +4,7 @@
    over workers are all dealt with here, a tile at a time, so no size ever needs a new kernel. */
 
 #include "../include/summation.h"
+#include "../include/threads.h"
 #include "planes.h"
 
 enum { MOST_AXES = 8, TILE = 1024, TILE_BYTES = TILE * 8 + 64 };
@@ -248,12 +249,14 @@ static int run_bands(const Loop *loop, char **origins, Tiles t) {
 
 /* Folds into the reductions' results as they are. */
 static void run_planes(const Loop *loop, char **starts) {
+    enum { MOST_ON_STACK = 6 }; /* a Python thread may have a small one */
     const int64_t count = loop->count;
-    _Alignas(64) char spare[count][TILE_BYTES];
+    void *scratch = count > MOST_ON_STACK ? thread_scratch(count * TILE_BYTES) : 0;
+    _Alignas(64) char spare[scratch ? 1 : count][TILE_BYTES];
     char *tiles[count], *sources[count], *origins[count];
     memset(sources, 0, sizeof sources);
     memcpy(origins, starts, sizeof origins);
-    const Tiles t = {tiles, sources, spare, rows_of_tile(loop)};
+    const Tiles t = {tiles, sources, scratch ? scratch : spare, rows_of_tile(loop)};
     int64_t position[MOST_AXES] = {0};
     for (int64_t axis = 0; axis >= 0;) {
         if (!run_bands(loop, origins, t)) run_plane(loop, origins, t);

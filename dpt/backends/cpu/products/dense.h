@@ -140,7 +140,7 @@ static Upcoming upcoming_factor(const Product *p, Matrix x, int64_t rows, int64_
 
 /* A panel has as many vectors in a row as it needs. The source is read in order, by patches. */
 static void pack_panels(const Product *p, float *panels, Matrix b, int64_t depth, int64_t width) {
-    _Alignas(64) float spare[DEEPEST * PANEL_WIDTH];
+    OFF_STACK float spare[DEEPEST * PANEL_WIDTH];
     const int64_t edge = width / PANEL_WIDTH * PANEL_WIDTH, band = b.column_stride == 1 ? 8 : depth;
     if (width % LANES)
         memset(panels + edge * depth, 0, depth * round_up(width - edge, LANES) * sizeof(float));
@@ -170,7 +170,7 @@ static void by_rows(const Product *p, Matrix a, Block *block) {
    it are copied, with a tile's part of each column side by side. */
 static void by_strips(const Product *p, Matrix a, Block *block) {
     enum { SLOT = 8, BAND = 8 };
-    _Alignas(64) float strip[STRIP_ROWS / TILE_ROWS][DEEPEST_STRIP + 2][SLOT];
+    OFF_STACK float strip[STRIP_ROWS / TILE_ROWS][DEEPEST_STRIP + 2][SLOT];
     _Alignas(64) float spare[BAND * STRIP_ROWS];
     const int64_t depth = block->depth;
     for (int64_t first = 0; first < p->m; first += STRIP_ROWS) {
@@ -232,7 +232,7 @@ static int reads_in_place(const Product *p) {
 }
 
 OUTLINED void multiply_dense(const Product *p) {
-    _Alignas(64) float panels[MOST_PACKED];
+    OFF_STACK float panels[MOST_PACKED];
     const int in_place = reads_in_place(p);
     const int64_t depth = in_place && p->b.row_stride > 128 ? 16 : block_depth(p);
     const int64_t widest = packed_elements() / depth / PANEL_WIDTH * PANEL_WIDTH;

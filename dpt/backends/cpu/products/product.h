@@ -2,6 +2,9 @@
 
 #include "../include/tiles.h"
 
+/* For a large array of a function's own, since a Python thread may have a small stack. */
+#define OFF_STACK static _Thread_local _Alignas(64)
+
 typedef struct {
     int64_t m, n, k;
     int64_t is_bfloat16; /* of a and b */

@@ -94,7 +94,7 @@ static void store_strip(Matrix c, SlabRow *strip, int64_t rows, int64_t width, S
 
 /* Returns whether it could. If not, it may have written to c, so that must not be the addend. */
 OUTLINED int multiply_skipping(const Product *p, Side side) {
-    _Alignas(64) SlabRow strip[LISTED_ROWS], slab[SLAB_DEPTH];
+    OFF_STACK SlabRow strip[LISTED_ROWS], slab[SLAB_DEPTH];
     const int is_left = side == LEFT;
     const Matrix sparse = is_left ? p->a : transposed(p->b), c = is_left ? p->c : transposed(p->c);
     const Matrix dense = is_left ? p->b : transposed(p->a);
