@@ -18,6 +18,7 @@ from dpt.ir.dims import Shape, SizeDict
 from dpt.ir.op import Cut, Linear
 from dpt.ir.placement import PARTIAL, REPLICATED, Partial, Placement, Sharded
 from dpt.ir.program import Operation, Program, Value
+from dpt.ir.roles import Role
 from dpt.ir.structural import (
     ALL_GATHER,
     ALL_REDUCE,
@@ -340,6 +341,6 @@ def _cause(user: Operation) -> str:
     named |= dict.fromkeys(["distinct", "rank", "unbag"], "a sparse gradient")
     if user.type == "store":
         return f"the new value of {user.attrs['name']}"
-    if user.type == "settle" and user.output.dtype.kind in "iu":
-        return "a size"
+    if user.type == "settle" and user.inputs[0].role is not Role.GRADIENT:
+        return "a size" if user.output.dtype.kind in "iu" else "a batch's statistics"
     return named.get(user.type, user.type)

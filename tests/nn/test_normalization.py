@@ -67,7 +67,8 @@ def test_batch_norm_gathers_no_rows():
         (model(x) ** 3).mean().backward()
 
     step(np.ones((7, 2)))
-    assert "reduce" in step.explain()
+    assert "for a batch's statistics" in step.explain()
+    assert "optimizer," not in step.explain()
     assert "gather" not in step.explain()
 
 
