@@ -31,6 +31,7 @@ from dpt.runtime.tracing.trace import Trace, trace
 from dpt.runtime.tracing.tracer import Tracer
 from dpt.runtime.unsplit import warn_unsplit
 from dpt.runtime.workers import signals
+from dpt.runtime.workers.agreement import MixedBackendsError
 from dpt.runtime.workers.group import Workers, launched_workers
 from dpt.runtime.workers.interruption import salvage
 from dpt.runtime.workers.pool import JOINT_ERRORS, LocalPool, PoolLostError, PoolWorker
@@ -116,6 +117,9 @@ def execute(workers: Workers, step: Step, feeds: Mapping[str, Feed]) -> list[Arr
                 state_store.reshard(workers, claim.layouts)
             link = timed_calls if timeline.active else None
             return run(executable.binding or bind(executable, link), own)
+    except MixedBackendsError as cause:
+        workers.use_array_kernels(cause)
+        results = None
     except (recovery.LostWorkerError, PoolLostError) as error:
         results = salvage(error, workers, step, executable, updates)
     return execute(current_workers(workers.size), step, feeds) if results is None else results

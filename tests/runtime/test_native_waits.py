@@ -10,12 +10,12 @@ JOB = Path(__file__).with_name("waiting_job.py")
 
 
 @pytest.mark.parametrize(
-    ("case", "workers", "shared_from"),
-    [("lateness", 3, "0"), pytest.param("no compiler", 2, "inf", marks=pytest.mark.slow)],
+    ("case", "workers"), [("lateness", 3), pytest.param("no compiler", 2, marks=pytest.mark.slow)]
 )
-def test_a_late_worker_is_awaited_asleep(case, workers, shared_from):
-    job = jobs.run([JOB, case], workers, env={"DPT_SHARE_FROM_MB": shared_from})
+def test_a_late_worker_is_awaited_asleep(case, workers):
+    job = jobs.run([JOB, case], workers, env={"DPT_SHARE_FROM_MB": "0"})
     assert job.stdout.count("kept up") == workers
+    assert job.stderr.count("Rank 1 cannot compile C") == (case == "no compiler")
 
 
 @pytest.mark.parametrize(

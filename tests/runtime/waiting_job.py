@@ -61,8 +61,8 @@ def lateness():
 
 
 dpt.set_default_dtype("float64")
-is_compiled = not (sys.argv[1] == "no compiler" and RANK == 1)
-if not is_compiled:
+is_compiled = sys.argv[1] != "no compiler"
+if not is_compiled and RANK == 1:
     os.environ["CC"] = "no-such-compiler"
     warnings.simplefilter("ignore")
 if sys.argv[1] == "stall":

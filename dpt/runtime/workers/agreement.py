@@ -10,23 +10,36 @@ from dpt.runtime.step import Step
 from dpt.runtime.workers import signals
 
 Feeds = Mapping[str, Feed]
-_NOTE = struct.Struct("8sq??B")
+_NOTE = struct.Struct("8sq???B")
 
 
 class DisagreementError(ValueError, RuntimeError):
     """The workers were about to run different steps. No state was changed."""
 
 
+class MixedBackendsError(Exception):
+    """Only some workers' plans are for tuned kernels, so they need not lay out memory alike."""
+
+
 def agree_on_step(
-    group: ProcessGroup, tag: Tag, step: Step, feeds: Feeds, is_new: bool, is_stale: bool
+    group: ProcessGroup,
+    tag: Tag,
+    step: Step,
+    feeds: Feeds,
+    is_new: bool,
+    is_stale: bool,
+    is_tuned: bool = False,
 ) -> bool:
     """The handshake that opens a step, or ends an untraced one. True if any state is stale."""
     digests, signalled = _digests(feeds, fully=False), signals.received
-    note = _NOTE.pack(step.digest, hash(digests), is_new, is_stale, signalled)
+    note = _NOTE.pack(step.digest, hash(digests), is_new, is_stale, is_tuned, signalled)
     notes = group.handshake(tag, note)
     if not (is_new or signalled) and notes.count(note) == len(notes):
         return is_stale
-    programs, batches, are_new, are_stale, bits = zip(*map(_NOTE.unpack, notes), strict=True)
+    columns = zip(*map(_NOTE.unpack, notes), strict=True)
+    programs, batches, are_new, are_stale, are_tuned, bits = columns
+    if len(set(are_tuned)) > 1 and len(set(programs)) == 1:
+        raise MixedBackendsError(f"Rank {are_tuned.index(False)} cannot compile C")
     signals.agree(bits)
     if len(set(programs)) > 1:
         raise _different_programs(group.all_gather_object(step.outline()))

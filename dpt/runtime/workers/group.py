@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+import warnings
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 
 from collectives.group import ProcessGroup, Tag
 from collectives.health import recovery
 from collectives.world import connect
+from dpt.backends.base import Backend
 from dpt.runtime.execution.binding import Executable, scratch_of
 from dpt.runtime.execution.plan import Plan, PlanTemplate
 from dpt.runtime.execution.workspace import Workspace
@@ -15,7 +18,7 @@ from dpt.runtime.feeds import Feed
 from dpt.runtime.shared_state import Host
 from dpt.runtime.state import Claim
 from dpt.runtime.step import Step
-from dpt.runtime.workers.agreement import agree_on_step
+from dpt.runtime.workers.agreement import MixedBackendsError, agree_on_step
 from dpt.tensor.device import HOST, Device
 from dpt.tensor.storage import Storage
 
@@ -37,9 +40,24 @@ class Workers:
         self.claims = weakref.WeakKeyDictionary()
         """The plans of one template share theirs."""
         self._agreed: weakref.WeakSet[Step] = weakref.WeakSet()
+        self._can_all_compile = True
 
     def step_to_compile(self, step: Step) -> Step:
-        return step
+        if self._can_all_compile:
+            return step
+        return replace(step, options=replace(step.options, is_compiled=False))
+
+    def use_array_kernels(self, cause: MixedBackendsError) -> None:
+        """From now on. All must call this."""
+        self._can_all_compile = False
+        self.compiled.clear()
+        if self.group.rank == 0:
+            warnings.warn(
+                f"{cause}, so all workers run steps on NumPy alone, with the same results but more "
+                "slowly. Install a C compiler on its host, or name one in CC.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
     def executable(self, plan: Plan, claim: Claim) -> Executable:
         buckets = self._shared_buckets if plan.buckets.are_shared else self._own_buckets
@@ -65,7 +83,8 @@ class Workers:
         """Open a step. Returns this worker's feeds, and whether any worker's state is stale."""
         if self.group.size > 1:
             used, is_new = {name: feeds[name] for name in step.feed_names}, step not in self._agreed
-            is_stale = agree_on_step(self.group, Tag.STEP, step, used, is_new, is_stale)
+            is_tuned = type(self.compiled[step][0].plan.backend) is not Backend
+            is_stale = agree_on_step(self.group, Tag.STEP, step, used, is_new, is_stale, is_tuned)
             if is_new:
                 self._agreed.add(step)
         return feeds, is_stale
