@@ -11,6 +11,7 @@ import numpy as np
 
 from dpt.ir.dims import Dim, derive, is_bound
 from dpt.ir.op import DType
+from dpt.ir.varying import plain
 from dpt.ops.arithmetic import maximum, minimum
 from dpt.ops.casting import coerce, convert
 from dpt.ops.creation import positions, size_of, to_tensor
@@ -36,7 +37,8 @@ def taps_of(rule: Callable[..., Taps], *arguments: Any) -> Taps:
     """`rule(*arguments)`. Where all sizes are known, a program gets the tables as constants."""
     if not is_bound(arguments):
         return rule(*arguments)
-    pixels, weights = (constant(table, table.dtype) for table in _evaluated(rule, *arguments))
+    tables = _evaluated(rule, *plain(arguments))
+    pixels, weights = (constant(table, table.dtype) for table in tables)
     return pixels, weights
 
 

@@ -6,10 +6,14 @@ import decimal
 import fractions
 import functools
 import gc
+import io
+import itertools
 import json
 import math
 import pickle
+import queue
 import types
+import warnings
 import weakref
 from pathlib import Path
 
@@ -18,6 +22,7 @@ import pytest
 
 import dpt
 from dpt.nn import functional as F
+from dpt.runtime.guards import hook
 from dpt.runtime.tracing import cache
 from dpt.runtime.tracing.cache import RetraceWarning
 from tests import jobs, plans
@@ -110,6 +115,8 @@ TRACED_AGAIN = {
     "numpy": lambda x, n: x * np.arange(n, dtype="f") + np.sqrt(n).item() + int(np.prod(x.shape)),
     "numpy operators": lambda x, n: x + TABLE[:n] * n + np.float32(2) * n,
     "type": lambda x, n: x * (type(n) is int) + (set(map(type, x.shape)) == {int}),
+    "types of a generator": lambda x, n: x * (int in map(type, (size for size in [n]))),
+    "hasattr": lambda x, n: x * (1 + hasattr(n, "__array__") + hasattr(n / 2, "__and__")),
     "is": lambda x, n: x * (n is WIDTHS[2]),
     "json": lambda x, n: x * len(json.dumps([n] * n)),
     "copies": lambda x, n: x * copy.deepcopy(n) + pickle.loads(pickle.dumps(n)),
@@ -278,3 +285,71 @@ def test_the_warning_names_the_line_that_needs_a_plain_size():
     with pytest.warns(RetraceWarning, match=f"test_resizing.py:{line} needs a size"):
         for width in range(5, 16):
             step(batch(width))
+
+
+def by_item(table, n):
+    if n not in table:
+        table[n] = 2.0
+    return table[n]
+
+
+@pytest.mark.parametrize("look_up", [by_item, lambda table, n: table.setdefault((n,), 2.0)])
+def test_a_size_that_is_kept_as_a_key_is_a_plain_number(look_up):
+    table, expected = {}, {}
+    step = dpt.data_parallel(lambda x: x * look_up(table, x.shape[1]))
+    for width in 5, 5, 6, 6, 7:
+        step(batch(width)), look_up(expected, width)
+    assert [type(key[0] if type(key) is tuple else key) for key in table] == [int] * 3
+    assert table == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*traced at every call")
+@pytest.mark.parametrize("way", ["iterator", "generator", "array", "view", "file", "queue"])
+def test_a_body_that_runs_again_changes_the_world_once(way):
+    def counter():
+        numbers, generator, counts = itertools.count(1), np.random.default_rng(0), np.zeros(3)
+        lines, sizes = io.StringIO("1\n22\n333\n4444\n"), queue.SimpleQueue()
+        return {
+            "iterator": lambda n: next(numbers),
+            "generator": lambda n: int(generator.integers(n * 1000)),
+            "array": lambda n: np.add(counts, 1, out=counts).sum().item(),
+            "view": lambda n: counts[1:].__iadd__(1).sum().item(),
+            "file": lambda n: len(lines.readline()),
+            "queue": lambda n: sizes.put(n) or sizes.qsize(),
+        }[way]
+
+    def body(x, count):
+        width = x.shape[1]
+        return (x * count(width) if width > 5 else x) * int(np.prod(x.shape))
+
+    step, own, eager = dpt.data_parallel(body), counter(), counter()
+    for width in 5, 6, 7:
+        assert step(batch(width), own).tolist() == body(batch(width), eager).tolist()
+
+
+def test_sizes_are_plain_where_the_body_cannot_be_watched(monkeypatch):
+    step = dpt.data_parallel(lambda x: x * (type(x.shape[1]) is int))
+    step(batch(5))
+    monkeypatch.setattr(hook, "can_be_borrowed", lambda: False)
+    with warnings.catch_warnings(action="ignore", category=RetraceWarning):
+        assert step(batch(6)).tolist() == batch(6).tolist()
+
+
+def test_sizes_that_escape_in_several_ways_cost_one_more_run(capsys):
+    kept = types.SimpleNamespace()
+
+    @dpt.data_parallel
+    def step(x):
+        print("run")
+        kept.rows = (x.shape[0],)
+        return x * np.ones(x.shape[1], "f")
+
+    step(batch(5)), step(batch(6, rows=4))
+    assert capsys.readouterr().out.count("run") == 1 + 2
+
+
+def test_interpolation_does_not_make_the_body_run_again(capsys):
+    step = dpt.data_parallel(lambda x: print("run") or F.interpolate(x[:, None, None], [1, 4]))
+    for width in 8, 12, 16:
+        assert step(batch(width))[0].flatten().tolist() == list(range(0, width, width // 4))
+    assert capsys.readouterr().out.count("run") == 3

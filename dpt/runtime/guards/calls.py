@@ -54,6 +54,8 @@ class Calls:
 
     def get(self, owner: Any, name: str) -> Depth | None:
         cls, footprint = type(owner), self.footprint
+        if cls in VARYING and not self.is_dpt and name.startswith("_") and name != "__class__":
+            footprint.misread.append(owner)  # it has some that a number lacks, such as `__array__`
         if (
             cls in trust.VALUES
             or self._is_known(owner, name, "{}.{}")
@@ -165,6 +167,8 @@ class Calls:
         given = [*arguments, *keywords.values()]
         is_reflective = any(map(trust.is_reflective, [function, *given]))
         depth = Depth.ATTRIBUTES if is_reflective else Depth.NESTED
+        if not self.is_dpt and any(x is type or x is id for x in given):
+            footprint.may_misread_any = True  # as in `map(type, sizes)`, which may come lazily
         if varyings := footprint.read(*given, depth=depth):
             natives = [x for x in given if is_a(x, (*trust.NATIVE_FUNCTIONS, np.ufunc, type))]
             if not all(map(trust.takes_varyings, [function, *natives])):

@@ -47,7 +47,9 @@ class Depth(enum.IntEnum):
 
 
 class Footprint:
-    def __init__(self) -> None:
+    def __init__(self, is_trial: bool = False) -> None:
+        self.is_trial = is_trial
+        """Whether `undo` may be called."""
         self.locations: dict[tuple[int, Any, str], Location] = {}
         self.caches: set[int] = set()
         """The ids of dicts that dpt fills on first use, such as an optimizer's moments."""
@@ -56,6 +58,10 @@ class Footprint:
         self.readings = clock.Readings()
         self.misread: list[Varying] = []
         """Sizes that went to code which might tell them from plain numbers."""
+        self.may_misread_any = False
+        """As after a TypeError, even one that was caught, which such a size may have caused."""
+        self._elements: list[tuple[np.ndarray, np.ndarray]] = []
+        """In a trial, the arrays that C code could write to, each with a copy."""
         self._outside: dict[int, tuple[object, str]] = {}
         self._counts: dict[int, Location] = {}
         self._taken_whole: set[int] = set()
@@ -301,10 +307,14 @@ class Footprint:
 
     def undo(self) -> None:
         """Put back what the body changed, as far as is known, so that it can run again."""
+        for target, elements in reversed(self._elements):
+            if target.tobytes() != elements.tobytes():
+                target[...] = elements
         for (_, _, form), location in reversed(self.locations.items()):
             owner, before = location.owner, location.before
             is_whole = form == "{0}" and is_a(owner, trust.CONTAINERS)
-            if not (is_whole or location.write) or is_at(location.read, before):
+            is_changeable = is_whole or location.write or location.is_new_key
+            if not is_changeable or is_at(location.read, before):
                 continue
             if is_whole:
                 locations.set_members(owner, before)
@@ -343,6 +353,8 @@ class Footprint:
             if is_outside:
                 read = functools.partial(locations.summary_of, item)
                 parts += self._read_members(item, read)
+                if self.is_trial and is_a(item, np.ndarray) and item.flags.writeable:
+                    self._elements.append((np.asarray(item), np.array(item)))
         elif is_a(item, trust.CONTAINERS):
             if is_outside:
                 self._read_members(item, locations.members_reader(item))

@@ -34,6 +34,12 @@ class Location:
     write: Callable[[Any], None] | None = None
     """Given once the body was seen to assign to it."""
 
+    @property
+    def is_new_key(self) -> bool:
+        """Whether a dict has gained it, even with no assignment, as by `setdefault`."""
+        is_item = self.before is MISSING and is_a(self.owner, dict)
+        return is_item and self.content() is not MISSING
+
     def content(self) -> Any:
         """What it holds now. The place itself may be gone, as the end of a list can be."""
         try:

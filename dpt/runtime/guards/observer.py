@@ -28,17 +28,20 @@ def _call(function: Callable[..., Any], positional: Any, keywords: Any) -> Any:
     return function(*positional, **keywords)
 
 
+class Abandoned(BaseException):
+    """Ends a trial before it does what cannot be undone. It passes the function's own handlers."""
+
+
 class Observer:
     """A trace function that was set already, such as a debugger's, still gets all its events."""
 
-    def __init__(self) -> None:
-        self.footprint = Footprint()
+    def __init__(self, is_trial: bool = False) -> None:
+        """A trial is a run that may have to be undone."""
+        self.footprint = Footprint(is_trial)
         self.unguardable: str | None = None
         """The first thing that the function did which no guard can check, and the remedy."""
         self.is_complete = True
         """False if instructions ran unseen, as when a debugger takes over."""
-        self.met_type_error = False
-        """Even one that was caught, which a size that varies may have caused."""
         self.running: dict[FrameType | None, Frame] = {}
         self._ignoring: FrameType | None = None
         self._engine: set[str | None] = set()
@@ -50,6 +53,8 @@ class Observer:
             self.unguardable = f"a {type(sys.gettrace()).__name__} holds Python's trace function."
         elif not frames.can_be_read():
             self.unguardable = "dpt cannot see what it reads in this build or version of Python."
+        if self.unguardable and self.footprint.is_trial:
+            raise Abandoned
         if self.unguardable:
             return function(*positional, **keywords)
         ours, collects = self._trace_function(sys.gettrace()), gc.isenabled()
@@ -202,6 +207,8 @@ class Observer:
 
     def give_up(self, error: Exception, frame: FrameType) -> None:
         """An error here must not reach the function, which will meet it itself if it is real."""
+        if self.footprint.is_trial:
+            raise Abandoned from error
         if not self.unguardable:
             what = str(error) if isinstance(error, Unguardable) else f"meets {error!r}"
             remedy = "Do that between steps, and pass in the value."
@@ -235,7 +242,7 @@ class _Follower:
                         observed.run(instruction)
             elif event == "exception":
                 self._last = None
-                observer.met_type_error |= issubclass(argument[0], TypeError)
+                observer.footprint.may_misread_any |= issubclass(argument[0], TypeError)
                 if last and offset not in last.onward and offset not in last.by_jump:
                     observer.is_complete &= last.leaves
             elif event == "return":

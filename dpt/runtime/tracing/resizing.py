@@ -12,7 +12,7 @@ from dpt.ir.templates import Template, varyings_in
 from dpt.ir.varying import VARYING, Derivation, Varying, plain
 from dpt.runtime.guards.checks import Guards
 from dpt.runtime.guards.locations import is_a
-from dpt.runtime.guards.observer import Observer
+from dpt.runtime.guards.observer import Abandoned, Observer
 from dpt.runtime.guards.trust import CONTAINERS
 from dpt.runtime.step import Family, Step
 from dpt.runtime.tracing.arguments import is_even
@@ -78,16 +78,15 @@ class VaryingRun:
         self._derivation.close()
         if error is not None:
             self._footprint.undo()
-        if isinstance(error, Exception) and not isinstance(error, NeedsPlainSizes):
+        if isinstance(error, Exception | Abandoned) and not isinstance(error, NeedsPlainSizes):
             raise NeedsPlainSizes(self._axes.varying) from error
 
     def require_sure(self, recording: Recording, has_python_ops: bool) -> None:
         """Raise unless the body went as it would with plain sizes, and has let none escape."""
-        observer = self._observer
-        self._refuse(self._footprint.misread)
-        if has_python_ops or observer.met_type_error or not observer.is_complete:
+        footprint = self._footprint
+        if has_python_ops or footprint.may_misread_any or not self._observer.is_complete:
             raise NeedsPlainSizes(self._axes.varying)
-        kept = [recording.effects, recording.writes, *self._left_outside()]
+        kept = [footprint.misread, recording.effects, recording.writes, *self._left_outside()]
         self._refuse(varyings_in(kept, _is_tensor))
 
     def _left_outside(self) -> Iterator[object]:
@@ -96,8 +95,11 @@ class VaryingRun:
             if form == "{0}" and is_a(location.owner, CONTAINERS):
                 before = set(map(id, location.before))
                 yield [member for member in location.content() if id(member) not in before]
+            elif location.is_new_key and not location.write:
+                yield location.name, location.content()
             elif location.write and (content := location.content()) is not location.before:
                 is_assigned = id(location.owner) not in self._footprint.caches
+                yield location.name
                 yield None if is_assigned and type(content) in VARYING else content
 
     def resizer(self, step: Step, guards: Guards, recording: Recording) -> Resizer:

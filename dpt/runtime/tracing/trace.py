@@ -81,7 +81,7 @@ def trace(
     axes: Axes | None = None,
 ) -> Trace:
     """The sizes on `axes` may vary. If the body cannot bear that, it raises `NeedsPlainSizes`."""
-    observer = Observer()
+    observer = Observer(is_trial=axes is not None)
     if axes is None:
         return _trace(function, arguments, options, workers, observer)
     with VaryingRun(axes, observer) as run:
