@@ -38,7 +38,7 @@ class Status(NamedTuple):
     """A page's contents."""
 
     order: int = Order.CARRY_ON
-    rank_0_changes: int = 0
+    rank_0_digest: int = 0
     stage: int = Stage.UNPREPARED
     is_blocked: int = 0
     """Whether the worker is in a long wait for its peers."""
@@ -48,8 +48,8 @@ class Status(NamedTuple):
     """What to add to those, to count from the start of the run."""
     folder: int = 0
     """A checksum of the path of that run's checkpoints, or 0 until it has been restored."""
-    changes: int = 0
-    """A bit for each part of the run's state that the script has changed on this worker."""
+    digest: int = 0
+    """Of the state that the script keeps on this worker, as its last iteration ended."""
     text: str = ""
     """What there is to say about the stage."""
 
@@ -59,13 +59,13 @@ class Status(NamedTuple):
         return cls._make([*words, page[_WORDS.size :].partition(b"\0")[0].decode(errors="replace")])
 
 
-ORDER, RANK_0_CHANGES, STAGE, IS_BLOCKED, STEPS, EARLIER_STEPS, FOLDER, CHANGES = range(8)
+ORDER, RANK_0_DIGEST, STAGE, IS_BLOCKED, STEPS, EARLIER_STEPS, FOLDER, DIGEST = range(8)
 _WORDS = struct.Struct("8q")
 
 
-def pack_order(order: Order, rank_0_changes: int = 0) -> bytes:
+def pack_order(order: Order, rank_0_digest: int = 0) -> bytes:
     """What the supervisor is to write at the start of the page."""
-    return struct.pack("2q", order, rank_0_changes)
+    return struct.pack("2q", order, rank_0_digest)
 
 
 class StatusPage:

@@ -14,17 +14,17 @@ import numpy as np
 from collectives import environment
 from collectives.health import recovery
 from collectives.health.status_page import (
-    CHANGES,
+    DIGEST,
     EARLIER_STEPS,
     FOLDER,
-    RANK_0_CHANGES,
+    RANK_0_DIGEST,
     STEPS,
     Stage,
     page,
 )
 from dpt.checkpoint.background import wait_for_writes
 from dpt.checkpoint.capture import Capture
-from dpt.checkpoint.changes import Changes
+from dpt.checkpoint.digests import Digests
 from dpt.checkpoint.gap import save_as_survivor
 from dpt.checkpoint.parts import Parts
 from dpt.distributed import get_rank, get_world_size
@@ -42,7 +42,10 @@ class Rescue:
         """Whether rank 0 has restored or saved, so that the newest checkpoint is its run's."""
         self._folder, self._key = folder, zlib.crc32(os.fsencode(folder)) + 1
         self._parts = parts
-        self._changes: Changes | None = None
+        self._digests: Digests | None = None
+        """If this worker may have to save in place of others."""
+        self._unseen_steps = 0
+        """How many steps a survivor's checkpoint has that rank 0 is not known to have finished."""
         self._earlier_steps = -page.words[STEPS]
         self._restored_at: int | None = None
         """The process's count of steps then, until an iteration with a step has followed."""
@@ -61,11 +64,12 @@ class Rescue:
     def note_restore(self, steps: int, path: Path | None) -> None:
         """The run is back after so many `steps`, which the checkpoint at `path` held."""
         self._restored_at, self._earlier_steps = page.words[STEPS], steps - page.words[STEPS]
-        self._changes, self.saved_steps, self.has_used_folder = None, None, True
+        self.saved_steps, self.has_used_folder = None, True
+        has_survivors = page.is_supervised and get_world_size() > 1 and environment.max_restarts()
+        self._digests = Digests(self._parts) if has_survivors else None
         if (lost := environment.take_progress(self._key) - steps) > 0 and get_rank() == 0:
             source = path.name if path else f"the start, as {self._folder} has no checkpoint"
-            cost = "1 step" if lost == 1 else f"{lost} steps"
-            print(f"dpt: the restart cost {cost}; going on from {source}", file=sys.stderr)
+            print(f"dpt: the restart cost {_steps(lost)}; going on from {source}", file=sys.stderr)
         if self.is_in_charge or not recovery.is_prepared():
             self._take_charge(Stage.UNPREPARED)
 
@@ -75,23 +79,31 @@ class Rescue:
         Only a script that has asked for its last checkpoint has any use for a newer one. Until its
         first step the ranks' weights may differ, and there is nothing to lose.
         """
-        if self._changes:
-            if self._changes.look_if_due() and self.is_in_charge:
-                page.words[CHANGES] = self._changes.bits
-        elif self._restored_at is not None and page.words[STEPS] > self._restored_at:
+        steps = page.words[STEPS]
+        if self._restored_at is not None:
+            if steps == self._restored_at:
+                return
             self._restored_at = None
-            has_survivors = page.is_supervised and get_world_size() > 1
-            if has_survivors and environment.max_restarts() and current_device() is HOST:
-                self._changes, state_store.has_followed = Changes(self._parts), False
-            self._take_charge(Stage.PREPARED if self._changes else Stage.UNPREPARED)
+            if self._digests and current_device() is HOST:
+                self._digests.start()
+                state_store.has_followed = False
+            else:
+                self._digests = None
+            self._take_charge(Stage.PREPARED if self._digests else Stage.UNPREPARED)
+        if self._digests and self.is_in_charge:
+            page.words[DIGEST] = self._digests.take(steps)
 
     def require_fit_to_save(self, capture: Capture) -> None:
         """For a survivor, of anything that it is about to write."""
         if state_store.has_followed:
             recovery.give_up("the script changes weights on one rank alone")
-        theirs = page.words[RANK_0_CHANGES] if get_rank() and self.is_in_charge else 0
-        if self._changes and (name := self._changes.missed(theirs)):
-            recovery.give_up(f"the script changes {name} on rank 0 alone")
+        chief = _in_charge and _in_charge()
+        if get_rank() and (digests := chief and chief._digests):
+            digests.take(page.words[STEPS])  # rank 0 may have come this far
+            steps = (capture.steps or 0) - self._earlier_steps
+            if (unseen := digests.steps_since(page.words[RANK_0_DIGEST], steps)) is None:
+                recovery.give_up("a part of the checkpoint differs from rank 0's")
+            self._unseen_steps = unseen
         # The lost worker may have raised because of it, and good checkpoints would be deleted.
         weights = (x for parameter, x in capture.weights.items() if not parameter.stop_gradient)
         if any(is_float(x.dtype) and np.isnan(x._storage().peek()).any() for x in weights):
@@ -103,6 +115,9 @@ class Rescue:
         except (MemoryError, OSError, TypeError, ValueError) as error:
             recovery.give_up(str(error) or type(error).__name__)
         outcome = f"saved {path}" if path else f"had nothing newer to save in {self._folder}"
+        if self._unseen_steps:
+            last = _steps(self._unseen_steps)
+            outcome += f" (what rank 0 alone does is left out of the last {last})"
         page.report(Stage.SAVED, outcome)
         raise SystemExit(128 + signal.SIGTERM)
 
@@ -112,11 +127,15 @@ class Rescue:
             return
         _in_charge, recovery.before_giving_up = weakref.ref(self, _resign), _save_what_is_left
         words = page.words
-        words[FOLDER], words[EARLIER_STEPS], words[CHANGES] = self._key, self._earlier_steps, 0
+        words[FOLDER], words[EARLIER_STEPS], words[DIGEST] = self._key, self._earlier_steps, 0
         page.report(stage)
 
 
 _in_charge: weakref.ref[Rescue] | None = None
+
+
+def _steps(count: int) -> str:
+    return "1 step" if count == 1 else f"{count} steps"
 
 
 def _resign(_: object) -> None:

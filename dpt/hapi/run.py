@@ -164,6 +164,12 @@ class Run:
             layer.training = path not in in_eval_mode
         self.model.stop_training, self._logs = state["stop_training"], state["logs"]
 
+    @property
+    def _owners_of_state(self) -> list[Any]:
+        """What the script might change on one rank alone, which a recovery has to know."""
+        savers = ((x, type(x).state_dict.__module__) for x in self.callbacks._callbacks)
+        return [x for x, module in savers if not module.startswith("dpt.")]
+
     def _parts(self) -> dict[str, Any]:
         parts = {"loader": self.loader, "eval_loader": self.eval_loader, "tally": self._tally}
         others = {"callbacks": self.callbacks, "scaler": self.model._setup.scaler}

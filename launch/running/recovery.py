@@ -63,7 +63,7 @@ class Recovery:
         ending = self._killed.intersection(server.running())
         if all(self._hosts[rank] != self._hosts[halted[0]] for rank in ending):
             self._finisher = halted[0]
-            server.write_page(halted[0], pack_order(Order.FINISH, server.pages[0].changes))
+            server.write_page(halted[0], pack_order(Order.FINISH, server.pages[0].digest))
         return True
 
     def _follow(self, rank: int) -> bool:

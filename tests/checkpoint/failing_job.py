@@ -36,6 +36,8 @@ def reach(place):
             os.kill(os.getpid(), signal.SIGSTOP)
         elif how == "raise":
             raise ValueError("the script's own")
+        elif how == "exit":
+            sys.exit(3)
         elif how == "pause":
             time.sleep(1)
         elif how == "wait":
@@ -109,6 +111,8 @@ def iterate(number, x, labels):
     reach(f"before {number}")
     if "local" in habits:
         x, labels = (dpt.io.local(np.array_split(each.numpy(), size)[rank]) for each in (x, labels))
+    if "resized" in habits:
+        x, labels = x[: 2 + number % 5], labels[: 2 + number % 5]
     loss = accumulate(x, labels)
     reach(f"within {number}")
     if number % 2 == 0:
@@ -120,7 +124,7 @@ def iterate(number, x, labels):
     distributed.barrier()
     if "all_reduce" in habits:
         distributed.all_reduce(dpt.ones([1]))
-    if "rank 0's own" in habits and rank == 0:
+    if "rank 0's own" in habits and rank == 0 and number == 9:
         progress["best"] = number
     progress["losses"].append(float(loss))
     if number == 4:

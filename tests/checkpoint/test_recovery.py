@@ -44,7 +44,8 @@ def test_a_survivor_finishes_the_iteration_that_rank_0_died_in(tmp_path):
     job = run(tmp_path, [[["within 6", 0]]])
     assert job.stderr.splitlines() == [
         "dpt-launch: rank 0 was killed by signal 9 (Killed)",
-        f"dpt-launch: rank 1 {SAVED} {tmp_path / 'checkpoint-000002.safetensors'}",
+        f"dpt-launch: rank 1 {SAVED} {tmp_path / 'checkpoint-000002.safetensors'} (what rank 0 "
+        "alone does is left out of the last 2 steps)",
         "dpt-launch: restart 1 of 9",
     ]
     assert starts(job.stdout) == [0, 6] and result(job.stdout) == uninterrupted()
@@ -77,7 +78,7 @@ def test_a_worker_that_passes_the_timeout_is_left_behind(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("habit", ["untraced", "fit"])
+@pytest.mark.parametrize("habit", ["untraced", "fit", "resized"])
 def test_other_ways_of_training(tmp_path, habit):
     job = run(tmp_path, [[["before 8", 0]]], habit)
     assert starts(job.stdout) == [0, 8] and result(job.stdout) == uninterrupted(habit)
@@ -91,7 +92,7 @@ def test_other_ways_of_training(tmp_path, habit):
         ("all_reduce", "needs the lost worker for a collective, and is at .*failing_job.py"),
         ("shard_parameters", "the only copy of a shard"),
         ("defer", "the only copy of a shard"),
-        ("rank 0's own", r"changes progress\['best'\] on rank 0 alone"),
+        ("rank 0's own", "differs from rank 0's"),
     ],
 )
 def test_what_the_lost_worker_alone_had_means_a_fallback(tmp_path, habit, reason):

@@ -12,14 +12,14 @@ from dpt.runtime.execution.binding import Executable
 from dpt.runtime.execution.plan import Plan
 from dpt.runtime.state import state_store
 from dpt.runtime.step import Step
+from dpt.runtime.workers import signals
 from dpt.runtime.workers.group import Workers
 from dpt.runtime.workers.pool import PoolLostError
+from dpt.runtime.workers.rerun import can_rerun, rerun
 from dpt.runtime.workers.survivor import LOST_SHARD, drop_lost_shards
 from dpt.tensor.device import Array
 
 _TORN = "the failure came in the middle of an update"
-
-_first_folder = os.getcwd() if environment.MAX_RESTARTS in os.environ else "."
 
 
 def salvage(
@@ -65,8 +65,8 @@ def _writes_before_a_collective(plan: Plan) -> bool:
 def _restart(error: PoolLostError, obstacle: str, count: int) -> None:
     """The pool, or with an `obstacle` the script, if that has shown that it can resume."""
     words, restart = page.words, f"restart {count} of {environment.max_restarts()}"
-    is_script = hasattr(sys.modules["__main__"], "__file__") and not sys.flags.interactive
-    if obstacle and not (words[FOLDER] and is_script):
+    # A new start would forget that the script has been told to end.
+    if obstacle and (signals.is_told_to_end() or not (words[FOLDER] and can_rerun())):
         raise error
     os.environ[environment.RESTART_COUNT] = str(count)
     sequel = "A new pool takes over"
@@ -76,7 +76,4 @@ def _restart(error: PoolLostError, obstacle: str, count: int) -> None:
     if obstacle:
         if recovery.before_giving_up:
             recovery.before_giving_up()
-        reached = environment.progress_variable(words[FOLDER], words[EARLIER_STEPS] + words[STEPS])
-        sys.stdout.flush()
-        os.chdir(_first_folder)
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | reached)
+        rerun(environment.progress_variable(words[FOLDER], words[EARLIER_STEPS] + words[STEPS]))

@@ -79,6 +79,10 @@ def have_come() -> bool:
     return bool(received or _agreed) and _is_main_thread()
 
 
+def is_told_to_end() -> bool:
+    return bool((received | _agreed) & _BITS[signal.SIGTERM])
+
+
 def are_pending() -> bool:
     """Whether `take` would return any."""
     return bool(_agreed if get_world_size() > 1 else received) and _is_main_thread()
