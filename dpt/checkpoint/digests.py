@@ -25,7 +25,8 @@ from dpt.tensor.tensor import Parameter, Tensor
 
 _PLAIN = frozenset({bool, bytes, float, int, str, type(None)})
 _VERSION = operator.attrgetter("version")
-_MOST_KEYS, _MOST_ELEMENTS, _MOST_PLAIN_ITEMS, _MOST_OTHER_ITEMS, _DEPTH = 64, 1024, 32, 2, 4
+_DEPTH, _MOST_KEYS, _MOST_ELEMENTS = 4, 64, 1024
+_SAMPLE, _SAMPLE_OF_OBJECTS = 16, 4
 _MOST_DIGESTS = 2**14  # news from a host that was cut off is a fraction of a second old
 _STEP_RANGE = 2**31
 _MARSHAL_VERSION = 2  # later ones depend on which objects are shared
@@ -106,10 +107,9 @@ def _glance(item: Any, depth: int) -> object:
     if not depth:
         return None
     if isinstance(item, list | tuple):
-        if _PLAIN.issuperset(map(type, last := item[-_MOST_PLAIN_ITEMS:])):
+        if _PLAIN.issuperset(map(type, last := item[-_SAMPLE:])):
             return len(item), list(last)
-        count = len(item) if len(item) <= _MOST_PLAIN_ITEMS // 4 else _MOST_OTHER_ITEMS
-        return len(item), [_glance(x, depth - 1) for x in item[-count:]]
+        return len(item), [_glance(x, depth - 1) for x in item[-_SAMPLE_OF_OBJECTS:]]
     if isinstance(item, dict):
         return _glance_at_values(item, depth)
     if isinstance(item, Tensor):
@@ -119,10 +119,10 @@ def _glance(item: Any, depth: int) -> object:
         item = None if data.sharded_in or data.shared_in or data.lazy else data.peek()
     if isinstance(item, np.ndarray | np.generic):
         if item.size > _MOST_ELEMENTS:
-            item = item.flat[:: item.size // _MOST_PLAIN_ITEMS]
+            item = item.flat[:: item.size // _SAMPLE]
         return None if item.dtype.hasobject else item.tobytes()
     if isinstance(item, deque):
-        return _glance(list(itertools.islice(reversed(item), _MOST_PLAIN_ITEMS)), depth)
+        return _glance(list(itertools.islice(reversed(item), _SAMPLE)), depth)
     if isinstance(item, np.random.Generator):
         return _glance(item.bit_generator.state, depth)
     return len(item) if isinstance(item, set) else None

@@ -116,8 +116,7 @@ class Rescue:
             recovery.give_up(str(error) or type(error).__name__)
         outcome = f"saved {path}" if path else f"had nothing newer to save in {self._folder}"
         if self._unseen_steps:
-            last = _steps(self._unseen_steps)
-            outcome += f" (what rank 0 alone does is left out of the last {last})"
+            outcome += f" (what rank 0 alone does is left out for {_steps(self._unseen_steps)})"
         page.report(Stage.SAVED, outcome)
         raise SystemExit(128 + signal.SIGTERM)
 

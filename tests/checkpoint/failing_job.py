@@ -36,8 +36,6 @@ def reach(place):
             os.kill(os.getpid(), signal.SIGSTOP)
         elif how == "raise":
             raise ValueError("the script's own")
-        elif how == "exit":
-            sys.exit(3)
         elif how == "pause":
             time.sleep(1)
         elif how == "wait":

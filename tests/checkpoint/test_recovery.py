@@ -45,7 +45,7 @@ def test_a_survivor_finishes_the_iteration_that_rank_0_died_in(tmp_path):
     assert job.stderr.splitlines() == [
         "dpt-launch: rank 0 was killed by signal 9 (Killed)",
         f"dpt-launch: rank 1 {SAVED} {tmp_path / 'checkpoint-000002.safetensors'} (what rank 0 "
-        "alone does is left out of the last 2 steps)",
+        "alone does is left out for 2 steps)",
         "dpt-launch: restart 1 of 9",
     ]
     assert starts(job.stdout) == [0, 6] and result(job.stdout) == uninterrupted()
