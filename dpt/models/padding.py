@@ -1,10 +1,13 @@
 """Leaves out the padding whose results nothing reads."""
 
+import functools
 from typing import Any
 
 import dpt
 from dpt import Tensor, nn
 from dpt.nn import functional as F
+
+_BY_TOKEN = (nn.Linear, nn.Embedding, nn.LayerNorm, nn.RMSNorm, nn.LayerList, nn.Identity)
 
 
 class Tokens:
@@ -37,9 +40,26 @@ class Tokens:
 
 
 def is_unaltered(base: nn.Layer) -> bool:
-    """Whether no code of the user's sees its activations, and expects them padded."""
+    """Whether nothing of the user's sees its activations, and expects them padded."""
     return all(
-        type(layer).__module__.startswith("dpt.")
+        _works_by_token(layer)
+        and _has_own_forward(layer)
         and len(layer._pre_hooks + layer._post_hooks) == hasattr(layer, "lora")
         for layer in base.sublayers(include_self=True)
+    )
+
+
+def _works_by_token(layer: nn.Layer) -> bool:
+    """Other layers of dpt's, such as a batch norm, may mix a row's positions."""
+    if type(layer) is nn.Dropout:
+        return layer.axis is None
+    return type(layer) in _BY_TOKEN or type(layer).__module__.startswith("dpt.models.")
+
+
+def _has_own_forward(layer: nn.Layer) -> bool:
+    """That of its class, though perhaps under `recompute`."""
+    forward = vars(layer).get("forward")
+    return forward is None or (
+        isinstance(forward, functools.partial)
+        and (forward.func, *forward.args) == (dpt.recompute, type(layer).forward, layer)
     )

@@ -51,8 +51,8 @@ class PretrainedModel(nn.Layer):
         base: The layer that computes the features. All else is the head.
         skip_padding: Whether a text model may leave out what `attention_mask` marks as padding.
             With True, the head sees hidden states of zeros there. With None, it is left out only
-            if nothing can read it: for "text-classification", unless `base` has hooks or layers of
-            your own. Results at the tokens are the same in all cases.
+            if nothing can read it: for "text-classification", unless `base` has hooks, or layers
+            or code of your own. Results at the tokens are the same in all cases.
     """
 
     config: dict[str, Any]

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import dpt
 from dpt.models import from_pretrained
+from dpt.models.padding import is_unaltered
 from tests import jobs
 from tests.models.checks import RECORDED, folder_of
 
@@ -89,12 +90,45 @@ def test_a_hook_sees_the_padded_batch(tmp_path):
     assert seen == [[5, 5, 8]]
 
 
+def mix_in_forward(block):
+    forward = block.mlp.forward
+    block.mlp.forward = lambda x: forward(x.cumsum(1))
+
+
+def mix_in_a_layer(block):
+    block.mlp_dropout = dpt.nn.Softmax(1)
+
+
+def drop_whole_positions(block):
+    block.mlp_dropout = dpt.nn.Dropout(0.5, axis=[0, 1])
+
+
+@pytest.mark.parametrize("alter", [mix_in_forward, mix_in_a_layer, drop_whole_positions])
+def test_a_model_that_was_altered_to_use_its_axes_keeps_its_padding(alter, tmp_path):
+    model = with_dropout("bert-text", tmp_path)
+    alter(model.base.blocks[0])
+    check(model)
+
+
+@pytest.mark.parametrize("name", ["bert-text", "gpt2-text"])
+@pytest.mark.parametrize("rows", [1, 5])
+def test_with_positions_and_types_of_the_users_and_a_mask_of_floats(name, rows, tmp_path):
+    model, found = with_dropout(name, tmp_path), []
+    given = {"position_ids": IDS[:rows, ::-1] % 7}
+    given |= {"token_type_ids": IDS[:rows] % 2} if name == "bert-text" else {}
+    for model.skip_padding in (False, None):
+        dpt.seed(5)
+        found.append(model(IDS, np.float32(MASK), **given).numpy())
+    assert_allclose(*found, 1e-4, 1e-5)
+
+
 def test_with_adapters_and_recomputed_blocks(tmp_path, monkeypatch):
     model = dpt.models.add_lora(with_dropout("bert-text", tmp_path), 2, dropout=0.2)
     for weight in model.parameters():
         weight.set_value(weight + dpt.randn(weight.shape) / 9)
     model.gradient_checkpointing_enable()
     check(model, decorate=dpt.data_parallel, masks=[MASK, 1 - MASK, MASK * 0, MASK | 1])
+    assert is_unaltered(model.base)
     model.gradient_checkpointing_disable()
     assert rows_seen(model, monkeypatch) == [16]
 
