@@ -171,6 +171,7 @@ class _Batch:
             shard := ShardedBatch(rows, self._placement, read, self._digest), Strength.ARRAY
         )
         shard.unconfirmed = None if self._is_certain else self
+        shard.is_at_hand = self._reader.collate_fn is not None
         return tensor
 
     def _whole(self) -> Any:

@@ -13,6 +13,7 @@ from collectives.health.status_page import STEPS, page
 from collectives.world import connect
 from dpt import settings
 from dpt.runtime.accumulation import DeferredGradient
+from dpt.runtime.balancing import balanced
 from dpt.runtime.debugging import nans, timeline
 from dpt.runtime.debugging.timing import timed_calls, timed_step
 from dpt.runtime.execution.binding import Executable, run
@@ -88,6 +89,8 @@ def run_step(step: Step, feeds: Mapping[str, Feed], count: int | None = None) ->
         signals.before_step(step)
     with one_step_at_a_time:
         workers = current_workers(count)
+        if workers.size > 1 and workers.device is HOST:  # a GPU compiles each plan anew
+            step = balanced(step, feeds, workers.size)
         if not (_checks_nan or timeline.active):
             results = execute(workers, step, feeds)
         else:

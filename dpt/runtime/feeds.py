@@ -38,6 +38,8 @@ class ShardedBatch:
     """A batch of which this worker holds its own rows. Outside a step it reads the rest."""
 
     unconfirmed: Unconfirmed | None = None
+    is_at_hand = False
+    """Whether every worker has read the other rows already, so that a step may take any."""
 
     def __init__(
         self,

@@ -21,6 +21,9 @@ from dpt.runtime.strategies import Options
 from dpt.tensor.storage import Storage
 from dpt.tensor.tensor import Parameter, Tensor
 
+WHOLE_FEEDS = ""
+"""In `presplit`, in place of a name: how to split the feeds that every worker has whole."""
+
 _LEAST_SHARED_ELEMENTS = 4096
 
 
@@ -89,7 +92,8 @@ class Step:
     def _settings(self) -> str:
         numbers = {name: i for i, name in enumerate(self.state)}
         layouts = [[numbers[x] for x in names] for names in (self.sharded_state, self.large_state)]
-        return f"{self.options}, {layouts}"
+        split = self.presplit.get(WHOLE_FEEDS)
+        return f"{self.options}, {layouts}" + f", rows by their tokens as {split}" * bool(split)
 
     def _lines(self) -> list[tuple[str, str]]:
         numbers: dict[Value | str, int] = {name: i for i, name in enumerate(self.state)}

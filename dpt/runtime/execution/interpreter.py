@@ -54,7 +54,9 @@ class KernelEvaluator(Evaluator):
         if attrs.get("part") == "tokens":
             start, length = substitute(start, self.sizes), substitute(length, self.sizes)
         if isinstance(feed, ShardedBatch):
-            return feed.own[start - feed.first_row :][:length]
+            if 0 <= (offset := start - feed.first_row) <= len(feed.own) - length:
+                return feed.own[offset : offset + length]
+            feed = feed.read()  # the rows were shared out by their tokens
         return feed[start : start + length]
 
     def _bind_tokens(self, feed: Ragged, attrs: Mapping[str, Any]) -> None:
