@@ -76,6 +76,7 @@ _CASES = [
     *(f"positive ** {power}" for power in ("2", "0.5", "-0.5", "-1", "1.7", "x")),
     *(f"mask {operator} other_mask" for operator in "&|^"),
     *(f"numbers {rest}" for rest in ("+ index", "// 7", "% 7", "& index", "** 4")),
+    "1.7 ** x",
     "x % positive",
     "x // positive",
     "m.where(mask, x, y)",

@@ -1,4 +1,8 @@
-"""Lays out an image's windows as columns, and adds such columns back into an image."""
+"""Lays out an image's windows as columns, and adds such columns back into an image.
+
+A channel's columns are its patches under the swapped windows, so where there are such windows no
+array is transposed.
+"""
 
 import math
 
@@ -44,7 +48,11 @@ def unfold(
         down, across = windows.counts(images.dims[1:3])
     except ValueError as error:
         raise ValueError(f"unfold: in an input of shape {x.shape}, {error}.") from None
-    columns = transpose(apply(UNFOLD, images, **windows._asdict()), (0, 5, 3, 4, 1, 2))
+    if swapped := windows.swapped(x.dims[2:]):
+        planes = reshape_exactly(x, (x.dims[0] * x.dims[1], *x.dims[2:], 1))
+        columns = apply(UNFOLD, planes, **swapped._asdict())
+    else:
+        columns = transpose(apply(UNFOLD, images, **windows._asdict()), (0, 5, 3, 4, 1, 2))
     shape = x.dims[0], x.dims[1] * math.prod(windows.window), down * across
     return reshape_exactly(columns, shape)
 
@@ -83,7 +91,12 @@ def fold(
             f"{list(windows.window)}, so the input must be [N, C * {area}, {down * across}], not "
             f"{x.shape}."
         )
-    columns = reshape_exactly(x, (x.dims[0], x.dims[1] // area, *windows.window, down, across))
+    samples, channels, plane = x.dims[0], x.dims[1] // area, (*windows.window, down, across)
+    if swapped := windows.swapped(size):
+        columns = reshape_exactly(x, (samples * channels, *plane, 1))
+        planes = apply(FOLD, columns, size=size, **swapped._asdict())
+        return reshape_exactly(planes, (samples, channels, *size))
+    columns = reshape_exactly(x, (samples, channels, *plane))
     patches = transpose(columns, (0, 4, 5, 2, 3, 1))
     return layout.from_images(apply(FOLD, patches, size=size, **windows._asdict()))
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from dpt.ir.dims import product
 from dpt.nn.affine import Affine, affine, check_vectors, narrowed
-from dpt.nn.batch_moments import fixed_moments, scale_and_shift
+from dpt.nn.batch_moments import fixed_moments, group_moments, has_images, scale_and_shift
 from dpt.nn.initializer import Constant
 from dpt.nn.parameters import ParamAttr, ParamAttrLike
 from dpt.nn.phases import while_training
@@ -129,6 +129,11 @@ def group_norm(
     channels = values.shape[channel]
     check_vectors("group_norm", values, channels, weight=weight, bias=bias)
     pixels = [a for a in range(1, values.ndim) if a != channel]
+    shape = [channels] + [1] * (values.ndim - 1 - channel)
+    if has_images(wide, pixels):
+        centered, variance = group_moments(wide, channel, num_groups)
+        scale, shift = scale_and_shift(centered, variance + epsilon, weight, bias, shape)
+        return narrowed(centered * scale + shift, values)
     grouped = values.dims[0], num_groups, channels // num_groups
 
     def by_group(mean_of: Callable[[Tensor, list[int]], Tensor], x: Tensor) -> Tensor:
@@ -139,7 +144,6 @@ def group_norm(
 
     centered, _ = center(wide, lambda x: by_group(wide_mean, x))
     standard = centered * convert(rsqrt(by_group(mean_square, centered) + epsilon), wide.dtype)
-    shape = [channels] + [1] * (values.ndim - 1 - channel)
     return narrowed(affine(standard, weight, bias, shape), values)
 
 

@@ -15,11 +15,14 @@ from dpt.ops.casting import as_float, as_precise, coerce, convert, detach, promo
 from dpt.ops.checks import forbid
 from dpt.ops.creation import positions, size_of
 from dpt.ops.functions import exp, log
+from dpt.ops.indexing import TAKE
 from dpt.ops.logic import where
 from dpt.ops.reductions import largest_of, mean, sum
-from dpt.ops.shapes import reshape_exactly, unsqueeze
+from dpt.ops.selection import TAKE_ALONG
+from dpt.ops.shapes import flatten, reshape_exactly, unsqueeze
 from dpt.tensor import dtypes
-from dpt.tensor.dispatch import as_tensor
+from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.mode import mode
 from dpt.tensor.tensor import Tensor, TensorLike
 
 
@@ -122,17 +125,24 @@ def _class_loss(
         classes = _integers(reshape_exactly(label, kept))
         counted = classes != ignore_index
         _check_labels(classes, counted, dims[axis], dtype)
-        chosen = (classes == positions(dims[axis], x.ndim - axis - 1)) & counted
-        target = convert(chosen, dtype)
-        if is_smoothed:
-            target = _smoothed(target, 1 / size_of(dims[axis]), label_smoothing) * counted
-            losses = _soft_losses(target, log_softmax(x, axis) if use_softmax else x, axis)
+        if is_smoothed or use_softmax or not _is_worth_gathering(x, axis):
+            chosen = (classes == positions(dims[axis], x.ndim - axis - 1)) & counted
+            target = convert(chosen, dtype)
+            if is_smoothed:
+                target = _smoothed(target, 1 / size_of(dims[axis]), label_smoothing) * counted
+                losses = _soft_losses(target, log_softmax(x, axis) if use_softmax else x, axis)
+            else:
+                losses = where(counted, _hard_losses(chosen, x, axis, use_softmax), 0)
+            if class_weights is not None:
+                weights = sum(target * class_weights, axis, keepdim=True)
         else:
-            losses = where(counted, _hard_losses(chosen, x, axis, use_softmax), 0)
+            # Inside the axis even if the check fails, since that may be heard later.
+            places = where((classes >= 0) & (classes < size_of(dims[axis])), classes, 0)
+            losses = where(counted, 0 - apply(TAKE_ALONG, x, places, axis=axis), 0)
+            if class_weights is not None:
+                weights = where(counted, apply(TAKE, flatten(class_weights), places), 0)
         if class_weights is None:
             weights = convert(counted, dtype)
-        else:
-            weights = sum(target * class_weights, axis, keepdim=True)
 
     if class_weights is not None:
         losses = losses * weights
@@ -190,6 +200,23 @@ def _smoothed(target: Tensor, prior: Tensor | float, share: Tensor | float) -> T
     elif not 0 <= share <= 1:
         raise ValueError(message.format(share))
     return target * (1 - share) + prior * share
+
+
+def _is_worth_gathering(x: Tensor, axis: int) -> bool:
+    """Not if a step computes `x` in a loop, as it does `log_softmax`. Comparing each class with the
+    label joins that loop, so `x` is never stored, and a large product before it can be tiled.
+    """
+    if x._lengths is not None or not isinstance(x.dims[axis], int) or x.dims[axis] == 0:
+        return False
+    if (recorder := mode.recorder) is None:
+        return True
+    value = recorder.value_of(x)
+    for operation in reversed(recorder.program.operations):
+        if value in operation.outputs:
+            if not operation.op.view:
+                return not operation.op.elementwise
+            value = operation.inputs[0]
+    return True
 
 
 def _hard_losses(chosen: Tensor, x: Tensor, axis: int, use_softmax: bool) -> Tensor:

@@ -3,6 +3,7 @@
 Images are [N, H, W, C], and patches [N, windows down, windows across, height, width, C].
 """
 
+import math
 from typing import Any
 
 from dpt.ir.dims import Dim, Shape, with_dim
@@ -28,13 +29,27 @@ def _images(patches: Typed, size: Shape, **at: Any) -> Type:
     return Type((patches.shape[0], *size, patches.shape[5]), patches.dtype)
 
 
+def _with_fewest_taps(patches: Any, size: Pair, windows: Windows) -> tuple[Any, Windows]:
+    """The same work, with the patches as one group. Each tap costs a call."""
+    down, across, height, width = patches.shape[1:5]
+    if down * across < height * width and (swapped := windows.swapped(size)):
+        patches, windows = patches.transpose(0, 3, 4, 1, 2, 5), swapped
+    return patches[:, :, :, None], windows
+
+
+def most_terms(patches: Any, **at: Any) -> int:
+    """How many of them may be folded into one pixel."""
+    return min(Windows(**at).most_overlaps, math.prod(patches.shape[1:3]))
+
+
 def unfold_into(x: Any, patches: Any, **at: Any) -> Any:
-    unfold(x, patches[:, :, :, None], Windows(**at))
+    unfold(x, *_with_fewest_taps(patches, x.shape[1:3], Windows(**at)))
     return patches
 
 
 def fold_into(patches: Any, x: Any, **at: Any) -> Any:
-    fold(patches[:, :, :, None], x, Windows(**at))
+    grouped, windows = _with_fewest_taps(patches, x.shape[1:3], Windows(**at))
+    fold(grouped, x, windows)
     return x
 
 
@@ -43,7 +58,7 @@ def _unfold(xp: Any, x: Any, **at: Any) -> Any:
 
 
 def _fold(xp: Any, patches: Any, size: Pair, **at: Any) -> Any:
-    dtype = total_type(patches.dtype, Windows(**at).most_overlaps)
+    dtype = total_type(patches.dtype, most_terms(patches, **at))
     x = fold_into(patches, xp.empty(_images(patches, size, **at).shape, dtype), **at)
     return x.astype(patches.dtype, copy=False)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dpt.ir.dims import Shape, broadcast_shapes, may_equal, product, same_shape, with_dim
 from dpt.ir.kinds import is_float
+from dpt.ir.op import Op
 from dpt.ops.axes import ShapeLike, one_axis
 from dpt.ops.casting import convert, detach
 from dpt.ops.creation import full, ones_like, positions, size_of, zeros
@@ -23,13 +24,19 @@ from dpt.ops.scattering import (
     extreme_along,
 )
 from dpt.ops.selection import ADD_ALONG, TAKE_ALONG
-from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
-from dpt.ops.slicing import UNSLICE, concat, narrow, unbind
+from dpt.ops.shapes import flatten, reshape_exactly
+from dpt.ops.shortcuts import with_gradients
+from dpt.ops.slicing import UNSLICE, narrow, unbind
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
+from dpt.tensor.mode import no_grad
 from dpt.tensor.tensor import Tensor, TensorLike, method
 
 _REDUCTIONS = ("assign", "add", "mul", "multiply", "mean", "amax", "amin")
+_TO_TIES = Op(
+    "to_ties",
+    gradients=[lambda g, z, x, y: where(x == z, g, 0), lambda g, z, x, y: where(y == z, g, 0)],
+)
 
 
 @method()
@@ -110,6 +117,8 @@ def index_add(x: TensorLike, index: TensorLike, axis: int, value: TensorLike) ->
     """
     x, index, axis = _along("index_add", x, index, axis)
     rows = _updates("index_add", value, with_dim(x.dims, axis, index.dims[0]), x)
+    if axis == 0:
+        return add_rows(x, rows, index)
     return moveaxis(add_rows(moveaxis(x, axis, 0), moveaxis(rows, axis, 0), index), 0, axis)
 
 
@@ -237,14 +246,18 @@ def _combined(
     def total(terms: Tensor) -> Tensor:
         return apply(ADD_ALONG, terms, index, axis=axis, size=size)
 
-    if include_self and reduce in ("amax", "amin"):
-        own = broadcast_to(positions(size, x.ndim - 1 - axis), x.dims)
-        values, index = concat([addable(x), values], axis), concat([own, index], axis)
     if reduce in ("amax", "amin"):
         result = extreme_along(values, index, axis, size, largest=reduce == "amax")
-        is_tie = values == apply(TAKE_ALONG, detach(result), index, axis=axis)
+        if include_self:
+            own = addable(x)
+            found = where(total(ones_like(index, dtypes.int32)) > 0, result, detach(own))
+            with no_grad():
+                result = own.maximum(found) if reduce == "amax" else own.minimum(found)
+            result = with_gradients(_TO_TIES, result, own, found)
         if is_float(x.dtype):
-            result = sharing_gradient(result, total(convert(is_tie, dtypes.int64)))
+            is_tie = values == apply(TAKE_ALONG, detach(result), index, axis=axis)
+            ties = total(convert(is_tie, dtypes.int64))
+            result = sharing_gradient(result, ties + (own == result) if include_self else ties)
     elif reduce in ("mul", "multiply"):
         result = apply(MULTIPLY_ALONG, values, index, axis=axis, size=size)
         result = x * result if include_self else result

@@ -10,7 +10,7 @@ import numpy as np
 
 from dpt.ir.dims import Dim, product, with_dim
 from dpt.ir.kinds import is_float
-from dpt.ir.op import Op, Typed
+from dpt.ir.op import Draw, Op, Sample, Type, Typed
 from dpt.ops.casting import as_double, convert, promote, widened
 from dpt.ops.creation import full, positions
 from dpt.ops.families import cuts_across
@@ -89,6 +89,47 @@ def _onnx_multiply(graph: Any, y: Typed, values: Typed, index: Typed, axis: int,
 
 MAX_ALONG = _folding_along("max_along", "maximum", 0, _to_largest, _onnx_max)
 MULTIPLY_ALONG = _folding_along("multiply_along", "multiply", 1, _to_factors, _onnx_multiply)
+
+
+# For a backend whose kernels can take an index unchecked. Only its compiler emits these.
+
+
+def _within(xp: Any, index: Any, size: int) -> Any:
+    """A negative index counts from the end, and one outside the axis as 0."""
+    wrapped = xp.where(index < 0, index + size, index)
+    return xp.where((wrapped < 0) | (wrapped >= size), 0, wrapped)
+
+
+def _wrapping(op: Op) -> Op:
+    """The same op, for an index as the user gave it."""
+
+    def kernel(xp: Any, x: Any, index: Any, **attrs: Any) -> Any:
+        assert op.kernel
+        size = attrs.get("size", x.shape[attrs["axis"]])
+        return op.kernel(xp, x, _within(xp, index, size), **attrs)
+
+    return Op(f"wrapping_{op}", op.infer, kernel, cuts=op.cuts, samples=op.samples)
+
+
+def _assigned(values: Typed, index: Typed, x: Typed, axis: int) -> Type:
+    return ADD_ALONG.result_type([values, index], {"axis": axis, "size": x.shape[axis]})
+
+
+def _put_along(xp: Any, values: Any, index: Any, x: Any, axis: int) -> Any:
+    assert MAX_ALONG.kernel
+    size, turns = x.shape[axis], xp.ones_like(index).cumsum(axis)
+    writers = MAX_ALONG.kernel(xp, turns, _within(xp, index, size), axis, size)
+    return xp.where(writers > 0, xp.take_along_axis(values, xp.maximum(writers - 1, 0), axis), x)
+
+
+WRAPPING = {op: _wrapping(op) for op in (TAKE_ALONG, ADD_ALONG, MAX_ALONG, MULTIPLY_ALONG)}
+PUT_ALONG = Op(
+    "put_along",
+    _assigned,
+    _put_along,
+    cuts=cuts_across,
+    samples=[Sample(Draw((5, 4)), Draw((5, 4), -3, 3, int), Draw((5, 3)), axis=1)],
+)
 
 
 def addable(x: Tensor) -> Tensor:

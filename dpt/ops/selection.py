@@ -13,9 +13,9 @@ from dpt.ops.axes import one_axis
 from dpt.ops.casting import detach
 from dpt.ops.creation import positions, zeros_like
 from dpt.ops.families import cuts_across
-from dpt.ops.indexing import checked_index, index_select, onnx_add_along
+from dpt.ops.indexing import checked_index, index_select, onnx_add_along, stretched
 from dpt.ops.logic import where
-from dpt.ops.shapes import broadcast_to, flatten, reshape_exactly
+from dpt.ops.shapes import flatten, reshape_exactly
 from dpt.ops.summation import scatter_sum
 from dpt.tensor import dtypes
 from dpt.tensor.dispatch import apply, as_tensor
@@ -152,7 +152,7 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int) -> Tensor:
     except ValueError:
         raise misfit from None
     index = checked_index(index, x.dims[axis], x)
-    x, index = (broadcast_to(y, with_dim(common, axis, y.dims[axis])) for y in (x, index))
+    x, index = (stretched(y, with_dim(common, axis, y.dims[axis])) for y in (x, index))
     return apply(TAKE_ALONG, x, index, axis=axis)
 
 

@@ -77,6 +77,20 @@ class Windows(NamedTuple):
         """How many windows can cover one pixel."""
         return math.prod(-(-n // step) for n, step in zip(self.span, self.stride, strict=True))
 
+    def swapped(self, size: Shape) -> "Windows | None":
+        """Those that have a window for each tap of these, and a tap for each window.
+
+        None if the size varies, or if pixels that no window reaches would make room for more.
+        """
+        if any(type(n) is not int or n > LONGEST // 2 for n in (*size, *self.padding)):
+            return None
+        counts: Any = self.counts(size)
+        unreached: Any = [n - used for n, used in zip(size, self.least_size(counts), strict=True)]
+        top, bottom, left, right = self.padding
+        padding = top, max(bottom - unreached[0], 0), left, max(right - unreached[1], 0)
+        other = Windows(counts, self.dilation, padding, self.stride)
+        return other if max(other.window) <= LONGEST and other.counts(size) == self.window else None
+
     def taps(self, size: Pair) -> Iterator[Tap]:
         """In reading order."""
         down, across = (list(self._taps_along(axis, size[axis])) for axis in (0, 1))

@@ -75,6 +75,14 @@ def test_convolutions_of_any_geometry():
         check_all_three(*operands(rng, *sizes, groups=groups, **attrs))
 
 
+def test_depthwise_windows_that_are_read_in_place():
+    rng = np.random.default_rng(2)
+    for _ in range(10):
+        padding, dilation = pair(rng, 0, 3) + pair(rng, 0, 3), pair(rng, 1, 2)
+        attrs = {"stride": pair(rng, 2, 3), "padding": padding, "dilation": dilation}
+        check_all_three(*operands(rng, pair(rng, 5, 20), 32, 32, (3, 3), groups=32, **attrs))
+
+
 def test_three_by_three_windows_on_many_channels():
     rng = np.random.default_rng(1)
     for _ in range(20):

@@ -14,7 +14,8 @@ from dpt.tensor.dispatch import apply
 SINGLES = {"exp": 1.5, "expm1": 2, "sinh": 3, "cosh": 2, "tanh": 3, "erf": 6}
 SINGLES |= {"log": 1.5, "log1p": 1.5, "log2": 2, "log10": 2.5, "asinh": 2.5, "acosh": 2.5}
 SINGLES |= {"sin": 1, "cos": 1, "asin": 2.5, "acos": 1.5, "atan2": 2.5, "pow": 0.501}
-DOUBLES = {"exp": 1.5, "expm1": 2, "tanh": 3, "log": 1.5, "log1p": 1.5}
+DOUBLES = {"exp": 1.5, "expm1": 2, "tanh": 3, "log": 1.5, "log1p": 1.5, "sin": 1, "cos": 1}
+DOUBLES |= {"erf": 2}  # of which one is the C library's
 LIMITS = {"float32": SINGLES, "float64": DOUBLES}
 BINARY = ("atan2", "pow")
 COUNT = 100_000
@@ -79,6 +80,7 @@ def test_whole_powers_and_their_logarithms_are_exact():
     step = dpt.jit.compile(lambda n: (10**n, (10**n).log10(), (2 ** (-14 * n)).log2()))
     tens, digits, bits = step(dpt.to_tensor(n))
     assert tens.tolist() == [10**i for i in range(11)]
+    assert dpt.jit.compile(lambda n: (-2) ** n)(n).tolist() == [(-2) ** i for i in range(11)]
     assert (digits.tolist(), bits.tolist()) == (n.tolist(), (-14 * n).tolist())
 
 
@@ -102,3 +104,29 @@ def test_division_has_numpys_bits():
     for z, expected in zip(map(np.asarray, found), results(x, y), strict=True):
         np.testing.assert_array_equal(z, expected, strict=True)
         assert np.isnan(z[np.signbit(z) != np.signbit(expected)]).all()
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [("float32", 2**22), ("float64", 2**19)])
+def test_near_angles_are_accurate_and_do_not_depend_on_far_ones(dtype, limit):
+    """Multiples of a right angle lose most to cancellation."""
+    x = (np.arange(1, limit / 1.58, dtype="longdouble") * np.arccos(np.longdouble(0))).astype(dtype)
+    x = np.concatenate(
+        [x[:: 1 + limit // 2**20], np.random.default_rng(0).uniform(-limit, limit, COUNT)],
+        dtype=dtype,
+    )
+    mixed = x.copy()
+    mixed[::100] = 1e30
+    step = dpt.jit.compile(lambda x: (x.sin(), x.cos()))
+    for alone, beside, function in zip(step(x), step(mixed), (np.sin, np.cos), strict=True):
+        truth = function(x.astype("longdouble"))
+        assert (abs(alone.numpy() - truth) / np.spacing(abs(truth).astype(dtype))).max() <= 1
+        np.testing.assert_array_equal(alone.numpy()[mixed == x], beside.numpy()[mixed == x])
+
+
+def test_a_far_angle_in_a_loop_that_overwrites_its_input_or_accumulates():
+    x = np.linspace(1, 2, 3000, dtype="float32").reshape(3, -1)
+    x[1, 7] = 1e30
+    state = dpt.to_tensor(x)
+    total = dpt.jit.compile(lambda x: (state.set_value(state.sin()), x.sin().sum(0))[1])(x)
+    np.testing.assert_allclose(state.numpy(), np.sin(x.astype("float64")), 2e-7)
+    np.testing.assert_allclose(total.numpy(), np.sin(x.astype("float64")).sum(0), 1e-6)

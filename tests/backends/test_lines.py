@@ -7,9 +7,11 @@ import pytest
 import threadpoolctl
 from numpy.testing import assert_array_equal
 
+import dpt
 from dpt.backends.cpu.kernels import make
 from dpt.backends.cpu.lines.calls import NATIVE
 from dpt.ir.op import REGISTRY
+from tests.plans import plan_of
 
 RANDOM = np.random.default_rng(0)
 LAYOUTS = [
@@ -84,6 +86,9 @@ def test_running_and_indexing(dtype, draw):
         check("take_along", x, np.asfortranarray(index), axis=axis)
         for name in ("add_along", "max_along", "multiply_along"):
             check(name, x, index // 2, axis=axis, size=x.shape[axis] + 1)
+            check(f"wrapping_{name}", x, index - 2, axis=axis, size=x.shape[axis] + 1)
+        check("wrapping_take_along", x, index - 2, axis=axis)
+        check("put_along", x, index - 2, np.flip(x), axis=axis)
 
 
 def test_threads_have_scratch_memory_of_their_own():
@@ -94,6 +99,24 @@ def test_threads_have_scratch_memory_of_their_own():
 
 def test_an_index_outside_its_axis_touches_no_other_memory():
     x, index = np.ones((2, 2048), "float32"), np.full((2, 2048), 2**40)
-    index[1] = -1
+    index[1] = -3
     make(NATIVE[REGISTRY["add_along"]](x, index, table := np.empty((2, 2), "f4"), axis=1, size=2))
     assert table.tolist() == [[2048, 0]] * 2
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_step_gives_its_kernels_the_index_as_it_came(axis):
+    def run(x, index):
+        doubled = 2 * x
+        added = x.put_along_axis(index, doubled, axis, "add")
+        return x.take_along_axis(index, axis), x.put_along_axis(index, doubled, axis), added
+
+    x, index = plain((300, 300), "float32"), RANDOM.integers(-300, 300, (300, 300))
+    step = dpt.data_parallel(run)
+    for found, truth in zip(step(x, index), run(*map(dpt.to_tensor, (x, index))), strict=True):
+        assert_array_equal(found.numpy(), truth.numpy(), strict=True)
+    ops = {operation.type for operation in plan_of(step).program}
+    assert {"wrapping_take_along", "put_along", "wrapping_add_along"} <= ops
+    index[7, 7] = -301
+    with pytest.raises(IndexError, match="Index -301 is outside"):
+        step(x, index)

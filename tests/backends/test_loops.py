@@ -5,6 +5,10 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import dpt
+from dpt.backends.cpu import lowering
+from dpt.backends.cpu.kernels import make
+from dpt.backends.cpu.loops.calls import in_sequences, loop_call
+from dpt.backends.cpu.loops.codegen import COPYING
 
 SHAPES = [(3, 1, 1), (2, 700, 3), (2, 3, 1024), (2, 3, 2051), (3, 33, 40), (0, 2, 2)]
 SHAPES += [(515, 2, 3), (3, 1031, 2), (1, 1, 530_001), (300, 2, 1025)]  # whose sums are halved
@@ -80,3 +84,26 @@ def test_transposed_inputs(shape):
     x, y = np.random.default_rng(0).integers(-5, 5, (2, *shape)).astype("float32")
     for found, expected in zip(dpt.data_parallel(results)(x, y), results(x, y), strict=True):
         np.testing.assert_array_equal(found.numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("shape", [(37, 2, 5003), (1031, 3, 100), (16, 1100, 20)])
+def test_bands_change_no_bit(shape, threads, monkeypatch):
+    def run(x):
+        weights = dpt.nn.functional.softmax(x, 1) + dpt.nn.functional.log_softmax(x, 2)
+        return weights / weights.sum([1, 2], keepdim=True), weights - weights.sum(0)
+
+    x = np.random.default_rng(0).normal(size=shape).astype("float32")
+    with threadpool_limits(threads):
+        banded = [y.numpy() for y in dpt.data_parallel(run)(x)]
+    monkeypatch.setattr(lowering, "in_sequences", list)
+    np.testing.assert_array_equal(banded, [y.numpy() for y in dpt.data_parallel(run)(x)])
+
+
+@pytest.mark.parametrize("shift", [0, 1, 2**17])
+def test_a_band_overwrites_nothing_that_a_later_band_reads(shift):
+    memory, between = np.arange(2**20, dtype="float32"), np.empty(2**19, "float32")
+    source, target = memory[: 2**19], memory[shift:][: 2**19]
+    copies = [loop_call(COPYING, [source], [between]), loop_call(COPYING, [between], [target])]
+    make(*in_sequences(copies))
+    np.testing.assert_array_equal(target, np.arange(2**19))

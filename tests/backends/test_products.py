@@ -37,7 +37,7 @@ LAYOUTS = [(False, False), (True, False), (False, True), (True, True)]
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_small_products(transposed, dtype):
     sizes = [(m, 70, 128) for m in (1, 5, 8, 11, 32)] + [(97, 3, 16), (9, 1, 48), (1, 4, 1)]
-    for m, k, n in [*sizes, (0, 4, 16), (4, 0, 16), (7, 5, 10)]:
+    for m, k, n in [*sizes, (0, 4, 16), (4, 0, 16), (7, 5, 10), (31, 32, 3), (3, 9001, 13)]:
         a, b = whole_numbers((m, k)).astype(dtype), whole_numbers((k, n)).astype(dtype)
         np.testing.assert_array_equal(compiled_product(a, b, transposed), a @ b)
 

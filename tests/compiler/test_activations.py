@@ -71,6 +71,7 @@ TILED = {
     "by token": lambda z, y: (F.cross_entropy(z, y, reduction="none") * (y % 2)).mean(),
     "capped": lambda z, y: flat(dpt.tanh(z / 3) * 3, y) / 4,
     "with accuracy": with_accuracy,
+    "log-probabilities": lambda z, y: F.nll_loss(F.log_softmax(z.flatten(0, 1)), y.flatten()),
 }
 WHOLE = {
     "perplexity": lambda z, y: flat(z, y).exp() / 50,

@@ -57,3 +57,39 @@ def test_first_and_second_gradients(dtype, tolerance):
     found = gradients(lambda x, weight: normalized(x, weight)[0], dtype)
     for g, truth in zip(found, gradients(plain, "float64"), strict=True):
         assert_allclose(g.numpy(), truth.numpy(), 0, tolerance * np.abs(truth.numpy()).max())
+
+
+def plain_groups(x, groups):
+    rows = x.reshape([len(x), groups, -1])
+    centered = rows - rows.mean(2, keepdim=True)
+    return (centered / (centered.square().mean(2, keepdim=True) + 1e-5).sqrt()).reshape(x.shape)
+
+
+@pytest.mark.parametrize("case", HARD)
+def test_statistics_of_groups(case):
+    x = dpt.to_tensor(HARD[case][:4].reshape(2, 6, 9, 11), "float32")
+    assert_allclose(F.group_norm(x, 2).numpy(), plain_groups(x.astype("float64"), 2), 5e-7, 5e-7)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 6])
+@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+def test_gradients_of_groups(groups, data_format):
+    def own(x, weight):
+        if data_format == "NCHW":
+            return F.group_norm(x, groups, weight=weight)
+        y = F.group_norm(x.transpose([0, 2, 3, 1]), groups, weight=weight, data_format="NHWC")
+        return y.transpose([0, 3, 1, 2])
+
+    def gradients(norm, *inputs):
+        for x in inputs:
+            x.stop_gradient = False
+        first = dpt.grad((norm(*inputs) + 1).sin().sum(), inputs, create_graph=True)
+        return [*first, *dpt.grad(sum(g.square().sum() for g in first), inputs)]
+
+    given = NOISE[:4].reshape(2, 6, 9, 11) + 2, np.linspace(0.5, 2, 6)
+    expected = gradients(
+        lambda x, w: plain_groups(x, groups) * w.reshape([6, 1, 1]), *map(dpt.to_tensor, given)
+    )
+    found = gradients(own, *(dpt.to_tensor(x, "float32") for x in given))
+    for g, truth in zip(found, expected, strict=True):
+        assert_allclose(g.numpy(), truth.numpy(), 0, 2e-5 * np.abs(truth.numpy()).max())

@@ -194,3 +194,21 @@ def test_a_feed_that_does_not_fit_names_the_line(forward):
     y = forward(dpt.static.data("x", [-1, 1, -1, -1]))
     with pytest.raises(ValueError, match=f"test_image_layers.py:{forward.__code__.co_firstlineno}"):
         dpt.static.Executor().run(feed={"x": X[:, :1]}, fetch_list=[y])
+
+
+def test_unfold_and_fold_agree_with_plain_slices():
+    """With and without pixels that no window reaches."""
+    random = np.random.default_rng(0)
+    for _ in range(100):
+        window, stride, gap = random.integers(1, 4, (3, 2)).tolist()
+        top, left, bottom, right = sides = random.integers(0, 3, 4).tolist()
+        x = random.integers(1, 9, (2, 3, *random.integers(7, 11, 2))).astype("float32")
+        padded = np.pad(x, [(0, 0), (0, 0), (top, bottom), (left, right)])
+        span = [(n - 1) * step + 1 for n, step in zip(window, gap, strict=True)]
+        patches = np.lib.stride_tricks.sliding_window_view(padded, span, (2, 3))
+        patches = patches[:, :, :: stride[0], :: stride[1], :: gap[0], :: gap[1]]
+        columns = F.unfold(x, window, stride, sides, gap).numpy()
+        assert_array_equal(columns, patches.transpose(0, 1, 4, 5, 2, 3).reshape(columns.shape))
+        g = random.integers(1, 9, columns.shape).astype("float32")
+        folded = F.fold(g, x.shape[2:], window, stride, sides, gap).numpy()
+        assert (folded * x).sum() == (g * columns).sum()

@@ -18,12 +18,14 @@ from dpt.backends.cpu.fast_paths.chain import FastPath, chain, unless_zero
 from dpt.backends.cpu.fast_paths.shm import NativeShm
 from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
 from dpt.backends.cpu.lines import calls as lines
+from dpt.backends.cpu.lines.indices import index_directly
 from dpt.backends.cpu.loops import division
 from dpt.backends.cpu.loops.calls import (
     SUMMABLE,
     Rows,
     aim_of,
     in_memory_order,
+    in_sequences,
     loop_call,
     runs_over_tokens,
 )
@@ -95,7 +97,7 @@ class CpuBackend(Backend):
         return can_build()
 
     def rewrite(self, program: Program) -> Program:
-        return composites.for_kernels(program)
+        return index_directly(composites.for_kernels(program))
 
     def build(self, program: Program) -> None:
         """With a cold cache, the slow builds run side by side."""
@@ -197,7 +199,7 @@ class CpuBackend(Backend):
         linked: list[Any] = []
         for is_native, run in itertools.groupby(in_stages(calls, self.link), _is_native):
             members = list(run)
-            linked += [chain(members)] if is_native else members
+            linked += [chain(in_sequences(members))] if is_native else members
         return linked
 
 

@@ -28,6 +28,7 @@ _INTERNAL_OPS = frozenset(
     {"bag", "unbag", "distinct", "rank", "put_rows", "add_product", "affine", "terms"}
     | {"dropped_attention", "dropped_attention_gradient"}
     | {"ragged_attention", "ragged_attention_gradient"}
+    | {"put_along", *(f"wrapping_{verb}_along" for verb in ("take", "add", "max", "multiply"))}
 )
 
 

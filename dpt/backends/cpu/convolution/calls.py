@@ -17,7 +17,7 @@ from dpt.ir.kinds import is_half
 from dpt.ir.op import Op
 from dpt.ir.program import Program
 from dpt.ops.convolution import CONVOLUTION, TO_FILTERS, TO_IMAGES, windows_of
-from dpt.ops.patches import FOLD, UNFOLD, fold_into, unfold_into
+from dpt.ops.patches import FOLD, UNFOLD, fold_into, most_terms, unfold_into
 from dpt.ops.pooling import WINDOW_MAX, WINDOW_SPREAD, WINDOW_SUM
 from dpt.ops.summation import is_long
 from dpt.ops.windows import Windows, to_channels_first, to_channels_last
@@ -100,7 +100,7 @@ def _pooling_call(
 
 def _fold_call(patches: np.ndarray, x: np.ndarray, size: Any, **at: Any) -> Call | None:
     """Straight into its result, unless that is too narrow a type for the totals."""
-    if is_half(x.dtype) or is_long(Windows(**at).most_overlaps):
+    if is_half(x.dtype) or is_long(most_terms(patches, **at)):
         return None
     return functools.partial(fold_into, patches, x, **at)
 

@@ -1,6 +1,7 @@
 /* Convolution with a group for each channel, and its gradients. A vector holds channels. */
 
 #include "bands.h"
+#include "strided_depthwise.h"
 
 enum { COLUMNS = 8, TAPS = 9 }; /* that are taken at once */
 
@@ -13,6 +14,7 @@ typedef struct {
     float *weights;  /* [tap, channel], by phases */
     int64_t *taps;   /* their offsets in a window */
     int32_t *starts; /* each phase's first tap */
+    float *zeros;    /* a pixel of them, if the bands are not copied */
     Parts parts;
     Buffers sums, totals;
 } Depthwise;
@@ -23,8 +25,11 @@ INLINE int64_t whole_channels(const Job *job) { return round_up(job->channels, L
    multiplied, but never stored. A band has more rows than it shares with the next. */
 static Depthwise take_depthwise(const Job *job, Arena *arena, int64_t taps) {
     const int64_t pitch = job->channels < LANES ? job->channels : spread_pitch(whole_channels(job));
-    const Banding how = {pitch, (job->down.window - 1) * job->across.count};
+    const Banding how = {is_read_in_place(job) ? 0 : pitch,
+                         (job->down.window - 1) * job->across.count};
     Depthwise plan = {*job, .bands = take_bands(job, arena, how), .taps = take(arena, 2 * taps)};
+    plan.zeros = take(arena, job->channels);
+    if (job->scratch) memset(plan.zeros, 0, job->channels * sizeof(float));
     if (job->scratch && job->channels % LANES)
         memset(plan.bands.copies.first, 0,
                job->most_threads * plan.bands.copies.stride * sizeof(float));
@@ -79,6 +84,7 @@ static void weigh_band(const void *argument, int64_t index, int64_t thread) {
     const Job *job = &plan->job;
     const Axis down = plan->down, across = plan->across;
     const Band band = band_at(job, &plan->bands, index);
+    if (!plan->bands.is_copied) return visit_band(job, plan->zeros, band, plan->weights, 0);
     const Band next = band_after(job, &plan->bands, index);
     Wanted wanted;
     const float *pixels = read_ahead(plan, band, next, &wanted, thread);
@@ -206,6 +212,10 @@ static void add_bands(const void *argument, int64_t part, int64_t thread) {
     const Range bands = range_of(band_count(job, &plan->bands), 1, part, plan->parts.count);
     for (int64_t index = bands.start; index < bands.stop; index++) {
         const Band band = band_at(job, &plan->bands, index);
+        if (!plan->bands.is_copied) {
+            visit_band(job, plan->zeros, band, sums.sums, &sums);
+            continue;
+        }
         const Band next = band_after(job, &plan->bands, index);
         const int64_t windows = windows_in(job, band);
         Wanted wanted;

@@ -37,8 +37,9 @@ def unless_zero(number: np.ndarray, call: Callable[[], object]) -> FastPath:
 
 
 def chain(calls: Sequence[NativeCall | FastPath]) -> Callable[[], None]:
-    """One Python call that makes all of these. The caller keeps them alive."""
+    """One Python call that makes all of these. It keeps their arguments alive."""
     links = (_Link * (len(calls) + 1))(*map(_link, calls))
+    links.kept_alive = calls  # type: ignore[attr-defined]
     slow_paths = {i: x.slow_path for i, x in enumerate(calls) if isinstance(x, FastPath)}
     run_from = KERNELS.library().dpt_run_chain
 

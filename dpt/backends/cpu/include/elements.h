@@ -34,9 +34,7 @@
 #define log1p(x) BY_TYPE(x, log1p_single(x), log1p_double(x))
 #define log2(x) BY_TYPE(x, log2_single(x), __builtin_log2(x))
 #define log10(x) BY_TYPE(x, log10_single(x), __builtin_log10(x))
-#define erf(x) BY_TYPE(x, erf_single(x), __builtin_erf(x))
-#define sin(x) BY_TYPE(x, sin_single(x), __builtin_sin(x))
-#define cos(x) BY_TYPE(x, cos_single(x), __builtin_cos(x))
+#define erf(x) BY_TYPE(x, erf_single(x), erf_double(x))
 #define sinh(x) BY_TYPE(x, sinh_single(x), __builtin_sinh(x))
 #define cosh(x) BY_TYPE(x, cosh_single(x), __builtin_cosh(x))
 #define asin(x) BY_TYPE(x, asin_single(x), __builtin_asin(x))
@@ -48,6 +46,21 @@
 #define sqrt(x) BY_TYPE(x, __builtin_sqrtf(x), __builtin_sqrt(x))
 #define floor(x) BY_TYPE(x, __builtin_floorf(x), __builtin_floor(x))
 #define ceil(x) BY_TYPE(x, __builtin_ceilf(x), __builtin_ceil(x))
+
+/* The loop around these declares MAY_BE_FAR and `has_far`: see codegen.py. */
+#define OF_ANGLE(name, x)                                       \
+    (has_far |= BY_TYPE(x, is_far_single(x), is_far_double(x)), \
+     BY_TYPE(x, name##_single(x, MAY_BE_FAR), name##_double(x, MAY_BE_FAR)))
+#define sin(x) OF_ANGLE(sin, x)
+#define cos(x) OF_ANGLE(cos, x)
+
+/* Whether no output of a tile can lie over an input. The widest element has 8 bytes. */
+INLINE int are_apart(int64_t count, char **operands, int inputs, int outputs) {
+    for (int i = 0; i < inputs; i++)
+        for (int j = inputs; j < inputs + outputs; j++)
+            if (__builtin_llabs((intptr_t)operands[i] - (intptr_t)operands[j]) < 8 * count) return 0;
+    return 1;
+}
 
 /* Defines a Fold (see driver.c) that combines two elements x and y by an expression. Along a row it
    keeps RUNS results, which lets it vectorise while the order of operations stays fixed. Down

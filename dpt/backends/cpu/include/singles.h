@@ -135,11 +135,30 @@ INLINE float acosh_single(float x) {
 
 INLINE int32_t nonzero_mask(int32_t bits) { return (bits | -bits) >> 31; }
 
-/* By way of doubles, since the exponent magnifies the error of the logarithm. The special cases are
-   joined as bits: GCC does not vectorise a condition on both a scalar and a vector. */
+/* By way of doubles, since the exponent magnifies the error of the logarithm. The series are those
+   of doubles.h, cut off where they no longer matter to a float. Here and below, special cases are
+   joined as bits: GCC does not vectorise conditions on both a scalar and a vector. */
+INLINE float power_of_size(float size, float y) {
+    const int32_t least = single_bits(0.70710678f), given = single_bits(size);
+    const int32_t shift = (given - single_bits(0x1p-126f)) >> 31 & 23; /* for a denormal */
+    const int32_t bits = single_bits(size * power_of_two(shift)) - least;
+    const double f = single_of((bits & 0x7FFFFF) + least) - 1, s = f / (2 + f);
+    const int32_t zero = ~nonzero_mask(given), unbounded = (0x7F7FFFFF - given) >> 31;
+    const float k = single_of((~(zero | unbounded) & single_bits((bits >> 23) - shift)) |
+                              (zero & single_bits(-__builtin_inff())) | (unbounded & given));
+    const double series = POLYNOMIAL(double, MAD_DOUBLE, s * s, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9,
+                                     2. / 11, 2. / 13, 2. / 15);
+    const double exponent = y * MAD_DOUBLE(k, LN2, s * series);
+    const double below = 110 < exponent ? 110 : exponent, held = -110 > below ? -110 : below;
+    const double n = MAD_DOUBLE(held, 1 / LN2, ROUNDER) - ROUNDER;
+    return double_power_of_two(n) *
+           POLYNOMIAL(double, MAD_DOUBLE, MAD_DOUBLE(n, -LN2, held), 1, 1, 1. / 2, 1. / 6, 1. / 24,
+                      1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880);
+}
+
 INLINE float pow_single(float x, float y) {
     const float size = __builtin_fabsf(x), whole = __builtin_floorf(y), half = 0.5f * whole;
-    const int32_t power = single_bits(exp_double(y * log_double(size)));
+    const int32_t power = single_bits(power_of_size(size, y));
     const int32_t infinity = single_bits(__builtin_inff());
     const int32_t is_nan = (infinity - single_bits(__builtin_fabsf(y))) >> 31;
     const int32_t fraction = nonzero_mask(single_bits(y) ^ single_bits(whole)) | is_nan;
@@ -179,13 +198,45 @@ INLINE float sin_of_turns(double turns) {
                               39.710917655880351);
 }
 
-INLINE float sin_single(float x) {
+INLINE float sin_far_single(float x) {
     const double turns = turns_of(__builtin_fabsf(x));
     const double mirrored = __builtin_copysign(0.5, turns) - turns;
     return times_sign(sin_of_turns(__builtin_fabs(turns) > 0.25 ? mirrored : turns), x);
 }
 
-INLINE float cos_single(float x) { return sin_of_turns(0.25 - __builtin_fabs(turns_of(x))); }
+INLINE float cos_far_single(float x) { return sin_of_turns(0.25 - __builtin_fabs(turns_of(x))); }
+
+/* An angle that is not far needs only two parts of the constant. */
+INLINE int is_far_single(float x) { return __builtin_fabsf(x) > 0x1p22f; }
+
+/* x / 2 pi, less the nearest number of half turns. `sign` is the sign bit if that is odd. */
+INLINE double near_turns_of(float x, uint64_t *sign) {
+    const double rounded = MAD_DOUBLE(x, 0.15915494309189535, ROUNDER / 2);
+    *sign = double_bits(rounded) << 63;
+    return MAD_DOUBLE(x, 0x1.c9c882a53f84fp-31,
+                      MAD_DOUBLE(x, 0x1.45f306cp-3, -(rounded - ROUNDER / 2)));
+}
+
+INLINE float sin_near_single(float x) {
+    uint64_t sign;
+    const double turns = near_turns_of(x, &sign);
+    return sin_of_turns(double_of(double_bits(turns) ^ sign));
+}
+
+INLINE float cos_near_single(float x) {
+    uint64_t sign;
+    const double turns = 0.25 - __builtin_fabs(near_turns_of(x, &sign));
+    return sin_of_turns(double_of(double_bits(turns) ^ sign));
+}
+
+/* A near angle has the same result whether or not there is a far one beside it. */
+INLINE float sin_single(float x, int may_be_far) {
+    return may_be_far & is_far_single(x) ? sin_far_single(x) : sin_near_single(x);
+}
+
+INLINE float cos_single(float x, int may_be_far) {
+    return may_be_far & is_far_single(x) ? cos_far_single(x) : cos_near_single(x);
+}
 
 /* asin(size) up to 1/2. Above that it is acos(size) / 2, which is asin(sqrt((1 - size) / 2)). */
 INLINE float asin_reduced(float size) {

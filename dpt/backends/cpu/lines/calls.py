@@ -15,7 +15,7 @@ from dpt.compiler.fuse import MOST_AXES
 from dpt.ir.op import DType, Op
 from dpt.ops.products import CUMPROD
 from dpt.ops.reductions import ARGMAX, ARGMIN, CUMSUM
-from dpt.ops.scattering import MAX_ALONG, MULTIPLY_ALONG
+from dpt.ops.scattering import MAX_ALONG, MULTIPLY_ALONG, PUT_ALONG, WRAPPING
 from dpt.ops.searching import SEARCH
 from dpt.ops.selection import ADD_ALONG, TAKE_ALONG, TOP_POSITIONS
 from dpt.tensor.device import HOST
@@ -45,7 +45,7 @@ class _Job(ctypes.Structure):
         *integers("option", "axes"),
         ("shape", c_int64 * MOST_AXES),
         *integers("bundle"),
-        ("operands", _Operand * 3),
+        ("operands", _Operand * 4),
         *integers("scratch_bytes"),
         *[(name, c_void_p) for name in ("scratch", "other_scratch")],
     )
@@ -60,7 +60,7 @@ def _kernels(dtype: DType) -> KernelFile:
 def _call(
     function: str, *arrays: np.ndarray, axis: int, option: int = 0, work_bytes: int = 0
 ) -> NativeCall | None:
-    """`arrays` are one or two inputs, and the result. None if they have to go through NumPy."""
+    """`arrays` are up to three inputs, and the result. None if they have to go through NumPy."""
     first, result = arrays[0], arrays[-1]
     if first.dtype not in _TYPES or result.ndim > MOST_AXES or not all(x.size for x in arrays):
         return None
@@ -81,8 +81,7 @@ def _call(
         along, offset = (x.shape[axis], x.strides[axis]), -1 if is_dense else size
         operands.append(_Operand(x.ctypes.data, x.itemsize, *along, own, offset))
         size += 0 if is_dense else bundle * _whole_lines(x.shape[axis] * x.itemsize)
-    if len(arrays) == 2:
-        operands.insert(1, _Operand(offset=-1))
+    operands[-1:-1] = [_Operand(offset=-1)] * (4 - len(arrays))
     kernels, scratch = _kernels(first.dtype), _scratch.of_at_least(size)
     kernel = kernels.address(f"dpt_{function}")
     job = _Job(kernel, option, len(shape), shape, bundle, tuple(operands), size)
@@ -120,6 +119,10 @@ NATIVE: dict[Op, Callable[..., NativeCall | None]] = {
     ADD_ALONG: lambda *xs, axis, size: _call(
         "add", *xs, axis=axis, work_bytes=8 * xs[2].shape[axis]
     ),
-    MAX_ALONG: lambda *xs, axis, size: _call("maximum", *xs, axis=axis),
+    MAX_ALONG: lambda *xs, axis, size: _call(
+        "maximum", *xs, axis=axis, work_bytes=xs[2].shape[axis]
+    ),
     MULTIPLY_ALONG: lambda *xs, axis, size: _call("multiply", *xs, axis=axis),
+    PUT_ALONG: functools.partial(_call, "put"),
 }
+NATIVE |= {wrapping: NATIVE[op] for op, wrapping in WRAPPING.items()}

@@ -26,14 +26,24 @@ void dpt_running_product(const Job *job, const T *x, const void *none, T *y, voi
     for (int64_t i = 0; i < length; i++) y[i] = product *= x[i];
 }
 
-/* An index was checked, but a failure may be heard later. */
+/* A negative index counts from the end. One outside the axis fails a check, but that may be heard
+   later. */
 INLINE int64_t within(int64_t index, int64_t length) {
-    return (uint64_t)index < (uint64_t)length ? index : 0;
+    if (__builtin_expect((uint64_t)index < (uint64_t)length, 1)) return index;
+    return index < 0 && index >= -length ? index + length : 0;
 }
 
 void dpt_take(const Job *job, const T *x, const int64_t *index, T *y, void *work) {
     const int64_t length = job->operands[FIRST].length, count = job->operands[SECOND].length;
+    enum { LINE = 64 / ITEMSIZE };
+    if (count * LINE >= length) /* jumps within a line would defeat the processor's own fetching */
+        for (int64_t i = 0; i < length; i += LINE) __builtin_prefetch(x + i);
     for (int64_t i = 0; i < count; i++) y[i] = x[within(index[i], length)];
+}
+
+void dpt_put(const Job *job, const T *x, const int64_t *index, T *y, void *work) {
+    const int64_t length = job->operands[RESULT].length, count = job->operands[SECOND].length;
+    for (int64_t i = 0; i < count; i++) y[within(index[i], length)] = x[i];
 }
 
 #define SCATTER(table, start, statement)                           \
@@ -58,13 +68,16 @@ void dpt_multiply(const Job *job, const T *x, const int64_t *index, T *y, void *
     SCATTER(y, 1, y[place] *= x[i])
 }
 
-/* Any one of a place's values will do to start from. */
-void dpt_maximum(const Job *job, const T *x, const int64_t *index, T *y, void *work) {
+INLINE T larger(T x, T most) {
+    const T plain = x > most ? x : most;
+    return x != x ? x : plain;
+}
+
+/* A place that is not named holds 0. */
+void dpt_maximum(const Job *job, const T *x, const int64_t *index, T *y, uint8_t *is_named) {
     const int64_t length = job->operands[RESULT].length, count = job->operands[SECOND].length;
-    SCATTER(y, 0, y[place] = x[i])
-    for (int64_t i = 0; i < count; i++) {
-        T *most = y + within(index[i], length);
-        const T larger = x[i] > *most ? x[i] : *most;
-        *most = x[i] != x[i] ? x[i] : larger;
-    }
+    const T lowest = IS_FLOAT ? (T)-__builtin_inf() : (T)(ITEMSIZE == 4 ? INT32_MIN : INT64_MIN);
+    memset(is_named, 0, length);
+    SCATTER(y, lowest, (y[place] = larger(x[i], y[place]), is_named[place] = 1))
+    _Pragma("omp simd") for (int64_t i = 0; i < length; i++) y[i] = is_named[i] ? y[i] : 0;
 }

@@ -3,12 +3,13 @@
 
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../include/threads.h"
 
 #define INLINE static inline __attribute__((always_inline))
 
-enum { MOST_AXES = 8, FIRST = 0, SECOND, RESULT, OPERANDS };
+enum { MOST_AXES = 8, FIRST = 0, SECOND, BASE, RESULT, OPERANDS };
 
 typedef struct {
     char *data; /* null for an input that the op does not have */
@@ -17,7 +18,8 @@ typedef struct {
     int64_t offset; /* of its copy in the scratch memory, or -1 if its lines are dense */
 } Operand;
 
-/* `work` is scratch memory of the size that calls.py gives the op. */
+/* `work` is scratch memory of the size that calls.py gives the op. If there is a BASE, the result
+   starts as a copy of it. */
 typedef struct Job Job;
 typedef void Kernel(const Job *job, const void *first, const void *second, void *result,
                     void *work);
@@ -70,11 +72,14 @@ static void run_bundle(const void *argument, int64_t item, int64_t thread) {
         if (operand.offset >= 0 && k != RESULT)
             copy_lines(&operand, starts[k], operand.strides[last], dense[k], lines, 0);
     }
-    for (int64_t line = 0; line < lines; line++)
-        job->kernel(job, dense[FIRST] + line * pitches[FIRST],
-                    dense[SECOND] + line * pitches[SECOND], dense[RESULT] + line * pitches[RESULT],
-                    scratch);
     const Operand result = job->operands[RESULT];
+    for (int64_t line = 0; line < lines; line++) {
+        char *y = dense[RESULT] + line * pitches[RESULT];
+        if (job->operands[BASE].data)
+            memcpy(y, dense[BASE] + line * pitches[BASE], result.length * result.itemsize);
+        job->kernel(job, dense[FIRST] + line * pitches[FIRST],
+                    dense[SECOND] + line * pitches[SECOND], y, scratch);
+    }
     if (result.offset >= 0)
         copy_lines(&result, starts[RESULT], result.strides[last], dense[RESULT], lines, 1);
 }

@@ -42,6 +42,10 @@ class _Loop(ctypes.Structure):
     )
 
 
+class _Sequence(ctypes.Structure):
+    _fields_ = (*integers("count"), ("loops", POINTER(c_void_p)))
+
+
 class Rows(NamedTuple):
     """The rows of a dense table that distinct int64 ids name. Only a loop can use them."""
 
@@ -179,6 +183,23 @@ def _operand(x: _Layout, strides: tuple[int, ...]) -> _Operand:
     kind = x.dtype.itemsize, not x.shape, x.dtype.kind == "f"
     strides = x.strides if x.table_rows else strides
     return _Operand(None, *kind, x.addends, x.addend_stride, x.table_rows, strides)
+
+
+def in_sequences(calls: Sequence[Any]) -> list[Any]:
+    """With one call for each run of loops, which the driver may take band by band."""
+    joined: list[Any] = []
+    for are_loops, group in itertools.groupby(calls, _is_loop):
+        run = list(group)
+        if are_loops and len(run) > 1:
+            loops = (c_void_p * len(run))(*[ctypes.addressof(x.argument) for x in run])
+            sequence = _Sequence(len(run), loops)
+            sequence.kept_alive, run = run, [NativeCall(DRIVER.address("dpt_loops"), sequence)]
+        joined += run
+    return joined
+
+
+def _is_loop(call: object) -> bool:
+    return isinstance(call, NativeCall) and type(call.argument) is _Loop
 
 
 def call_list(calls: Sequence[NativeCall]) -> ctypes.Array[c_void_p]:

@@ -1,5 +1,6 @@
 """The C source of a fused loop."""
 
+import re
 import sys
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from dpt.ir.kinds import DType, is_half
 from dpt.ir.program import Operation
 from dpt.ir.structural import FETCH
 from dpt.ops.casting import COPY
+
+_TAKES_ANGLE = re.compile(r"\b(sin|cos)\(")
 
 
 class Fold(NamedTuple):
@@ -74,17 +77,34 @@ def _body(loop: Operation, accumulates: bool) -> str | None:
             stores.append(f"{{ {kind} x = out{k}[i], y = {name}; out{k}[i] = {pairing}; }}")
         else:
             stores.append(f"out{k}[i] = {_converted('store', dtype, name)};")
-    lines = [
-        f"void {NAME}(int64_t count, char **operands) {{",
-        *setup,
-        "#pragma omp simd",
-        "for (int64_t i = 0; i < count; i++) {",
-        *loads,
-        *statements,
-        *stores,
-        "}}\n",
-    ]
+    if any(map(_TAKES_ANGLE.search, statements)):
+        are_apart = f"are_apart(count, operands, {len(inputs)}, {len(outputs)})"
+        loops = _loops_by_angles(loads + statements, stores, "0" if accumulates else are_apart)
+    else:
+        loops = _loop(loads + statements, stores)
+    lines = [f"void {NAME}(int64_t count, char **operands) {{", *setup, *loops, "}\n"]
     return sys.intern("\n".join(lines))  # many plans hold the same kernel
+
+
+def _loop(work: list[str], stores: list[str], clause: str = "") -> list[str]:
+    opening = f"#pragma omp simd{clause}", "for (int64_t i = 0; i < count; i++) {"
+    return [*opening, *work, *stores, "}"]
+
+
+def _loops_by_angles(work: list[str], stores: list[str], can_repeat: str) -> list[str]:
+    """Huge angles are costly to reduce, so a tile is done again if it turns out to have one.
+
+    Where it cannot be, a loop that stores nothing first searches it. The compiler keeps of that
+    only what leads to an angle.
+    """
+    near, noting = ["enum { MAY_BE_FAR = 0 };", *work], " reduction(|: has_far)"
+    return [
+        "int has_far = 0;",
+        *(f"if (!({can_repeat})) {{", *_loop(near, [], noting), "}"),
+        *("if (!has_far) {", *_loop(near, stores, noting), "}"),
+        "if (!has_far) return;",
+        *_loop(["enum { MAY_BE_FAR = 1 };", "int has_far = 0;", *work], stores),
+    ]
 
 
 def _stored_type(dtype: DType) -> str:

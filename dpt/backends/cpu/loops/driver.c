@@ -3,6 +3,7 @@
 
 #include "../include/threads.h"
 #include "loop.h"
+#include "sequences.h"
 
 typedef struct {
     void (*function)(const void *);
@@ -163,13 +164,16 @@ static void choose_axis(Job *job, int64_t most_items) {
     }
 }
 
+INLINE unsigned float_mode_of(const Loop *loop, unsigned callers) {
+    return callers | (loop->flushes_denormals ? FLUSH_DENORMALS : 0);
+}
+
 void dpt_loop(const Loop *loop) {
     enum { ITEMS_PER_THREAD = 8 }; /* so that a slow core holds up little */
     char *starts[loop->count];
     for (int64_t k = 0; k < loop->count; k++) starts[k] = loop->operands[k].data;
     clear_results(loop, starts);
-    const unsigned mode = float_mode() | (loop->flushes_denormals ? FLUSH_DENORMALS : 0);
-    Job job = {loop, starts, mode, is_long(loop), .items = 1};
+    Job job = {loop, starts, float_mode_of(loop, float_mode()), is_long(loop), .items = 1};
     const int64_t elements = size_of(loop, 0) * size_of(loop, 1), threads = threads_for(elements);
     if (threads == 1) return run_part(&job, loop, starts);
     const int64_t most_items = least(ITEMS_PER_THREAD, elements / LEAST_SHARE / threads) * threads;
@@ -177,6 +181,32 @@ void dpt_loop(const Loop *loop) {
     if (job.is_long && job.items < least(2 * threads, most_items))
         share_halves(&job, most_items, threads);
     else for_each_item(run_range, &job, job.items, threads);
+}
+
+static void run_band(const void *argument, int64_t band, int64_t thread) {
+    const Banding *plan = argument;
+    const int64_t start = plan->units * band / plan->bands;
+    const int64_t stop = plan->units * (band + 1) / plan->bands;
+    for (int64_t i = 0; i < plan->sequence.count; i++) {
+        Loop part = *plan->sequence.loops[i];
+        char *starts[part.count];
+        for (int64_t k = 0; k < part.count; k++) starts[k] = part.operands[k].data;
+        const Job job = {&part, starts, float_mode_of(&part, plan->float_mode), is_long(&part)};
+        const int64_t unit = outer_size(&part) / plan->units;
+        narrow(&part, starts, outer_axis(&part), start * unit, stop * unit);
+        clear_results(&part, starts);
+        run_part(&job, &part, starts);
+    }
+}
+
+/* The result is that of running the loops in turn. */
+void dpt_loops(const Sequence *all) {
+    for (Sequence rest = *all; rest.count;) {
+        const Banding plan = banding_of(rest);
+        if (plan.sequence.count == 1) dpt_loop(rest.loops[0]);
+        else for_each_item(run_band, &plan, plan.bands, plan.threads);
+        rest.loops += plan.sequence.count, rest.count -= plan.sequence.count;
+    }
 }
 
 void dpt_run(const NativeCall *calls) {

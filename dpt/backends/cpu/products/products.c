@@ -5,6 +5,7 @@
 #include "../include/threads.h"
 #include "blas.h"
 #include "dense.h"
+#include "narrow.h"
 #include "sparse.h"
 #include "thin.h"
 
@@ -27,6 +28,7 @@ static void multiply_block(const void *job, int64_t item, int64_t thread) {
     const int64_t across = parts_of(grid->product->n, grid->columns);
     const Product p = block_of(grid->product, item / across * grid->rows, grid->rows,
                                item % across * grid->columns, grid->columns);
+    if (is_narrow(grid->product)) return multiply_narrow(&p);
     if (grid->side != NEITHER && multiply_skipping(&p, grid->side)) return;
     if (multiply_by_blas(&p)) return;
     if (least(grid->product->m, grid->product->n) > 1 || !multiply_thin(&p)) multiply_dense(&p);
@@ -35,6 +37,7 @@ static void multiply_block(const void *job, int64_t item, int64_t thread) {
 static void shallow_product(const Product *p) {
     enum { AMPLE_SIDE = 768 }; /* large enough to halve, so that a slow core holds up less */
     const int64_t threads = threads_for(cost_of(p));
+    if (threads == 1 && is_narrow(p)) return multiply_narrow(p);
     int64_t down = 1, across = 1;
     while (threads > 1 && down * across < 8 * threads) {
         const int64_t rows = p->m / down, columns = p->n / across;
