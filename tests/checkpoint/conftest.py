@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from dpt.runtime.workers import signals
@@ -7,3 +9,4 @@ from dpt.runtime.workers import signals
 def default_signal_handlers():
     yield
     signals.stop_listening()
+    signal.signal(signal.SIGUSR1, signal.SIG_DFL)  # some tests set a handler of their own

@@ -182,6 +182,7 @@ def test_a_loader_and_its_checkpointer_can_be_copied(tmp_path, clone):
     loader, twin = clone(run.loader), clone(run)
     assert len(list(loader)) == 3
     twin.epoch()
+    wait_for_writes()
     assert list(on_disk(tmp_path).values()) == [2]
     signal.raise_signal(signal.SIGUSR1)
     twin.epoch()

@@ -100,7 +100,7 @@ while True:
     if progress["steps"] == 2:
         print("ready")
 """)
-    job, launcher = start(cluster, "--max-restarts", 1, program)
+    job, launcher = start(cluster, "--max-restarts", 1, "--grace-period", 6, program)
     before = set(os.listdir("run"))
     launcher.terminate()
     job.communicate(timeout=60)

@@ -135,11 +135,12 @@ INLINE int folds_in_body(const Loop *loop) {
 }
 
 /* Few enough that the tiles of all operands fit the first-level cache, and whole vectors if that
-   can be. It follows from the rows' length alone, as the order of a sum must. */
+   can be. For a reduction it follows from the rows' length alone, as the order of a sum must. */
 static int64_t rows_of_tile(const Loop *loop) {
     const int64_t columns = loop->shape[loop->axes - 1];
     if (loop->ids || columns > LONG_ROW) return 1;
-    int64_t rows = (loop->count > 4 ? TILE / 2 : TILE) / columns;
+    const int is_small = loop->count > 4 || loop->first_reduction < loop->count;
+    int64_t rows = (is_small ? TILE / 2 : TILE) / columns;
     if (folds_in_body(loop)) rows = least(rows, RUN);
     const int64_t step = LINE / least(columns & -columns, LINE);
     return rows < step ? rows : rows / step * step;
