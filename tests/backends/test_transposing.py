@@ -27,6 +27,17 @@ def test_it_copies_what_numpy_does(shape, view, dtype):
     assert padded[0] == padded[-1] == 0
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [((9, 32, 32, 16, 2, 2), (0, 1, 4, 2, 5, 3)), ((3, 4112, 48), (0, 2, 1)), ((2**17, 5), (1, 0))],
+)
+def test_it_takes_short_steps_between_wide_elements(shape, order, dtype):
+    source = np.arange(np.prod(shape), dtype=dtype).reshape(shape).transpose(order)
+    make(transposing_call(source, target := np.zeros(source.shape, dtype)))
+    assert_array_equal(target, source)
+
+
 def test_it_leaves_dense_runs_and_broadcasts_to_the_driver():
     x = np.zeros((64, 128, 128), "float32")
     for source in (x, x.transpose(1, 0, 2), np.broadcast_to(x[0].T, x.shape)):

@@ -19,7 +19,7 @@ from dpt.backends.cpu.fast_paths.shm import NativeShm
 from dpt.backends.cpu.kernels import NativeCall, can_build, load_kernels, make
 from dpt.backends.cpu.lines import calls as lines
 from dpt.backends.cpu.lines.indices import index_directly
-from dpt.backends.cpu.loops import division
+from dpt.backends.cpu.loops import division, joining
 from dpt.backends.cpu.loops.calls import (
     SUMMABLE,
     Rows,
@@ -52,7 +52,7 @@ from dpt.ops.indexing import TAKE
 from dpt.ops.linalg import AFFINE, MATMUL, MIXED_MATMUL
 from dpt.ops.scan import SCAN
 from dpt.ops.sequences import BAG
-from dpt.ops.slicing import CONCAT, UNSLICE, unslice_into
+from dpt.ops.slicing import UNSLICE, unslice_into
 from dpt.tensor.device import Device
 
 NATIVE: dict[Op, Callable[..., Call | None]] = {
@@ -60,10 +60,10 @@ NATIVE: dict[Op, Callable[..., Call | None]] = {
     **convolution.NATIVE,
     **composites.NATIVE,
     **division.NATIVE,
+    **joining.NATIVE,
     **lines.NATIVE,
     **products.NATIVE,
     **resampling.NATIVE,
-    CONCAT: lambda *xs, axis: functools.partial(np.concatenate, xs[:-1], axis, xs[-1]),
     RANK: rank_call,
     # Ids are checked before they get here. Unless it may clip, NumPy takes into a spare buffer.
     TAKE: lambda table, ids, out: functools.partial(np.take, table, ids, 0, out, "clip"),

@@ -42,6 +42,13 @@ struct Job {
             else *dense = *own;                                                               \
         }
 
+/* For lines that each repeat one element. */
+#define FILL_LINES(U)                                                              \
+    for (int64_t line = 0, length = operand->length; line < lines; line++) {       \
+        U *dense = (U *)(copy + line * pitch), own = *(U *)(data + line * stride); \
+        _Pragma("omp simd") for (int64_t i = 0; i < length; i++) dense[i] = own;   \
+    }
+
 /* Odd in lines of the cache, or a bundle's elements would all compete for one set. */
 INLINE int64_t pitch_of(const Operand *operand) {
     return (operand->length * operand->itemsize + 63) / 64 * 64 | 64;
@@ -50,7 +57,9 @@ INLINE int64_t pitch_of(const Operand *operand) {
 INLINE void copy_lines(const Operand *operand, char *data, int64_t stride, char *copy,
                        int64_t lines, int is_result) {
     const int64_t pitch = pitch_of(operand);
-    if (operand->itemsize == 4) COPY_LINES(uint32_t)
+    if (!is_result && !operand->step && operand->itemsize == 4) FILL_LINES(uint32_t)
+    else if (!is_result && !operand->step) FILL_LINES(uint64_t)
+    else if (operand->itemsize == 4) COPY_LINES(uint32_t)
     else COPY_LINES(uint64_t)
 }
 

@@ -73,10 +73,10 @@ static void copy_squares(const void *argument, int64_t item, int64_t thread) {
             height = offsets(&job->rows, at / across % down * SIDE, SIDE, row_from, row_to);
         }
         const int width = offsets(&job->columns, column, SIDE, column_from, unused);
-        if (is_plain && height == SIDE && width == SIDE) {
+        if (is_plain && height % LANES == 0 && width % LANES == 0) {
             transpose_plane((float *)job->target + target + row_to[0] + column, job->rows.to[0],
                             (const float *)job->source + source + row_from[0] + column_from[0],
-                            job->columns.from[0], SIDE, SIDE);
+                            job->columns.from[0], height, width);
             continue;
         }
         switch (job->itemsize) {

@@ -16,6 +16,7 @@ _TRANSPOSING = KernelFile("loops/transposing.c")
 _LEAST_SIZE = 2**19  # smaller arrays stay in the cache
 _RUN = 16  # elements, which fill a cache line
 _FAR = 256  # bytes
+_FAR_IF_WIDE = 4  # elements, of 4 or 8 bytes, for which a plain loop is slow sooner
 
 
 class _Group(ctypes.Structure):
@@ -43,7 +44,8 @@ def transposing_call(source: Any, target: Any) -> NativeCall | None:
         return None
     axes = merged(axes_of(source.shape, [source, target]))
     steps = [abs(axis.strides[0]) for axis in axes]
-    is_scattered = steps[-1] >= _FAR and axes[-1].size >= _RUN // 2
+    far = _FAR_IF_WIDE * source.itemsize if source.itemsize in (4, 8) else _FAR
+    is_scattered = steps[-1] >= far and axes[-1].size >= _RUN // 2
     has_tiny_planes = math.prod(axis.size for axis in axes[-2:]) < _RUN
     if min(steps) in (0, steps[-1]) or not (is_scattered or has_tiny_planes):
         return None

@@ -14,6 +14,14 @@ static int has_long_row(const Bags bags) {
     return found;
 }
 
+/* The same without `count_uses`, whose passes over a large table would outweigh a few tokens. */
+OUTLINED int uses_long_row(const Bags bags) {
+    int found = 0;
+    FOR_EACH_USE(bags) bags.spare[row] = 0;
+    FOR_EACH_USE(bags) found |= ++bags.spare[row] > LONGEST_PLAIN_SUM;
+    return found;
+}
+
 /* Each row of the table is the bag of the samples that use it. Listing those first lets a row be
    written once, and not once for each of its tokens. Their uses must have been counted. */
 OUTLINED Bags inverted(const Bags bags) {
@@ -34,6 +42,9 @@ OUTLINED Bags inverted(const Bags bags) {
 void dpt_bags(const Bags *bags) {
     const int is_wide = bags->row_bytes >= STRIP_BYTES;
     if (bags->is_reverse) {
+        enum { ROWS_PER_TOKEN = 16 };
+        const int has_few_tokens = bags->tokens * ROWS_PER_TOKEN < bags->table_rows;
+        if (bags->spare && has_few_tokens && !uses_long_row(*bags)) return add_in_memory(*bags, 1);
         if (bags->spare) count_uses(*bags);
         if (!bags->spare || !((is_wide && bags->is_worth_inverting) || has_long_row(*bags)))
             return add_in_memory(*bags, 1);
