@@ -194,11 +194,7 @@ def main() -> None:
     parser.add_argument("--systems", default="", metavar="PATTERN", help="only those beside dpt")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.4, help="each system's turn")
-    parser.add_argument("--chart", metavar="FILE", help="also draw the ratios; needs matplotlib")
     options = parser.parse_args()
-    if options.chart:
-        from chart import draw
-    ratios = {}
     for workload in options.workloads or (GPU_WORKLOADS if options.gpu else ARCHITECTURES | SMALL):
         if options.gpu:
             systems = start_on_gpu(options.peers, workload)
@@ -212,13 +208,6 @@ def main() -> None:
             for system in systems:
                 system.stop()
         report(workload, systems)
-        ratios[workload] = {
-            x.name: ratios_of(x, systems[0])
-            for x in systems
-            if x.name.startswith(("PyTorch", "JAX"))
-        }
-    if options.chart:
-        draw(ratios, options.chart)
 
 
 if __name__ == "__main__":
