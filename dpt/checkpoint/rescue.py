@@ -99,6 +99,8 @@ class Rescue:
             recovery.give_up("the script changes weights on one rank alone")
         chief = _in_charge and _in_charge()
         if get_rank() and (digests := chief and chief._digests):
+            if not page.words[RANK_0_DIGEST]:
+                recovery.give_up("rank 0 was lost before its first iteration had been reported")
             digests.take(page.words[STEPS])  # rank 0 may have come this far
             steps = (capture.steps or 0) - self._earlier_steps
             if (unseen := digests.steps_since(page.words[RANK_0_DIGEST], steps)) is None:

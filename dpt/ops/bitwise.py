@@ -25,7 +25,7 @@ def _onnx_and(graph: Any, z: Typed, x: Any, y: Any) -> Any:
 
 
 BITWISE_AND = elementwise(
-    "bitwise_and", "bitwise_and", "x & y", domain=[Draw((), -9, 9, int)] * 2, onnx=_onnx_and
+    "bitwise_and", "bitwise_and", None, domain=[Draw((), -9, 9, int)] * 2, onnx=_onnx_and
 )
 
 

@@ -39,6 +39,7 @@ def reach(place):
         elif how == "pause":
             time.sleep(1)
         elif how == "wait":
+            time.sleep(1)  # until the launcher has heard of the last iteration
             print("waiting", flush=True)
             while not signals.received:
                 time.sleep(0.01)

@@ -187,5 +187,5 @@ def test_a_survivor_outlives_a_broken_connection_and_an_mpiexec_that_lost_a_host
                 process.kill()
         output, errors = job.communicate(timeout=60)
     assert job.returncode == 0 and f"rank 1 {SAVED}" in errors, errors
-    assert starts(output) == [6]
+    assert starts(output) == [6], errors
     assert result(output) == uninterrupted(options=("--bitwise-shards", 2))

@@ -24,7 +24,7 @@ ON_FLOATS = {
     *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "floor", "ceil"),
     *("divide", "pow", "relu", "sigmoid", "mixed_matmul", "convolution", "window_max"),
     *("window_sum", "attention", "attention_gradient", "row_norm", "row_norm_gradient"),
-    *("convolution_to_images", "unfold", "fold", "resample"),
+    *("convolution_to_images", "unfold", "fold", "resample", "cos_of_turns", "prod"),
 }
 ON_NUMBERS = {"subtract", "negative", "sign", "floor_divide", "remainder", "integer_pow"}
 NOT_IN_THE_RUNTIME = {

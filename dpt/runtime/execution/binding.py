@@ -62,7 +62,8 @@ def bind(
         common_scratch = common.reserve(plan.memory.common_bytes, executable) if common else None
         parts = plan, executable.state, scratch, slots, executable.host, common_scratch
         binding = (kind or Binding)(*parts)
-        calls = binding.prepare_calls()
+        with binding.threads or contextlib.nullcontext():  # a kernel may plan for its threads
+            calls = binding.prepare_calls()
         binding.linked = link(calls, backend) if link else backend.link([x for _, x in calls])
     executable.binding = binding
     return binding
