@@ -1,7 +1,8 @@
 """Has a matrix product add a bias or a residual as it stores, where a loop would do only that."""
 
+from dpt.compiler.fuse import members_of
 from dpt.ir.program import Operation, Program, Value
-from dpt.ir.structural import FEED, FETCH, FUSED
+from dpt.ir.structural import FUSED
 from dpt.ops.arithmetic import ADD
 from dpt.ops.linalg import AFFINE, MATMUL
 from dpt.ops.shapes import RESHAPE
@@ -56,5 +57,5 @@ def add_in_products(program: Program) -> Program:
 def _only_adds(loop: Operation) -> bool:
     if loop.op is not FUSED or len(loop.inputs) != 2:
         return False
-    ops = [member.op for member in loop.attrs["body"] if member.op not in (FEED, FETCH)]
+    ops = [member.op for member in members_of(loop)]
     return ops == [ADD] and loop.output.dtype == dtypes.float32
